@@ -1,0 +1,1 @@
+"""The sandbox image, the program inside it, and the pipe that both ends speak."""

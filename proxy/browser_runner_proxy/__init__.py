@@ -1,0 +1,1 @@
+"""What may leave a sandbox, and with which secrets."""

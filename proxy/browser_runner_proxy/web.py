@@ -1,0 +1,97 @@
+"""HTTP messages as plain values, shared by the policy, the secrets and the gate."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+
+DEFAULT_PORTS = {"http": 80, "https": 443}
+
+
+@dataclass(frozen=True, slots=True)
+class Origin:
+    """`host` is canonical: lower case, punycode, no trailing dot, IPv6 without brackets.
+
+    A WebSocket has the origin of its handshake, so `scheme` is always "http" or "https".
+    """
+
+    scheme: str
+    host: str
+    port: int
+
+    @property
+    def site(self) -> str:
+        """The host, with the port where that is not the scheme's default."""
+        host = f"[{self.host}]" if ":" in self.host else self.host
+        return host if self.port == DEFAULT_PORTS[self.scheme] else f"{host}:{self.port}"
+
+    def __str__(self) -> str:
+        return f"{self.scheme}://{self.site}"
+
+
+class Headers:
+    """An ordered, immutable list of header fields. Text is Latin-1, so bytes survive the round trip."""
+
+    __slots__ = ("_fields",)
+
+    def __init__(self, fields: Iterable[tuple[str, str]] = ()) -> None:
+        self._fields = tuple(fields)
+
+    def get_all(self, name: str) -> list[str]:
+        name = name.lower()
+        return [value for key, value in self._fields if key.lower() == name]
+
+    def get(self, name: str) -> str | None:
+        """The field's values, joined as RFC 9110 joins repeated fields."""
+        values = self.get_all(name)
+        return ", ".join(values) if values else None
+
+    def without(self, *names: str) -> "Headers":
+        dropped = {name.lower() for name in names}
+        return Headers(pair for pair in self._fields if pair[0].lower() not in dropped)
+
+    def replacing(self, name: str, *values: str) -> "Headers":
+        return Headers([*self.without(name), *((name, value) for value in values)])
+
+    def __iter__(self) -> Iterator[tuple[str, str]]:
+        return iter(self._fields)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Headers) and self._fields == other._fields
+
+    def __hash__(self) -> int:
+        return hash(self._fields)
+
+    def __repr__(self) -> str:
+        # Values may be secrets.
+        return f"Headers({[name for name, _ in self._fields]})"
+
+
+@dataclass(frozen=True, slots=True)
+class HttpRequest:
+    """A whole request. `target` is the path and query, and `body` is still content-encoded, as on the wire."""
+
+    method: str
+    origin: Origin
+    target: str = field(repr=False)
+    headers: Headers = field(default_factory=Headers)
+    body: bytes = field(default=b"", repr=False)
+
+    @property
+    def path(self) -> str:
+        return self.target.partition("?")[0]
+
+    @property
+    def query(self) -> str:
+        return self.target.partition("?")[2]
+
+    @property
+    def url(self) -> str:
+        return f"{self.origin}{self.target}"
+
+
+@dataclass(frozen=True, slots=True)
+class HttpResponse:
+    """A whole response. `body` is still content-encoded, as on the wire."""
+
+    status: int
+    headers: Headers = field(default_factory=Headers)
+    body: bytes = field(default=b"", repr=False)

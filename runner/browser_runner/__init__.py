@@ -1,0 +1,1 @@
+"""Let an agent use your logged-in websites without handing over the login."""

@@ -1,0 +1,58 @@
+"""The `runner` command. Each subcommand's module is imported only when it is used."""
+
+import sys
+from importlib import import_module
+
+import click
+
+from browser_runner.errors import RunnerError
+from browser_runner.terminal import say
+
+# name: (module, summary). The module defines a click command of that name.
+COMMANDS = {
+    "run": ("run", "Run a job in a throwaway sandbox."),
+    "mcp": ("mcp", "Serve a sandboxed browser to an MCP client on stdio."),
+    "serve": ("serve", "Run the service: HTTP API, MCP, CDP, console and warm pool."),
+    "session": ("session", "Store, list and revoke logins."),
+    "approvals": ("approvals", "List the questions that wait for a person."),
+    "approve": ("approvals", "Answer a question with yes."),
+    "deny": ("approvals", "Answer a question with no."),
+    "ps": ("runs", "List live runs."),
+    "stop": ("runs", "Stop a run, or all of them."),
+    "undo": ("undo", "Reverse the writes of a run."),
+    "status": ("status", "Show the engine, the image, the state folder and what is live."),
+    "audit": ("audit", "Read and verify audit logs."),
+    "policy": ("policy", "Explain a decision, or draft a policy from a run."),
+    "check": ("check", "Check a run's set-up before trusting it."),
+    "image": ("image", "Build the sandbox image."),
+    "key": ("key", "Print a new vault key."),
+}
+
+
+class _LazyGroup(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        command: click.Command = getattr(import_module(f"{__name__}.{COMMANDS[cmd_name][0]}"), cmd_name)
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl([(name, summary) for name, (_, summary) in COMMANDS.items()])
+
+
+@click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(package_name="browser-runner")
+def runner() -> None:
+    """Let an agent use your logged-in websites without handing over the login."""
+
+
+def main() -> None:
+    try:
+        runner(prog_name="runner")
+    except RunnerError as error:
+        say(f"runner: {error}")
+        sys.exit(error.exit_code)
