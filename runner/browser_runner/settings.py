@@ -1,0 +1,86 @@
+"""The RUNNER_* variables."""
+
+import os
+import re
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import Any, Literal
+
+APP_NAME = "browser-runner"
+DEFAULT_RETENTION = 30 * 86400.0
+
+_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
+_PART = re.compile(r"([0-9]+(?:\.[0-9]+)?)\s*([smhdw])\s*")
+_LONGEST = 3650 * 86400
+
+
+def parse_duration(text: str) -> float:
+    """Seconds in `90s`, `8h`, `1h30m`, `30d` or `2w`. A bare number could mean any of these: ValueError."""
+    spelt = text.strip().lower()
+    if not spelt or _PART.sub("", spelt):
+        raise ValueError(f"{text!r} is not a duration. Give a number and its unit, such as 90s, 15m, 8h or 30d.")
+    seconds = sum(float(number) * _UNITS[unit] for number, unit in _PART.findall(spelt))
+    if not 0 < seconds <= _LONGEST:
+        raise ValueError(f"{text!r} is out of range. Give a duration above 0 and up to 3650d.")
+    return seconds
+
+
+def _default_home() -> Path:
+    import platformdirs
+
+    return platformdirs.user_state_path(APP_NAME)
+
+
+@dataclass(frozen=True, slots=True)
+class Settings:
+    """Field `name` is the variable RUNNER_NAME. Times are in seconds; None means that it is not set."""
+
+    home: Path = field(default_factory=_default_home)
+    key: str | None = field(default=None, repr=False)
+    key_file: Path | None = None
+    database_url: str | None = field(default=None, repr=False)
+    retention: float | None = None
+
+    engine: Literal["docker", "kubernetes"] = "docker"
+    image: str | None = None
+    runtime: str | None = None
+    chromium_sandbox: bool = True
+    memory: int = 2 * 1024**3
+    cpus: float = 2.0
+    pids: int = 1024
+
+    actor: str | None = None
+    session: str | None = None
+    timeout: float = 600.0
+    approval_timeout: float = 300.0
+    approvals: Literal["ask", "queue", "deny"] | None = None
+    ca_file: Path | None = None
+
+    server: str | None = None
+    token: str | None = field(default=None, repr=False)
+    approver_token: str | None = field(default=None, repr=False)
+
+
+def variable(name: str) -> str:
+    return f"RUNNER_{name.upper()}"
+
+
+def load_settings() -> Settings:
+    """Read the environment. An empty variable is an unset one. Raises InputError on a bad value."""
+    values: dict[str, Any] = {}
+    to_parse = {}
+    for setting in fields(Settings):
+        if not (text := os.environ.get(variable(setting.name), "").strip()):
+            continue
+        if setting.type == str | None:
+            values[setting.name] = text
+        elif setting.type in (Path, Path | None):
+            values[setting.name] = Path(os.path.expanduser(text)).absolute()  # noqa: PTH111 - never raises
+        else:
+            to_parse[setting.name] = setting.type
+    if to_parse:
+        # Importing pydantic-settings takes longer than all of `runner ps`, so text and paths do without it.
+        from browser_runner.settings_parser import parse_variables
+
+        values |= parse_variables(to_parse)
+    return Settings(**values)

@@ -1,0 +1,58 @@
+"""Parsing and range checks for the RUNNER_* variables that are not plain text."""
+
+import re
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BeforeValidator, ByteSize, Field, ValidationError, create_model, field_validator
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from browser_runner.errors import InputError
+from browser_runner.settings import parse_duration, variable
+
+
+def _seconds(text: str) -> float:
+    return parse_duration(text if text[-1].isalpha() else f"{text}s")
+
+
+def _binary_units(text: str) -> str:
+    """`2g` and `512m` mean what they mean to Docker."""
+    return re.sub(r"(?i)([kmg])(?:b|i)?$", r"\1ib", text)
+
+
+def _enough_memory(size: int) -> int:
+    if size < 128 * 1024**2:
+        raise ValueError("a browser needs at least 128m. Give a size with its unit, such as 2g.")
+    return int(size)
+
+
+_NARROWER: dict[str, Any] = {
+    "retention": Annotated[float, BeforeValidator(parse_duration)],
+    "timeout": Annotated[float, BeforeValidator(_seconds)],
+    "approval_timeout": Annotated[float, BeforeValidator(_seconds)],
+    "memory": Annotated[ByteSize, BeforeValidator(_binary_units), AfterValidator(_enough_memory)],
+    "cpus": Annotated[float, Field(ge=0.01, allow_inf_nan=False)],
+    "pids": Annotated[int, Field(gt=0)],
+}
+
+
+class _Variables(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix="RUNNER_")
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _tidy(cls, text: str) -> str:
+        return text.strip().lower()
+
+
+def parse_variables(types: Mapping[str, Any]) -> dict[str, Any]:
+    """The values of the named settings, all of which are set."""
+    definitions: dict[str, Any] = {name: (_NARROWER.get(name, kind), ...) for name, kind in types.items()}
+    try:
+        return dict(create_model("Variables", __base__=_Variables, **definitions)())
+    except ValidationError as error:
+        problems = (
+            f"{variable(str(problem['loc'][0]))}: {problem['msg'].removeprefix('Value error, ')}"
+            for problem in error.errors()
+        )
+        raise InputError("\n".join(problems)) from None
