@@ -1,0 +1,1 @@
+"""Policy files and flags, and drafting a policy from a run."""
