@@ -1,0 +1,91 @@
+"""Fixtures for every test. No test sees the state, key, keyring or proxy settings of whoever runs it."""
+
+import base64
+import itertools
+import os
+from contextlib import ExitStack, closing
+
+import pytest
+
+from tests.support import certificates
+from tests.support.cli import Runner
+from tests.support.server import RawSite
+from tests.support.site import Site
+from tests.support.state import storage_state, write_state
+
+
+def _is_inherited_setting(name):
+    return name.startswith("RUNNER_") or name.lower().endswith("_proxy") or name == "DBUS_SESSION_BUS_ADDRESS"
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _private_environment(tmp_path_factory):
+    """Session-wide, so that fixtures of a wider scope than a test are covered too."""
+    folder = tmp_path_factory.mktemp("user")
+    with pytest.MonkeyPatch.context() as patch:
+        for name in filter(_is_inherited_setting, list(os.environ)):
+            patch.delenv(name)
+        patch.setenv("PYTHON_KEYRING_BACKEND", "keyring.backends.fail.Keyring")
+        _use_folder(patch, folder)
+        yield
+
+
+def _use_folder(patch, folder):
+    patch.setenv("RUNNER_HOME", str(folder / "runner-home"))
+    patch.setenv("RUNNER_KEY", base64.urlsafe_b64encode(os.urandom(32)).decode())
+    for kind in ("config", "state", "data"):
+        patch.setenv(f"XDG_{kind.upper()}_HOME", str(folder / kind))
+
+
+@pytest.fixture(autouse=True)
+def runner_home(tmp_path_factory, monkeypatch):
+    """This test's RUNNER_HOME, which does not exist yet and is outside its tmp_path."""
+    folder = tmp_path_factory.mktemp("user")
+    _use_folder(monkeypatch, folder)
+    return folder / "runner-home"
+
+
+@pytest.fixture
+def runner(tmp_path):
+    with closing(Runner(tmp_path)) as runner:
+        yield runner
+
+
+@pytest.fixture
+def run_job(runner):
+    return runner.run_job
+
+
+def _factory(kind):
+    with ExitStack() as stack:
+        yield lambda *args, **options: stack.enter_context(closing(kind(*args, **options)))
+
+
+@pytest.fixture
+def site():
+    yield from _factory(Site)
+
+
+@pytest.fixture
+def raw_site():
+    yield from _factory(RawSite)
+
+
+@pytest.fixture(scope="session")
+def ca_file(tmp_path_factory):
+    """The CA of every good test certificate, for --ca-file."""
+    path = tmp_path_factory.mktemp("ca") / "ca.pem"
+    certificates.authority().cert_pem.write_to_path(path)
+    return path
+
+
+@pytest.fixture
+def state_file(tmp_path):
+    """Write a storageState file: state_file(site, cookies={...}, local_storage={...})."""
+    numbers = itertools.count(1)
+    return lambda *args, **kwargs: write_state(tmp_path / f"state{next(numbers)}.json", storage_state(*args, **kwargs))
+
+
+@pytest.fixture(scope="session")
+def anyio_backend():
+    return "asyncio"

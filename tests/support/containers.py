@@ -1,0 +1,23 @@
+"""What the engine holds for a run."""
+
+from functools import cache
+
+from tests.support.waiting import wait_until
+
+
+@cache
+def engine():
+    import docker
+
+    return docker.from_env()
+
+
+def containers_of(run_id):
+    """The run's containers in any state, as the engine lists them."""
+    return engine().api.containers(all=True, filters={"label": f"browser-runner.run={run_id}"})
+
+
+def assert_no_container(run_id, timeout=15):
+    """The engine removes a container a moment after its runner ends, so this waits for that."""
+    assert run_id, "the run's id is not known"
+    wait_until(lambda: not containers_of(run_id), timeout, interval=0.1)
