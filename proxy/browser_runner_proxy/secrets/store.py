@@ -1,0 +1,132 @@
+"""The one live copy of a login, which all its runs share, and the protocol of whatever keeps it."""
+
+import json
+import os
+from collections.abc import Callable, Mapping
+from contextlib import AbstractAsyncContextManager
+from dataclasses import asdict, dataclass, field, replace
+from typing import Protocol
+
+from browser_runner_proxy.secrets.cookies import Cookie, CookieKey
+from browser_runner_proxy.secrets.grants import Grant
+from browser_runner_proxy.secrets.login import Login
+
+FORMAT = 1
+MAX_COOKIES = 20_000
+
+
+class LoginEnded(Exception):
+    """The login is revoked, expired or unreadable. The message says which."""
+
+
+@dataclass(frozen=True, slots=True)
+class Version:
+    """`sign_in` changes when a person signs in again, and `generation` counts the changes since."""
+
+    sign_in: str
+    generation: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Snapshot:
+    """A login at one version. `changed` has the generation at which a key was last set or deleted."""
+
+    login: Login
+    version: Version
+    changed: Mapping[CookieKey | str, int] = field(default_factory=dict, repr=False)
+    grants: Mapping[str, Grant] = field(default_factory=dict, repr=False)
+
+    @classmethod
+    def first(cls, login: Login) -> "Snapshot":
+        """A new sign-in."""
+        return cls(login, Version(os.urandom(8).hex()))
+
+    def unchanged_since(self, key: CookieKey | str, seen: Version) -> bool:
+        """The compare of compare-and-set: whether a writer who last read `seen` may write the key."""
+        return seen.sign_in == self.version.sign_in and self.changed.get(key, 0) <= seen.generation
+
+    def advanced(self, login: Login, *keys: CookieKey | str) -> "Snapshot":
+        """The next generation, in which the keys have changed."""
+        version = replace(self.version, generation=self.version.generation + 1)
+        changed = {**self.changed, **dict.fromkeys(keys, version.generation)}
+        if len(changed) > 2 * MAX_COOKIES:
+            changed = dict(sorted(changed.items(), key=lambda item: item[1])[-MAX_COOKIES:])
+        return Snapshot(login, version, changed, self.grants)
+
+    def with_cookies(self, cookies: list[Cookie], seen: Version, now: float) -> "Snapshot":
+        """Set the cookies (an expired one deletes), except where someone has written since `seen`."""
+        accepted = {cookie.key: cookie for cookie in cookies if self.unchanged_since(cookie.key, seen)}
+        if not accepted:
+            return self
+        jar = {cookie.key: cookie for cookie in self.login.cookies}
+        # Setting a value again only moves its expiry. That must not shut out a rotation that is on its way.
+        keys = [k for k, new in accepted.items() if k not in jar or jar[k].value != new.value or new.expired(now)]
+        kept = [cookie for cookie in (jar | accepted).values() if not cookie.expired(now)]
+        return self.advanced(replace(self.login, cookies=tuple(kept[:MAX_COOKIES])), *keys)
+
+    def with_grant(self, name: str, grant: Grant, login: Login | None = None) -> "Snapshot":
+        return replace(self.advanced(login or self.login), grants={**self.grants, name: grant})
+
+    def to_bytes(self) -> bytes:
+        """Holds the real values: seal it before it is stored."""
+        data = {
+            "format": FORMAT,
+            "login": self.login.to_json(),
+            "version": asdict(self.version),
+            "changed": list(self.changed.items()),
+            "grants": {name: asdict(grant) for name, grant in self.grants.items()},
+        }
+        return json.dumps(data).encode()
+
+    @classmethod
+    def from_bytes(cls, text: bytes) -> "Snapshot":
+        data = json.loads(text)
+        if data["format"] != FORMAT:
+            raise ValueError(f"the login is stored in format {data['format']}; this runner reads format {FORMAT}")
+        return cls(
+            Login.from_json(data["login"]),
+            Version(**data["version"]),
+            {key if isinstance(key, str) else CookieKey(*key): at for key, at in data["changed"]},
+            {name: Grant(**grant) for name, grant in data["grants"].items()},
+        )
+
+
+class LoginStore(Protocol):
+    """Every method raises `LoginEnded` once the login is revoked, expired or unreadable."""
+
+    def check(self) -> None: ...
+
+    def read(self) -> Snapshot:
+        """The newest snapshot. Called for every request: while nothing has changed, return the same object."""
+
+    def update(self, change: Callable[[Snapshot], Snapshot]) -> Snapshot:
+        """Apply `change` to the newest snapshot and store the result, as one step for all processes.
+
+        `change` is pure, so it may be tried again. It returns its argument when there is nothing to store.
+        """
+
+    def refresh_lock(self) -> AbstractAsyncContextManager[object]:
+        """Held by one task at a time, in all processes. It comes free soon after its holder dies."""
+
+
+class MemoryLoginStore:
+    """A login that lasts for one run."""
+
+    def __init__(self, login: Login) -> None:
+        import asyncio  # Slow to import, and commands that only list sessions load this module.
+
+        self._snapshot = Snapshot.first(login)
+        self._lock = asyncio.Lock()
+
+    def check(self) -> None:
+        """Nothing ends this login but the end of its run."""
+
+    def read(self) -> Snapshot:
+        return self._snapshot
+
+    def update(self, change: Callable[[Snapshot], Snapshot]) -> Snapshot:
+        self._snapshot = change(self._snapshot)
+        return self._snapshot
+
+    def refresh_lock(self) -> AbstractAsyncContextManager[object]:
+        return self._lock
