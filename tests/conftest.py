@@ -8,6 +8,10 @@ from contextlib import ExitStack, closing
 import pytest
 
 from tests.support import certificates
+from tests.support.apps.django import DjangoAdmin, OAuthApp
+from tests.support.apps.gitea import Gitea
+from tests.support.apps.graphql import GraphQLApp
+from tests.support.apps.jupyterlab import JupyterLab
 from tests.support.cli import Runner
 from tests.support.server import RawSite
 from tests.support.site import Site
@@ -89,3 +93,21 @@ def state_file(tmp_path):
 @pytest.fixture(scope="session")
 def anyio_backend():
     return "asyncio"
+
+
+def _app_fixture(kind, **options):
+    @pytest.fixture(scope="session")
+    def app():
+        with kind(**options) as started:
+            yield started
+
+    return app
+
+
+gitea = _app_fixture(Gitea)
+gitea_tls = _app_fixture(Gitea, tls=True)
+django_admin = _app_fixture(DjangoAdmin)
+django_admin_tls = _app_fixture(DjangoAdmin, tls=True)
+oauth_app = _app_fixture(OAuthApp)
+jupyterlab = _app_fixture(JupyterLab)
+graphql_app = _app_fixture(GraphQLApp)

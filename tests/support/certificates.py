@@ -12,7 +12,7 @@ def authority():
     return trustme.CA()
 
 
-def _issue(host, kind):
+def issue(host, kind="good"):
     match kind:
         case "good":
             return authority().issue_cert(*dict.fromkeys([host, "127.0.0.1"]))
@@ -27,7 +27,7 @@ def _issue(host, kind):
 
 def server_context(host, kind="good", *, http2=False):
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    _issue(host, kind).configure_cert(context)
+    issue(host, kind).configure_cert(context)
     context.set_alpn_protocols(["h2", "http/1.1"] if http2 else ["http/1.1"])
     return context
 

@@ -110,22 +110,3 @@ class RawSite(Server):
             self.received.append(await reader.readuntil(b"\r\n\r\n"))
             writer.write(self._reply)
             await writer.drain()
-
-
-class Relay(Server):
-    """Passes bytes to another loopback port: TLS in front of an app that speaks plain HTTP."""
-
-    def __init__(self, target_port, host=None, **options):
-        self._target_port = target_port
-        super().__init__(host, **options)
-
-    async def serve(self, reader, writer):
-        target_reader, target_writer = await asyncio.open_connection("127.0.0.1", self._target_port)
-        await asyncio.gather(_copy(reader, target_writer), _copy(target_reader, writer))
-
-
-async def _copy(reader, writer):
-    with contextlib.closing(writer):
-        while data := await reader.read(1 << 18):
-            writer.write(data)
-            await writer.drain()

@@ -1,0 +1,1 @@
+"""A small Django project. It keeps its database in the working folder."""
