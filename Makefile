@@ -1,0 +1,74 @@
+# Every target does its own set-up, into .venv and .cache, and skips what is already there.
+
+BIN := .venv/bin
+UV := .cache/bin/uv
+INSTALL := $(UV) pip install --quiet --compile-bytecode
+# The tests wait on containers for much of the time, so three workers suit even two cores.
+WORKERS ?= 3
+
+export PATH := $(CURDIR)/.cache/bin:$(PATH)
+
+.PHONY: help demo test lint bench install image apps test-setup lock
+.DELETE_ON_ERROR:
+
+help:
+	@echo "make demo      run a signed-in job against a real app, and show its audit trail"
+	@echo "make test      lint, then run every test (ARGS go to pytest)"
+	@echo "make lint      ruff, mypy and import-linter"
+	@echo "make bench     measure beside an unprotected browser (ARGS name rows)"
+	@echo "make install   only install the command, as $(BIN)/runner"
+	@echo "make lock      pin the newest versions in .ci/constraints*.txt"
+
+demo: image apps
+	$(BIN)/python -m examples.demo
+
+test: lint test-setup
+	$(BIN)/pytest --numprocesses $(WORKERS) --dist loadfile $(ARGS)
+
+lint: install
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: image apps .cache/gitea/bin/gitea
+	$(BIN)/python -m benchmarks $(ARGS)
+
+install: .venv/.installed
+
+image: install
+	$(BIN)/runner image build
+
+apps: .cache/apps/.installed
+
+test-setup: image apps .cache/gitea/bin/gitea .cache/runtime/.installed
+	@scripts/get-test-programs
+
+lock: | $(UV)
+	$(UV) pip compile $(LOCK) pyproject.toml --group dev --output-file .ci/constraints.txt
+	$(UV) pip compile $(LOCK) --group apps --output-file .ci/constraints-apps.txt
+LOCK := --quiet --upgrade --universal --python-version 3.12 --no-header --no-annotate
+
+$(UV):
+	@scripts/get-uv $@
+
+.venv/pyvenv.cfg: | $(UV)
+	$(UV) venv --quiet --python "$$(scripts/find-python)" .venv
+
+.venv/.installed: pyproject.toml .ci/constraints.txt | .venv/pyvenv.cfg $(UV)
+	$(INSTALL) --python .venv --constraint .ci/constraints.txt --editable . --group dev
+	$(BIN)/python -m compileall -q runner proxy images
+	@touch $@
+
+.cache/apps/.installed: .ci/constraints-apps.txt | .venv/pyvenv.cfg $(UV)
+	$(UV) venv --quiet --allow-existing --python .venv .cache/apps
+	$(INSTALL) --python .cache/apps --constraint $< --group apps
+	@touch $@
+
+# The declared dependencies and nothing else, for the tests that install the package.
+.cache/runtime/.installed: pyproject.toml .ci/constraints.txt | .venv/pyvenv.cfg $(UV)
+	$(INSTALL) --python .venv --target .cache/runtime --exact --constraint .ci/constraints.txt --requirement pyproject.toml
+	@touch $@
+
+.cache/gitea/bin/gitea:
+	@scripts/get-gitea .cache/gitea
