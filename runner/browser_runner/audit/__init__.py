@@ -1,0 +1,1 @@
+"""The audit log: one chain of events for each run."""

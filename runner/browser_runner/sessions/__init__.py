@@ -1,0 +1,1 @@
+"""Stored logins: the vault, and the ways of getting a login into it."""

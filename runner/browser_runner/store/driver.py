@@ -1,0 +1,39 @@
+"""What differs between SQLite and PostgreSQL. All other SQL is written once, with `?` for parameters."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, Protocol
+
+from browser_runner.errors import RunnerError
+
+type Row = tuple[Any, ...]
+type Params = Sequence[object]
+
+TIMEOUT = 5  # Seconds that any one call may wait for the database.
+
+
+class StoreError(RunnerError):
+    """The database is locked, full, damaged, too new or out of reach."""
+
+
+class Driver(Protocol):
+    """One connection, made on first use and again after `close`. Every failure is a StoreError."""
+
+    location: str
+    clock_offset: float
+
+    def execute(self, sql: str, params: Params = ()) -> list[Row]: ...
+
+    def execute_many(self, sql: str, rows: Iterable[Params]) -> None: ...
+
+    def begin(self, subject: str) -> None:
+        """Start a transaction once no other transaction on `subject` is open."""
+
+    def rollback(self) -> None:
+        """End the open transaction, if a failure has left one. Never raises."""
+
+    def has_table(self, name: str) -> bool: ...
+
+    def erase_deleted(self) -> None:
+        """Make committed work durable, and leave no copy of deleted rows where the database allows that."""
+
+    def close(self) -> None: ...

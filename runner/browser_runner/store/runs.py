@@ -1,0 +1,145 @@
+"""The register of runs: which are live, and which have been asked to stop."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, dataclass
+
+from browser_runner.store.clock import iso_time
+from browser_runner.store.database import Store
+from browser_runner.store.driver import StoreError
+from browser_runner.store.ids import like_prefix, new_id, only_match
+from browser_runner.store.processes import is_gone, pid_space
+from browser_runner.store.retention import retention_of_new_rows, sweep
+
+POLL_INTERVAL = 0.2
+HEARTBEAT_INTERVAL = 2.0
+SILENCE_MEANS_DEAD = 15.0
+_SWEEP_SECONDS = 0.05
+
+new_run_id = new_id
+
+
+@dataclass(frozen=True, slots=True)
+class RunInfo:
+    run_id: str
+    actor: str
+    session: str | None
+    task: str | None
+    host: str
+    pid: int
+    started_at: float
+    ended_at: float | None
+    outcome: str | None
+    live: bool
+
+    def as_json(self) -> dict[str, object]:
+        ended_at = iso_time(self.ended_at) if self.ended_at else None
+        return asdict(self) | {"started_at": iso_time(self.started_at), "ended_at": ended_at}
+
+
+class Registration:
+    """A run's own handle on its entry."""
+
+    def __init__(self, store: Store, run_id: str) -> None:
+        self._store = store
+        self._run_id = run_id
+        self._seen_at = store.now()
+        self.finished = False
+
+    def stop_requested(self) -> bool:
+        """Also the heartbeat. A run whose entry is gone could no longer be stopped, so it counts as asked."""
+        if (now := self._store.now()) - self._seen_at >= HEARTBEAT_INTERVAL:
+            self._store.execute("UPDATE runs SET seen_at = ? WHERE run_id = ?", now, self._run_id)
+            self._seen_at = now
+        return self._store.execute("SELECT stop_requested FROM runs WHERE run_id = ?", self._run_id) != [(0,)]
+
+    async def wait_for_stop(self) -> None:
+        import asyncio
+
+        while not self.stop_requested():
+            await asyncio.sleep(POLL_INTERVAL)
+
+    def finish(self, outcome: str) -> None:
+        self.finished = True
+        now = self._store.now()
+        with self._store.transaction(f"run {self._run_id}"):
+            self._store.execute(
+                "UPDATE runs SET seen_at = ?, ended_at = ?, outcome = ? WHERE run_id = ?",
+                *(now, now, outcome, self._run_id),
+            )
+            withdraw_questions(self._store, self._run_id)
+
+
+@contextmanager
+def register(
+    store: Store, run_id: str, actor: str, session: str | None, task: str | None = None
+) -> Iterator[Registration]:
+    now = store.now()
+    store.execute(
+        "INSERT INTO runs (run_id, actor, session, task, host, pid_space, pid, started_at, seen_at, retention) "
+        "VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+        *(run_id, _storable(actor), session, task and _storable(task), os.uname().nodename, pid_space(), os.getpid()),
+        *(now, now, retention_of_new_rows(store)),
+    )
+    registration = Registration(store, run_id)
+    try:
+        yield registration
+    finally:
+        # With the database lost, the run's own failure is the one to report, and its entry goes stale.
+        with suppress(StoreError):
+            if not registration.finished:
+                registration.finish("failed")
+            sweep(store, seconds=_SWEEP_SECONDS)
+
+
+def withdraw_questions(store: Store, run_id: str) -> None:
+    store.execute("UPDATE questions SET state = 'withdrawn', sealed = NULL WHERE run_id = ? AND state = 'open'", run_id)
+
+
+def live(store: Store) -> list[RunInfo]:
+    """Oldest first."""
+    return [run for run in _select(store, "WHERE ended_at IS NULL ORDER BY started_at") if run.live]
+
+
+def recent(store: Store, limit: int = 50) -> list[RunInfo]:
+    """Newest first, live or not."""
+    return _select(store, "ORDER BY started_at DESC LIMIT ?", limit)
+
+
+def find(store: Store, prefix: str) -> RunInfo:
+    matches = _select(store, "WHERE run_id = ?", _storable(prefix)) or _select(
+        store, "WHERE run_id LIKE ? ESCAPE '!' LIMIT 2", like_prefix(prefix)
+    )
+    return only_match(matches, prefix, "`runner ps --all` lists the latest runs.")
+
+
+def request_stop(store: Store, run_id: str | None) -> list[str]:
+    """Ask one run to stop, or with None all. Returns those that were asked and whose process may still exist.
+
+    A silent run is asked too: if it was only suspended, it stops when it wakes.
+    """
+    rows = store.execute(
+        "UPDATE runs SET stop_requested = 1 WHERE ended_at IS NULL AND run_id = COALESCE(?, run_id) "
+        "RETURNING run_id, pid_space, pid",
+        run_id,
+    )
+    return [asked for asked, space, pid in rows if not is_gone(space, pid)]
+
+
+def _select(store: Store, clauses: str, *params: object) -> list[RunInfo]:
+    rows = store.execute(
+        "SELECT run_id, actor, session, task, host, pid, started_at, ended_at, outcome, seen_at, pid_space "
+        f"FROM runs {clauses}",
+        *params,
+    )
+    found = []
+    for run_id, actor, session, task, host, pid, started_at, ended_at, outcome, seen_at, space in rows:
+        is_live = ended_at is None and store.now() - seen_at < SILENCE_MEANS_DEAD and not is_gone(space, pid)
+        found.append(RunInfo(run_id, actor, session, task, host, pid, started_at, ended_at, outcome, is_live))
+    return found
+
+
+def _storable(text: str) -> str:
+    """Neither database takes a lone surrogate, and PostgreSQL takes no NUL."""
+    return text.encode(errors="backslashreplace").decode().replace("\0", "\\x00")
