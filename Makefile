@@ -17,7 +17,7 @@ help:
 	@echo "make lint      ruff, mypy and import-linter"
 	@echo "make bench     measure beside an unprotected browser (ARGS name rows)"
 	@echo "make install   only install the command, as $(BIN)/runner"
-	@echo "make lock      pin the newest versions in .ci/constraints*.txt"
+	@echo "make lock      pin new dependencies in .ci/constraints*.txt (ARGS=--upgrade moves the old pins)"
 
 demo: image apps
 	$(BIN)/python -m examples.demo
@@ -47,7 +47,7 @@ test-setup: image apps .cache/gitea/bin/gitea .cache/runtime/.installed
 lock: | $(UV)
 	$(UV) pip compile $(LOCK) pyproject.toml --group dev --output-file .ci/constraints.txt
 	$(UV) pip compile $(LOCK) --group apps --output-file .ci/constraints-apps.txt
-LOCK := --quiet --upgrade --universal --python-version 3.12 --no-header --no-annotate
+LOCK := --quiet --universal --python-version 3.12 --no-header --no-annotate $(ARGS)
 
 $(UV):
 	@scripts/get-uv $@
