@@ -1,8 +1,6 @@
 """Fixtures for every test. No test sees the state, key, keyring or proxy settings of whoever runs it."""
 
-import base64
 import itertools
-import os
 from contextlib import ExitStack, closing
 
 import pytest
@@ -13,39 +11,25 @@ from tests.support.apps.gitea import Gitea
 from tests.support.apps.graphql import GraphQLApp
 from tests.support.apps.jupyterlab import JupyterLab
 from tests.support.cli import Runner
+from tests.support.environment import isolate, use_folder
 from tests.support.server import RawSite
 from tests.support.site import Site
 from tests.support.state import storage_state, write_state
 
 
-def _is_inherited_setting(name):
-    return name.startswith("RUNNER_") or name.lower().endswith("_proxy") or name == "DBUS_SESSION_BUS_ADDRESS"
-
-
 @pytest.fixture(scope="session", autouse=True)
 def _private_environment(tmp_path_factory):
     """Session-wide, so that fixtures of a wider scope than a test are covered too."""
-    folder = tmp_path_factory.mktemp("user")
     with pytest.MonkeyPatch.context() as patch:
-        for name in filter(_is_inherited_setting, list(os.environ)):
-            patch.delenv(name)
-        patch.setenv("PYTHON_KEYRING_BACKEND", "keyring.backends.fail.Keyring")
-        _use_folder(patch, folder)
+        isolate(patch, tmp_path_factory.mktemp("user"))
         yield
-
-
-def _use_folder(patch, folder):
-    patch.setenv("RUNNER_HOME", str(folder / "runner-home"))
-    patch.setenv("RUNNER_KEY", base64.urlsafe_b64encode(os.urandom(32)).decode())
-    for kind in ("config", "state", "data"):
-        patch.setenv(f"XDG_{kind.upper()}_HOME", str(folder / kind))
 
 
 @pytest.fixture(autouse=True)
 def runner_home(tmp_path_factory, monkeypatch):
     """This test's RUNNER_HOME, which does not exist yet and is outside its tmp_path."""
     folder = tmp_path_factory.mktemp("user")
-    _use_folder(monkeypatch, folder)
+    use_folder(monkeypatch, folder)
     return folder / "runner-home"
 
 
