@@ -1,0 +1,175 @@
+"""The guest's first steps, before it has an event loop. Imports here delay Chromium's start: keep them few."""
+
+import ctypes
+import fcntl
+import json
+import os
+import select
+import signal
+import sys
+from collections import namedtuple
+from collections.abc import Mapping, Sequence
+
+from browser_runner_guest import chromium, layout
+
+_PR_SET_DUMPABLE = 4
+_FIRST_PRIVATE_FD = 10  # Above all that a child is given, so that placing one descriptor never overwrites another.
+_BOOT_WAIT = 120
+
+# Each holds this process's ends of a child's pipes.
+Child = namedtuple("Child", "pid stdin stdout stderr")
+Browser = namedtuple("Browser", "pid commands replies")
+Harness = namedtuple("Harness", "child control")
+InHarness = namedtuple("InHarness", "control driver_in driver_out")
+
+
+def take_pipe() -> tuple[int, int]:
+    """Move the pipe to descriptors that no child inherits, and put it out of the job's reach."""
+    # The job has our uid. Not being dumpable closes /proc/1/fd, /proc/1/mem and ptrace to it.
+    _set_dumpable(False)
+    # PID 1 gets only the signals that it handles, and Python handles this one.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    pipe = _private(0), _private(1)
+    for _ in pipe:
+        os.set_inheritable(os.open(os.devnull, os.O_RDWR), True)  # Takes the lowest free number: 0, then 1.
+    return pipe
+
+
+def read_order(pipe_in: int) -> dict:  # type: ignore[type-arg]  # typing is slow to import
+    def read(size: int) -> bytes:
+        data = b""
+        while len(data) < size:
+            more = os.read(pipe_in, size - len(data)) if select.select([pipe_in], [], [], _BOOT_WAIT)[0] else b""
+            if not more:
+                sys.exit("the runner went away")
+            data += more
+        return data
+
+    order = dict(json.loads(read(int.from_bytes(read(4)))))
+    if order["version"] != layout.PIPE_VERSION:
+        sys.exit("this image's guest is of another version than the runner: build the image again")
+    return order
+
+
+def prepare_files(ca_pem: str) -> None:
+    for folder in (layout.HOME, layout.RUN, layout.INPUTS, layout.OUTPUTS, layout.DOWNLOADS):
+        os.makedirs(folder, exist_ok=True)
+    write_file(layout.CA, ca_pem)
+    os.chdir(layout.JOB)
+    os.environ.update(
+        dict.fromkeys(("HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy"), layout.PROXY_URL),
+        **dict.fromkeys(("NO_PROXY", "no_proxy"), f"127.0.0.1:{layout.CDP_PORT}"),
+        **dict.fromkeys(
+            ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO", "NODE_EXTRA_CA_CERTS"),
+            layout.CA,
+        ),
+        HOME=layout.HOME,
+        USER="sandbox",
+        PYTHONUNBUFFERED="1",
+        SANDBOX_CDP_URL=layout.CDP_URL,
+        SANDBOX_STATE=layout.STATE,
+    )
+
+
+def write_file(path: str, text: str) -> None:
+    """Replace a file in one step. It never opens what a job has put at `path`, such as a FIFO that would block."""
+    draft = f"{path}.{os.urandom(4).hex()}"
+    with open(draft, "x", encoding="utf-8") as file:
+        file.write(text)
+    os.replace(draft, path)
+
+
+def start_chromium(ca_spki: str, *, sandboxed: bool) -> Browser:
+    shared = chromium.shared_flags(ca_spki, sandboxed=sandboxed)
+    write_file(layout.CHROMIUM_FLAGS, "".join(f"{flag}\n" for flag in shared))
+    log = _private(os.open(layout.CHROMIUM_LOG, os.O_WRONLY | os.O_CREAT))
+    (their_commands, commands), (replies, their_replies) = _pipe(), _pipe()
+    argv = [chromium.BINARY, *shared, *chromium.FLAGS, "about:blank"]
+    pid = _spawn(argv, os.environ, {1: log, 2: log, 3: their_commands, 4: their_replies})
+    return Browser(pid, commands, replies)
+
+
+def start_driver() -> Child:
+    """Playwright's node driver, as Playwright itself would start it once it has been imported."""
+    version = f"{sys.version_info.major}.{sys.version_info.minor}"
+    environment = {**os.environ, "PW_LANG_NAME": "python", "PW_LANG_NAME_VERSION": version}
+    return start([f"{layout.DRIVER}/node", f"{layout.DRIVER}/package/cli.js", "run-driver"], environment)
+
+
+def start(argv: Sequence[str], environment: Mapping[str, str]) -> Child:
+    """Start a program in a process group of its own."""
+    theirs, ours = _standard_pipes()
+    try:
+        return Child(_spawn(argv, environment, theirs), *ours)
+    except BaseException:
+        for fd in ours:
+            os.close(fd)
+        raise
+
+
+def fork_harness(driver: Child) -> Harness | InHarness:
+    """Returns twice, like fork. The copy keeps nothing of the guest's but its imports."""
+    import socket
+
+    control, their_control = (_private(end.detach()) for end in socket.socketpair())
+    theirs, ours = _standard_pipes()
+    if pid := os.fork():
+        for fd in (*theirs.values(), their_control, driver.stdin, driver.stdout, driver.stderr):
+            os.close(fd)
+        return Harness(Child(pid, *ours), control)
+    os.setpgid(0, 0)
+    kept = {**theirs, 3: their_control, 4: driver.stdin, 5: driver.stdout, 6: driver.stderr}
+    for target, fd in kept.items():
+        os.dup2(fd, target, inheritable=target < 3)
+    os.closerange(len(kept), 1024)
+    _set_dumpable(True)
+    _make_expendable(os.getpid())
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    return InHarness(3, 4, 5)
+
+
+def _spawn(argv: Sequence[str], environment: Mapping[str, str], fds: Mapping[int, int]) -> int:
+    try:
+        pid = os.posix_spawn(
+            argv[0],
+            list(argv),
+            environment,
+            file_actions=[(os.POSIX_SPAWN_DUP2, fd, target) for target, fd in fds.items()],
+            setpgroup=0,
+            setsigdef=(signal.SIGPIPE, signal.SIGXFSZ),
+        )
+    finally:
+        for fd in set(fds.values()):
+            os.close(fd)
+    _make_expendable(pid)
+    return pid
+
+
+def _make_expendable(pid: int) -> None:
+    """When memory runs out, the kernel is to kill this process and not the guest, which reports it."""
+    try:
+        with open(f"/proc/{pid}/oom_score_adj", "w") as score:
+            score.write("500")
+    except OSError:
+        pass  # It has ended, or the runtime has no such file.
+
+
+def _standard_pipes() -> tuple[dict[int, int], tuple[int, int, int]]:
+    (their_in, stdin), (stdout, their_out), (stderr, their_err) = _pipe(), _pipe(), _pipe()
+    return {0: their_in, 1: their_out, 2: their_err}, (stdin, stdout, stderr)
+
+
+def _pipe() -> tuple[int, int]:
+    reader, writer = os.pipe()
+    return _private(reader), _private(writer)
+
+
+def _private(fd: int) -> int:
+    moved = fcntl.fcntl(fd, fcntl.F_DUPFD_CLOEXEC, _FIRST_PRIVATE_FD)
+    os.close(fd)
+    return moved
+
+
+def _set_dumpable(dumpable: bool) -> None:
+    if ctypes.CDLL(None).prctl(_PR_SET_DUMPABLE, int(dumpable), 0, 0, 0):
+        sys.exit("the guest could not protect itself: prctl failed")

@@ -1,0 +1,56 @@
+// Loaded first by Playwright's node driver and by Playwright MCP.
+"use strict";
+const fs = require("node:fs");
+const Module = require("node:module");
+const vm = require("node:vm");
+
+// Time-outs stand still while a person decides. hold.py writes this clock, and describes it.
+const HOLD_CLOCK = "/tmp/sandbox/held";
+const SHORTEST_TIMEOUT = 250;
+
+function heldSoFar() {
+  if (!fs.existsSync(HOLD_CLOCK)) return 0;
+  const [total, since] = fs.readFileSync(HOLD_CLOCK, "utf8").split(" ").map(Number);
+  return 1000 * (total + (since ? Number(process.hrtime.bigint()) / 1e9 - since : 0));
+}
+
+const { setTimeout: startTimer, clearTimeout: stopTimer } = globalThis;
+const extensions = new WeakMap();
+
+globalThis.setTimeout = Object.assign(function setTimeout(callback, delay, ...args) {
+  // A timer that only resolves a promise is a sleep, such as wait_for_timeout() or a pause between retries.
+  if (!(delay >= SHORTEST_TIMEOUT) || String(callback).includes("[native code]"))
+    return startTimer(callback, delay, ...args);
+  let counted = heldSoFar();
+  const fire = () => {
+    const owed = heldSoFar() - counted;
+    if (owed < 1) return callback.apply(timer, args);
+    counted += owed;
+    const extension = startTimer(fire, owed);
+    extensions.set(timer, timer.hasRef() ? extension : extension.unref());
+  };
+  const timer = startTimer(fire, delay);
+  return timer;
+}, { [Symbol.for("nodejs.util.promisify.custom")]: require("node:util").promisify(startTimer) });
+
+globalThis.clearTimeout = function clearTimeout(timer) {
+  stopTimer(extensions.get(timer));
+  stopTimer(timer);
+};
+
+// Playwright's two bundles are compiled when the image is built. Node's own compile cache would not do:
+// it is kept by uid, which each run has afresh, and leaves out functions that were compiled lazily.
+const loadScript = Module._extensions[".js"];
+
+Module._extensions[".js"] = function (module, filename) {
+  if (!filename.endsWith("Bundle.js")) return loadScript(module, filename);
+  const cache = `${filename}.cache`;
+  const script = new vm.Script(Module.wrap(fs.readFileSync(filename, "utf8")), {
+    filename,
+    cachedData: fs.existsSync(cache) ? fs.readFileSync(cache) : undefined,
+    importModuleDynamically: vm.constants.USE_MAIN_CONTEXT_DEFAULT_LOADER,
+  });
+  if (process.env.SANDBOX_WRITE_CODE_CACHE) process.on("exit", () => fs.writeFileSync(cache, script.createCachedData()));
+  const folder = require("node:path").dirname(filename);
+  script.runInThisContext().call(module.exports, module.exports, Module.createRequire(filename), module, filename, folder);
+};

@@ -1,0 +1,51 @@
+"""The guest's half of copying files. Each file is a message and then its bytes; an empty message ends the list."""
+
+import os
+import stat
+from pathlib import Path
+
+from browser_runner_guest import layout
+from browser_runner_guest.messages import chunks, encode, receive
+from browser_runner_guest.pipe import MAX_FRAME, Stream
+
+
+async def receive_inputs(stream: Stream) -> None:
+    while header := await receive(stream):
+        path = Path(layout.INPUTS, header["name"])
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("wb") as file:
+            async for data in chunks(stream, header["size"]):
+                file.write(data)
+        path.chmod(0o755 if header["executable"] else 0o644)
+
+
+async def send_outputs(stream: Stream, unfinished: list[str]) -> None:
+    def skip(name: str, why: str) -> None:
+        stream.write(encode({"name": name, "skipped": why}))
+
+    for name in unfinished:
+        skip(name, "the download did not finish")
+    for folder, folders, names in Path(layout.OUTPUTS).walk():
+        folders.sort()
+        for path in (folder / name for name in sorted(names)):
+            name = str(path.relative_to(layout.OUTPUTS))
+            if not stat.S_ISREG(path.lstat().st_mode):
+                skip(name, "it is not a regular file")
+            elif not os.access(path, os.R_OK):
+                skip(name, "it is not readable")
+            else:
+                await _send_file(stream, path, name)
+            await stream.drain()
+
+
+async def _send_file(stream: Stream, path: Path, name: str) -> None:
+    with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW), "rb") as file:
+        status = os.fstat(file.fileno())
+        stream.write(encode({"name": name, "size": status.st_size, "executable": bool(status.st_mode & 0o111)}))
+        left = status.st_size
+        while left:
+            if not (data := file.read(min(left, MAX_FRAME))):
+                raise ConnectionAbortedError(f"{name} shrank while it was copied")
+            left -= len(data)
+            stream.write(data)
+            await stream.drain()

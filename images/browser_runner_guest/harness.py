@@ -1,0 +1,167 @@
+"""Gives `run(page)` its page. This is the job's own process, and is trusted no more than the job.
+
+It is forked before there is a job, connects to the browser, and then takes the guest's requests.
+"""
+
+import asyncio
+import dataclasses
+import datetime
+import gc
+import inspect
+import json
+import os
+import sys
+import traceback
+import types
+from collections.abc import Callable, Coroutine
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from browser_runner_guest import layout
+from browser_runner_guest.boot import InHarness
+from browser_runner_guest.messages import LARGE_MESSAGE, Message, encode
+from browser_runner_guest.processes import pipe_reader, pipe_writer
+
+_PLUMBING = ("/browser_runner_guest/", "/site-packages/playwright/", "/asyncio/")
+
+
+class Session:
+    """Playwright in its sync or its async form. `wait` hides the difference."""
+
+    def __init__(self, form: str) -> None:
+        self.form = form
+        self.playwright: Any
+        if form == "async":
+            from playwright.async_api import async_playwright
+
+            self._runner = asyncio.Runner()
+            self.playwright = self.wait(async_playwright().start())
+        else:
+            from playwright.sync_api import sync_playwright
+
+            self.playwright = sync_playwright().start()
+
+    def connect(self) -> None:
+        connecting = self.playwright.chromium.connect_over_cdp(
+            layout.CDP_URL, artifacts_dir=layout.DOWNLOADS, is_local=True
+        )
+        self.context = self.wait(connecting).contexts[0]
+        self.page = self.context.pages[0] if self.context.pages else self.wait(self.context.new_page())
+
+    def wait(self, result: Any) -> Any:
+        return self._runner.run(result) if self.form == "async" and inspect.iscoroutine(result) else result
+
+
+def serve(form: str, fds: InHarness) -> int:
+    gc.disable()  # All that start-up makes is kept.
+    _adopt_driver(fds)
+    session = Session(form)
+    with open(fds.control, "r+b", buffering=0) as control:
+        while True:
+            request = _receive(control)
+            if request["op"] == "connect":
+                session.connect()
+            elif request["op"] == "load_storage":
+                session.wait(session.context.set_storage_state({"cookies": [], "origins": request["origins"]}))
+            else:
+                break
+            _reply(control, {})
+        if request["form"] != form:
+            session.wait(session.playwright.stop())
+            session = Session(request["form"])
+            session.connect()
+        gc.freeze()
+        gc.enable()
+        return _run_job(session, request, control)
+
+
+def _adopt_driver(fds: InHarness) -> None:
+    """Hand Playwright the driver that has been starting during its import, in place of the one it asks for."""
+    create = asyncio.create_subprocess_exec
+
+    async def adopt(*_: Any, **__: Any) -> Any:
+        asyncio.create_subprocess_exec = create
+        stdin, stdout = await pipe_writer(fds.driver_in), await pipe_reader(fds.driver_out)
+        return types.SimpleNamespace(stdin=stdin, stdout=stdout, communicate=stdout.read)
+
+    asyncio.create_subprocess_exec = adopt
+
+
+def _run_job(session: Session, job: Message, control: BinaryIO) -> int:
+    os.environ.update(job["env"])
+    sys.argv = [job["path"], *job["args"]]
+    sys.path[:0] = [layout.JOB, *filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))]
+    for output in (sys.stdout, sys.stderr):
+        output.reconfigure(write_through=True, line_buffering=True)  # type: ignore[union-attr]
+    if job["trace"]:
+        session.wait(session.context.tracing.start(screenshots=True, snapshots=True, sources=True))
+    try:
+        value = session.wait(_load(job["path"])(session.page))
+    except Exception as error:
+        _print_traceback(error)
+        return 1
+    finally:
+        if job["trace"]:
+            _save_trace(session)
+    try:
+        text = json.dumps(value, allow_nan=False, default=_plain)
+        if len(text) > LARGE_MESSAGE // 4:
+            raise ValueError("it is longer than 16 MiB; write it to a file in out/")
+    except (TypeError, ValueError, RecursionError) as error:
+        print(f"{job['path']}: what run() returned cannot be printed as JSON: {error}", file=sys.stderr)
+        return 1
+    _reply(control, {"value": text})
+    return 0
+
+
+def _load(path: str) -> Callable[[Any], Any | Coroutine[Any, Any, Any]]:
+    """The module is not `__main__`, so a block that runs the job outside the sandbox stays idle."""
+    module = sys.modules["__job__"] = types.ModuleType("__job__")
+    module.__file__ = path
+    exec(compile(Path(path).read_bytes(), path, "exec"), vars(module))
+    return module.run  # type: ignore[no-any-return]
+
+
+def _plain(value: object) -> object:
+    """JSON for the other things that jobs commonly return."""
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return dataclasses.asdict(value)
+    if isinstance(value, datetime.date | datetime.time):
+        return value.isoformat()
+    if isinstance(value, set | frozenset):
+        return sorted(value, key=str)
+    if isinstance(value, Path):
+        return str(value)
+    hint = " (is an `await` missing?)" if inspect.isawaitable(value) else ""
+    raise TypeError(f"it holds a {type(value).__name__}{hint}")
+
+
+def _save_trace(session: Session) -> None:
+    try:
+        session.wait(session.context.tracing.stop(path=layout.TRACE))
+    except Exception as error:
+        print(f"The trace could not be saved: {error}", file=sys.stderr)
+
+
+def _print_traceback(error: Exception) -> None:
+    report = traceback.TracebackException.from_exception(error)
+    pending = [report]
+    while pending:
+        part = pending.pop()
+        part.stack[:] = [frame for frame in part.stack if not any(path in frame.filename for path in _PLUMBING)]
+        pending += filter(None, [part.__cause__, part.__context__, *(part.exceptions or ())])
+    report.print()
+
+
+def _receive(control: BinaryIO) -> Message:
+    def read(size: int) -> bytes:
+        data = bytearray()
+        while len(data) < size:
+            data += control.read(size - len(data)) or sys.exit(1)
+        return bytes(data)
+
+    return dict(json.loads(read(int.from_bytes(read(4)))))
+
+
+def _reply(control: BinaryIO, message: Message) -> None:
+    control.write(encode(message))

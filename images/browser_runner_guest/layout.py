@@ -1,0 +1,36 @@
+"""What the host, the guest and the job agree on: the pipe's version, ports and paths."""
+
+# Raise this with any change to frames or messages: images built on an older one are then refused.
+PIPE_VERSION = 1
+PIPE_LABEL = "browser-runner.pipe"
+
+HEARTBEAT_INTERVAL = 2.0
+HEARTBEAT_LIMIT = 20.0
+
+PYTHON = "/opt/venv/bin/python"
+GUEST_COMMAND = (PYTHON, "-I", "-m", "browser_runner_guest")
+
+# Below 1024, a port would need a capability; these two stay clear of what jobs and their tools listen on.
+PROXY_PORT = 19080
+CDP_PORT = 19222
+PROXY_URL = f"http://127.0.0.1:{PROXY_PORT}"
+CDP_URL = f"http://127.0.0.1:{CDP_PORT}"
+
+JOB = "/job"
+INPUTS = "/job/in"
+OUTPUTS = "/job/out"
+# On the same file system as OUTPUTS, so that a finished download is linked there and takes no more memory.
+DOWNLOADS = "/job/.downloads"
+TRACE = "/job/out/trace.zip"
+
+HOME = "/tmp/home"
+RUN = "/tmp/sandbox"
+STATE = "/tmp/sandbox/state.json"
+CA = "/tmp/sandbox/ca.pem"
+PROFILE = "/tmp/sandbox/profile"
+CHROMIUM_LOG = "/tmp/sandbox/chromium.log"
+CHROMIUM_FLAGS = "/tmp/sandbox/chromium-flags"  # Also named in chromium.sh.
+HOLD_CLOCK = "/tmp/sandbox/held"  # Also named in driver.js.
+
+# What Playwright is given, and all that `prepare` changes in it.
+DRIVER = "/opt/driver"

@@ -1,0 +1,78 @@
+"""What travels on a stream of the pipe: JSON messages, each after its length, and runs of raw bytes.
+
+The host opens one stream for each request, and sends the request as its first message.
+Streams that the guest opens are connections to the proxy, and hold no messages.
+"""
+
+import json
+from collections.abc import AsyncIterator
+from contextlib import suppress
+from typing import Any, Protocol
+
+from browser_runner_guest.pipe import MAX_FRAME, ProtocolError
+
+type Message = dict[str, Any]
+
+SMALL_MESSAGE = 64 * 1024
+LARGE_MESSAGE = 64 * 1024 * 1024
+
+
+class Reader(Protocol):
+    async def read(self, n: int, /) -> bytes: ...
+
+
+class Writer(Protocol):
+    def write(self, data: bytes, /) -> None: ...
+    async def drain(self) -> None: ...
+    def write_eof(self) -> None: ...
+
+
+def encode(message: Message) -> bytes:
+    data = json.dumps(message).encode()
+    return len(data).to_bytes(4) + data
+
+
+async def receive(reader: Reader, limit: int = SMALL_MESSAGE) -> Message:
+    size = int.from_bytes(await read_exactly(reader, 4))
+    if size > limit:
+        raise ProtocolError(f"a message of more than {limit:,} bytes")
+    try:
+        message = json.loads(await read_exactly(reader, size))
+    except (ValueError, RecursionError):
+        raise ProtocolError("a message that is not JSON") from None
+    if not isinstance(message, dict):
+        raise ProtocolError("a message that is not an object")
+    return message
+
+
+def field[T](message: Message, name: str, kind: type[T]) -> T:
+    value = message.get(name)
+    if type(value) is not kind:
+        raise ProtocolError(f"a message with no valid {name}")
+    return value
+
+
+async def chunks(reader: Reader, size: int) -> AsyncIterator[bytes]:
+    """Exactly `size` bytes, as they arrive."""
+    while size:
+        data = await reader.read(min(size, MAX_FRAME))
+        if not data:
+            raise ConnectionResetError("the stream ended early")
+        size -= len(data)
+        yield data
+
+
+async def read_exactly(reader: Reader, size: int) -> bytes:
+    whole = bytearray()
+    async for data in chunks(reader, size):
+        whole += data
+    return bytes(whole)
+
+
+async def copy(reader: Reader, writer: Writer) -> None:
+    """Pass everything on, the end included."""
+    while data := await reader.read(MAX_FRAME):
+        writer.write(data)
+        await writer.drain()
+    with suppress(OSError):
+        writer.write_eof()

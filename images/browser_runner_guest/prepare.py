@@ -1,0 +1,68 @@
+"""The last step of the image's build: fit Playwright to the sandbox, and compile all that a start would."""
+
+import compileall
+import os
+import shutil
+import sysconfig
+from pathlib import Path
+
+from browser_runner_guest import layout
+
+GUEST = Path(__file__).parent
+PACKAGES = Path(sysconfig.get_path("purelib"))
+PLAYWRIGHT = PACKAGES / "playwright"
+
+
+def append(path: Path, line: str) -> None:
+    path.write_text(f"{path.read_text()}\n{line}\n")
+
+
+def add_hooks() -> None:
+    Path(layout.DRIVER).symlink_to(PLAYWRIGHT / "driver")
+    append(PLAYWRIGHT / "driver/package/lib/bootstrap.js", f'require("{GUEST}/driver.js");')
+    append(PLAYWRIGHT / "_impl/waiter.py", "from browser_runner_guest.hold import wait_for_timeout")
+    compileall.compile_file(PLAYWRIGHT / "_impl/waiter.py", force=True, quiet=1)
+
+
+def install_browser() -> None:
+    """Put the wrapper wherever launch() looks: headless or not, and for the channel "chrome"."""
+    import subprocess
+
+    script = f"""
+        const {{ registry }} = require("{layout.DRIVER}/package/lib/coreBundle").registry;
+        for (const name of ["chromium", "chromium-headless-shell"])
+            console.log(registry.findExecutable(name).executablePath());
+    """
+    found = subprocess.check_output([f"{layout.DRIVER}/node", "-e", script], text=True).split()
+    for path in map(Path, [*found, "/opt/google/chrome/chrome"]):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(GUEST / "chromium.sh", path)
+        path.chmod(0o755)
+    for folder in Path(os.environ["PLAYWRIGHT_BROWSERS_PATH"]).iterdir():
+        (folder / "DEPENDENCIES_VALIDATED").touch()
+
+
+def warm_up() -> None:
+    """Use the driver as a job would, so that its code cache holds the functions that jobs reach."""
+    from playwright.sync_api import sync_playwright
+
+    os.environ["SANDBOX_WRITE_CODE_CACHE"] = "1"
+    with sync_playwright() as playwright:
+        port = f"--remote-debugging-port={layout.CDP_PORT}"
+        launched = playwright.chromium.launch_persistent_context("", args=[port])
+        page = playwright.chromium.connect_over_cdp(layout.CDP_URL).contexts[0].pages[0]
+        page.route("**", lambda route: route.fulfill(content_type="text/html", body="<input><a href=/a>a</a>"))
+        page.goto("http://localhost/")
+        page.fill("input", page.title())
+        page.get_by_role("link").click()
+        page.locator("a").all_inner_texts()
+        page.evaluate("1")
+        page.screenshot()
+        launched.close()
+
+
+if __name__ == "__main__":
+    add_hooks()
+    compileall.compile_dir(GUEST, quiet=1)
+    install_browser()
+    warm_up()

@@ -1,0 +1,48 @@
+"""Reaching the Docker engine, and saying what to do when that fails."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import docker
+from docker.errors import APIError, DockerException
+
+from browser_runner.errors import RunnerError
+from browser_runner.terminal import one_line
+
+
+def connect() -> docker.APIClient:
+    """The engine that the `docker` command would use: DOCKER_HOST, or else the current context."""
+    with explained():
+        api: docker.APIClient = docker.from_env().api
+    # The engine is never reached through the host's web proxy, and looking for one slows each call.
+    api.trust_env = False
+    return api
+
+
+@contextmanager
+def explained() -> Iterator[None]:
+    try:
+        yield
+    except APIError as error:
+        raise RunnerError(f"Docker refused: {one_line(str(error.explanation or error))}") from None
+    except (DockerException, OSError) as error:
+        raise RunnerError(_advice(error)) from None
+
+
+def _advice(error: Exception) -> str:
+    host = os.environ.get("DOCKER_HOST")
+    where = f" at {one_line(host)} (DOCKER_HOST)" if host else ""
+    cause: BaseException = error
+    while deeper := cause.__cause__ or cause.__context__:
+        cause = deeper
+    if isinstance(cause, PermissionError):
+        return f"This user may not use Docker{where}. Run `sudo usermod -aG docker $USER`, and log in again."
+    if isinstance(cause, FileNotFoundError) and not host and not shutil.which("docker"):
+        return "Docker is not installed. Install it: https://docs.docker.com/get-docker/"
+    if isinstance(cause, FileNotFoundError | ConnectionRefusedError):
+        return f"Docker is not running{where}. Start Docker Desktop, or run `sudo systemctl start docker`."
+    if "paramiko" in str(error):
+        return f"Docker{where} is reached by SSH, which needs one more package. Run `pip install 'docker[ssh]'`."
+    return f"Docker could not be reached{where}: {one_line(str(cause))}. Check that `docker info` works."

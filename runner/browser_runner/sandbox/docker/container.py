@@ -1,0 +1,86 @@
+"""The container's isolation, as one request to the engine."""
+
+import json
+import pwd
+import secrets
+from collections.abc import Iterable
+from contextlib import suppress
+from importlib.resources import files
+from typing import Any
+
+from browser_runner.settings import Settings
+from browser_runner_guest import layout
+
+RUN_LABEL = "browser-runner.run"
+OWNER_LABEL = "browser-runner.owner"
+
+# Above every range that Linux systems give to accounts and to containers, and below 2**31.
+UIDS = range(0x7000_0000, 0x7FFE_0000)
+# A rootless or remapping engine has only 65,536, and maps them all to ids that no account has.
+REMAPPED_UIDS = range(20_000, 60_000)
+
+
+def pick_uid(uids: range) -> int:
+    """One that no account here has. The container's name keeps it apart from other live runs."""
+    while True:
+        uid = secrets.choice(uids)
+        with suppress(KeyError):
+            pwd.getpwuid(uid)
+            continue
+        return uid
+
+
+def seccomp_profile(*, chromium_sandbox: bool) -> str:
+    profile = json.loads((files("browser_runner_guest") / "seccomp.json").read_text())
+    if not chromium_sandbox:
+        rules = profile["syscalls"]
+        profile["syscalls"] = [rule for rule in rules if not rule["comment"].startswith("Chromium's sandbox")]
+    return json.dumps(profile)
+
+
+def container_config(
+    settings: Settings, *, image: str, volumes: Iterable[str], uid: int, labels: dict[str, str]
+) -> dict[str, Any]:
+    scratch = f"rw,exec,nosuid,nodev,mode=0700,uid={uid},gid={uid},size={settings.memory * 3 // 4}"
+    return {
+        "Image": image,
+        "Labels": labels,
+        # What an image built on ours may have changed.
+        "Entrypoint": layout.GUEST_COMMAND,
+        "Cmd": [],
+        "User": f"{uid}:{uid}",
+        "WorkingDir": "/",
+        "Healthcheck": {"Test": ["NONE"]},
+        # With StdinOnce, the guest sees EOF as soon as this process's connection ends.
+        "AttachStdin": True,
+        "AttachStdout": True,
+        "AttachStderr": True,
+        "OpenStdin": True,
+        "StdinOnce": True,
+        # The network namespace is as empty either way; this spares the engine's slow set-up of it.
+        "NetworkDisabled": True,
+        "Hostname": "sandbox",
+        "HostConfig": {
+            "NetworkMode": "none",
+            "IpcMode": "private",
+            "ReadonlyRootfs": True,
+            # An image's VOLUME would otherwise be a folder on the host's disk.
+            "Tmpfs": dict.fromkeys(("/tmp", layout.JOB, *volumes), scratch),
+            "CapDrop": ["ALL"],
+            "SecurityOpt": [
+                "no-new-privileges",
+                f"seccomp={seccomp_profile(chromium_sandbox=settings.chromium_sandbox)}",
+            ],
+            "Memory": settings.memory,
+            "MemorySwap": settings.memory,
+            # NanoCpus would be refused by an engine with fewer CPUs than this.
+            "CpuPeriod": 100_000,
+            "CpuQuota": round(settings.cpus * 100_000),
+            "PidsLimit": settings.pids,
+            "Ulimits": [{"Name": "core", "Soft": 0, "Hard": 0}, {"Name": "nofile", "Soft": 16384, "Hard": 16384}],
+            "Init": False,
+            "LogConfig": {"Type": "none"},
+            "AutoRemove": True,
+            "Runtime": settings.runtime or "",
+        },
+    }

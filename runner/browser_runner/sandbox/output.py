@@ -1,0 +1,59 @@
+"""A job's output, on its way to a terminal."""
+
+import asyncio
+import codecs
+import os
+import re
+from collections.abc import Awaitable, Callable
+from typing import IO
+
+# Removing whole sequences is for tidiness. Safety comes from the last alternative, which leaves no control
+# character but tab and newline, and none of the marks that reorder text.
+_SEQUENCE = re.compile(
+    r"(?:\x1b\[|\x9b)[0-?]{0,64}[ -/]{0,8}[@-~]"
+    r"|\x1b[\]PX^_][^\x07\x1b\n]{0,2048}(?:\x07|\x1b\\)"
+    r"|\x1b[ -/]{0,8}[0-~]"
+    r"|[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]"
+)
+_UNFINISHED = re.compile(
+    r"(?:(?:\x1b\[|\x9b)[0-?]{0,64}[ -/]{0,8}|\x1b[\]PX^_][^\x07\x1b\n]{0,2048}\x1b?|\x1b[ -/]{0,8}|\r)\Z"
+)
+_LONGEST = 2052
+
+
+class ControlFilter:
+    """Strips control sequences from one stream, however it is split."""
+
+    def __init__(self) -> None:
+        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        self._held = ""
+
+    def feed(self, data: bytes) -> bytes:
+        text = self._held + self._decoder.decode(data)
+        unfinished = _UNFINISHED.search(text, max(0, len(text) - _LONGEST))
+        self._held = unfinished[0] if unfinished else ""
+        return _strip(text.removesuffix(self._held))
+
+    def end(self) -> bytes:
+        text, self._held = self._held + self._decoder.decode(b"", final=True), ""
+        return _strip(text)
+
+
+def _strip(text: str) -> bytes:
+    # A lone carriage return would let the job write over a line, so a progress bar gets a line for each step.
+    return _SEQUENCE.sub("", re.sub("\r\n?", "\n", text)).encode()
+
+
+def terminal_sink(file: IO[bytes]) -> Callable[[bytes], Awaitable[None]]:
+    """Writes a job's output to `file`. A slow reader slows the job, and never stalls the event loop."""
+    controls = ControlFilter() if file.isatty() else None
+
+    def write(data: bytes) -> None:
+        try:
+            file.write(controls.feed(data) if controls else data)
+            file.flush()
+        except BrokenPipeError:
+            # As after `| head`: the job goes on, and the rest of its output goes nowhere.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), file.fileno())
+
+    return lambda data: asyncio.to_thread(write, data)

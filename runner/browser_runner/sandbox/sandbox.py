@@ -1,0 +1,303 @@
+"""The host's handle on one sandbox. Every reply is checked: the guest may have been taken over by the job."""
+
+import asyncio
+import inspect
+import itertools
+import json
+import logging
+import re
+from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Coroutine, Mapping, Sequence
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from browser_runner.errors import RunnerError
+from browser_runner.sandbox import files
+from browser_runner.sandbox.engine import Launch
+from browser_runner.sandbox.job import Job, JobResult
+from browser_runner.terminal import one_line
+from browser_runner_guest import layout
+from browser_runner_guest.messages import LARGE_MESSAGE, SMALL_MESSAGE, Message, encode, field, receive
+from browser_runner_guest.pipe import Pipe, ProtocolError, Stream
+
+type Sink = Callable[[bytes], Awaitable[object] | object]
+type OnConnection = Callable[[Stream], Awaitable[None]]
+
+_NO_CHROMIUM_SANDBOX = re.compile("No usable sandbox|namespace|zygote_host_impl|credentials\\.cc")
+
+
+class SandboxLost(RunnerError):
+    """The container, its pipe or its browser has gone."""
+
+
+@dataclass(frozen=True, slots=True)
+class Process:
+    stdin: Stream
+    stdout: Stream
+    stderr: Stream
+    _result: asyncio.Task[JobResult]
+
+    async def wait(self) -> int:
+        return (await asyncio.shield(self._result)).exit_code
+
+    def kill(self) -> None:
+        self._result.cancel()
+
+
+class Sandbox:
+    def __init__(self, launch: Launch) -> None:
+        self.lost: asyncio.Future[str] = asyncio.get_running_loop().create_future()
+        self._launch = launch
+        self._pipe = Pipe(self._accept, is_host=True)
+        self._on_connection: OnConnection | None = None
+        self._tasks: set[asyncio.Task[Any]] = set()
+        self._process_numbers = itertools.count()
+
+    @classmethod
+    @asynccontextmanager
+    async def open(cls, launch: Launch, *, ca_pem: str = "", ca_spki: str = "") -> AsyncIterator["Sandbox"]:
+        """A blank sandbox, with no secret in it. Leaving the block removes the container."""
+        sandbox = cls(launch)
+        try:
+            if ca_pem:
+                launch.trust(ca_pem, ca_spki)
+            await launch.connect(sandbox._pipe)
+            sandbox._start(sandbox._beat())
+            sandbox._start(sandbox._watch())
+            yield sandbox
+        finally:
+            await sandbox._close()
+
+    async def ready(self) -> None:
+        """Chromium has a page open, and the harness is connected to it."""
+        await self._call("ready")
+
+    async def claim(
+        self,
+        *,
+        on_connection: OnConnection,
+        state: Mapping[str, Any] | None = None,
+        user_agent: str | None = None,
+        env: Mapping[str, str] | None = None,
+    ) -> list[str]:
+        """Sign the browser in, and open the way to the proxy. Returns the names of cookies that Chromium refused."""
+        state = {"cookies": [], "origins": [], **(state or {})}
+        reply = await self._call("claim", state=state, user_agent=user_agent, env=dict(env or {}))
+        self._on_connection = on_connection
+        return [str(name) for name in reply.get("refused", ())] if isinstance(reply.get("refused"), list) else []
+
+    async def put_files(self, inputs: Sequence[files.Input]) -> list[files.Copied]:
+        if not inputs:
+            return []
+        async with self._request("put_files") as stream:
+            copied = await files.send_inputs(stream, inputs)
+            if "error" in (reply := await receive(stream)):
+                raise RunnerError(
+                    f"--in: the files could not be copied in ({one_line(str(reply['error']))}).\n"
+                    "They are kept in the sandbox's memory: for large ones, raise RUNNER_MEMORY."
+                )
+            return copied
+
+    async def get_files(self, out_dir: Path, *, admit: files.Admit | None = None) -> files.Outputs:
+        async with self._request("get_files") as stream:
+            return await files.receive_outputs(stream, out_dir, admit)
+
+    async def run_job(
+        self, job: Job, on_stdout: Sink, on_stderr: Sink, stdin: AsyncIterable[bytes] | None = None
+    ) -> JobResult:
+        process = self._run(job)
+        feeding = self._start(_feed(stdin, process.stdin))
+        relays = self._start(_relay(process.stdout, on_stdout)), self._start(_relay(process.stderr, on_stderr))
+        try:
+            await asyncio.gather(process._result, *relays)
+            return process._result.result()
+        finally:
+            for task in (feeding, process._result, *relays):
+                task.cancel()
+
+    async def spawn(self, argv: Sequence[str]) -> Process:
+        """Start a command with the job's environment. Read both of its outputs, or it will stall."""
+        return self._run(Job.from_command(argv))
+
+    async def storage_state(self) -> dict[str, Any]:
+        """What the container says that its browser holds."""
+        async with self._request("storage_state") as stream:
+            return field(await _reply(stream, LARGE_MESSAGE), "state", dict)
+
+    async def open_cdp(self) -> tuple[Stream, str]:
+        """A connection to Chromium's debugging port, and the path of its WebSocket."""
+        stream = self._send("cdp")
+        try:
+            async with self._while_alive():
+                path = field(await _reply(stream), "path", str)
+                if not re.fullmatch("/devtools/browser/[0-9a-f-]{36}", path):
+                    raise ProtocolError("a malformed debugging path")
+                return stream, path
+        except BaseException:
+            stream.abort()
+            raise
+
+    def set_deadline(self, seconds: float | None) -> None:
+        """The guest ends the container after this long, not counting holds, even if this process hangs."""
+        self._send("deadline", seconds=seconds).close()
+
+    def hold(self, held: bool) -> None:
+        """While a person decides, the deadline and Playwright's time-outs stand still."""
+        self._send("hold", held=held).close()
+
+    def _run(self, job: Job) -> Process:
+        number = next(self._process_numbers)
+        stdin, stdout, stderr = (self._send("stdio", process=number, fd=fd) for fd in range(3))
+
+        async def result() -> JobResult:
+            details = {"form": job.form, "path": job.path, "source": job.source, "args": job.args, "argv": job.argv}
+            async with self._request("run", process=number, trace=job.trace, **details) as stream:
+                reply = await _reply(stream, LARGE_MESSAGE)
+                if not 0 <= (exit_code := field(reply, "exit_code", int)) <= 255:
+                    raise ProtocolError("an impossible exit code")
+                has_value = reply.get("value") is not None
+                return JobResult(exit_code, _json_line(field(reply, "value", str)) if has_value else None)
+
+        return Process(stdin, stdout, stderr, self._start(result()))
+
+    def _send(self, op: str, **request: object) -> Stream:
+        stream = self._pipe.open()
+        stream.write(encode({"op": op, **request}))
+        return stream
+
+    async def _call(self, op: str, **request: object) -> Message:
+        async with self._request(op, **request) as stream:
+            return await _reply(stream)
+
+    @asynccontextmanager
+    async def _request(self, op: str, **request: object) -> AsyncIterator[Stream]:
+        stream = self._send(op, **request)
+        try:
+            async with self._while_alive():
+                yield stream
+        finally:
+            stream.abort()
+
+    @asynccontextmanager
+    async def _while_alive(self) -> AsyncIterator[None]:
+        """A request that breaks off, or gets a malformed reply, ends the sandbox."""
+        try:
+            yield
+        except ConnectionError as error:
+            self._pipe.close(error)
+            raise SandboxLost(self._lose()) from None
+
+    def _lose(self, reason: str | None = None) -> str:
+        """Record the first reason that is known, and end the pipe."""
+        self._pipe.close()
+        if not self.lost.done():
+            error = None if self._pipe.ended.cancelled() else self._pipe.ended.result()
+            if reason is None and isinstance(error, ProtocolError):
+                reason = f"The sandbox broke the pipe's rules with {error}, and was stopped."
+            elif reason is None:
+                said = one_line(self._launch.last_words().strip().rpartition("\n")[2])
+                reason = f"The sandbox ended early: {said or 'it was killed, ran out of memory, or lost its engine'}."
+            self.lost.set_result(reason)
+        return "The sandbox has ended." if self.lost.cancelled() else self.lost.result()
+
+    async def _watch(self) -> None:
+        with suppress(RunnerError):
+            reply = await self._call("watch_browser")
+            self._lose(_why_chromium_ended(reply.get("started") is True, str(reply.get("log"))))
+
+    async def _beat(self) -> None:
+        while True:
+            self._pipe.heartbeat()
+            await asyncio.sleep(layout.HEARTBEAT_INTERVAL)
+
+    def _accept(self, stream: Stream) -> None:
+        if self._on_connection is None:
+            stream.abort()
+        else:
+            self._start(_serve(self._on_connection, stream))
+
+    def _start[T](self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._finished)
+        return task
+
+    def _finished(self, task: asyncio.Task[Any]) -> None:
+        self._tasks.discard(task)
+        if not task.cancelled():
+            task.exception()  # Whoever waits for the task is told; if nobody does, `lost` has the reason.
+
+    async def _close(self) -> None:
+        removal = asyncio.get_running_loop().run_in_executor(None, self._launch.discard)
+        for task in (tasks := list(self._tasks)):
+            task.cancel()
+        self._pipe.close()
+        await asyncio.shield(removal)
+        await asyncio.gather(*tasks, return_exceptions=True)
+
+
+async def _reply(stream: Stream, limit: int = SMALL_MESSAGE) -> Message:
+    reply = await receive(stream, limit)
+    if "error" in reply:
+        detail = str(reply["error"]).strip()
+        raise RunnerError(f"The sandbox failed: {one_line(detail[-1000:])}")
+    return reply
+
+
+async def _serve(on_connection: OnConnection, stream: Stream) -> None:
+    try:
+        await on_connection(stream)
+    except BaseException as error:
+        stream.abort()
+        if isinstance(error, Exception) and not isinstance(error, ConnectionError):
+            # Only the type: the message could quote a request.
+            logging.getLogger(__name__).error("A connection was closed after a %s.", type(error).__name__)
+        raise
+    stream.close()
+
+
+async def _feed(source: AsyncIterable[bytes] | None, stream: Stream) -> None:
+    try:
+        if source:
+            async for data in source:
+                stream.write(data)
+                await stream.drain()
+    finally:
+        stream.close()
+
+
+async def _relay(stream: Stream, sink: Sink) -> None:
+    try:
+        while data := await _read_or_end(stream):
+            if inspect.isawaitable(done := sink(data)):
+                await done
+    finally:
+        stream.close()
+
+
+async def _read_or_end(stream: Stream) -> bytes:
+    with suppress(ConnectionError):
+        return await stream.read()
+    return b""
+
+
+def _json_line(text: str) -> str:
+    """Write the value anew, so that it is one line of JSON with nothing in it that a terminal would obey."""
+    try:
+        line = json.dumps(json.loads(text), ensure_ascii=False, allow_nan=False)
+    except (ValueError, RecursionError):
+        raise ProtocolError("a returned value that is not JSON") from None
+    return re.sub(r"[^\x20-\x7e\w]", lambda match: match[0] if match[0].isprintable() else json.dumps(match[0])[1:-1], line)
+
+
+def _why_chromium_ended(started: bool, log: str) -> str:
+    if started:
+        return "The sandbox's browser ended: it crashed, was killed, or ran out of memory (see RUNNER_MEMORY)."
+    if _NO_CHROMIUM_SANDBOX.search(log):
+        return (
+            "Chromium could not start its own sandbox, because this host or runtime forbids user namespaces.\n"
+            "Allow them, or set RUNNER_CHROMIUM_SANDBOX=false to rely on the container alone."
+        )
+    said = one_line(log.strip().rpartition("\n")[2][:300])
+    return f"Chromium could not start: {said or 'it gave no reason'}. Check RUNNER_MEMORY and RUNNER_PIDS."
