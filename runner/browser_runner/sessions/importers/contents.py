@@ -1,0 +1,27 @@
+"""What a source holds, for every site, before any of it is chosen."""
+
+from dataclasses import dataclass, field
+
+from browser_runner_proxy.secrets.cookies import Cookie
+from browser_runner_proxy.secrets.login import OriginStorage
+
+MAX_COOKIES = 50_000
+TOO_MANY = f"it holds over {MAX_COOKIES:,} cookies. Export only the sites that you need."
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    """`port` is set where the source ties the cookie to one. `jar` tells a browser's containers apart."""
+
+    cookie: Cookie
+    port: int | None = None
+    jar: str | None = None
+
+
+@dataclass(slots=True)
+class Contents:
+    """`unusable` lists, as (what, why), the things that no login can hold."""
+
+    entries: list[Entry] = field(default_factory=list)
+    origins: list[OriginStorage] = field(default_factory=list)
+    unusable: list[tuple[str, str]] = field(default_factory=list)

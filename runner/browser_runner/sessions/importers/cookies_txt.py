@@ -1,0 +1,78 @@
+"""The Netscape cookies.txt format, as curl, wget, yt-dlp and browser extensions write it."""
+
+import io
+from collections.abc import Callable
+from dataclasses import replace
+
+from browser_runner.sessions.importers import fields
+from browser_runner.sessions.importers.contents import MAX_COOKIES, TOO_MANY, Contents, Entry
+from browser_runner_proxy.secrets.cookies import Cookie
+
+_HTTP_ONLY = "#httponly_"
+_LAYOUT = (
+    "A line of cookies.txt has seven fields, with tabs between them: domain, TRUE or FALSE for subdomains, path, "
+    "TRUE or FALSE for Secure, expiry, name, value.\nA storageState or a JSON list of cookies works too."
+)
+
+
+def parse_cookies_txt(text: str) -> Contents:
+    contents = Contents()
+    for number, raw in enumerate(io.StringIO(text, newline=None), 1):
+        # Joined files have a byte order mark in the middle.
+        line = raw.lstrip("\ufeff").strip()
+        is_marked = line.lower().startswith(_HTTP_ONLY)
+        if not line or (line.startswith("#") and not is_marked):
+            continue
+        if len(contents.entries) + len(contents.unusable) == MAX_COOKIES:
+            raise ValueError(TOO_MANY)
+        try:
+            entry = _entry(line[len(_HTTP_ONLY) :] if is_marked else line, http_only=is_marked or None)
+        except ValueError as error:
+            raise ValueError(f"line {number}: {error}.\n{_LAYOUT}") from None
+        if entry:
+            contents.entries.append(entry)
+        else:
+            contents.unusable.append((f"line {number}", "its domain is not a host name"))
+    return replace(contents, entries=_settle_http_only(contents.entries))
+
+
+def _entry(line: str, http_only: bool | None) -> Entry | None:
+    # Pasting turns tabs into spaces, and an editor trims the tab before an empty value.
+    parts = [part.strip(" ") for part in line.split("\t", 7)] if "\t" in line else line.split(None, 6)
+    if len(parts) not in (6, 7):
+        raise ValueError("it has too many fields" if len(parts) > 7 else "it has too few fields")
+    domain, subdomains, path, secure, expires, name, value = [*parts, ""][:7]
+    host, port = fields.host_and_port(domain)
+    cookie = Cookie(
+        name,
+        value,
+        host or "",
+        path or "/",
+        host_only=not _field("second", fields.flag, subdomains),
+        secure=bool(_field("fourth", fields.flag, secure)),
+        expires=_field("fifth", fields.expiry, expires),
+        http_only=http_only,
+    )
+    return Entry(cookie, port) if host else None
+
+
+def _field[T](place: str, read: Callable[[str], T], text: str) -> T:
+    try:
+        return read(text)
+    except ValueError as error:
+        raise ValueError(f"the {place} field {error}") from None
+
+
+def _settle_http_only(entries: list[Entry]) -> list[Entry]:
+    """wget and yt-dlp mark nothing, so a missing mark means "no" only where a cookie of the same site has one."""
+
+    def site(entry: Entry) -> tuple[str, ...]:
+        return tuple(entry.cookie.domain.split(".")[-2:])
+
+    marked = {site(entry) for entry in entries if entry.cookie.http_only}
+    return [
+        replace(entry, cookie=replace(entry.cookie, http_only=bool(entry.cookie.http_only)))
+        if site(entry) in marked
+        else entry
+        for entry in entries
+    ]

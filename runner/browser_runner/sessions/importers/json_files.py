@@ -1,0 +1,136 @@
+"""Playwright's storageState, and the JSON of cookie extensions, Puppeteer, Selenium and DevTools."""
+
+import json
+import re
+from typing import Any
+
+from pydantic import BaseModel, ValidationError
+
+from browser_runner.sessions.importers import fields
+from browser_runner.sessions.importers.contents import MAX_COOKIES, TOO_MANY, Contents, Entry
+from browser_runner.sessions.importers.json_shapes import JsonCookie, JsonOrigin
+from browser_runner_proxy.policy.sites import parse_url
+from browser_runner_proxy.secrets.cookies import Cookie
+from browser_runner_proxy.secrets.login import OriginStorage
+
+_SHAPES = 'Give a storageState, {"cookies": [...], "origins": [...]}, or a list of cookies.'
+_PROBLEMS = {
+    "missing": "is missing",
+    "string_type": "should be text, in double quotes",
+    "list_type": "should be a list",
+    "model_type": "should be an object",
+    "recursion_loop": "is nested too deeply",
+}
+
+
+def parse_json(text: str) -> Contents:
+    try:
+        document = json.loads(text)
+    except json.JSONDecodeError as error:
+        raise ValueError(
+            f"line {error.lineno}, column {error.colno}: not valid JSON ({error.msg.removesuffix(' at')}).\n"
+            "Export it again, and do not edit or cut it."
+        ) from None
+    except (RecursionError, ValueError):
+        raise ValueError(f"its JSON is nested too deeply, or holds an endless number.\n{_SHAPES}") from None
+    return parse_document(document)
+
+
+def parse_document(document: Any) -> Contents:
+    state = _as_state(document)
+    cookies, origins = _list(state, "cookies"), _list(state, "origins")
+    if len(cookies) + len(origins) > MAX_COOKIES:
+        raise ValueError(TOO_MANY)
+    contents = Contents()
+    for index, cookie in enumerate(cookies):
+        _add_cookie(contents, cookie, f"cookies[{index}]")
+    for index, origin in enumerate(origins):
+        _add_origin(contents, origin, f"origins[{index}]")
+    if state.get("credentials"):
+        contents.unusable.append(("passkeys", "their private keys cannot be kept from a job"))
+    return contents
+
+
+def _as_state(document: Any) -> dict[str, Any]:
+    if not isinstance(document, dict):
+        return {"cookies": document}
+    if isinstance(document.get("result"), dict):  # A whole DevTools reply.
+        document = document["result"]
+    if "cookies" in document or "origins" in document:
+        return dict(document)
+    if "name" in document:
+        return {"cookies": [document]}
+    if "log" in document:
+        raise ValueError(f"this looks like a HAR file, which does not say where each cookie may go.\n{_SHAPES}")
+    if "data" in document:
+        raise ValueError("this looks like an encrypted export. Export the cookies as plain JSON.")
+    raise ValueError(f'it has no "cookies" key.\n{_SHAPES}')
+
+
+def _list(state: dict[str, Any], key: str) -> list[Any]:
+    value = state.get(key)
+    if not isinstance(value, list | None):
+        raise ValueError(f"{key}: should be a list.\n{_SHAPES}")
+    return value or []
+
+
+def _validated[T: BaseModel](shape: type[T], value: object, place: str) -> T:
+    try:
+        return shape.model_validate(value)
+    except ValidationError as error:
+        first = error.errors(include_input=False)[0]
+    # Six steps reach an IndexedDB record. The keys below that are the site's data.
+    steps = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in first["loc"][:6])
+    problem = _PROBLEMS.get(first["type"]) or re.sub("^(Value error,|Input) ", "", first["msg"])
+    raise ValueError(f"{place}{steps}: {problem}.\nCorrect it, or export the file again.")
+
+
+def _add_cookie(contents: Contents, value: object, place: str) -> None:
+    given = _validated(JsonCookie, value, place)
+    if given.domain is None and given.url is None:
+        raise ValueError(f'{place}.domain: is missing.\nEach cookie names its host: "domain": "example.com".')
+    domain = given.domain or re.sub(r"^\w+://|(:\d+)?/.*|:\d+$", "", given.url or "")
+    host, _ = fields.host_and_port(domain)
+    if not host or given.opaque_partition:
+        contents.unusable.append((place, "it does not belong to a web site"))
+        return
+    partition, cross_site = _partition(given, place)
+    cookie = Cookie(
+        given.name,
+        given.value,
+        host,
+        given.path or "/",
+        host_only=not domain.strip().startswith(".") if given.host_only is None else given.host_only,
+        expires=None if given.session else given.expires,
+        secure=(given.url or "").startswith("https:") if given.secure is None else given.secure,
+        http_only=given.http_only,
+        same_site=given.same_site,
+        partition=partition,
+        cross_site=cross_site,
+    )
+    contents.entries.append(Entry(cookie, jar=None if given.jar is None else str(given.jar)))
+
+
+def _partition(given: JsonCookie, place: str) -> tuple[str | None, bool]:
+    if not given.partition or not given.partition.site:
+        return None, False
+    if not re.fullmatch(r"[\w-]+://[^/]*/?", given.partition.site):
+        raise ValueError(f'{place}.partitionKey: should be a site, such as "https://example.com".')
+    # As in Playwright, a key that does not say is taken to be cross-site.
+    return given.partition.site.removesuffix("/").lower(), False not in (given.partition.cross_site, given.cross_site)
+
+
+def _add_origin(contents: Contents, value: object, place: str) -> None:
+    given = _validated(JsonOrigin, value, place)
+    try:
+        origin, _ = parse_url(given.origin)
+    except ValueError:
+        contents.unusable.append((place, 'its origin is not a web origin, such as "https://example.com"'))
+        return
+    items = {item.name: item.value for item in given.localStorage or ()}
+    databases = tuple(database.model_dump(exclude_none=True) for database in given.indexedDB or ())
+    if items or databases:
+        contents.origins.append(OriginStorage(origin, items, databases))
+    for kind, held in (("sessionStorage", given.sessionStorage), ("private files", given.opfs)):
+        if held:
+            contents.unusable.append((f"{kind} of {origin}", "a login holds only cookies, localStorage and IndexedDB"))

@@ -1,0 +1,1 @@
+"""A login that a person makes in a clean browser."""
