@@ -4,7 +4,7 @@ import hmac
 import json
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, Literal, TextIO
+from typing import IO, Any, Literal
 
 from browser_runner.audit.chain import FORMAT_VERSION, MAX_LINE_BYTES, Chain
 from browser_runner.audit.reading import log_ids, read_lines
@@ -35,7 +35,7 @@ def overall(findings: Iterable[Finding]) -> State:
     return "altered" if "altered" in states else "unfinished" if "unfinished" in states else "intact"
 
 
-def verify_file(keys: Keys, file: TextIO) -> list[Finding]:
+def verify_file(keys: Keys, file: IO[str]) -> list[Finding]:
     """The file may hold several runs, interleaved."""
     lines = iter(lambda: file.readline(2 * MAX_LINE_BYTES), "")
     return verify_lines(keys, lines) or [Finding(None, why="the file has no events")]

@@ -26,6 +26,7 @@ COMMANDS = {
     "check": ("check", "Check a run's set-up before trusting it."),
     "image": ("image", "Build the sandbox image."),
     "key": ("key", "Print a new vault key."),
+    "database": ("database", "Copy the state into PostgreSQL."),
 }
 
 

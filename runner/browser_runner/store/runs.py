@@ -114,17 +114,18 @@ def find(store: Store, prefix: str) -> RunInfo:
     return only_match(matches, prefix, "`runner ps --all` lists the latest runs.")
 
 
-def request_stop(store: Store, run_id: str | None) -> list[str]:
-    """Ask one run to stop, or with None all. Returns those that were asked and whose process may still exist.
+def unended(store: Store) -> list[RunInfo]:
+    """The live runs, and the silent ones whose process is still there to wake up."""
+    local = store.execute("SELECT run_id, pid FROM runs WHERE ended_at IS NULL AND pid_space = ?", pid_space())
+    present = {run_id for run_id, pid in local if not is_gone(pid_space(), pid)}
+    return [run for run in _select(store, "WHERE ended_at IS NULL") if run.live or run.run_id in present]
 
-    A silent run is asked too: if it was only suspended, it stops when it wakes.
-    """
-    rows = store.execute(
-        "UPDATE runs SET stop_requested = 1 WHERE ended_at IS NULL AND run_id = COALESCE(?, run_id) "
-        "RETURNING run_id, pid_space, pid",
-        run_id,
-    )
-    return [asked for asked, space, pid in rows if not is_gone(space, pid)]
+
+def request_stop(store: Store, run_id: str | None) -> list[str]:
+    """Ask one run to stop, or with None all, and return those of them that are `unended`."""
+    asked = [run.run_id for run in unended(store) if run_id in (None, run.run_id)]
+    store.execute("UPDATE runs SET stop_requested = 1 WHERE ended_at IS NULL AND run_id = COALESCE(?, run_id)", run_id)
+    return asked
 
 
 def _select(store: Store, clauses: str, *params: object) -> list[RunInfo]:

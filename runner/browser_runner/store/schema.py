@@ -30,12 +30,8 @@ MIGRATIONS: list[tuple[str, ...]] = [
         """CREATE TABLE events (
             run_id TEXT NOT NULL, seq INTEGER NOT NULL, line TEXT NOT NULL, PRIMARY KEY (run_id, seq))""",
         """CREATE TABLE sessions (
-            name TEXT PRIMARY KEY, facts TEXT NOT NULL, sealed BLOB NOT NULL, generation BIGINT NOT NULL,
-            expires_at DOUBLE PRECISION NOT NULL, revoked_sites TEXT NOT NULL)""",
-        """CREATE TABLE session_entries (
-            session TEXT NOT NULL REFERENCES sessions ON DELETE CASCADE, slot TEXT NOT NULL, sites TEXT NOT NULL,
-            generation BIGINT NOT NULL, sealed BLOB NOT NULL, PRIMARY KEY (session, slot))""",
-        "CREATE INDEX session_entries_by_generation ON session_entries (session, generation)",
+            name TEXT PRIMARY KEY, epoch TEXT NOT NULL, revision TEXT NOT NULL, expires_at DOUBLE PRECISION NOT NULL,
+            facts TEXT NOT NULL, revoked_sites TEXT NOT NULL, sealed BLOB NOT NULL)""",
         """CREATE TABLE leases (
             name TEXT PRIMARY KEY, holder TEXT NOT NULL, pid_space TEXT NOT NULL, pid INTEGER NOT NULL,
             expires_at DOUBLE PRECISION NOT NULL)""",

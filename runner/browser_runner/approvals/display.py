@@ -1,0 +1,69 @@
+"""A question as lines for a terminal. Nothing is cut, and no text of a page or a job can pass for a line of ours."""
+
+import unicodedata
+
+from browser_runner.approvals.queue import Waiting
+from browser_runner.terminal import one_line
+
+_TITLES = {
+    "request": "send this request",
+    "site": "open a site that is not allowed",
+    "file": "bring an executable file out",
+    "action": "act on the page",
+    "sign-in": "have you sign in again",
+    "takeover": "have you take over the page",
+}
+_LABEL_WIDTH = 11
+_CONTINUED = " " * (_LABEL_WIDTH - 2) + "| "
+
+
+def question_lines(question: Waiting, width: int) -> list[str]:
+    """Long fields come first and the request last, so that padding cannot push the essentials off the screen."""
+    room = max(20, width - _LABEL_WIDTH - 1)
+    fields = [f"{_quoted(name)} = {_visible(value)}" for name, value in question.fields]
+    fields.sort(key=lambda text: len(text) // room, reverse=True)
+    lines = [f"Question {question.id}: run {question.run_id} wants to {_TITLES[question.kind]}"]
+    for text in fields:
+        lines += _labelled("field", text, room)
+    for label, value in (
+        ("task", question.task),
+        ("actor", question.actor),
+        ("account", question.account),
+        ("why", question.why),
+    ):
+        if value:
+            lines += _labelled(label, _visible(value), room)
+    request = _visible(f"{question.method} {question.url}".strip())
+    lines += _labelled("request", request, room)
+    if len(request) > 4 * room:
+        lines += _labelled("to", request[:room], room)
+    return lines
+
+
+def _labelled(label: str, text: str, room: int) -> list[str]:
+    """Wrapped here, not by the terminal, which would let padding start a line."""
+    first, *rest = _wrap(text, room)
+    return [f"  {label}".ljust(_LABEL_WIDTH) + first, *(_CONTINUED + piece for piece in rest)]
+
+
+def _wrap(text: str, room: int) -> list[str]:
+    pieces, start, used = [], 0, 0
+    for index, character in enumerate(text):
+        cells = 2 if unicodedata.east_asian_width(character) in "WF" else 1
+        if used + cells > room:
+            pieces.append(text[start:index])
+            start, used = index, 0
+        used += cells
+    return [*pieces, text[start:]]
+
+
+def _visible(text: str) -> str:
+    """Also spell out what takes no room, such as a zero-width space in a recipient's name."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in one_line(text))
+
+
+def _quoted(name: str) -> str:
+    """A name such as `amount = 1` must not read as a name and its value."""
+    return repr(name) if not name or " " in name or "=" in name else _visible(name)
