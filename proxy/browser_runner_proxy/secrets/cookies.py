@@ -1,11 +1,11 @@
 """A cookie, and the rules for where it is sent (RFC 6265bis, as Chromium reads it)."""
 
-import ipaddress
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
+from browser_runner_proxy.policy.sites import ip_literal
 from browser_runner_proxy.web import Origin
 
 type SameSite = Literal["Strict", "Lax", "None"]
@@ -133,14 +133,9 @@ def from_wire(text: str) -> str:
     return text.encode("latin-1").decode("utf-8", "surrogateescape")
 
 
-def is_address(host: str) -> bool:
-    # A canonical host whose last label is a number is always an IPv4 address.
-    return ":" in host or host.rpartition(".")[2].isdigit()
-
-
 def is_loopback(host: str) -> bool:
-    if is_address(host):
-        return ipaddress.ip_address(host).is_loopback
+    if address := ip_literal(host):
+        return address.is_loopback
     return host == "localhost" or host.endswith(".localhost")
 
 
@@ -149,7 +144,7 @@ def is_secure(origin: Origin) -> bool:
 
 
 def domain_matches(host: str, domain: str) -> bool:
-    return host == domain or (host.endswith(f".{domain}") and not is_address(host))
+    return host == domain or (host.endswith(f".{domain}") and not ip_literal(host))
 
 
 def domains_of(host: str) -> Iterator[str]:

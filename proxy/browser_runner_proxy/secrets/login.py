@@ -1,7 +1,7 @@
 """A login: what a browser held for some sites once a person had signed in."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from browser_runner_proxy.policy.sites import Site, parse_url
@@ -74,7 +74,7 @@ class Login:
         """Unlike a storageState, this loses nothing."""
         return {
             "sites": [str(site) for site in self.sites],
-            "cookies": [asdict(cookie) for cookie in self.cookies],
+            "cookies": [{name: getattr(cookie, name) for name in Cookie.__match_args__} for cookie in self.cookies],
             "origins": [storage.to_playwright() for storage in self.origins],
             "user_agent": self.user_agent,
             "token_endpoint": self.token_endpoint,

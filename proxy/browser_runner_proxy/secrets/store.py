@@ -56,16 +56,16 @@ class Snapshot:
     def with_cookies(self, cookies: list[Cookie], seen: Version, now: float) -> "Snapshot":
         """Set the cookies (an expired one deletes), except where someone has written since `seen`."""
         accepted = {cookie.key: cookie for cookie in cookies if self.unchanged_since(cookie.key, seen)}
-        if not accepted:
-            return self
         jar = {cookie.key: cookie for cookie in self.login.cookies}
+        if all(_changes_nothing(new, jar.get(key), now) for key, new in accepted.items()):
+            return self
         # Setting a value again only moves its expiry. That must not shut out a rotation that is on its way.
         keys = [k for k, new in accepted.items() if k not in jar or jar[k].value != new.value or new.expired(now)]
         kept = [cookie for cookie in (jar | accepted).values() if not cookie.expired(now)]
         return self.advanced(replace(self.login, cookies=tuple(kept[:MAX_COOKIES])), *keys)
 
-    def with_grant(self, name: str, grant: Grant, login: Login | None = None) -> "Snapshot":
-        return replace(self.advanced(login or self.login), grants={**self.grants, name: grant})
+    def with_grant(self, name: str, grant: Grant, login: Login) -> "Snapshot":
+        return replace(self.advanced(login), grants={**self.grants, name: grant})
 
     def to_bytes(self) -> bytes:
         """Holds the real values: seal it before it is stored."""
@@ -87,8 +87,17 @@ class Snapshot:
             Login.from_json(data["login"]),
             Version(**data["version"]),
             {key if isinstance(key, str) else CookieKey(*key): at for key, at in data["changed"]},
-            {name: Grant(**grant) for name, grant in data["grants"].items()},
+            {name: Grant.from_json(grant) for name, grant in data["grants"].items()},
         )
+
+
+def _changes_nothing(new: Cookie, old: Cookie | None, now: float) -> bool:
+    """Many sites set a cookie again with each response. An expiry that has hardly moved is not worth a write."""
+    if old is None:
+        return new.expired(now)
+    if old.expires is None or new.expires is None:
+        return new == old
+    return replace(new, expires=old.expires) == old and abs(new.expires - old.expires) < (old.expires - now) / 100
 
 
 class LoginStore(Protocol):

@@ -1,0 +1,199 @@
+"""Refresh OAuth tokens on behalf of all the runs of a login, so that none of them replays a rotated token.
+
+One refresh is under way at a time, in all processes. It is marked as pending before it is sent, and it is finished
+and stored even if whoever asked has gone. An answer that is lost means signing in again, never a second try.
+"""
+
+import asyncio
+import socket
+import ssl
+import time
+from dataclasses import dataclass, replace
+from urllib.parse import urlsplit
+
+from browser_runner_proxy.ports import Upstream
+from browser_runner_proxy.secrets.codings import decoded
+from browser_runner_proxy.secrets.custody import Bearer, Custody
+from browser_runner_proxy.secrets.grants import REFRESH, Grant, Reply
+from browser_runner_proxy.secrets.purse import Purse, Slot
+from browser_runner_proxy.secrets.stand_ins import random_text
+from browser_runner_proxy.secrets.token_replies import TokenReply
+from browser_runner_proxy.secrets.token_requests import TokenRequest
+from browser_runner_proxy.web import Headers, HttpRequest, HttpResponse
+
+TIMEOUT = 25
+MAX_SCOPES = 32
+_COOKIE_GRANT = "refresh cookie"
+_NEVER_SENT = (ConnectionRefusedError, socket.gaierror, ssl.SSLCertVerificationError)
+# A gateway gives these when it has passed the request on and heard nothing.
+_OUTCOME_UNKNOWN = (502, 504)
+_SIGN_IN_AGAIN = b'{"error": "invalid_grant", "error_description": "A person must sign in again."}'
+
+
+@dataclass(frozen=True, slots=True)
+class Refresh:
+    """A request for new tokens. A `plain` one asks for nothing else, and so needs no rule."""
+
+    request: TokenRequest
+    purse: Purse
+    grant: str
+    plain: bool
+
+
+class Broker:
+    def __init__(self, custody: Custody, upstream: Upstream) -> None:
+        self._custody, self._upstream = custody, upstream
+        self._tasks: set[asyncio.Task[HttpResponse]] = set()
+        self._answered: dict[tuple[str, str], Reply] = {}
+        self._rejected: dict[Slot, str] = {}
+        self.failed_sign_in: str | None = None
+
+    def recognise(self, http: HttpRequest) -> Refresh | None:
+        request, custody = TokenRequest.parse(http), self._custody
+        if request is None or request.grant_type not in (None, "refresh_token"):
+            return None
+        if request.refresh_field is None:
+            endpoint = custody.login.token_endpoint
+            if custody.is_endpoint(endpoint, http) and request.is_plain(urlsplit(endpoint or "").query):
+                has_cookie = custody.swap_cookies(http).carries_login
+                return Refresh(request, custody.purse, _COOKIE_GRANT, plain=True) if has_cookie else None
+            return None
+        for purse in (custody.purse, custody.own_purse):
+            slot = purse.stand_ins.slot_of(request.fields[request.refresh_field])
+            if slot and slot.role == REFRESH:
+                endpoint = custody.endpoint_of(purse.grant(slot.grant))
+                if custody.is_endpoint(endpoint, http):
+                    return Refresh(request, purse, slot.grant, request.is_plain(urlsplit(endpoint or "").query))
+        return None
+
+    async def refresh(self, refresh: Refresh) -> HttpResponse:
+        """The answer for the browser, with stand-ins in it. The caller scrubs it."""
+        known = refresh.purse.grant(refresh.grant).replies.get(refresh.request.scope)
+        task = asyncio.create_task(self._in_turn(refresh, known))
+        self._tasks.add(task)
+        task.add_done_callback(self._forget)
+        return await asyncio.shield(task)
+
+    def _forget(self, task: asyncio.Task[HttpResponse]) -> None:
+        self._tasks.discard(task)
+        if not task.cancelled():
+            task.exception()  # If the asker has gone, there is nobody to tell.
+
+    async def aclose(self) -> None:
+        if self._tasks:
+            await asyncio.wait(self._tasks)
+
+    async def settle(self, bearer: Bearer) -> None:
+        """Wait for a refresh that is under way: the site may revoke the old access token as it issues the new."""
+        if bearer.purse.grant(bearer.slot.grant).pending:
+            async with bearer.purse.store.refresh_lock():
+                pass
+
+    def note_rejected(self, bearer: Bearer) -> None:
+        self._rejected[bearer.slot] = bearer.value
+
+    async def _in_turn(self, refresh: Refresh, known: Reply | None) -> HttpResponse:
+        async with refresh.purse.store.refresh_lock():
+            snapshot = refresh.purse.store.read()
+            grant = refresh.purse.grants(snapshot).get(refresh.grant, Grant())
+            reply = grant.replies.get(refresh.request.scope)
+            if reply and (reply != known or self._is_still_good(refresh, grant, reply)):
+                cookies = self._custody.receive(self._custody.swap(refresh.request.http), Headers())
+                return self._answer(refresh, grant, reply, cookies, reply.asked_at + reply.life - time.time())
+            if (grant.pending and grant.rotates) or (refresh.request.refresh_field and REFRESH not in grant.tokens):
+                return self._sign_in_again(refresh, snapshot.version.sign_in)
+            if reply is None and len(grant.replies) >= MAX_SCOPES:
+                return _error(refresh, b'{"error": "invalid_scope", "error_description": "Too many scopes."}')
+            return await self._send(refresh, grant, snapshot.version.sign_in)
+
+    def _is_still_good(self, refresh: Refresh, grant: Grant, reply: Reply) -> bool:
+        role = grant.role_for("access", refresh.request.scope)
+        if role in grant.tokens and self._rejected.get(Slot(refresh.grant, role)) == grant.tokens[role]:
+            return False
+        # A page that has had this answer and asks again is renewing early.
+        had_it = self._answered.get((refresh.grant, refresh.request.scope)) == reply
+        return 0 <= time.time() - reply.asked_at < reply.life * (0.5 if had_it else 0.75)
+
+    async def _send(self, refresh: Refresh, grant: Grant, sign_in: str) -> HttpResponse:
+        def mark(*, pending: bool) -> None:
+            refresh.purse.change(refresh.grant, sign_in, lambda grant: replace(grant, pending=pending))
+
+        sent = self._custody.swap(refresh.request.rebuilt(grant.tokens.get(REFRESH)))
+        refresh.purse.watch(refresh.grant, grant, self._custody.watchlist(sent.request.origin))
+        mark(pending=True)
+        asked_at = time.time()
+        try:
+            async with asyncio.timeout(TIMEOUT):
+                response = decoded(await self._upstream.fetch(sent.request))
+        except _NEVER_SENT:
+            mark(pending=False)
+            raise
+        headers = self._custody.receive(sent, response.headers)
+        body = TokenReply(response.body.decode(errors="replace"))
+        if not 200 <= response.status < 300 or (body.error and not body.tokens):
+            mark(pending=response.status in _OUTCOME_UNKNOWN)
+            if _is_signed_out(response.status, body) and refresh.purse is self._custody.purse:
+                self.failed_sign_in = sign_in
+            return HttpResponse(response.status, headers, response.body)
+        fields = [list(field) for field in response.headers.without("set-cookie", "date")]
+        reply = Reply(response.status, fields, body.text, asked_at, body.life(asked_at))
+        rotates = bool(response.headers.get("set-cookie")) and not refresh.request.refresh_field
+        renewed = _renewed(grant, refresh.request.scope, reply, body, rotates_cookie=rotates)
+        refresh.purse.change(refresh.grant, sign_in, lambda _: renewed)
+        return self._answer(refresh, renewed, reply, headers, None)
+
+    def _answer(
+        self, refresh: Refresh, grant: Grant, reply: Reply, cookies: Headers, life_left: float | None
+    ) -> HttpResponse:
+        scope, origin = refresh.request.scope, refresh.request.http.origin
+        self._answered[refresh.grant, scope] = reply
+        self.failed_sign_in = None
+        refresh.purse.watch(refresh.grant, grant, self._custody.watchlist(origin))
+
+        def stand_in(role: str, token: str) -> str:
+            return refresh.purse.stand_ins.issue(Slot(refresh.grant, grant.role_for(role, scope)), token)
+
+        headers = Headers((name, value) for name, value in reply.headers)
+        headers = self._custody.scrub_headers(origin, headers.replacing("set-cookie", *cookies.get_all("set-cookie")))
+        return HttpResponse(reply.status, headers, TokenReply(reply.body).shown(stand_in, life_left).encode())
+
+    def _sign_in_again(self, refresh: Refresh, sign_in: str) -> HttpResponse:
+        if refresh.purse is self._custody.purse:
+            self.failed_sign_in = sign_in
+        return _error(refresh, _SIGN_IN_AGAIN)
+
+    def issues_tokens(self, http: HttpRequest) -> bool:
+        """Whether the request, which is no refresh, may be answered with a new grant."""
+        if self._custody.is_endpoint(self._custody.login.token_endpoint, http):
+            return True
+        may_ask = b"grant_type" in http.body or "grant_type" in http.query
+        return bool(may_ask and (request := TokenRequest.parse(http)) and request.grant_type)
+
+    def capture(self, http: HttpRequest, body: bytes) -> bytes:
+        """Keep a new grant for this run alone, and return the body with stand-ins in it."""
+        reply, purse, name = TokenReply(body.decode(errors="replace")), self._custody.own_purse, random_text(16)
+        if not reply.tokens:
+            return body
+        recorded = self._custody.login.token_endpoint
+        endpoint = recorded if self._custody.is_endpoint(recorded, http) else f"{http.origin}{http.path}"
+        purse.change(name, purse.store.read().version.sign_in, lambda _: Grant(reply.tokens, endpoint))
+        return reply.shown(lambda role, token: purse.stand_ins.issue(Slot(name, role), token)).encode()
+
+
+def _renewed(grant: Grant, scope: str, reply: Reply, body: TokenReply, *, rotates_cookie: bool) -> Grant:
+    tokens = {**grant.tokens, **{grant.role_for(role, scope): value for role, value in body.tokens.items()}}
+    rotates = rotates_cookie or tokens.get(REFRESH) != grant.tokens.get(REFRESH)
+    return replace(grant, tokens=tokens, replies={**grant.replies, scope: reply}, pending=False, rotates=rotates)
+
+
+def _is_signed_out(status: int, body: TokenReply) -> bool:
+    """Some errors are about the request, and say nothing of the login."""
+    about_the_request = ("invalid_request", "invalid_client", "invalid_scope", "invalid_target", "unauthorized_client")
+    return status in (400, 401, 403) and body.error not in about_the_request
+
+
+def _error(refresh: Refresh, body: bytes) -> HttpResponse:
+    fields = [("content-type", "application/json"), ("cache-control", "no-store")]
+    if page := refresh.request.http.headers.get("origin"):
+        fields += [("access-control-allow-origin", page), ("access-control-allow-credentials", "true")]
+    return HttpResponse(400, Headers(fields), body)

@@ -1,0 +1,71 @@
+"""The forms in which a site may send a secret back."""
+
+import base64
+import json
+import string
+from collections.abc import Iterator
+from urllib.parse import unquote_to_bytes
+
+
+def _escapes(characters: str, template: str) -> dict[int, str]:
+    return {ord(character): template.format(ord(character)) for character in characters}
+
+
+def _url_dialects() -> Iterator[dict[int, str]]:
+    others = [chr(code) for code in range(256) if chr(code) not in string.ascii_letters + string.digits]
+    for safe in ("-._~", "-._~/", "-._~!*'()", "-._*", "-._", "-._~!*'();/?:@&=+$,#"):
+        unsafe = "".join(character for character in others if character not in safe)
+        for template in ("%{:02X}", "%{:02x}", "%25{:02X}"):
+            yield _escapes(unsafe, template)
+        yield _escapes(unsafe, "%{:02X}") | {ord(" "): "+"}
+
+
+def _json_dialects() -> Iterator[dict[int, str]]:
+    plain = str.maketrans({'"': '\\"', "\\": "\\\\"})
+    yield plain
+    yield plain | {ord("/"): "\\/"}  # PHP
+    yield plain | _escapes("<>&", "\\u{:04x}")  # Go
+    yield plain | _escapes("<>&'", "\\u{:04x}")  # Jinja
+    yield plain | _escapes("<>&'=", "\\u{:04x}")  # Gson
+    yield plain | _escapes("<>&'\"+`", "\\u{:04X}")  # .NET
+    yield _escapes("<>&'\"=-;`\\", "\\u{:04X}")  # Django
+
+
+def _html_dialects() -> Iterator[dict[int, str]]:
+    text = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
+    quoted = text | {ord('"'): "&quot;"}
+    yield from (text, quoted, quoted | {ord("'"): "&#039;"}, quoted | {ord("'"): "&apos;"})
+    for characters in ("'", "'/", "'=`", "'+", "'/=`"):
+        yield quoted | _escapes(characters, "&#x{:X};")
+    for characters in ("'", "'\"", "'\"+"):
+        yield quoted | _escapes(characters, "&#{};")
+
+
+_DIALECTS = [*_url_dialects(), *_json_dialects(), *_html_dialects()]
+_URL_SAFE = bytes.maketrans(b"+/", b"-_")
+
+
+def echoes(secret: str, stand_in: str) -> dict[bytes, bytes]:
+    """Each form of the secret, with what takes its place."""
+    raw, replacement = secret.encode("utf-8", "surrogateescape"), stand_in.encode()
+    forms = {json.dumps(secret)[1:-1].encode(): replacement}
+    # Frameworks unquote a cookie before the application sees it.
+    for value in dict.fromkeys((raw, raw.strip(b'"'), unquote_to_bytes(raw))):
+        forms[value] = replacement
+        if not value.isalnum():
+            text = value.decode("latin-1")
+            forms |= {text.translate(dialect).encode("latin-1"): replacement for dialect in _DIALECTS}
+        for offset in range(3):
+            core, other = _base64_core(value, offset), _base64_core(fitted(replacement, len(value)), offset)
+            forms |= {core: other, core.translate(_URL_SAFE): other.translate(_URL_SAFE)}
+            forms |= {core.replace(b"/", b"\\/"): other, core.replace(b"/", b"%2F").replace(b"+", b"%2B"): other}
+    return forms
+
+
+def fitted(text: bytes, length: int) -> bytes:
+    return text[:length].ljust(length, b"0")
+
+
+def _base64_core(value: bytes, offset: int) -> bytes:
+    """The characters that depend on the value alone, when it starts `offset` bytes into a group of three."""
+    return base64.b64encode(bytes(offset) + value)[(offset * 8 + 5) // 6 : (offset + len(value)) * 8 // 6]

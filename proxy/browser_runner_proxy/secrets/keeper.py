@@ -1,0 +1,79 @@
+"""What the gate sees of a run's secrets."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from browser_runner_proxy.ports import Upstream
+from browser_runner_proxy.secrets.api_keys import ApiKey
+from browser_runner_proxy.secrets.broker import Broker
+from browser_runner_proxy.secrets.custody import Allowlist, Custody
+from browser_runner_proxy.secrets.exchange import Exchange, ShieldedExchange, answered
+from browser_runner_proxy.secrets.signed_out import shows_sign_in_page
+from browser_runner_proxy.secrets.storage import BrowserStorage
+from browser_runner_proxy.secrets.store import LoginStore
+from browser_runner_proxy.web import Headers, HttpRequest
+
+
+class Keeper:
+    """One for each run. Any method may raise `LoginEnded`."""
+
+    def __init__(
+        self, store: LoginStore | None, *, api_keys: Sequence[ApiKey] = (), policy: Allowlist, upstream: Upstream
+    ) -> None:
+        self._custody = Custody(store, api_keys, policy)
+        self._broker = Broker(self._custody, upstream)
+        self._storage = BrowserStorage(self._custody)
+        self._upstream = upstream
+        self._signed_out_of: str | None = None
+
+    @property
+    def sign_in(self) -> str:
+        """Changes when a person has signed in again. The run's stand-ins then stand for the new login."""
+        return self._custody.store.read().version.sign_in
+
+    def use_policy(self, policy: Allowlist) -> None:
+        """Follow a policy that a person has added a site to."""
+        self._custody.use_policy(policy)
+
+    def storage_state(self) -> dict[str, Any]:
+        return self._storage.state()
+
+    def environment(self) -> dict[str, str]:
+        return {held.key.variable: held.stand_in for held in self._custody.keys}
+
+    def save_storage(self, hostile_state: Mapping[str, Any]) -> None:
+        """Raises ValueError for a state that cannot be read. A run that was signed out saves nothing."""
+        if self.sign_in not in (self._signed_out_of, self._broker.failed_sign_in):
+            self._storage.save(hostile_state)
+
+    def check(self) -> None:
+        self._custody.store.check()
+
+    def is_token_refresh(self, request: HttpRequest) -> bool:
+        """Whether the request asks for new tokens and nothing else, and the broker will make it itself."""
+        refresh = self._broker.recognise(request)
+        return refresh is not None and refresh.plain
+
+    def signs_out(self, request: HttpRequest, status: int, headers: Headers) -> bool:
+        """Whether the response shows that the run is signed out. `request` is the browser's, with stand-ins."""
+        sign_in = self.sign_in
+        failed = status >= 400 and self._broker.failed_sign_in == sign_in and self._broker.recognise(request)
+        if failed or shows_sign_in_page(self._custody.login, request, status, headers):
+            self._signed_out_of = sign_in
+            return True
+        return False
+
+    async def prepare(self, request: HttpRequest, *, credentials: bool) -> Exchange:
+        """Raises OSError if the request is a refresh and the token endpoint does not answer."""
+        if not credentials:
+            return Exchange(request)
+        if refresh := self._broker.recognise(request):
+            reply = await self._broker.refresh(refresh)
+            return answered(request, reply, self._custody.watchlist(request.origin))
+        if bearer := self._custody.bearer(request):
+            await self._broker.settle(bearer)
+        return ShieldedExchange(request, self._custody, self._broker, self._upstream)
+
+    async def aclose(self) -> None:
+        """Let a refresh that is under way finish."""
+        await self._broker.aclose()

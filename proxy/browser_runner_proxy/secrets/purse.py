@@ -1,0 +1,75 @@
+"""One run's view of the OAuth tokens in a store."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import NamedTuple
+
+from browser_runner_proxy.secrets.grants import Grant, stored_grants
+from browser_runner_proxy.secrets.login import OriginStorage
+from browser_runner_proxy.secrets.scrubber import Watchlist
+from browser_runner_proxy.secrets.shielding import MIN_SCRUBBED
+from browser_runner_proxy.secrets.stand_ins import JWT, TokenStandIns
+from browser_runner_proxy.secrets.store import LoginStore, Snapshot
+from browser_runner_proxy.secrets.tokens import map_strings
+
+
+class Slot(NamedTuple):
+    grant: str
+    role: str
+
+
+class Purse:
+    def __init__(self, store: LoginStore) -> None:
+        self.store = store
+        self.stand_ins = TokenStandIns[Slot]()
+        self._origins: tuple[OriginStorage, ...] = ()
+        self._stored: dict[str, Grant] = {}
+
+    def grants(self, snapshot: Snapshot | None = None) -> Mapping[str, Grant]:
+        snapshot = snapshot or self.store.read()
+        return {**self.stored(snapshot), **snapshot.grants}
+
+    def stored(self, snapshot: Snapshot) -> Mapping[str, Grant]:
+        """The grants as localStorage and IndexedDB have them."""
+        if snapshot.login.origins != self._origins:
+            self._stored = stored_grants(snapshot.login.origins)
+        self._origins = snapshot.login.origins
+        return self._stored
+
+    def grant(self, name: str) -> Grant:
+        return self.grants().get(name, Grant())
+
+    def value(self, slot: Slot) -> str | None:
+        return self.grant(slot.grant).tokens.get(slot.role)
+
+    def watch(self, name: str, grant: Grant, watchlist: Watchlist) -> None:
+        for role, value in grant.tokens.items():
+            stand_in = self.stand_ins.issue(Slot(name, role), value)
+            # The signature is all that is secret of a JWT, and a site may echo it alone.
+            if jwt := JWT.fullmatch(value):
+                watchlist.add(jwt[2], stand_in.rpartition(".")[2])
+            elif len(value) >= MIN_SCRUBBED:
+                watchlist.add(value, stand_in)
+
+    def change(self, name: str, sign_in: str, change: Callable[[Grant], Grant]) -> None:
+        """Change a grant, and its tokens in the stored storage, unless a person has signed in again since."""
+
+        def apply(snapshot: Snapshot) -> Snapshot:
+            if snapshot.version.sign_in != sign_in:
+                return snapshot
+            old = self.grants(snapshot).get(name, Grant())
+            new = change(old)
+            renewed = {value: new.tokens[role] for role, value in old.tokens.items() if new.tokens[role] != value}
+            origins = snapshot.login.origins
+            if renewed:
+                origins = tuple(map_strings(storage, lambda text: _renew(text, renewed)) for storage in origins)
+            return snapshot.with_grant(name, new, replace(snapshot.login, origins=origins))
+
+        self.store.update(apply)
+
+
+def _renew(text: str, renewed: Mapping[str, str]) -> str:
+    for old, new in renewed.items():
+        if len(old) >= MIN_SCRUBBED:
+            text = text.replace(old, new).replace(old.replace("/", "\\/"), new)
+    return text
