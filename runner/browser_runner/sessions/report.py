@@ -20,6 +20,7 @@ class Report:
     source: str | None = None
 
     def text(self, login: Login) -> str:
+        """All but the warnings."""
         description = describe(login)
         lines = [
             *([f"Taken from {one_line(self.source)}."] if self.source else []),
@@ -27,7 +28,6 @@ class Report:
             f"Kept, readable (jobs get these as they are): {listed(description.readable, most=200)}",
             *self.dropped_lines(),
             *self._other_site_lines(),
-            *(f"Warning: {one_line(warning)}" for warning in self.warnings),
         ]
         return "\n".join(lines)
 

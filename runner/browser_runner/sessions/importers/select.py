@@ -65,7 +65,7 @@ def _belongs(entry: Entry, sites: Sequence[Site]) -> bool:
 
 
 def _narrowed(cookie: Cookie) -> Cookie:
-    """Restore what a browser must have held, where an exporter lost it. Each change sends the cookie to fewer places."""
+    """Restore what an exporter lost. Each change sends the cookie to fewer places, never to more."""
     name = cookie.name.lower()
     secure = cookie.secure or name.startswith(("__secure-", "__host-", "__http-"))
     has_no_subdomains = name.startswith("__host-") or is_address(cookie.domain) or is_public_suffix(cookie.domain)

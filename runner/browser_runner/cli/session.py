@@ -1,0 +1,95 @@
+"""`runner session`, with `list`, `export` and `revoke`."""
+
+import json
+import os
+import stat
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING
+
+import click
+
+from browser_runner.cli.session_new import grant, import_, login
+from browser_runner.cli.session_options import site_option
+from browser_runner.errors import InputError
+from browser_runner.sessions.manage import Sessions
+from browser_runner.sessions.vault import Vault
+from browser_runner.sessions.vault_info import SessionInfo
+from browser_runner.settings import load_settings
+from browser_runner.store.clock import rough_span
+from browser_runner.store.database import Store
+from browser_runner.terminal import print_table, say
+
+if TYPE_CHECKING:
+    from browser_runner_proxy.policy.sites import Site
+
+
+@click.group(commands=[login, import_, grant])
+def session() -> None:
+    """Store, list and revoke logins."""
+
+
+@session.command("list")
+@click.option("--json", "as_json", is_flag=True, help="A JSON list.")
+def list_(as_json: bool) -> None:
+    """List the stored sessions. No value is shown."""
+    with Store.open(load_settings()) as store:
+        found, now = Vault(store).list(), store.now()
+    if as_json:
+        print(json.dumps([info.as_json() for info in found], indent=2))
+    elif found:
+        print_table(["NAME", "SITES", "ACCOUNT", "OWNER", "EXPIRES", "TERMS"], [_row(info, now) for info in found])
+    else:
+        print("No session is stored. Make one with `runner session login NAME URL`.")
+
+
+@session.command()
+@click.argument("name")
+def export(name: str) -> None:
+    """Write the real storageState to stdout, which may not be a terminal."""
+    if sys.stdout.isatty():
+        raise InputError("An export holds the real login, so it is not shown on a terminal. Pipe it, or redirect it.")
+    with _sessions() as sessions:
+        state = sessions.export(name)
+    # The shell has made the file already, with whatever mode the umask gave.
+    with suppress(OSError):
+        if stat.S_ISREG(os.fstat(sys.stdout.fileno()).st_mode):
+            os.fchmod(sys.stdout.fileno(), 0o600)
+    print(json.dumps(state, indent=2))
+
+
+@session.command()
+@click.argument("name", required=False)
+@site_option("Revoke only this site of the session; repeatable.")
+@click.option("--all", "everything", is_flag=True, help="Revoke every session.")
+def revoke(name: str | None, sites: Sequence["Site"], everything: bool) -> None:
+    """Delete a session, and end its runs. This does not sign you out at the site."""
+    if everything == (name is not None) or (everything and sites):
+        raise click.UsageError("Give a session, with or without --site, or else --all alone.")
+    with _sessions() as sessions:
+        if name is None:
+            revoked, is_logged = sessions.revoke_all()
+        else:
+            is_logged = sessions.revoke(name, sites)
+            revoked = [f"{site} of {name}" for site in sites] or [name]
+    if revoked:
+        print(f"Revoked {', '.join(revoked)}. To end the login at the site too, sign out there.")
+    else:
+        print("No session is stored.")
+    if not is_logged:
+        say("Warning: without the vault's key, this could not be written to the audit log.")
+
+
+@contextmanager
+def _sessions() -> Iterator[Sessions]:
+    from browser_runner.approvals.queue import local_user
+
+    with Store.open(load_settings()) as store:
+        yield Sessions(store, local_user())
+
+
+def _row(info: SessionInfo, now: float) -> list[str]:
+    terms = [term for term in ("shared", "exclusive", "granted", "unattended") if getattr(info, term)]
+    expires = f"in {rough_span(info.expires_at - now)}"
+    return [info.name, ",".join(info.sites), info.account or "-", info.owner or "-", expires, ",".join(terms)]

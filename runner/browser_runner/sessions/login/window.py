@@ -1,0 +1,123 @@
+"""A visible browser on this machine, in which a person signs in. No agent ever touches it."""
+
+import asyncio
+import os
+import re
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+
+from playwright.async_api import Browser, Error, Page, Playwright, async_playwright
+
+from browser_runner.errors import InputError, RunnerError, SignInNeeded
+from browser_runner.sessions.browsers import any_browser, named_browser
+from browser_runner.sessions.importers.select import check_sites
+from browser_runner.sessions.login.watch import Watch
+from browser_runner.sessions.report import Report, listed
+from browser_runner.terminal import say
+from browser_runner_proxy.policy.sites import Site
+from browser_runner_proxy.secrets.login import Login
+
+_OTHER_WAY = "Or sign in on another machine, and bring the login with `runner session import`."
+
+
+async def sign_in(
+    url: str, sites: Sequence[Site], browser: str | None = None, *, chromium_sandbox: bool = True
+) -> tuple[Login, Report]:
+    """Open `url`, wait until the person presses Enter or closes the window, and keep what belongs to `sites`."""
+    check_sites(sites)
+    program = (named_browser(browser) if browser else any_browser()).installed_program()
+    if sys.platform == "linux" and not (os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")):
+        raise InputError(f"Signing in needs a screen, and DISPLAY is not set. Run this on a desktop.\n{_OTHER_WAY}")
+    # Playwright's driver removes the profile when it ends, which it does even if this process is killed.
+    async with async_playwright() as playwright, await _launch(playwright, program, chromium_sandbox) as window:
+        try:
+            # This context is off the record: its cookies and storage never reach the profile's folder.
+            context = await window.new_context(no_viewport=True, accept_downloads=False)
+            watch = Watch(context, sites)
+            page = await context.new_page()
+            say(f"Sign in to {listed(list(map(str, sites)))} in the browser. No other site's login is kept.")
+            say("When you are done, press Enter here or close the window.")
+            await _open(page, url)
+            await _until_done(watch)
+            return await watch.result()
+        except Error as error:
+            if not window.is_connected():
+                raise SignInNeeded(
+                    "The browser quit before the login could be read, so nothing was stored.\n"
+                    "Try again, and end by pressing Enter or closing the window."
+                ) from None
+            raise RunnerError(f"Could not read the login from the browser: {error.message.splitlines()[0]}") from None
+
+
+async def _launch(playwright: Playwright, program: str, sandbox: bool) -> Browser:
+    if sandbox and os.geteuid() == 0:
+        say("Warning: for root, the browser starts only without its own sandbox.")
+        sandbox = False
+    try:
+        return await playwright.chromium.launch(
+            executable_path=program,
+            headless=False,
+            chromium_sandbox=sandbox,
+            # A person drives this browser, and identity providers turn away one that says it is automated.
+            args=["--disable-blink-features=AutomationControlled"],
+            handle_sigint=False,
+        )
+    except Error as error:
+        if re.search("No usable sandbox|sandboxing failed|namespace", error.message):
+            fix = "This system forbids its sandbox: RUNNER_CHROMIUM_SANDBOX=false turns that off."
+        else:
+            fix = "Check that it opens on this screen, or name another with --browser."
+        raise RunnerError(f"{program} did not start. {fix}\n{_OTHER_WAY}") from None
+
+
+async def _open(page: Page, url: str) -> None:
+    try:
+        await page.goto(url, wait_until="commit", timeout=0)
+    except Error as error:
+        failure = re.search(r"net::(ERR_\w+)", error.message)
+        # The browser itself asks the person about a certificate, or for an HTTP password.
+        if failure and not re.search("CERT|AUTH|ABORTED", failure[1]):
+            raise InputError(f"The browser could not open the address: {failure[1]}. Check it and try again.") from None
+
+
+async def _until_done(watch: Watch) -> None:
+    with _enter_key() as pressed:
+        await _either(watch.closed, pressed)
+        if not watch.closed.is_set() and watch.shows_sign_in_form():
+            pressed.clear()
+            say("The page still asks for a password. Finish signing in, then press Enter again.")
+            await _either(watch.closed, pressed)
+    if watch.closed.is_set() and watch.shows_sign_in_form():
+        raise SignInNeeded("The window was closed at the sign-in form, so nothing was stored.")
+
+
+async def _either(*events: asyncio.Event) -> None:
+    waits = [asyncio.create_task(event.wait()) for event in events]
+    try:
+        await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for wait in waits:
+            wait.cancel()
+
+
+@contextmanager
+def _enter_key() -> Iterator[asyncio.Event]:
+    """The end of stdin is not Enter: with no keyboard, closing the window is the way to finish."""
+    loop, pressed = asyncio.get_running_loop(), asyncio.Event()
+
+    def read() -> None:
+        typed = b""
+        with suppress(OSError):
+            typed = os.read(0, 4096)
+        if not typed:
+            loop.remove_reader(0)
+        elif b"\n" in typed:
+            pressed.set()
+
+    with suppress(OSError):  # A file or /dev/null cannot be waited on.
+        loop.add_reader(0, read)
+    try:
+        yield pressed
+    finally:
+        loop.remove_reader(0)
