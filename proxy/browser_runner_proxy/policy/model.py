@@ -1,0 +1,87 @@
+"""A policy: the sites that a run may reach, and the rules for what it may do there."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+from browser_runner_proxy.policy.paths import Path
+from browser_runner_proxy.policy.rules import Rule, Tier
+from browser_runner_proxy.policy.sites import Site
+from browser_runner_proxy.web import Origin
+
+__all__ = ["Policy", "Rule", "Tier"]
+
+
+@dataclass(frozen=True)
+class Policy:
+    """An origin is at most one of three things: allowed, an assets site, or a tunnel."""
+
+    actor: str | None = None
+    task: str | None = None
+    session: str | None = None
+    allow: tuple[Site, ...] = ()
+    assets: tuple[Site, ...] = ()
+    private: tuple[Site, ...] = ()
+    tunnel: tuple[Site, ...] = ()
+    tools: tuple[str, ...] = ()
+    rules: tuple[Rule, ...] = ()
+
+    def allows(self, origin: Origin) -> bool:
+        """Whether requests to this origin are judged by the rules, and may carry its secrets."""
+        return _among(self.allow, origin) and not self.serves_assets(origin) and not self.is_tunnel_site(origin)
+
+    def serves_assets(self, origin: Origin) -> bool:
+        """Where `allow` and `assets` both match, the one that names the host more closely wins; in a tie, `allow`."""
+        return (
+            _among(self.assets, origin)
+            and _closeness(self.assets, origin) > _closeness(self.allow, origin)
+            and not self.is_tunnel_site(origin)
+        )
+
+    def is_tunnel_site(self, origin: Origin) -> bool:
+        return _among(self.tunnel, origin)
+
+    def tunnels(self, origin: Origin) -> bool:
+        """Whether a TLS connection to this origin passes unopened."""
+        return origin.scheme == "https" and self.is_tunnel_site(origin)
+
+    def with_sites(self, sites: Iterable[Site]) -> "Policy":
+        return replace(self, allow=tuple(dict.fromkeys([*self.allow, *sites])))
+
+    def rules_near(self, path: Path) -> list[Rule]:
+        """Every rule that might match this path, so that a long policy costs a request little."""
+        if not self.rules:
+            return []
+        segments = {None, *(segment for reading in path.readings for segment in reading)}
+        return [rule for segment in segments for rule in self._rules_by_segment.get(segment, ())]
+
+    @cached_property
+    def _rules_by_segment(self) -> dict[str | None, list[Rule]]:
+        """Each rule is filed under one segment that its path must have, or under None."""
+        filed: dict[str | None, list[Rule]] = defaultdict(list)
+        for rule in dict.fromkeys(self.rules):
+            filed[min(reversed(rule.path.literals), key=lambda segment: len(filed[segment]), default=None)].append(rule)
+        return filed
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, source: Any, handler: Any) -> Any:
+        """As a pydantic field, a policy is read from and written as the table that its file holds."""
+        from pydantic_core import core_schema
+
+        from browser_runner_proxy.policy.schema import policy_from_table, policy_to_table
+
+        return core_schema.no_info_plain_validator_function(
+            lambda value: value if isinstance(value, cls) else policy_from_table(value),
+            json_schema_input_schema=core_schema.dict_schema(),
+            serialization=core_schema.plain_serializer_function_ser_schema(policy_to_table),
+        )
+
+
+def _among(sites: tuple[Site, ...], origin: Origin) -> bool:
+    return bool(sites) and any(site.matches(origin) for site in sites)
+
+
+def _closeness(sites: tuple[Site, ...], origin: Origin) -> int:
+    return max((len(site.host) for site in sites if site.matches(origin)), default=0)

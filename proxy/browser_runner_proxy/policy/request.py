@@ -1,0 +1,197 @@
+"""A request, parsed once. Everything that judges it reads this, and what is sent is `Request.http`."""
+
+import re
+from dataclasses import dataclass, field, replace
+from urllib.parse import quote
+
+from browser_runner_proxy.policy.bodies import Body, read_body
+from browser_runner_proxy.policy.fields import Field, Unreadable, form_fields, loose_name
+from browser_runner_proxy.policy.operations import Root, find_roots
+from browser_runner_proxy.policy.paths import Path
+from browser_runner_proxy.policy.showing import show_fields
+from browser_runner_proxy.policy.sites import ip_literal, is_local_name, parse_url, registrable_domain
+from browser_runner_proxy.policy.tripwires import CROSS_SITE, SAFE_METHODS, Trip, find_trips, is_action_field
+from browser_runner_proxy.web import HttpRequest, Origin
+
+MAX_TARGET = 128 * 1024
+MAX_SEGMENTS = 256
+MAX_METHODS = 4
+MAX_TRIPS = 1_000
+
+METHOD = re.compile(r"[A-Z][A-Z-]{0,23}")
+_METHOD_HEADERS = ("x-http-method-override", "x-http-method", "x-method-override")
+_METHOD_FIELDS = {"_method", "__method", "_httpmethod", "_method_override", "$httpmethod", *_METHOD_HEADERS}
+# Some servers route by these in place of the path. No browser sends them.
+_PATH_HEADERS = ("x-original-url", "x-rewrite-url", "x-original-uri", "x-forwarded-uri")
+_NEEDS_RESOLVING = re.compile(r"/(\.|%2e){1,2}(/|$)|\\", re.IGNORECASE)
+_BEACON_TYPES = ("application/csp-report", "application/reports+json", "text/ping")
+_PLAIN_WORD = re.compile(r"[A-Za-z_][A-Za-z_.-]{0,39}")
+_DESTINATION = re.compile(r"[a-z]{1,16}")
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Request:
+    """`methods` starts with the request's own, and has each other one that a server might treat it as."""
+
+    http: HttpRequest
+    methods: tuple[str, ...]
+    path: Path = field(repr=False)
+    fields: tuple[Field, ...] = field(repr=False)
+    body: Body = field(repr=False)
+    roots: tuple[Root, ...]
+    trips: tuple[Trip, ...] = field(repr=False)
+
+    @classmethod
+    def parse(cls, http: HttpRequest) -> "Request":
+        """Raises ValueError for a request that no browser would send. The message quotes none of it."""
+        headers = {name.lower().replace("_", "-"): value for name, value in http.headers}
+        http = _normalised(http, headers)
+        path = Path(http.path)
+        if len(path.segments) > MAX_SEGMENTS:
+            raise ValueError(f"the path has more than {MAX_SEGMENTS} segments")
+        body = read_body(http.headers, http.body)
+        fields = _fields(http, body)
+        roots = find_roots(path, fields, body) if fields or http.body else ()
+        methods = _methods(http, headers, fields, roots)
+        trips = dict.fromkeys(find_trips(methods, path, fields, body, roots))
+        if len(trips) > MAX_TRIPS:
+            raise ValueError(f"the request sets off more than {MAX_TRIPS:,} tripwires")
+        if not SAFE_METHODS.issuperset(methods) and _is_cross_site(http):
+            trips[CROSS_SITE] = None
+        return cls(http, methods, path, fields, body, roots, tuple(trips))
+
+    @property
+    def method(self) -> str:
+        """The request's own method; "WS" for a WebSocket's handshake."""
+        return self.methods[0]
+
+    @property
+    def is_safe(self) -> bool:
+        return SAFE_METHODS.issuperset(self.methods)
+
+    @property
+    def destination(self) -> str | None:
+        """What the browser says that it wants this for, such as "document" or "image". A job can say anything."""
+        headers = self.http.headers
+        if claimed := headers.get("sec-fetch-dest"):
+            return claimed if _DESTINATION.fullmatch(claimed) else None
+        # Over plain HTTP the browser sends no Sec-Fetch-* fields.
+        if headers.get("upgrade-insecure-requests"):
+            return "document"
+        accept = headers.get("accept") or ""
+        return "image" if accept.startswith("image/") else "style" if accept.startswith("text/css") else None
+
+    @property
+    def is_navigation(self) -> bool:
+        return self.destination == "document" and not self.http.headers.get("sec-purpose")
+
+    @property
+    def is_beacon(self) -> bool:
+        """A ping, a report or `sendBeacon`: nobody waits for its answer."""
+        headers = self.http.headers
+        return self.method == "POST" and (
+            (headers.get("content-type") or "").lower().startswith(_BEACON_TYPES)
+            or self.destination == "report"
+            or (self.destination == "empty" and headers.get("sec-fetch-mode") == "no-cors")
+        )
+
+    @property
+    def actions(self) -> dict[str, str]:
+        """The fields that pick what the server does, where they are plain words and so hold no secret."""
+        found = [
+            (item.name, item.text or "")
+            for item in self.fields
+            if item.certain and is_action_field(item.name) and loose_name(item.name) not in _METHOD_FIELDS
+        ]
+        return dict([pair for pair in found if all(map(_PLAIN_WORD.fullmatch, pair))][:4])
+
+    def shown_fields(self) -> tuple[tuple[str, str], ...]:
+        """What a person is shown, with passwords masked."""
+        overrides = [(name, value) for name in _METHOD_HEADERS for value in self.http.headers.get_all(name)]
+        return (*overrides, *show_fields(self.fields, self.body))
+
+    def audit_details(self) -> dict[str, object]:
+        """What it takes to draft a rule for this request. No value is in it but an action's plain word."""
+        roots = sorted({f"{root.kind} {root.name[:64]}".strip() for root in self.roots})
+        details: dict[str, object] = {
+            "destination": self.destination,
+            "also_methods": list(self.methods[1:]),
+            "actions": self.actions,
+            "graphql": roots[:20],
+            "tripwires": sorted({trip.word for trip in self.trips}),
+        }
+        return {key: value for key, value in details.items() if value}
+
+
+def _normalised(http: HttpRequest, headers: dict[str, str]) -> HttpRequest:
+    """The request with nothing left in it for a server to resolve in a way of its own."""
+    method, target = http.method.upper(), http.target
+    if not METHOD.fullmatch(method) or method in ("WS", "CONNECT"):
+        raise ValueError("the method is not one that a page can use")
+    if len(target) > MAX_TARGET:
+        raise ValueError(f"the URL is over {MAX_TARGET // 1024} KiB")
+    if not target.startswith("/") or re.search(r"[\x00-\x20\x7f#]", target):
+        raise ValueError("the URL does not start with a path, or has a space, a control character or a fragment")
+    if not target.isascii():
+        target = re.sub(r"[^\x00-\x7f]+", lambda raw: quote(raw[0], encoding="latin-1"), target)
+    path, mark, query = target.partition("?")
+    if _NEEDS_RESOLVING.search(path):
+        target = parse_url(f"http://host{path}")[1] + mark + query
+    if (method, target) != (http.method, http.target):
+        http = replace(http, method=method, target=target)
+    if not headers.keys().isdisjoint(_PATH_HEADERS):
+        dropped = [name for name, _ in http.headers if name.lower().replace("_", "-") in _PATH_HEADERS]
+        http = replace(http, headers=http.headers.without(*dropped))
+    return http
+
+
+def _fields(http: HttpRequest, body: Body) -> tuple[Field, ...]:
+    try:
+        in_query = form_fields(http.query) if "?" in http.target else []
+    except Unreadable as error:
+        raise ValueError(f"the query cannot be read: {error}") from None
+    if http.method in SAFE_METHODS:
+        # Many servers ignore the body of a GET.
+        return (*in_query, *(replace(item, certain=False) for item in body.fields))
+    return (*in_query, *body.fields)
+
+
+def _methods(
+    http: HttpRequest, headers: dict[str, str], fields: tuple[Field, ...], roots: tuple[Root, ...]
+) -> tuple[str, ...]:
+    is_websocket = (
+        http.method == "GET" and "upgrade" in headers and "websocket" in (http.headers.get("upgrade") or "").lower()
+    )
+    claims = [item.text for item in fields if "method" in item.name.lower() and loose_name(item.name) in _METHOD_FIELDS]
+    if not headers.keys().isdisjoint(_METHOD_HEADERS):
+        # CGI servers read "_" in a header's name as "-".
+        values = [value for name, value in http.headers if name.lower().replace("_", "-") in _METHOD_HEADERS]
+        claims += ",".join(values).split(",")
+    if any(root.kind == "mutation" for root in roots) and http.method in SAFE_METHODS:
+        claims.append("POST")
+    others = ["?" if claim is None else claim.strip().upper() for claim in claims]
+    methods = tuple(dict.fromkeys(["WS" if is_websocket else http.method, *filter(None, others)]))
+    if len(methods) > MAX_METHODS or not all(map(METHOD.fullmatch, methods)):
+        raise ValueError("a method override does not name one method")
+    return methods
+
+
+def _is_cross_site(http: HttpRequest) -> bool:
+    if "cross-site" in http.headers.get_all("sec-fetch-site"):
+        return True
+    # A page that asks for no referrer sends "null" even to its own site.
+    for claimed in set(http.headers.get_all("origin")) - {"null"}:
+        try:
+            if _owner(parse_url(claimed)[0]) != _owner(http.origin):
+                return True
+        except ValueError:
+            return True
+    return False
+
+
+def _owner(origin: Origin) -> str:
+    """Public hosts belong together by their domain. On a local host, each port is an app of its own."""
+    if is_local_name(origin.host) or ip_literal(origin.host):
+        domain = registrable_domain(origin.host) or origin.host
+        return origin.site.replace(origin.host, domain, 1)
+    return registrable_domain(origin.host) or origin.host

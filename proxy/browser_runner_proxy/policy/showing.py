@@ -1,0 +1,76 @@
+"""A request's content as a person is shown it. Whatever is left out is said to be left out."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from browser_runner_proxy.policy.bodies import Body
+from browser_runner_proxy.policy.fields import Field, File, JsonObject, embedded_json, scalar_text
+from browser_runner_proxy.policy.tripwires import is_csrf_field
+from browser_runner_proxy.policy.words import leaf, words_in
+
+MAX_SHOWN_FIELDS = 500
+MAX_SHOWN_TEXT = 4_000
+MASK = "••••••"
+
+_SECRET_WORDS = "password passwd passphrase pass pwd pw retype pin secret otp totp cvv cvc apikey privatekey token"
+_SECRETS = frozenset(_SECRET_WORDS.split())
+# A value after a secret's name, in text that has no fields: GraphQL, XML, or JSON that does not parse.
+_SECRET_IN_TEXT = re.compile(
+    r"""((?:password|passwd|passphrase|secret)\w{0,20}["']?\s{0,9}[:=>]\s{0,9})("(?:[^"\\]|\\.)*+"|[^\s&<,)$]+)""",
+    re.IGNORECASE,
+)
+
+
+def is_secret_field(name: str) -> bool:
+    return is_csrf_field(name) or not _SECRETS.isdisjoint(words_in(leaf(name)))
+
+
+def show_fields(fields: Sequence[Field], body: Body) -> list[tuple[str, str]]:
+    shown = [pair for field in fields for pair in _flatten(field.name, field.value, field.certain)]
+    if (hidden := len(shown) - MAX_SHOWN_FIELDS) > 0:
+        shown[MAX_SHOWN_FIELDS:] = [("(not shown)", f"{hidden:,} more fields")]
+    described = f"{body.media_type[:100] or 'no type'}, {len(body.content):,} bytes"
+    if body.kind == "file":
+        shown.append(("(body)", f"a file: {described}"))
+    elif body.kind != "fields":
+        label = f"(body: {described}; {body.problem})" if body.problem else f"(body: {described})"
+        shown.append((label, _clip(_mask_within(body.content[: 8 * MAX_SHOWN_TEXT].decode(errors="replace")))))
+    return shown
+
+
+def _flatten(top_name: str, top_value: object, certain: bool) -> Iterator[tuple[str, str]]:
+    note = "" if certain else " (only to some servers)"
+    waiting = [(top_name, top_value)]
+    while waiting:
+        name, value = waiting.pop()
+        value = value if is_secret_field(name) else embedded_json(value)
+        if isinstance(value, list) and value:
+            name = name[-MAX_SHOWN_TEXT:]
+            if isinstance(value, JsonObject):
+                waiting += [(f"{name}.{key}" if name else key, item) for key, item in reversed(value)]
+            else:
+                waiting += reversed([(f"{name}[{index}]", item) for index, item in enumerate(value)])
+        else:
+            yield _clip(name or "(body)") + note, _show_value(name, value)
+
+
+def _show_value(name: str, value: object) -> str:
+    if isinstance(value, File):
+        return f"file {value.name} ({value.size:,} bytes)"
+    if value is None or isinstance(value, list):
+        return "null" if value is None else "{}" if isinstance(value, JsonObject) else "[]"
+    text = scalar_text(value) or ""
+    if text and not isinstance(value, bool) and is_secret_field(name):
+        return MASK
+    return _clip(_mask_within(text) if name == "query" else text)
+
+
+def _mask_within(text: str) -> str:
+    return _SECRET_IN_TEXT.sub(rf"\1{MASK}", text)
+
+
+def _clip(text: str) -> str:
+    hidden = len(text) - MAX_SHOWN_TEXT
+    # JSON can spell half of a surrogate pair, which cannot be stored or printed.
+    kept = text[:MAX_SHOWN_TEXT].encode(errors="backslashreplace").decode()
+    return f"{kept}… (and more, not shown: at least {hidden:,} characters)" if hidden > 0 else kept

@@ -1,0 +1,260 @@
+"""Finding, in a request, the signs of an action that cannot be taken back. The words are in `tripwire_table.py`."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+
+from browser_runner_proxy.policy import tripwire_table as table
+from browser_runner_proxy.policy.bodies import Body
+from browser_runner_proxy.policy.fields import Field, File, JsonObject, embedded_json, members, scalar_text
+from browser_runner_proxy.policy.operations import UNKNOWN, Root
+from browser_runner_proxy.policy.paths import SCRIPT_SUFFIXES, Path, decode_fully, fold
+from browser_runner_proxy.policy.words import leaf, split_words, words_in
+
+SAFE_METHODS = frozenset({"GET", "HEAD", "OPTIONS"})
+MAX_DEPTH = 5
+
+
+class Place(StrEnum):
+    REQUEST = "the request"
+    PATH = "the path"
+    ACTION = "an action field"
+    NAME = "a field's name"
+    MUTATION = "a mutation's name"
+
+
+@dataclass(frozen=True, slots=True)
+class Trip:
+    """`word` comes from the table. `at` is where it was found: a segment's number, or a field's name."""
+
+    place: Place
+    word: str
+    at: int | str = ""
+
+    @property
+    def kinds(self) -> frozenset[str]:
+        return frozenset(row.kind for row in table.TABLE if self.word in _WORDS_OF[row.kind])
+
+    def __str__(self) -> str:
+        if self.place is Place.REQUEST:
+            return _REQUEST_TRIPS[self]
+        return f'{self.place} has the word "{self.word}" ({" or ".join(sorted(self.kinds))})'
+
+
+DELETE = Trip(Place.REQUEST, "DELETE")
+UPLOAD = Trip(Place.REQUEST, "upload")
+CROSS_SITE = Trip(Place.REQUEST, "cross-site")
+CSRF_TOKEN = Trip(Place.REQUEST, "csrf-token")
+UNREADABLE = Trip(Place.REQUEST, "unreadable")
+_REQUEST_TRIPS = {
+    DELETE: "it is a DELETE",
+    UPLOAD: "it uploads a file",
+    CROSS_SITE: "a page on another site sent it",
+    CSRF_TOKEN: "it carries an anti-CSRF token, as a GET that changes something does",
+    UNREADABLE: "its content cannot be read for certain",
+}
+
+
+def _set(*texts: str) -> frozenset[str]:
+    return frozenset(" ".join(texts).split())
+
+
+_WORDS_OF = {r.kind: _set(r.verbs, r.commands, r.nouns, r.areas, r.endings, r.fields) for r in table.TABLE}
+_VERBS = _set(*(row.verbs for row in table.TABLE))
+_ACTS = _VERBS | _set(*(row.commands for row in table.TABLE))
+_NOUNS = _set(*(row.nouns for row in table.TABLE))
+_ANYWHERE = _ACTS | _NOUNS | _set(*(row.areas for row in table.TABLE))
+_AT_THE_END = _ANYWHERE | _set(*(row.endings for row in table.TABLE))
+_WHOLE_NAMES = _set(*(row.fields for row in table.TABLE))
+_SIGN_OUT = _WORDS_OF["signing out"]
+_ACTION_FIELDS = _set(table.ACTION_FIELDS)
+_WRITE_ACTION_FIELDS = _ACTION_FIELDS | _set(table.WRITE_ACTION_FIELDS)
+_GET_FIELD_VERBS = _set(table.GET_FIELD_VERBS)
+_CSRF_WORDS = _set(table.CSRF_WORDS)
+_GENERIC_STEPS = _set(table.GENERIC_STEPS)
+_FILE_FOLDERS = _set(table.FILE_FOLDERS)
+_CONTENT_FOLDERS = _set(table.CONTENT_FOLDERS)
+_SIGN_IN_PAGES = _set(table.SIGN_IN_PAGES)
+_TEXT_FIELDS = _set(table.TEXT_FIELDS)
+
+# What a rule's `despite` may list.
+WAIVABLE = _AT_THE_END | _WHOLE_NAMES | {CROSS_SITE.word, CSRF_TOKEN.word, UNREADABLE.word}
+
+_PAGE_SUFFIXES = (*SCRIPT_SUFFIXES, ".html", ".htm", ".json", ".xml")
+_MAY_SIGN_OUT = re.compile("log|sign|session")
+_ID = re.compile(r"[^a-z]*|.*\d.*\d.*|id", re.DOTALL)
+_IDENTIFIER = re.compile(r"[\w$@.\[\]-]{1,100}")
+_OFF = frozenset({"0", "false", "off", "no"})
+_MOMENT = re.compile(r"now\b.*|[\d:./TZ -]+")
+_SIGN_IN_FIELDS = frozenset({"password", "passwd", "pwd", "pass", "email", "mail", "totp", "redirecturi"})
+
+
+def find_trips(
+    methods: Sequence[str], path: Path, fields: Sequence[Field], body: Body, roots: Sequence[Root]
+) -> Iterator[Trip]:
+    if body.kind == "unreadable":
+        yield UNREADABLE
+    if SAFE_METHODS.issuperset(methods):
+        yield from _sign_out_in_path(path)
+        yield from _in_fields_of_a_get(fields, path)
+        return
+    if "DELETE" in methods:
+        yield DELETE
+    if body.kind == "file" or any(map(_is_upload, fields)):
+        yield UPLOAD
+    if UNKNOWN in roots:
+        yield UNREADABLE
+    yield from _in_path(path)
+    signs_in = bool(path.lenient) and not _SIGN_IN_PAGES.isdisjoint(words_in(path.lenient[-1]))
+    for field in fields:
+        for name, value in _nested(field):
+            if not (signs_in and "".join(split_words(leaf(name))) in _SIGN_IN_FIELDS):
+                yield from _in_field(name, value, field.name)
+    for root in roots:
+        if root.kind == "mutation":
+            yield from _trips(Place.MUTATION, _step_words(root.name, is_last=True), root.name)
+            for argument in root.arguments:
+                yield from _in_field(argument, "given", argument)
+
+
+def is_action_field(name: str, *, in_a_get: bool = True) -> bool:
+    words = split_words(name)
+    if in_a_get:
+        # `sort_method` and `filter[op]` pick no action; `bulk_action` and `do[save]` do.
+        return bool(words) and (words[-1] == "action" or split_words(name.partition("[")[0]) in _ACTION_NAMES)
+    return bool(words) and not _WRITE_ACTION_FIELDS.isdisjoint((words[-1], fold(name).strip("_")))
+
+
+_ACTION_NAMES = [[name] for name in _ACTION_FIELDS]
+
+
+def is_csrf_field(name: str) -> bool:
+    return name == "_token" or not _CSRF_WORDS.isdisjoint(words_in(name))
+
+
+def _trips(place: Place, words: Iterable[str], at: int | str) -> Iterator[Trip]:
+    return (Trip(place, word, at) for word in sorted(words))
+
+
+def _is_upload(field: Field) -> bool:
+    return isinstance(field.value, File) or (field.name in ("format", "encoding") and field.value == "base64")
+
+
+def _step_words(text: str, *, is_last: bool) -> frozenset[str]:
+    """The table's words in one step of a path. An ending counts only as the last thing named: not in `userNote`."""
+    found = words_in(text) & _ANYWHERE
+    if is_last:
+        for spelling in (text, fold(text)):
+            named = [word for word in split_words(spelling) if word not in _GENERIC_STEPS]
+            found |= _AT_THE_END.intersection([*named[-1:], "".join(named)])
+    return found
+
+
+def _in_path(path: Path) -> Iterator[Trip]:
+    steps = [decode_fully(segment) for segment in path.segments]
+    if path.is_clear and steps and _is_file(steps[-1]) and not _FILE_FOLDERS.isdisjoint(steps):
+        steps.pop()
+    stems = [re.sub(r"(?<=.)[.;][^/]*$", "", step[:256]) for step in steps]
+    named = [number for number, stem in enumerate(stems) if not _is_passed_over(fold(stem))]
+    for number, step in enumerate(steps):
+        found = _step_words(step, is_last=False)
+        # Where the path is unclear, any step may turn out to be the last.
+        if number in named[-1:] or not path.is_clear or step.lower().endswith(SCRIPT_SUFFIXES):
+            found |= _step_words(stems[number], is_last=True)
+        yield from _trips(Place.PATH, found, number)
+
+
+def _is_passed_over(step: str) -> bool:
+    return step in _GENERIC_STEPS or _ID.fullmatch(step) is not None
+
+
+def _is_file(segment: str) -> bool:
+    return "." in segment.strip(".") and not segment.lower().endswith(_PAGE_SUFFIXES)
+
+
+def _sign_out_in_path(path: Path) -> Iterator[Trip]:
+    """The only words that trip in a GET's path: `/posts/7/delete` is nearly always a page that asks first."""
+    if not _MAY_SIGN_OUT.search(fold(decode_fully("/".join(path.segments)))):
+        return
+    steps = [step for step in path.lenient if not _is_passed_over(step[:256])]
+    if not steps or _is_file(steps[-1]) or not _CONTENT_FOLDERS.isdisjoint(steps[1:-1] or steps[:-1]):
+        return
+    words = [word for word in split_words(steps[-1].partition(".")[0]) if word not in _GENERIC_STEPS]
+    # `user_logout` and `Special:UserLogout`, but not `how-to-log-out`.
+    for word in sorted(_SIGN_OUT.intersection(["".join(words), "".join(words[1:])])):
+        yield Trip(Place.PATH, word, len(path.segments) - 1)
+
+
+def _in_fields_of_a_get(fields: Sequence[Field], path: Path) -> Iterator[Trip]:
+    has_action = False
+    for field in fields:
+        text, words = field.text or "", split_words(field.name)
+        if is_action_field(field.name):
+            has_action = True
+            yield from _trips(Place.ACTION, (words_in(text) | words_in(field.name)) & _ACTS, field.name)
+        elif "sql" in words:
+            yield from _trips(Place.ACTION, _GET_FIELD_VERBS.intersection(split_words(fold(text))[:1]), field.name)
+        elif field.name in ("route", "r", "controller", "title", "_task", "mode", "page"):
+            yield from _trips(Place.ACTION, _SIGN_OUT.intersection(_routed(field.name, text)), field.name)
+        elif text.lower() not in _OFF and "filter" not in words:
+            starts = [*words[:1], *split_words(fold(field.name))[:1], "".join(words)]
+            yield from _trips(Place.NAME, _GET_FIELD_VERBS.intersection(starts), field.name)
+    tokens = [f for f in fields if f.text and (is_csrf_field(f.name) or (has_action and f.name == "token"))]
+    if tokens and not (len(fields) == 1 and _is_download(path)):
+        yield CSRF_TOKEN
+
+
+def _routed(name: str, text: str) -> list[str]:
+    """The last step of a route that is carried in the query. A `title` routes only to a wiki's special pages."""
+    if name == "title" and ":" not in text:
+        return []
+    return ["".join(split_words(re.split("[/:]", text)[-1]))]
+
+
+def _is_download(path: Path) -> bool:
+    """Some apps put their token on every link to a file."""
+    if not path.is_clear or len(path.segments) < 2 or "." not in path.segments[-1]:
+        return False
+    *folders, name = path.segments
+    words = frozenset().union(*map(words_in, folders), ["".join(split_words(name.partition(".")[0]))])
+    is_served = not words.isdisjoint(("files", "download", "downloads", "raw", "attachments", "static", "media"))
+    return is_served and words.isdisjoint(_ACTS) and not name.lower().endswith(SCRIPT_SUFFIXES)
+
+
+def _nested(field: Field) -> Iterator[tuple[str, object]]:
+    """The field, and the members of any JSON in it. Keys that are data, such as file names, are not entered."""
+    level = [(field.name, field.value if field.name in _TEXT_FIELDS else embedded_json(field.value))]
+    for _ in range(MAX_DEPTH):
+        yield from level
+        level = [member for _, value in level for member in members(value) if _IDENTIFIER.fullmatch(member[0])]
+
+
+def _in_field(name: str, value: object, at: str) -> Iterator[Trip]:
+    text = scalar_text(value)
+    if is_action_field(name, in_a_get=False) or is_action_field(name):
+        choices = value if isinstance(value, list) and not isinstance(value, JsonObject) else [value]
+        for choice in choices:
+            if isinstance(choice, str):
+                is_selector = is_action_field(name)
+                yield from _trips(Place.ACTION, _step_words(choice, is_last=is_selector), at)
+    if is_csrf_field(name):
+        return
+    words = words_in(name)
+    # A button sends its name with no value, while a ticked-off box sends "0".
+    if text is None or text.lower() not in _OFF:
+        yield from _trips(Place.NAME, words & _VERBS, at)
+    if text != "":
+        yield from _trips(Place.NAME, words & _NOUNS, at)
+        whole = _whole_name(name)
+        is_idle = text is not None and (
+            (whole == "to" and _MOMENT.fullmatch(text)) or (whole in _WORDS_OF["deleting"] and text.lower() in _OFF)
+        )
+        if whole in _WHOLE_NAMES and not is_idle:
+            yield Trip(Place.NAME, whole, at)
+
+
+def _whole_name(name: str) -> str:
+    """`admin` for `user[is_admin]`; `role` for `roleIds`."""
+    joined = "".join(split_words(leaf(name)))
+    return joined if joined in _WHOLE_NAMES else re.sub("^(is|new|wp)|ids?$", "", joined)

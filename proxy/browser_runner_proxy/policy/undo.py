@@ -1,0 +1,29 @@
+"""How a `write` rule says that it is reversed: a request or a job, with blanks to fill from the write."""
+
+import re
+from dataclasses import dataclass, field
+from typing import Any
+
+# {1} is the path's first wildcard. ":number" keeps only the last run of digits.
+BLANK = re.compile(r"\{(?P<source>[1-9][0-9]?|location|(?:json|field)\.[^{}:]+)(?P<number>:number)?\}")
+
+
+@dataclass(frozen=True, slots=True)
+class UndoRequest:
+    """Sent to the origin that took the write. `csrf` names a cookie, and the header that must repeat its value."""
+
+    method: str
+    target: str
+    form: dict[str, str] | None = None
+    json: Any = None
+    headers: dict[str, str] = field(default_factory=dict)
+    csrf: dict[str, str] | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class UndoJob:
+    job: str
+    args: tuple[str, ...] = ()
+
+
+type Undo = UndoRequest | UndoJob
