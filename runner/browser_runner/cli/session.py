@@ -47,7 +47,7 @@ def list_(as_json: bool) -> None:
 @session.command()
 @click.argument("name")
 def export(name: str) -> None:
-    """Write the real storageState to stdout, which may not be a terminal."""
+    """Write the real storageState to a pipe or a file."""
     if sys.stdout.isatty():
         raise InputError("An export holds the real login, so it is not shown on a terminal. Pipe it, or redirect it.")
     with _sessions() as sessions:

@@ -9,7 +9,6 @@ import click
 from browser_runner.cli.session_options import site_option, terms_options
 from browser_runner.errors import InputError
 from browser_runner.sessions.manage import Sessions, Source, Terms
-from browser_runner.sessions.vault import Vault
 from browser_runner.sessions.vault_info import SessionInfo, check_name
 from browser_runner.settings import load_settings
 from browser_runner.store.clock import rough_span
@@ -53,7 +52,10 @@ def login(name: str, url: str, sites: Sequence["Site"], browser: str | None, **t
 @site_option("Keep this site's login; repeatable.", required=True)
 @terms_options(ttl="7d")
 def import_(name: str, file: str, sites: Sequence["Site"], **terms: Any) -> None:
-    """Store the login in FILE: a storageState, a cookies.txt, or cookies as JSON. - is stdin."""
+    """Store a login from a file.
+
+    FILE is a Playwright storageState, a cookies.txt, or a list of cookies as JSON; - is stdin.
+    """
     from browser_runner.sessions.importers.read import read_login
 
     _add(name, sites, Terms(**terms), "import", lambda: read_login(file, sites))
@@ -90,8 +92,9 @@ def _add(
         except KeyboardInterrupt:
             say("\nStopped. Nothing was stored.")
             sys.exit(130)
-        earlier = next((info for info in Vault(store).list() if info.name == name), None)
-        info = Sessions(store, local_user()).keep(name, found, terms, source)
+        sessions = Sessions(store, local_user())
+        earlier = sessions.find(name)
+        info = sessions.keep(name, found, terms, source)
 
     found = terms.applied_to(found)
     report.warnings += _warnings(found, info, earlier)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Literal
 
 from browser_runner.audit.log import record
+from browser_runner.errors import RunnerError
 from browser_runner.sessions.vault import Vault
 from browser_runner.sessions.vault_info import SessionInfo
 from browser_runner.store.database import Store
@@ -48,6 +49,13 @@ class Sessions:
         self._vault = Vault(store)
         self._by = by
 
+    def find(self, name: str) -> SessionInfo | None:
+        """None also for a damaged record, which a new login may replace."""
+        try:
+            return self._vault.info(name)
+        except RunnerError:
+            return None
+
     def keep(self, name: str, login: "Login", terms: Terms, source: Source) -> SessionInfo:
         info = self._vault.save(
             name,
@@ -89,7 +97,10 @@ class Sessions:
         return names, self._record_revoked(names, held)
 
     def _sites(self) -> dict[str, tuple[str, ...]]:
-        return {info.name: info.sites for info in self._vault.list()}
+        try:
+            return {info.name: info.sites for info in self._vault.list()}
+        except RunnerError:  # A damaged record must not stand in the way of revoking it.
+            return {}
 
     def _record_revoked(self, names: Sequence[str], held: dict[str, tuple[str, ...]]) -> bool:
         left = self._sites()

@@ -7,8 +7,8 @@ from dataclasses import replace
 from browser_runner.errors import InputError
 from browser_runner.sessions.importers.contents import Contents, Entry
 from browser_runner.sessions.report import Report, listed
-from browser_runner_proxy.policy.sites import Site, is_public_suffix
-from browser_runner_proxy.secrets.cookies import Cookie, CookieKey, domain_matches, is_address
+from browser_runner_proxy.policy.sites import Site, registrable_domain
+from browser_runner_proxy.secrets.cookies import Cookie, CookieKey, domain_matches
 from browser_runner_proxy.secrets.login import Login, OriginStorage, reaches
 from browser_runner_proxy.web import Origin
 
@@ -68,7 +68,8 @@ def _narrowed(cookie: Cookie) -> Cookie:
     """Restore what an exporter lost. Each change sends the cookie to fewer places, never to more."""
     name = cookie.name.lower()
     secure = cookie.secure or name.startswith(("__secure-", "__host-", "__http-"))
-    has_no_subdomains = name.startswith("__host-") or is_address(cookie.domain) or is_public_suffix(cookie.domain)
+    # An IP address and a public suffix have no registrable domain, and no browser shares cookies below them.
+    has_no_subdomains = name.startswith("__host-") or registrable_domain(cookie.domain) is None
     return replace(
         cookie,
         secure=secure,
