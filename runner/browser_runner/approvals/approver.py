@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
+from dataclasses import asdict
 
 from browser_runner.approvals import queue
 from browser_runner.approvals.queue import Reply, Waiting
@@ -44,8 +45,7 @@ class QueueApprover:
         if self._open >= MAX_OPEN:
             return Answer("too_many")
         now = self._store.now()
-        content = (question.kind, question.method, question.url, question.why, question.fields)
-        waiting = Waiting(new_id(), *self._asker, *content, now, now + self._timeout)
+        waiting = Waiting(new_id(), *self._asker, **asdict(question), asked_at=now, expires_at=now + self._timeout)
         queue.add(self._store, waiting)
         self._open += 1
         telling = [asyncio.create_task(self._tell(client, waiting)) for client in self._clients]

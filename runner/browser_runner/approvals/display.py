@@ -13,31 +13,24 @@ _TITLES = {
     "sign-in": "have you sign in again",
     "takeover": "have you take over the page",
 }
+_LONG = 240
 _LABEL_WIDTH = 11
 _CONTINUED = " " * (_LABEL_WIDTH - 2) + "| "
 
 
 def question_lines(question: Waiting, width: int) -> list[str]:
-    """Long fields come first and the request last, so that padding cannot push the essentials off the screen."""
+    """Whatever is long comes first, so that padding cannot push the short essentials off the screen."""
     room = max(20, width - _LABEL_WIDTH - 1)
-    fields = [f"{_quoted(name)} = {_visible(value)}" for name, value in question.fields]
-    fields.sort(key=lambda text: len(text) // room, reverse=True)
-    lines = [f"Question {question.id}: run {question.run_id} wants to {_TITLES[question.kind]}"]
-    for text in fields:
-        lines += _labelled("field", text, room)
-    for label, value in (
-        ("task", question.task),
-        ("actor", question.actor),
-        ("account", question.account),
-        ("why", question.why),
-    ):
-        if value:
-            lines += _labelled(label, _visible(value), room)
     request = _visible(f"{question.method} {question.url}".strip())
-    lines += _labelled("request", request, room)
-    if len(request) > 4 * room:
-        lines += _labelled("to", request[:room], room)
-    return lines
+    about = {"task": question.task, "actor": question.actor, "account": question.account, "why": question.why}
+    items = [("field", f"{_quoted(name)} = {_visible(value)}") for name, value in question.fields]
+    items += [(label, _visible(text)) for label, text in about.items() if text]
+    items.append(("request", request))
+    if len(request) >= _LONG:
+        items.append(("in short", f"{request[: _LONG // 2]}..."))
+    items.sort(key=lambda item: len(item[1]) // _LONG, reverse=True)
+    title = f"Question {question.id}: run {question.run_id} wants to {_TITLES[question.kind]}"
+    return [title, *(line for label, text in items for line in _labelled(label, text, room))]
 
 
 def _labelled(label: str, text: str, room: int) -> list[str]:

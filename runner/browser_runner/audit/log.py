@@ -2,7 +2,6 @@
 
 import hmac
 import json
-import os
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
@@ -11,8 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from browser_runner.audit.chain import END, FORMAT_VERSION, MAX_LINE_BYTES, START, Chain
+from browser_runner.audit.file import AuditFile, open_file
 from browser_runner.audit.masking import mask_path, mask_url
-from browser_runner.errors import InputError, RunnerError
+from browser_runner.errors import RunnerError
 from browser_runner.store.clock import iso_time
 from browser_runner.store.database import Store
 from browser_runner.store.ids import new_id
@@ -32,7 +32,7 @@ _to_json = json.JSONEncoder(default=str).encode
 class Log:
     """One chain. An event that could not be stored raises, and is no part of it."""
 
-    def __init__(self, store: Store, run_id: str, actor: str, session: str | None, copy: "_Copy | None") -> None:
+    def __init__(self, store: Store, run_id: str, actor: str, session: str | None, copy: AuditFile | None) -> None:
         self._store = store
         self._chain = Chain(store.keys)
         self._run_id = run_id
@@ -113,7 +113,7 @@ def open_log(
     details: Mapping[str, object] | None = None,
 ) -> Iterator[Log]:
     with ExitStack() as stack:
-        log = Log(store, run_id, actor, session, stack.enter_context(_open_copy(copy_to)) if copy_to else None)
+        log = Log(store, run_id, actor, session, stack.enter_context(open_file(copy_to)) if copy_to else None)
         with store.transaction(f"run {run_id}"):
             _list_log(store, run_id, is_run=True)
             log.write(Event("", START, "", details=details or {}))
@@ -165,47 +165,3 @@ def _fit(details: Mapping[str, object]) -> dict[str, Any]:
         if (room := room - size) >= 0:
             kept[key] = parsed[key]
     return kept
-
-
-class _Copy:
-    """The file of `--audit`. Each line is one appending write, so several runs can share it."""
-
-    def __init__(self, path: Path, descriptor: int) -> None:
-        self._path = path
-        self._descriptor = descriptor
-        self._failure: str | None = None
-
-    def write(self, line: str) -> None:
-        # After a failure nothing more is written: the copy stays unfinished, where a gap would read as altered.
-        if self._failure is None:
-            data = f"{line}\n".encode()
-            try:
-                if os.write(self._descriptor, data) < len(data):
-                    self._failure = "the disk is full"
-            except OSError as error:
-                self._failure = error.strerror
-        if self._failure is not None:
-            raise RunnerError(f"Cannot write the audit log {self._path}: {self._failure}.")
-
-
-@contextmanager
-def _open_copy(path: Path) -> Iterator[_Copy]:
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        _refuse_other_file(path)
-        descriptor = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
-    except OSError as error:
-        raise InputError(f"--audit {path}: {error.strerror}. Name a file that you can write to.") from None
-    try:
-        yield _Copy(path, descriptor)
-    finally:
-        os.close(descriptor)
-
-
-def _refuse_other_file(path: Path) -> None:
-    """A slip such as `--audit job.py` must not append to the job."""
-    if path.is_file():
-        with path.open("rb") as file:
-            first_line = file.readline(MAX_LINE_BYTES).strip()
-        if first_line and b'"run_id"' not in first_line:
-            raise InputError(f"--audit {path}: that file exists and is not an audit log. Name a new file.")

@@ -15,6 +15,7 @@ _RUN = re.compile(r"[A-Za-z0-9]+")
 _BASE64 = re.compile(r"[A-Za-z0-9_+/=-]{16,}")
 _HEX = re.compile(r"[0-9a-f]+|[0-9A-F]+")
 _PIECE = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|[0-9]+")
+_DIGIT_INSIDE = re.compile(r"[a-z][0-9]+(?=[a-z])|[A-Z][0-9]+(?=[A-Z](?![a-z]))")
 _UNSPEAKABLE = re.compile(r"[b-df-hj-np-tv-xz]{6}|q[^ul]|[jvx][b-df-hj-np-tv-xz]{2}|[b-df-hj-np-tv-xz]{2}[jqx]")
 _LONGEST_NUMERIC_ID = 20  # 2**64 has 20 digits.
 _LONGEST_WORD = 31
@@ -62,9 +63,8 @@ def _is_random(run: str) -> bool:
     pieces = _PIECE.findall(run)
     if len(pieces) >= 5 and len(run) / len(pieces) < 3.3:
         return True
-    return len(run) >= 16 and any(
-        len(piece) > _LONGEST_WORD or (len(piece) >= 8 and _UNSPEAKABLE.search(piece.lower())) for piece in pieces
-    )
+    oddities = len(_DIGIT_INSIDE.findall(run)) + sum(len(_UNSPEAKABLE.findall(piece.lower())) for piece in pieces)
+    return max(map(len, pieces)) > _LONGEST_WORD or (len(run) >= 16 and oddities >= (2 if len(run) < 26 else 1))
 
 
 def _is_random_base64(text: str) -> bool:

@@ -77,7 +77,7 @@ def _extend(finding: Finding, event: dict[str, Any], chain: Chain, key_id: str) 
     mac = event.pop("mac", None)
     if finding.state == "intact":
         return "comes after the end of its run"
-    if isinstance(version := event.get("v"), int) and version > FORMAT_VERSION:
+    if not finding.events and isinstance(version := event.get("v"), int) and version > FORMAT_VERSION:
         raise InputError(f"This log has format {version}, and this runner knows up to {FORMAT_VERSION}. Upgrade it.")
     if event.get("seq") != finding.events:
         return f"should be event {finding.events} of its run: lines are missing, repeated or out of order"

@@ -90,7 +90,11 @@ class PostgresDriver:
 
     def _connect(self) -> _Connection:
         self._connection = connection = _Connection.connect(
-            self._url, autocommit=True, connect_timeout=TIMEOUT, fallback_application_name="browser-runner"
+            self._url,
+            autocommit=True,
+            connect_timeout=TIMEOUT,
+            client_encoding="utf8",
+            fallback_application_name="browser-runner",
         )
         # A frozen client must not hold its locks against the others.
         connection.execute(f"SET statement_timeout = '{TIMEOUT}s'; SET idle_in_transaction_session_timeout = '30s'")

@@ -8,12 +8,14 @@ import math
 import shutil
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from browser_runner.settings import DEFAULT_RETENTION
 from browser_runner.store.database import Store
 from browser_runner.store.folders import private_folder
 
+_OUTPUTS = "run-outputs"
 _BATCH = 2000
 _SURELY_DEAD = 3600.0  # The silence after which a run that never ended counts as past.
 
@@ -24,7 +26,7 @@ def retention_of_new_rows(store: Store) -> float:
 
 def output_folder(store: Store, run_id: str) -> Path:
     """A private folder for a registered run's files, which goes when the run's entry does."""
-    return private_folder(private_folder(private_folder(store.settings.home) / "outputs") / run_id)
+    return private_folder(private_folder(private_folder(store.settings.home) / _OUTPUTS) / run_id)
 
 
 def sweep(store: Store, seconds: float = math.inf) -> None:
@@ -46,6 +48,8 @@ def _steps(store: Store) -> Iterator[None]:
         "SELECT run_id FROM runs WHERE seen_at + COALESCE(?, retention) < ? AND (ended_at IS NOT NULL OR seen_at < ?)",
         *(retention, now, now - _SURELY_DEAD),
     ):
+        if run_id.isalnum():  # A shared database must not be able to name a path.
+            shutil.rmtree(store.settings.home / _OUTPUTS / run_id, ignore_errors=True)
         store.execute("DELETE FROM runs WHERE run_id = ?", run_id)
         yield
     for (run_id,) in store.execute(
@@ -54,7 +58,7 @@ def _steps(store: Store) -> Iterator[None]:
         *(retention, now),
     ):
         yield from _delete_log(store, run_id)
-    yield from _delete_outputs(store)
+    yield from _delete_orphaned_outputs(store)
 
 
 def _delete_log(store: Store, run_id: str) -> Iterator[None]:
@@ -69,9 +73,13 @@ def _delete_log(store: Store, run_id: str) -> Iterator[None]:
     yield
 
 
-def _delete_outputs(store: Store) -> Iterator[None]:
-    """Going by the folders, since another machine may have deleted the run's entry."""
-    for folder in (store.settings.home / "outputs").glob("*"):
-        if not store.execute("SELECT 1 FROM runs WHERE run_id = ?", folder.name):
-            shutil.rmtree(folder, ignore_errors=True)
-            yield
+def _delete_orphaned_outputs(store: Store) -> Iterator[None]:
+    """Those of runs whose entry another machine has deleted."""
+    oldest = time.time() - retention_of_new_rows(store)
+    for folder in (store.settings.home / _OUTPUTS).glob("*"):
+        with suppress(FileNotFoundError):
+            if folder.stat().st_mtime < oldest and not store.execute(
+                "SELECT 1 FROM runs WHERE run_id = ?", folder.name
+            ):
+                shutil.rmtree(folder, ignore_errors=True)
+                yield
