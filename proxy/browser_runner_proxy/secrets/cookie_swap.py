@@ -120,9 +120,9 @@ class CookieSwap:
 
     def _jar_for(self, cookie: Cookie) -> Jar:
         """A site answers a request that lacks the login with a visitor's cookie, which must not replace the login."""
-        if not self._signed_in or cookie.key in self._carried[self._own]:
-            return self._own
         fitting, carried = self._fitting[self._login], self._carried[self._login]
+        if not self._signed_in or (cookie.key in self._carried[self._own] and cookie.key not in carried):
+            return self._own
         left_out = {key for key, c in fitting.items() if key not in carried and c.value and self._login.shields(c)}
         return self._own if cookie.key in left_out or (left_out and not carried) else self._login
 

@@ -69,7 +69,7 @@ class Cookie:
         pair = self.name + self.value
         if not pair:
             return "it has neither a name nor a value"
-        if _CONTROL.search(pair + self.path) or ";" in pair or "=" in self.name:
+        if _CONTROL.search(pair + self.path) or ";" in pair or "=" in (self.name or self.value):
             return "it holds a character that no cookie may hold"
         if len(to_wire(pair)) > MAX_PAIR_BYTES:
             return f"it is longer than {MAX_PAIR_BYTES} bytes"

@@ -107,7 +107,7 @@ class Custody:
         if header := _AUTHORIZATION.fullmatch(request.headers.get("authorization") or ""):
             for purse in (self.purse, self.own_purse):
                 slot = purse.stand_ins.slot_of(header[2])
-                if slot is None or slot.role == REFRESH:
+                if slot is None or slot.role.startswith(REFRESH):
                     continue
                 grant = purse.grant(slot.grant)
                 if slot.role in grant.tokens and self._takes_access_token(request.origin, purse, grant):

@@ -4,7 +4,10 @@ import base64
 import json
 import string
 from collections.abc import Iterator
+from functools import lru_cache
 from urllib.parse import unquote_to_bytes
+
+_NEVER_ESCAPED = frozenset(string.ascii_letters + string.digits)
 
 
 def _escapes(characters: str, template: str) -> dict[int, str]:
@@ -12,7 +15,7 @@ def _escapes(characters: str, template: str) -> dict[int, str]:
 
 
 def _url_dialects() -> Iterator[dict[int, str]]:
-    others = [chr(code) for code in range(256) if chr(code) not in string.ascii_letters + string.digits]
+    others = [chr(code) for code in range(256) if chr(code) not in _NEVER_ESCAPED]
     for safe in ("-._~", "-._~/", "-._~!*'()", "-._*", "-._", "-._~!*'();/?:@&=+$,#"):
         unsafe = "".join(character for character in others if character not in safe)
         for template in ("%{:02X}", "%{:02x}", "%25{:02X}"):
@@ -54,12 +57,23 @@ def echoes(secret: str, stand_in: str) -> dict[bytes, bytes]:
         forms[value] = replacement
         if not value.isalnum():
             text = value.decode("latin-1")
-            forms |= {text.translate(dialect).encode("latin-1"): replacement for dialect in _DIALECTS}
+            forms |= {text.translate(dialect).encode("latin-1"): replacement for dialect in _dialects_for(text)}
         for offset in range(3):
             core, other = _base64_core(value, offset), _base64_core(fitted(replacement, len(value)), offset)
             forms |= {core: other, core.translate(_URL_SAFE): other.translate(_URL_SAFE)}
             forms |= {core.replace(b"/", b"\\/"): other, core.replace(b"/", b"%2F").replace(b"+", b"%2B"): other}
     return forms
+
+
+def _dialects_for(text: str) -> list[dict[int, str]]:
+    return _distinct_dialects(frozenset(map(ord, set(text) - _NEVER_ESCAPED)))
+
+
+@lru_cache(maxsize=256)
+def _distinct_dialects(codes: frozenset[int]) -> list[dict[int, str]]:
+    """Most dialects agree on the few characters that one secret holds."""
+    distinct = dict.fromkeys(tuple((code, dialect[code]) for code in codes if code in dialect) for dialect in _DIALECTS)
+    return [dict(escapes) for escapes in distinct]
 
 
 def fitted(text: bytes, length: int) -> bytes:

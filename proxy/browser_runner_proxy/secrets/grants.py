@@ -3,11 +3,11 @@
 import json
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from os.path import commonprefix
+from itertools import takewhile
 from typing import Any
 
 from browser_runner_proxy.secrets.login import OriginStorage
-from browser_runner_proxy.secrets.tokens import Token, stored_tokens
+from browser_runner_proxy.secrets.tokens import Place, Token, stored_tokens
 
 REFRESH = "refresh"
 
@@ -66,6 +66,12 @@ def stored_grants(origins: Iterable[OriginStorage]) -> dict[str, Grant]:
 
 def _nearest(refresh: Token, candidates: list[Token]) -> Token | None:
     """The one token that is stored closest to the refresh token, in the same origin."""
-    shared = [len(commonprefix(["\0".join(token.place), "\0".join(refresh.place)])) for token in candidates]
+    shared = [_shared_start(token.place, refresh.place) for token in candidates]
     best = max(shared, default=0)
     return candidates[shared.index(best)] if best > len(refresh.place[0]) and shared.count(best) == 1 else None
+
+
+def _shared_start(one: Place, other: Place) -> int:
+    """Counted in characters: libraries keep the tokens of one grant under names with a common prefix."""
+    pairs = zip("\0".join(one), "\0".join(other), strict=False)
+    return sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], pairs))

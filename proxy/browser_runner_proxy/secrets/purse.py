@@ -10,7 +10,7 @@ from browser_runner_proxy.secrets.scrubber import Watchlist
 from browser_runner_proxy.secrets.shielding import MIN_SCRUBBED
 from browser_runner_proxy.secrets.stand_ins import JWT, TokenStandIns
 from browser_runner_proxy.secrets.store import LoginStore, Snapshot
-from browser_runner_proxy.secrets.tokens import map_strings
+from browser_runner_proxy.secrets.tokens import map_storage, map_strings
 
 
 class Slot(NamedTuple):
@@ -62,14 +62,16 @@ class Purse:
             renewed = {value: new.tokens[role] for role, value in old.tokens.items() if new.tokens[role] != value}
             origins = snapshot.login.origins
             if renewed:
-                origins = tuple(map_strings(storage, lambda text: _renew(text, renewed)) for storage in origins)
+                origins = tuple(_renew(storage, renewed) for storage in origins)
             return snapshot.with_grant(name, new, replace(snapshot.login, origins=origins))
 
         self.store.update(apply)
 
 
-def _renew(text: str, renewed: Mapping[str, str]) -> str:
-    for old, new in renewed.items():
-        if len(old) >= MIN_SCRUBBED:
-            text = text.replace(old, new).replace(old.replace("/", "\\/"), new)
-    return text
+def _renew(storage: OriginStorage, renewed: Mapping[str, str]) -> OriginStorage:
+    def in_copies(text: str) -> str:
+        for old, new in renewed.items():
+            text = text.replace(old, new) if len(old) >= MIN_SCRUBBED else text
+        return text
+
+    return map_strings(map_storage(storage, lambda token: renewed.get(token.value, token.value)), in_copies)

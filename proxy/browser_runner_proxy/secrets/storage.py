@@ -9,6 +9,7 @@ from typing import Any
 from browser_runner_proxy.secrets.custody import Custody
 from browser_runner_proxy.secrets.grants import REFRESH
 from browser_runner_proxy.secrets.login import Login, OriginStorage
+from browser_runner_proxy.secrets.purse import Slot
 from browser_runner_proxy.secrets.scrubber import Watchlist
 from browser_runner_proxy.secrets.shielding import is_scrubbed
 from browser_runner_proxy.secrets.store import Snapshot, Version
@@ -34,10 +35,14 @@ class BrowserStorage:
         return Login((), cookies, tuple(self._given.values())).to_storage_state()
 
     def _shown(self, storage: OriginStorage, snapshot: Snapshot) -> OriginStorage:
-        """Scrubbing replaces each token, and also any copy of a token or a cookie, whatever it is stored under."""
+        """Each token is replaced, and then any copy of a token or a cookie, whatever it is stored under."""
         watchlist, purse, jar = Watchlist(), self._custody.purse, self._custody.jar
-        for name, grant in (*purse.stored(snapshot).items(), *snapshot.grants.items()):
+        slots: dict[str, Slot] = {}
+        for name, grant in (*snapshot.grants.items(), *purse.stored(snapshot).items()):
             purse.watch(name, grant, watchlist)
+            for role, value in grant.tokens.items():
+                slots.setdefault(value, Slot(name, role))
+        storage = map_storage(storage, lambda token: purse.stand_ins.issue(slots[token.value], token.value))
         for cookie in snapshot.login.cookies:
             if cookie.matches_host(storage.origin.host):
                 jar.watch(cookie, watchlist)

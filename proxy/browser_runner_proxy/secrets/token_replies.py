@@ -44,7 +44,7 @@ class TokenReply:
         for token in sorted(others, key=lambda token: token.role == "other"):
             if token.value not in tokens.values():
                 role = "access" if token.role == "other" else token.role
-                tokens["/".join(("field", *token.place)) if role in tokens else role] = token.value
+                tokens["/".join((role, *token.place)) if role in tokens else role] = token.value
         return tokens
 
     def life(self, now: float) -> float:

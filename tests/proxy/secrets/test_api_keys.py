@@ -1,0 +1,79 @@
+import base64
+
+import pytest
+
+from browser_runner_proxy.secrets.api_keys import ApiKey
+from tests.support.keepers import APP, SECRET, Browser, response
+
+pytestmark = pytest.mark.anyio
+
+
+def holding(spec="KEY=app.example.com", value=SECRET):
+    browser = Browser(api_keys=[ApiKey.parse(spec, {"KEY": value})])
+    return browser, browser.keeper.environment()["KEY"]
+
+
+def basic(pair):
+    return f"Basic {base64.b64encode(pair.encode()).decode()}"
+
+
+@pytest.mark.parametrize(("header", "form"), [("Authorization", "Bearer {}"), ("X-Api-Key", "{}"), ("api-key", "{}")])
+async def test_a_key_goes_where_the_usual_sdks_put_it(header, form):
+    browser, fake = holding(value=f"{SECRET}\n")
+    answer = await browser.go(APP, {header: form.format(fake)}, site=response(f"Bad key {SECRET}", 401))
+    assert browser.seen[-1].headers.get(header) == form.format(SECRET)
+    assert answer.body.decode() == f"Bad key {fake}"
+
+
+@pytest.mark.parametrize(
+    ("url", "header", "goes"),
+    [
+        (APP, "x-key", True),
+        (APP, "authorization", False),
+        (APP, "user-agent", False),
+        ("https://other.example.com", "x-key", False),
+        ("http://app.example.com", "x-key", False),
+    ],
+)
+async def test_a_key_has_one_header_at_one_site(url, header, goes):
+    browser, fake = holding("KEY=app.example.com,header=X-Key")
+    await browser.go(url, {header: fake})
+    assert (SECRET in str(list(browser.seen[-1].headers))) == goes
+
+
+async def test_the_site_takes_no_other_credential():
+    browser, fake = holding()
+    await browser.go(site=response(headers={"set-cookie": "balancer=1"}))
+    headers = {"x-api-key": fake, "authorization": "Bearer mine", "api-key": fake, "cookie": "sid=mine; balancer=1"}
+    await browser.go(f"{APP}/v1?api_key=mine&n=1", headers)
+    sent = browser.seen[-1]
+    assert sent.target == "/v1?n=1"
+    assert dict(sent.headers.without("accept-encoding")) == {"x-api-key": SECRET, "cookie": "balancer=1"}
+
+
+@pytest.mark.parametrize(("value", "pair"), [("demo:pässword", "{}"), (SECRET, "demo:{}"), (SECRET, "{}:")])
+async def test_http_basic(value, pair):
+    browser, fake = holding(value=value)
+    real = basic(pair.format(value))
+    answer = await browser.go(APP, {"authorization": basic(pair.format(fake))}, site=response(real))
+    assert browser.seen[-1].headers.get("authorization") == real
+    assert value.encode()[2:-2] not in base64.b64decode(answer.body.split()[1])
+    assert fake.count(":") == value.count(":")
+
+
+@pytest.mark.parametrize(
+    ("spec", "value", "message"),
+    [
+        ("KEY", SECRET, "a variable and a site"),
+        (f"KEY={SECRET}", SECRET, "must be the site"),
+        (f"sk-{SECRET}=example.com", SECRET, "a variable and a site"),
+        ("KEY=*", SECRET, "every site"),
+        ("KEY=example.com,header=Host", SECRET, "cannot carry"),
+        ("KEY=example.com", "", "not set"),
+        ("KEY=example.com", f"{SECRET}\r\nX: 1", "one line"),
+    ],
+)
+def test_a_mistake_is_named_and_the_key_is_not(spec, value, message):
+    with pytest.raises(ValueError, match=message) as error:
+        ApiKey.parse(spec, {"KEY": value})
+    assert SECRET.lower() not in str(error.value).lower()

@@ -1,0 +1,246 @@
+import asyncio
+import json
+import time
+from urllib.parse import parse_qsl, urlencode
+
+import pytest
+
+from browser_runner_proxy.policy.sites import parse_url
+from browser_runner_proxy.secrets.login import OriginStorage
+from browser_runner_proxy.secrets.stand_ins import random_text
+from browser_runner_proxy.secrets.store import Snapshot
+from tests.support.keepers import APP, Browser, cookie, response, store_of
+
+pytestmark = pytest.mark.anyio
+
+ENDPOINT = f"{APP}/token"
+FORM = {"content-type": "application/x-www-form-urlencoded"}
+
+
+class TokenServer:
+    """Each refresh revokes both tokens. A refresh token that is used twice revokes the whole grant."""
+
+    def __init__(self, in_cookie=False):
+        self.in_cookie, self.issued, self.refreshes, self.revoked = in_cookie, [], 0, False
+        self.arrived, self.proceed, self.fault = asyncio.Event(), asyncio.Event(), None
+        self.proceed.set()
+        self.rotate()
+
+    def rotate(self):
+        self.access, self.refresh = random_text(30), random_text(30)
+        self.issued += [self.access, self.refresh]
+
+    def store(self):
+        if self.in_cookie:
+            return store_of(cookie("renew", self.refresh, path="/token"), token_endpoint=ENDPOINT)
+        tokens = json.dumps({"access_token": self.access, "refresh_token": self.refresh})
+        return store_of(origins=(OriginStorage(parse_url(APP)[0], {"tokens": tokens}),), token_endpoint=ENDPOINT)
+
+    async def __call__(self, request):
+        await asyncio.sleep(0)
+        if request.path != "/token":
+            is_good = request.headers.get("authorization") == f"Bearer {self.access}" and not self.revoked
+            return response(self.access) if is_good else response(status=401)
+        self.refreshes += 1
+        fields = dict(parse_qsl(request.headers.get("cookie") if self.in_cookie else request.body.decode()))
+        self.revoked |= "code" not in fields and fields["renew" if self.in_cookie else "refresh_token"] != self.refresh
+        if self.revoked:
+            return response({"error": "invalid_grant"}, 400)
+        self.rotate()
+        self.arrived.set()
+        await self.proceed.wait()
+        if self.fault:
+            raise self.fault
+        body = {"access_token": self.access, "expires_in": 100}
+        if self.in_cookie:
+            return response(body, headers={"set-cookie": f"renew={self.refresh}; Path=/token; HttpOnly"})
+        return response({**body, "refresh_token": self.refresh})
+
+
+class Page(Browser):
+    def __init__(self, store, server):
+        super().__init__(store, server)
+        self.tokens = json.loads(self.state["origins"][0]["localStorage"][0]["value"]) if self.state["origins"] else {}
+
+    def form(self, **more):
+        token = {"refresh_token": self.tokens["refresh_token"]} if "refresh_token" in self.tokens else {}
+        return urlencode({"grant_type": "refresh_token", "client_id": "app", **token, **more})
+
+    async def refresh(self, **more):
+        answer = await self.go(ENDPOINT, FORM, method="POST", body=self.form(**more))
+        self.tokens |= json.loads(answer.body)
+        return answer.status
+
+    async def call(self, url=f"{APP}/me", token="access_token", **kwargs):
+        return await self.go(url, {"authorization": f"Bearer {self.tokens[token]}"}, **kwargs)
+
+
+@pytest.fixture
+def server():
+    return TokenServer()
+
+
+@pytest.fixture
+def pass_time(monkeypatch):
+    def advance(seconds):
+        later = time.time() + seconds
+        monkeypatch.setattr(time, "time", lambda: later)
+
+    return advance
+
+
+@pytest.mark.parametrize("in_cookie", [False, True])
+async def test_eight_runs_make_one_refresh_per_expiry_and_see_no_token(in_cookie, pass_time):
+    server = TokenServer(in_cookie)
+    store = server.store()
+    pages = [Page(store, server) for _ in range(8)]
+    for expiry in range(1, 4):
+        assert await asyncio.gather(*(page.refresh() for page in pages)) == [200] * 8
+        answers = [await page.call() for page in pages]
+        assert [answer.status for answer in answers] == [200] * 8
+        assert server.refreshes == expiry
+        held = str([(page.state, page.tokens, page.cookies) for page in pages]) + str([a.body for a in answers])
+        assert not any(token in held for token in server.issued)
+        pass_time(100)
+    assert server.refresh in json.dumps(store.read().login.to_storage_state())
+
+
+async def test_a_stored_reply_is_given_only_while_it_has_life_left(server, pass_time):
+    store = server.store()
+    await Page(store, server).refresh()
+    pass_time(40)
+    await (late := Page(store, server)).refresh()
+    assert (server.refreshes, late.tokens["expires_in"]) == (1, 59)
+    pass_time(55)
+    await Page(store, server).refresh()
+    assert server.refreshes == 2
+
+
+async def test_a_token_that_the_site_rejects_is_not_given_again(server):
+    page = Page(server.store(), server)
+    await page.refresh()
+    server.access = "withdrawn"
+    assert (await page.call()).status == 401
+    await page.refresh()
+    assert (await page.call()).status == 200
+
+
+async def test_a_write_waits_for_a_refresh_that_is_under_way(server):
+    store = server.store()
+    server.proceed.clear()
+    refresh = asyncio.create_task(Page(store, server).refresh())
+    await server.arrived.wait()
+    write = asyncio.create_task((other := Page(store, server)).call(method="POST"))
+    await asyncio.sleep(0.01)
+    assert other.seen == []
+    server.proceed.set()
+    assert (await refresh, (await write).status) == (200, 200)
+
+
+@pytest.mark.parametrize(("method", "status", "sent"), [("GET", 200, 2), ("POST", 401, 1)])
+async def test_only_a_read_that_lost_a_race_with_a_refresh_is_sent_again(server, method, status, sent):
+    store = server.store()
+    page = Page(store, server)
+
+    async def overtaken(request):
+        if not server.refreshes:
+            await Page(store, server).refresh()
+        return await server(request)
+
+    answer = await page.call(method=method, site=overtaken)
+    assert (answer.status, len(page.seen)) == (status, sent)
+    assert server.access.encode() not in answer.body
+
+
+async def test_a_refresh_is_stored_though_its_asker_has_gone(server):
+    store = server.store()
+    server.proceed.clear()
+    asking = asyncio.create_task((page := Page(store, server)).refresh())
+    await server.arrived.wait()
+    asking.cancel()
+    asyncio.get_running_loop().call_later(0.01, server.proceed.set)
+    await page.keeper.aclose()
+    assert server.refresh in json.dumps(store.read().login.to_storage_state())
+
+
+async def test_a_lost_answer_means_signing_in_again_and_no_replay(server):
+    store, server.fault = server.store(), ConnectionResetError()
+    with pytest.raises(ConnectionResetError):
+        await Page(store, server).refresh()
+    other = Page(store, server)
+    assert (await other.refresh(), other.signed_out, server.refreshes) == (400, True, 1)
+
+    other.site = fresh = TokenServer()
+    store.update(lambda _: Snapshot.first(fresh.store().read().login))
+    assert ((await other.call()).status, await other.refresh(), other.signed_out) == (200, 200, False)
+
+
+async def test_a_refresh_that_never_left_can_be_tried_again(server):
+    async def down(request):
+        raise ConnectionRefusedError
+
+    store = server.store()
+    with pytest.raises(ConnectionRefusedError):
+        await Page(store, down).refresh()
+    assert await Page(store, server).refresh() == 200
+
+
+@pytest.mark.parametrize(
+    ("status", "error", "signed_out"), [(400, "invalid_grant", True), (401, "invalid_client", False), (503, "", False)]
+)
+async def test_a_refused_refresh(server, status, error, signed_out):
+    store = server.store()
+    page = Page(store, response({"error": error, "error_description": server.refresh}, status))
+    assert (await page.refresh(), page.signed_out) == (status, signed_out)
+    assert page.tokens["error_description"] == page.tokens["refresh_token"]
+    assert await Page(store, server).refresh() == 200
+
+
+@pytest.mark.parametrize("in_cookie", [False, True])
+async def test_only_a_plain_refresh_needs_no_rule(in_cookie):
+    server = TokenServer(in_cookie)
+    page = Page(server.store(), server)
+
+    def is_refresh(body, url=ENDPOINT, headers=FORM, method="POST", **kwargs):
+        return page.keeper.is_token_refresh(page.request(url, headers, method=method, body=body, **kwargs))
+
+    assert is_refresh(page.form())
+    assert is_refresh(json.dumps(dict(parse_qsl(page.form()))), headers={"content-type": "application/json"})
+    assert not is_refresh(page.form(action="delete"))
+    assert not is_refresh(page.form(grant_type="password"))
+    assert not is_refresh(page.form(refresh_token="the-jobs-own-refresh-token"))
+    assert not is_refresh(page.form() + "&grant_type=password")
+    assert not is_refresh(page.form(), url=f"{ENDPOINT}?action=delete")
+    assert not is_refresh(page.form(), url=f"{ENDPOINT}/../comments")
+    assert not is_refresh(page.form(), url="https://other.example.com/token")
+    assert not is_refresh(page.form(), url="http://app.example.com/token")
+    assert not is_refresh(page.form(), headers={**FORM, "x-http-method-override": "DELETE"})
+    assert not is_refresh(page.form(), headers={"content-type": "text/plain"})
+    assert not is_refresh(page.form(), method="PUT")
+    assert not is_refresh("", omit=True)
+
+
+async def test_a_token_is_swapped_only_in_its_place(server):
+    page = Page(server.store(), response())
+    await page.call("https://other.example.com")
+    await page.call(token="refresh_token")
+    await page.go(f"{APP}/comments", FORM, method="POST", body=page.form())
+    await page.go(ENDPOINT, FORM, method="POST", body=page.form(refresh_token=page.tokens["access_token"]))
+    assert not any(token in str([(list(r.headers), r.body) for r in page.seen]) for token in server.issued)
+
+
+async def test_tokens_for_two_scopes_do_not_replace_each_other(server):
+    page = Page(server.store(), server)
+    await page.refresh(scope="mail")
+    page.tokens["mail"], mail = page.tokens["access_token"], server.access
+    await page.refresh(scope="files")
+    await page.call(token="mail", method="POST")
+    assert page.seen[-1].headers.get("authorization") == f"Bearer {mail}"
+    assert (await page.call()).status == 200
+
+
+async def test_tokens_from_a_jobs_own_sign_in_are_shielded_and_refreshed(server):
+    page = Page(None, server)
+    await page.refresh(grant_type="authorization_code", code="1")
+    assert not any(token in str(page.tokens) for token in server.issued)
+    assert (await page.refresh(), (await page.call()).status, server.refreshes) == (200, 200, 2)

@@ -1,0 +1,128 @@
+import gzip
+import re
+import zlib
+
+import brotli
+import pytest
+
+from browser_runner_proxy.secrets.codings import PIECE, Withheld
+from browser_runner_proxy.web import Headers
+from tests.support.keepers import APP, SECRET, Browser, cookie, response, store_of
+
+pytestmark = pytest.mark.anyio
+
+FILE = b"-" * 200 + SECRET.encode() + b"." * 200
+CODINGS = {
+    "gzip": gzip.compress,
+    "br": lambda data: brotli.compress(data, quality=1),
+    "deflate": zlib.compress,
+    "x-gzip": lambda data: gzip.compress(data[:210]) + gzip.compress(data[210:]),
+    "gzip, br": lambda data: brotli.compress(gzip.compress(data)),
+}
+
+
+@pytest.fixture
+def browser():
+    return Browser(store_of(cookie()))
+
+
+def scrubbed(browser):
+    return FILE.replace(SECRET.encode(), browser.cookies["sid"].encode())
+
+
+@pytest.mark.parametrize("coding", CODINGS)
+async def test_a_compressed_echo_is_scrubbed(browser, coding):
+    headers = {"content-encoding": coding, "content-length": "1", "location": f"/?s={SECRET}"}
+    site = response(CODINGS[coding](FILE), 500, headers)
+    answer = await browser.go(APP, {"accept-encoding": "gzip, deflate, br, zstd"}, site=site)
+    assert browser.seen[-1].headers.get("accept-encoding") == "gzip, br"
+    assert answer.body == scrubbed(browser)
+    assert list(answer.headers) == [("location", f"/?s={browser.cookies['sid']}")]
+
+
+@pytest.mark.parametrize(
+    ("status", "headers"),
+    [
+        (200, {"content-encoding": "zstd"}),
+        (200, {"content-encoding": "gzip"}),
+        (200, {"transfer-encoding": "gzip, chunked"}),
+        (206, {"content-range": "bytes 210-423/424"}),
+    ],
+)
+async def test_what_cannot_be_searched_is_withheld(browser, status, headers):
+    with pytest.raises(Withheld):
+        await browser.go(site=response(FILE, status, headers))
+    assert (await browser.go("https://other.example.com")).body == FILE
+
+
+@pytest.mark.parametrize("coding", ["gzip", "br"])
+async def test_a_compression_bomb_comes_out_in_small_pieces(browser, coding):
+    exchange = await browser.keeper.prepare(browser.request(), credentials=True)
+    exchange.head(200, Headers([("content-encoding", coding)]))
+    sizes = [len(piece) for piece in exchange.body(CODINGS[coding](bytes(20_000_000)))]
+    assert sum(sizes) + len(exchange.end()) == 20_000_000
+    assert max(sizes) <= 2 * PIECE
+
+
+async def test_a_download_keeps_its_length():
+    browser = Browser(store_of(cookie(value=SECRET + "/+")))
+    body = f"{SECRET}%2F%2B".encode()
+    headers = {"content-type": "application/zip", "content-length": str(len(body))}
+    answer = await browser.go(site=response(body, headers=headers))
+    assert answer.headers.get("content-length") == str(len(answer.body))
+    assert answer.body.startswith(browser.cookies["sid"].encode())
+
+
+async def test_conditional_requests_pass(browser):
+    answer = await browser.go(APP, {"if-none-match": '"1"'}, site=response(status=304, headers={"etag": '"1"'}))
+    assert browser.seen[-1].headers.get("if-none-match") == answer.headers.get("etag") == '"1"'
+    assert answer.status == 304
+
+
+def file_server(most=None):
+    async def serve(request):
+        if not (asked := re.fullmatch(r"bytes=(\d*)-(\d*)", request.headers.get("range") or "")):
+            return response(FILE)
+        first = int(asked[1]) if asked[1] else max(0, len(FILE) - int(asked[2]))
+        part = FILE[first : int(asked[2]) + 1 if asked[1] and asked[2] else None][:most]
+        return response(part, 206, {"content-range": f"bytes {first}-{first + len(part) - 1}/{len(FILE)}"})
+
+    return serve
+
+
+async def test_ranges_cannot_split_an_echo(browser):
+    parts = [await browser.go(APP, {"range": f"bytes={at}-{at + 4}"}, site=file_server()) for at in range(0, 424, 5)]
+    assert b"".join(part.body for part in parts) == scrubbed(browser)
+    assert parts[41].headers == Headers([("content-range", "bytes 205-209/424"), ("content-length", "5")])
+
+
+@pytest.mark.parametrize(
+    ("asked", "status", "part"),
+    [
+        ("bytes=210-", 206, slice(210, None)),
+        ("bytes=-210", 206, slice(-210, None)),
+        ("bytes=0-9999", 206, slice(None)),
+        ("bytes=424-", 416, slice(0)),
+        ("bytes=0-205,206-", 200, slice(None)),
+    ],
+)
+async def test_each_kind_of_range(browser, asked, status, part):
+    answer = await browser.go(APP, {"range": asked}, site=file_server())
+    assert (answer.status, answer.body) == (status, scrubbed(browser)[part])
+
+
+async def test_a_site_that_cuts_a_range_short_cannot_split_an_echo(browser):
+    answer = await browser.go(APP, {"range": "bytes=0-"}, site=file_server(most=215))
+    assert answer.body == b"-" * int(answer.headers.get("content-length"))
+
+
+async def test_websocket_messages_are_scrubbed(browser):
+    exchange = await browser.keeper.prepare(browser.request(), credentials=True)
+    assert exchange.scrub(FILE) == scrubbed(browser)
+
+
+async def test_another_site_cannot_test_guesses_by_what_is_held_back(browser):
+    await browser.go()
+    exchange = await browser.keeper.prepare(browser.request("https://other.example.com"), credentials=True)
+    exchange.head(200, Headers([("set-cookie", f"own={SECRET[::-1]}; HttpOnly")]))
+    assert list(exchange.body(SECRET[:5].encode())) == [SECRET[:5].encode()]

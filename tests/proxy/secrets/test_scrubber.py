@@ -1,0 +1,136 @@
+import base64
+import html
+import json
+from urllib.parse import quote, quote_plus, unquote
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from browser_runner_proxy.secrets.scrubber import OLD_VALUES_KEPT, Scrubber, Watchlist
+from browser_runner_proxy.secrets.shielding import is_scrubbed, is_shielded
+from browser_runner_proxy.secrets.stand_ins import random_text
+from tests.support.keepers import SECRET, cookie
+
+AWKWARD = "s%3AKq/8v+Z<'&\">Xw9~Lr4?Tn7=="
+STAND_IN = "standinstandinstandin"
+
+
+def watching(*secrets):
+    watchlist = Watchlist()
+    for secret in secrets:
+        watchlist.add(secret, STAND_IN)
+    return watchlist
+
+
+@pytest.mark.parametrize(
+    "encode",
+    [
+        str,
+        quote,
+        quote_plus,
+        unquote,
+        html.escape,
+        lambda text: quote(quote(text, safe=""), safe=""),
+        lambda text: json.dumps(text)[1:-1],
+        lambda text: json.dumps(text)[1:-1].replace("/", "\\/"),
+        lambda text: html.escape(text).replace("&#x27;", "&#39;").replace("&quot;", "&#34;"),
+    ],
+)
+def test_each_encoding_is_replaced(encode):
+    assert watching(AWKWARD).scrub_text(f"[{encode(AWKWARD)}]") == f"[{STAND_IN}]"
+
+
+@pytest.mark.parametrize("before", ["", "a", "ab"])
+@pytest.mark.parametrize("after", ["", "a", "ab"])
+@pytest.mark.parametrize("alphabet", [b"+/", b"-_"])
+def test_base64_at_each_alignment(before, after, alphabet):
+    encoded = base64.b64encode(f"{before}{AWKWARD}{after}".encode(), alphabet)
+    decoded = base64.b64decode(watching(AWKWARD).scrub(encoded), alphabet, validate=True)
+    assert STAND_IN[1:].encode() in decoded
+    assert not any(AWKWARD[at : at + 3].encode() in decoded for at in range(len(AWKWARD) - 2))
+
+
+OVERLAPPING = ["ab" * 8, "ab" * 9 + "c", "b" * 16, "ca" * 8, "abababab" + "c" * 8]
+
+
+@settings(derandomize=True, max_examples=200, deadline=None)
+@given(
+    st.lists(st.sampled_from([*OVERLAPPING, "a", "b", "c", "abababab", "\n"])).map("".join),
+    st.lists(st.integers(0, 120)),
+    st.booleans(),
+)
+def test_any_split_gives_the_same_output(text, cuts, keep_length):
+    data, watchlist, cuts = text.encode(), watching(*OVERLAPPING), sorted(cuts)
+    scrubber = Scrubber(watchlist, keep_length=keep_length)
+    pieces = [scrubber.feed(data[start:end]) for start, end in zip([0, *cuts], [*cuts, None], strict=True)]
+    output = b"".join(pieces) + scrubber.feed(b"", last=True)
+    assert output == Scrubber(watchlist, keep_length=keep_length).feed(data, last=True)
+    assert not any(secret.encode() in output for secret in OVERLAPPING)
+    assert len(output) == len(data) or not keep_length
+
+
+def test_only_a_tail_that_could_begin_a_secret_is_held():
+    scrubber = Scrubber(watching(SECRET))
+    assert scrubber.feed(b"data: 1\n\n") == b"data: 1\n\n"
+    assert scrubber.feed(b"data: " + SECRET[:10].encode()) == b"data: "
+    assert scrubber.feed(b"\n\n") == SECRET[:10].encode() + b"\n\n"
+
+
+def test_a_value_that_overlaps_a_secret_does_not_uncover_the_rest():
+    planted = "x" * 16 + SECRET[0]
+    assert SECRET[-8:] not in watching(planted, SECRET).scrub_text("x" * 16 + SECRET)
+
+
+def test_thousands_of_secrets_added_between_searches():
+    watchlist, secrets = Watchlist(), [random_text(24) for _ in range(3000)]
+    for number, secret in enumerate(secrets):
+        watchlist.add(secret, f"<{number}>")
+        if number < 200:
+            assert watchlist.scrub_text(secret) == f"<{number}>"
+    assert watchlist.scrub_text(" ".join(secrets)) == " ".join(f"<{number}>" for number in range(3000))
+
+
+def test_old_values_are_kept_up_to_a_limit():
+    values = [random_text(24) for _ in range(OLD_VALUES_KEPT + 1)]
+    watchlist = watching(*values)
+    assert [watchlist.scrub_text(value) for value in values[:2]] == [values[0], STAND_IN]
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "scrubbed"),
+    [
+        ("i_like_gitea", "0123456789abcdef", True),
+        ("x", "abcdefabcdefabcd", True),
+        ("sessionid", "correct-horse-battery", True),
+        ("x", "real-secret-value-1", True),
+        ("x", "kQzPwLmXnVbRtYcJ", True),
+        ("username-localhost-8888", '"2|1:0|10:1700000000|23:username-localhost-8888|44:ZGVtbw==|9f86d081"', True),
+        ("lang", "en-US", False),
+        ("dotcom_user", "thedemoaccountname", False),
+        ("gitea_awesome", "demo.account-name", False),
+        ("last", "demo.account%40example.com", False),
+        ("redirect_to", "%2Fdemo%2Fnotes%2Fissues", False),
+        ("oauth_state", SECRET, False),
+    ],
+)
+def test_what_pages_show_in_its_own_right_is_not_scrubbed(name, value, scrubbed):
+    assert is_scrubbed(cookie(name, value)) == scrubbed
+
+
+@pytest.mark.parametrize(
+    ("name", "http_only", "shielded"),
+    [
+        ("x", True, True),
+        ("x", None, True),
+        ("PHPSESSID", False, True),
+        ("connect.sid", False, True),
+        ("theme", False, False),
+        ("sidebar", False, False),
+        ("_csrf", True, False),
+        ("XSRF-TOKEN", None, False),
+        ("listed", True, False),
+    ],
+)
+def test_which_cookies_are_shielded(name, http_only, shielded):
+    assert is_shielded(cookie(name, http_only=http_only), {"listed"}) == shielded
