@@ -1,0 +1,1 @@
+"""The one path that every request takes. Start with `gate.py`."""

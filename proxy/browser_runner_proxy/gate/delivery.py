@@ -1,0 +1,133 @@
+"""An allowed request's way to its site and back: swap in secrets, send, capture secrets, scrub, stream on."""
+
+import contextlib
+import time
+from collections.abc import Awaitable, Callable
+from functools import partial
+from http import HTTPStatus
+
+from browser_runner_proxy.gate import websocket
+from browser_runner_proxy.gate.bodies import read_whole, send_whole
+from browser_runner_proxy.gate.ends import Client, Network, Response
+from browser_runner_proxy.gate.flow import Flow, Stage
+from browser_runner_proxy.gate.record import Record
+from browser_runner_proxy.gate.redirects import Redirects
+from browser_runner_proxy.gate.refusal import describe_failure, failure_page
+from browser_runner_proxy.policy.decide import admits_message
+from browser_runner_proxy.policy.decision import Tier
+from browser_runner_proxy.policy.reversal import needs_body
+from browser_runner_proxy.secrets.codings import Withheld
+from browser_runner_proxy.secrets.exchange import Exchange
+from browser_runner_proxy.secrets.keeper import Keeper
+from browser_runner_proxy.web import HttpResponse
+
+# Waits until a person has signed in after the given time.monotonic(), or raises LoginEnded.
+type AwaitSignIn = Callable[[float], Awaitable[None]]
+
+_WITHHELD = "its answer could not be decoded, so it could not be checked for secrets"
+
+
+class SignedInAgain(Exception):
+    """A read found the run signed out, and a person has since signed in. The client has had no answer yet."""
+
+
+class Delivery:
+    def __init__(
+        self,
+        keeper: Keeper,
+        network: Network,
+        record: Record,
+        redirects: Redirects,
+        check_live: Callable[[], None],
+        await_sign_in: AwaitSignIn,
+    ) -> None:
+        self._keeper = keeper
+        self._network = network
+        self._record = record
+        self._redirects = redirects
+        self._check_live = check_live
+        self._await_sign_in = await_sign_in
+
+    async def deliver(self, flow: Flow, client: Client) -> None:
+        started = time.monotonic()
+        with contextlib.ExitStack() as cleanup:
+            try:
+                exchange, answer, rest = await self._send(flow, client, cleanup)
+            except (OSError, Withheld) as error:
+                flow.failure = describe_failure(error) if isinstance(error, OSError) else _WITHHELD
+                flow.reach(Stage.FAILED)
+                await send_whole(client, failure_page(flow.request.http, flow.failure, sent=flow.sent))
+                return
+            finally:
+                if flow.is_write:
+                    self._record.outcome(flow)
+            if self._keeper.signs_out(flow.request.http, answer.status, answer.headers):
+                await self._await_sign_in(started)
+                if _is_repeatable(flow):
+                    raise SignedInAgain
+            self._redirects.note(flow.request.http, answer)
+            if rest is None:
+                await send_whole(client, answer)
+                return
+            client.respond(answer.status, answer.headers)
+            if answer.status == HTTPStatus.SWITCHING_PROTOCOLS:
+                await websocket.relay(client, rest, partial(self._admit, flow), exchange.scrub)
+            else:
+                with contextlib.suppress(Withheld):
+                    await _stream(exchange, rest, client)
+
+    async def _send(
+        self, flow: Flow, client: Client, cleanup: contextlib.ExitStack
+    ) -> tuple[Exchange, HttpResponse, Response | None]:
+        """Gives the scrubbed answer and, unless that is whole, where the rest of it comes from."""
+        exchange = await self._keeper.prepare(flow.request.http, credentials=flow.decision.credentials)
+        answer, rest = exchange.reply, None
+        if answer is None:
+            with contextlib.ExitStack() as until_answered:
+
+                def on_send() -> None:
+                    self._check_live()
+                    if flow.is_write:
+                        # Its outcome, and any cookie that it rotates, must be kept even if the page moves on.
+                        until_answered.enter_context(client.uninterrupted())
+                    flow.sent = True
+                    flow.reach(Stage.SENT)
+
+                rest = await self._network.send(exchange.request, repeatable=_is_repeatable(flow), on_send=on_send)
+                cleanup.callback(rest.close)
+                if _is_unasked_upgrade(flow, rest):
+                    raise ConnectionAbortedError
+                if exchange.needs_whole(rest.status, rest.headers) or _undo_needs_body(flow):
+                    answer, rest = await exchange.whole(await read_whole(rest)), None
+                else:
+                    answer = HttpResponse(rest.status, exchange.head(rest.status, rest.headers))
+        flow.response = answer
+        flow.reach(Stage.ANSWERED)
+        return exchange, answer, rest
+
+    def _admit(self, flow: Flow, message: bytes) -> bytes | None:
+        self._check_live()
+        if admits_message(flow.decision, message):
+            return message
+        self._record.dropped_message(flow)
+        return None
+
+
+async def _stream(exchange: Exchange, response: Response, client: Client) -> None:
+    while chunk := await response.read():
+        for piece in exchange.body(chunk):
+            await client.send(piece)
+    await client.send(exchange.end())
+    client.finish()
+
+
+def _is_repeatable(flow: Flow) -> bool:
+    return flow.decision.tier is Tier.READ and flow.request.method in ("GET", "HEAD", "OPTIONS")
+
+
+def _is_unasked_upgrade(flow: Flow, response: Response) -> bool:
+    return response.status == HTTPStatus.SWITCHING_PROTOCOLS and flow.request.method != "WS"
+
+
+def _undo_needs_body(flow: Flow) -> bool:
+    return flow.decision.rule is not None and needs_body(flow.decision.rule)

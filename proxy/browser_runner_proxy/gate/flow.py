@@ -1,0 +1,55 @@
+"""One request's passage through the gate, for those who report on it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from enum import Enum, auto
+
+from browser_runner_proxy.policy.decision import Decision, Tier
+from browser_runner_proxy.policy.request import Request
+from browser_runner_proxy.ports import Approval
+from browser_runner_proxy.web import HttpResponse
+
+
+class Stage(Enum):
+    """Every flow starts with ARRIVED and ends with DONE. The stages between come in this order, where they apply."""
+
+    ARRIVED = auto()
+    HELD = auto()
+    REFUSED = auto()
+    ALLOWED = auto()
+    SENT = auto()
+    ANSWERED = auto()
+    FAILED = auto()
+    DONE = auto()
+
+
+type Watcher = Callable[["Flow"], None]
+
+
+@dataclass(eq=False, slots=True)
+class Flow:
+    """It holds stand-ins, never a real secret.
+
+    `asked` is the policy's own decision, and `decision` what became of it. `response` is the answer as the sandbox
+    got it; its body is there only for a rule with `undo`.
+    """
+
+    request: Request
+    asked: Decision
+    decision: Decision
+    redirected_from: str | None
+    watchers: Sequence[Watcher] = field(repr=False)
+    stage: Stage = Stage.ARRIVED
+    approval: Approval | None = None
+    sent: bool = False
+    response: HttpResponse | None = None
+    failure: str | None = None
+
+    @property
+    def is_write(self) -> bool:
+        return self.decision.tier in (Tier.WRITE, Tier.HIGH)
+
+    def reach(self, stage: Stage) -> None:
+        self.stage = stage
+        for watcher in self.watchers:
+            watcher(self)

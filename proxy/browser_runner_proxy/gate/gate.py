@@ -1,0 +1,159 @@
+"""Every request takes this path, and nothing is sent that has not:
+
+    parse once, decide, ask a person, check the address, check revocation, write the audit event, deliver.
+
+An exception anywhere ends the request. `delivery.py` swaps the secrets in and scrubs the response.
+"""
+
+import asyncio
+import contextlib
+from collections import Counter
+
+from browser_runner_proxy.gate.bodies import send_whole
+from browser_runner_proxy.gate.delivery import AwaitSignIn, Delivery, SignedInAgain
+from browser_runner_proxy.gate.ends import Client, Network
+from browser_runner_proxy.gate.flow import Flow, Stage, Watcher
+from browser_runner_proxy.gate.judge import Judge, refused
+from browser_runner_proxy.gate.record import Record
+from browser_runner_proxy.gate.redirects import Redirects
+from browser_runner_proxy.gate.refusal import Malformed, refusal_page
+from browser_runner_proxy.net.dial import AddressRefused
+from browser_runner_proxy.net.streams import ByteStream, splice
+from browser_runner_proxy.policy.decide import TUNNELLED
+from browser_runner_proxy.policy.decision import Decision, Reason, Verdict
+from browser_runner_proxy.policy.model import Policy
+from browser_runner_proxy.policy.request import Request
+from browser_runner_proxy.ports import Approver, AuditLog
+from browser_runner_proxy.secrets.keeper import Keeper
+from browser_runner_proxy.secrets.store import LoginEnded
+from browser_runner_proxy.web import HttpRequest, Origin
+
+_LARGE_BODY = 256 * 1024
+_ADDRESS_REFUSALS = {
+    Reason.PRIVATE_ADDRESS: "its name resolves to a private address",
+    Reason.FORBIDDEN_ADDRESS: "its address is one that no run may reach",
+}
+
+
+class _Stopped(Exception):
+    pass
+
+
+class Gate:
+    def __init__(
+        self,
+        policy: Policy,
+        keeper: Keeper,
+        network: Network,
+        log: AuditLog,
+        *,
+        approver: Approver | None,
+        await_sign_in: AwaitSignIn,
+        writes_ask: bool = False,
+    ) -> None:
+        self.watchers: list[Watcher] = []
+        self.stopped: asyncio.Future[BaseException] = asyncio.get_running_loop().create_future()
+        self.faults: Counter[str] = Counter()
+        self.tunnels = policy.tunnels
+        self._keeper = keeper
+        self._network = network
+        self._judge = Judge(policy, keeper.is_token_refresh, approver, writes_ask=writes_ask)
+        self._record = Record(log, on_failure=self.stop)
+        self._redirects = Redirects()
+        self._delivery = Delivery(keeper, network, self._record, self._redirects, self._check_live, await_sign_in)
+
+    async def handle(self, http: HttpRequest, client: Client) -> None:
+        try:
+            request = (
+                await asyncio.to_thread(Request.parse, http) if len(http.body) > _LARGE_BODY else Request.parse(http)
+            )
+        except ValueError as error:
+            return await self.refuse_malformed(Malformed(str(error), origin=http.origin), client)
+        try:
+            while True:
+                with contextlib.suppress(SignedInAgain):
+                    return await self._pass(request, client)
+        except LoginEnded as error:
+            self.stop(error)
+
+    async def _pass(self, request: Request, client: Client) -> None:
+        decision = self._judge.decide(request)
+        flow = Flow(request, decision, decision, self._redirects.source_of(request.http), self.watchers)
+        try:
+            flow.reach(Stage.ARRIVED)
+            if decision.verdict is Verdict.ASK:
+                await self._ask(flow)
+            if flow.decision.verdict is Verdict.ALLOWED:
+                flow.decision = await self._check_address(request.http.origin, flow.decision)
+            self._check_live()
+            self._record.decision(flow)
+            if flow.decision.verdict is Verdict.ALLOWED:
+                flow.reach(Stage.ALLOWED)
+                await self._delivery.deliver(flow, client)
+            else:
+                flow.reach(Stage.REFUSED)
+                what = f"{request.method} {request.http.origin}{request.http.path}"
+                await send_whole(client, refusal_page(what, flow.decision))
+        finally:
+            if flow.stage is Stage.HELD:
+                self._withdraw(flow)
+            flow.reach(Stage.DONE)
+
+    async def refuse_malformed(self, problem: Malformed, client: Client) -> None:
+        decision = Decision.refusal(problem.reason, str(problem))
+        self._record.connection(problem.origin, "request", decision)
+        await send_whole(client, refusal_page("a request that cannot be judged", decision))
+
+    async def tunnel(self, origin: Origin, stream: ByteStream, hello: bytes, *, names_agree: bool) -> None:
+        """Pass TLS unopened to a site that the policy lists under `tunnel`."""
+        if names_agree and self.tunnels(origin):
+            decision = await self._check_address(origin, TUNNELLED)
+        else:
+            decision = Decision.refusal(Reason.HOST_MISMATCH, "the connection's target and its TLS name differ")
+        self._check_live()
+        self._record.connection(origin, "tunnel", decision)
+        if decision.verdict is Verdict.ALLOWED:
+            with contextlib.closing(await self._network.tunnel(origin)) as site:
+                self._check_live()
+                site.write(hello)
+                await splice(stream, site)
+
+    def stop(self, cause: BaseException) -> None:
+        """From now on nothing is sent."""
+        if not self.stopped.done():
+            self.stopped.set_result(cause)
+
+    def fail(self, error: BaseException) -> None:
+        """Count a request that an unforeseen error ended. Only its type is kept: its text could hold anything."""
+        if not self.stopped.done():
+            self.faults[type(error).__name__] += 1
+
+    async def _ask(self, flow: Flow) -> None:
+        flow.decision, flow.approval = await self._judge.ask(
+            flow.request, flow.decision, lambda: flow.reach(Stage.HELD)
+        )
+
+    def _withdraw(self, flow: Flow) -> None:
+        if self.stopped.done():
+            flow.decision = refused(flow.decision, Reason.STOPPED, "the run was stopped")
+        else:
+            flow.decision = refused(flow.decision, Reason.QUESTION_WITHDRAWN, "the page left before it could be sent")
+        self._record.decision(flow)
+        flow.reach(Stage.REFUSED)
+
+    async def _check_address(self, origin: Origin, decision: Decision) -> Decision:
+        try:
+            await self._network.check(origin)
+        except AddressRefused as refusal:
+            return Decision.refusal(refusal.reason, _ADDRESS_REFUSALS[refusal.reason])
+        except OSError:
+            pass  # Sending checks again, and reports that the site cannot be reached.
+        return decision
+
+    def _check_live(self) -> None:
+        try:
+            self._keeper.check()
+        except LoginEnded as error:
+            self.stop(error)
+        if self.stopped.done():
+            raise _Stopped

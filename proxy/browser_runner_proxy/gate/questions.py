@@ -1,0 +1,82 @@
+"""Asks a person about held requests. A yes covers one frozen request, once."""
+
+import asyncio
+import hashlib
+import re
+from dataclasses import dataclass
+
+from browser_runner_proxy.policy.request import Request
+from browser_runner_proxy.ports import Answer, Approver, Question
+from browser_runner_proxy.web import HttpRequest, Origin
+
+# A browser varies these between a request and its retry. Nothing else may differ.
+_VARYING = ("cache-control", "pragma", "priority", "sec-fetch-user", "content-type")
+_BOUNDARY = re.compile(r"^multipart/form-data; boundary=(----WebKitFormBoundary[A-Za-z0-9]{16})$")
+
+
+@dataclass(slots=True)
+class _Open:
+    answer: asyncio.Task[Answer]
+    waiting: int = 0
+    used: bool = False
+
+
+class Questions:
+    def __init__(self, approver: Approver) -> None:
+        self._approver = approver
+        self._open: dict[bytes | Origin, _Open] = {}
+        self._approved: set[bytes] = set()
+        self._sites: dict[Origin, Answer] = {}
+
+    async def about_request(self, request: Request, why: str) -> tuple[Answer, bool]:
+        """The answer, and whether an identical request that shared the question has already used it."""
+        key = _fingerprint(request.http)
+        if key in self._approved:
+            why = f"REPEAT: this run already had an identical request approved. {why}"
+        shared = await self._ask(
+            key, Question("request", request.method, request.http.url, why, request.shown_fields())
+        )
+        answer, used = shared.answer.result(), shared.used
+        shared.used = True
+        if answer.outcome == "approved":
+            self._approved.add(key)
+        return answer, used
+
+    async def about_site(self, request: Request) -> Answer:
+        """A person's answer stands for the rest of the run, so that a job cannot wear them down."""
+        origin = request.http.origin
+        if origin not in self._sites:
+            why = f"{origin.site} is not an allowed site. Yes allows it for this run, without the login."
+            question = Question("site", request.method, request.http.url, why, request.shown_fields())
+            answer = (await self._ask(origin, question)).answer.result()
+            if answer.approval is None:
+                return answer
+            self._sites[origin] = answer
+        return self._sites[origin]
+
+    async def _ask(self, key: bytes | Origin, question: Question) -> _Open:
+        if key not in self._open:
+            self._open[key] = _Open(asyncio.create_task(self._approver.ask(question)))
+        shared = self._open[key]
+        shared.waiting += 1
+        try:
+            await asyncio.shield(shared.answer)
+        finally:
+            shared.waiting -= 1
+            if not shared.waiting:
+                del self._open[key]
+                shared.answer.cancel()
+        return shared
+
+
+def _fingerprint(request: HttpRequest) -> bytes:
+    content_type, body = request.headers.get("content-type") or "", request.body
+    parts = [body]
+    if multipart := _BOUNDARY.match(content_type):
+        # The browser picks a new boundary each time that a form is submitted.
+        content_type, parts = "multipart", body.split(multipart[1].encode())
+    head = (request.method, request.url, content_type, list(request.headers.without(*_VARYING)), list(map(len, parts)))
+    digest = hashlib.sha256(repr(head).encode())
+    for part in parts:
+        digest.update(part)
+    return digest.digest()

@@ -1,0 +1,78 @@
+"""The gate's audit events. If one cannot be written, the gate stops."""
+
+from collections.abc import Callable, Mapping
+from typing import Literal
+
+from browser_runner_proxy.gate.flow import Flow
+from browser_runner_proxy.policy.decision import Decision, Reason, Verdict
+from browser_runner_proxy.ports import AuditLog, Event
+from browser_runner_proxy.web import Origin
+
+
+class Record:
+    def __init__(self, log: AuditLog, on_failure: Callable[[BaseException], None]) -> None:
+        self._log = log
+        self._on_failure = on_failure
+
+    def decision(self, flow: Flow) -> None:
+        request, decision = flow.request, flow.decision
+        details = dict(request.audit_details())
+        if flow.asked.reason is not decision.reason:
+            details["asked_because"] = flow.asked.reason.value
+        self._write(
+            Event(
+                site=request.http.origin.site,
+                action=decision.rule.name if decision.rule and decision.rule.name else _plain_action(flow),
+                resource=request.http.path,
+                decision=_word(decision),
+                human_approval=flow.approval,
+                method=request.method,
+                tier=decision.tier.value,
+                reason=decision.reason.value,
+                redirected_from=flow.redirected_from,
+                details=details,
+            )
+        )
+
+    def outcome(self, flow: Flow) -> None:
+        """Whether an allowed write really left, and what the site answered."""
+        status = flow.response.status if flow.response else None
+        self._about(flow, "write.outcome", "allowed", {"sent": flow.sent, "status": status})
+
+    def dropped_message(self, flow: Flow) -> None:
+        self._about(flow, "websocket.message", "denied", {}, Reason.MESSAGE_NOT_ADMITTED)
+
+    def connection(self, origin: Origin | None, action: str, decision: Decision) -> None:
+        site = origin.site if origin else ""
+        self._write(Event(site, action, "", _word(decision), tier=decision.tier.value, reason=decision.reason.value))
+
+    def _about(
+        self,
+        flow: Flow,
+        action: str,
+        decision: Literal["allowed", "denied"],
+        details: Mapping[str, object],
+        reason: Reason | None = None,
+    ) -> None:
+        http = flow.request.http
+        details = {"request_method": flow.request.method, **details}
+        self._write(Event(http.origin.site, action, http.path, decision, flow.approval, reason=reason, details=details))
+
+    def _write(self, event: Event) -> None:
+        try:
+            self._log.write(event)
+        except Exception as error:
+            self._on_failure(error)
+            raise
+
+
+def _word(decision: Decision) -> Literal["allowed", "denied"]:
+    return "allowed" if decision.verdict is Verdict.ALLOWED else "denied"
+
+
+def _plain_action(flow: Flow) -> str:
+    if flow.request.method == "WS":
+        return "websocket"
+    if flow.request.method not in ("GET", "HEAD", "OPTIONS"):
+        return "write"
+    return "navigate" if flow.request.is_navigation else "read"

@@ -1,0 +1,142 @@
+"""Between mitmproxy's messages and ours. Framing and hop-by-hop fields never cross the gate: each side gets its own."""
+
+import re
+from collections.abc import Iterable
+from http import HTTPStatus
+
+from mitmproxy import http
+from mitmproxy.net.http.validate import validate_headers
+
+from browser_runner_proxy.gate.refusal import Malformed
+from browser_runner_proxy.net.company_proxy import CompanyProxy
+from browser_runner_proxy.policy.decision import Reason
+from browser_runner_proxy.policy.sites import parse_url
+from browser_runner_proxy.web import Headers, HttpRequest, Origin
+
+_TOKEN = re.compile(rb"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
+_METHOD = re.compile(rb"[A-Z][A-Z_-]{0,31}")
+_TARGET = re.compile(rb"/[!\"$-~]*")
+_AUTHORITY = re.compile(r"[\w.:\[\]-]{1,300}", re.ASCII)
+_LINE_BREAK = re.compile(rb"[\r\n\0][\r\n\0\t ]*")
+_PHRASES = {status.value: status.phrase.encode() for status in HTTPStatus}
+_HOP_BY_HOP = frozenset(
+    b"connection expect host http2-settings keep-alive proxy-authenticate proxy-authorization proxy-connection "
+    b"te trailer transfer-encoding upgrade".split()
+)
+_UPGRADE = ((b"Connection", b"Upgrade"), (b"Upgrade", b"websocket"))
+
+
+def origin_of(scheme: str, authority: str) -> Origin:
+    try:
+        if _AUTHORITY.fullmatch(authority):
+            return parse_url(f"{scheme}://{authority}/")[0]
+    except ValueError:
+        pass
+    raise Malformed("the request names no valid host")
+
+
+def read_request(head: http.Request, body: bytes, tunnel: Origin | None) -> HttpRequest:
+    """`tunnel` is the origin that the connection was opened for; without one, the request's URL names it."""
+    data = head.data
+    try:
+        validate_headers(head)
+    except ValueError:
+        raise Malformed("the request's header names or framing are invalid") from None
+    if not _METHOD.fullmatch(data.method) or data.method in (b"CONNECT", b"TRACE"):
+        raise Malformed("the request's method is not one that the gate passes")
+    if not _TARGET.fullmatch(data.path):
+        raise Malformed("the request's path must start with / and be percent-encoded")
+    if any(_LINE_BREAK.search(value) for _, value in data.headers.fields):
+        raise Malformed("a header's value holds a line break")
+
+    scheme = data.scheme.decode("latin-1") or (tunnel.scheme if tunnel else "http")
+    names = [name for name in (data.authority.decode("latin-1"), *head.headers.get_all("host")) if name]
+    claimed = {origin_of(scheme, name) for name in names}
+    if scheme not in ("http", "https") or not claimed:
+        raise Malformed("the request names no valid host")
+    if len(claimed | {tunnel} if tunnel else claimed) > 1:
+        raise Malformed("the connection's target and the request's host differ", Reason.HOST_MISMATCH, tunnel)
+
+    fields = [
+        pair for pair in _end_to_end(data.headers.fields) if pair[0].lower() not in (b"cookie", b"content-length")
+    ]
+    if cookies := [value for name, value in data.headers.fields if name.lower() == b"cookie"]:
+        fields.append((b"Cookie", b"; ".join(cookies)))
+    if head.headers.get("upgrade", "").lower() == "websocket":
+        # Without extensions there is no compression, so the gate can read and bound each message.
+        fields = [*(pair for pair in fields if pair[0].lower() != b"sec-websocket-extensions"), *_UPGRADE]
+    return HttpRequest(data.method.decode(), claimed.pop(), data.path.decode(), _text(fields), body)
+
+
+def write_request(request: HttpRequest, *, http2: bool, proxy: CompanyProxy | None) -> http.Request:
+    origin, site = request.origin, request.origin.site.encode()
+    fields = _raw(request.headers.without("content-length"))
+    if any(_LINE_BREAK.search(value) for _, value in fields):
+        raise ValueError("a header's value holds a line break")
+    if request.body or request.method in ("POST", "PUT", "PATCH"):
+        fields.append((b"Content-Length", b"%d" % len(request.body)))
+    if http2:
+        fields = [(name.lower(), value) for name, value in fields]
+    else:
+        fields = [(b"Host", site), *((_as_http1(name), value) for name, value in fields)]
+        if request.body:
+            # A server that ignores this body would read it as a further request, which nobody has judged.
+            fields.append((b"Connection", b"close"))
+        if proxy and proxy.authorization:
+            fields.append((b"Proxy-Authorization", proxy.authorization.encode()))
+    return http.Request(
+        host=origin.host,
+        port=origin.port,
+        method=request.method.encode(),
+        scheme=origin.scheme.encode(),
+        authority=site if http2 or proxy else b"",
+        path=request.target.encode(),
+        http_version=b"HTTP/2.0" if http2 else b"HTTP/1.1",
+        headers=http.Headers(fields),
+        content=None,
+        trailers=None,
+        timestamp_start=0,
+        timestamp_end=0,
+    )
+
+
+def read_response_headers(head: http.Response) -> Headers:
+    """Browsers pass over a field with an invalid name, unfold values, and take a length that is merely repeated."""
+    fields = [
+        (name, _LINE_BREAK.sub(b" ", value).strip())
+        for name, value in _end_to_end(head.headers.fields)
+        if _TOKEN.fullmatch(name) and name.lower() != b"content-length"
+    ]
+    lengths = {length.strip() for length in head.headers.get("content-length", "").split(",")}
+    if len(lengths) == 1 and (length := lengths.pop()).isdecimal() and "transfer-encoding" not in head.headers:
+        fields.append((b"Content-Length", length.encode()))
+    return _text(fields)
+
+
+def write_response(status: int, headers: Headers, *, http2: bool, has_body: bool) -> http.Response:
+    fields = _raw(headers)
+    if http2:
+        fields = [(name.lower(), value) for name, value in fields]
+    elif status == HTTPStatus.SWITCHING_PROTOCOLS:
+        fields += _UPGRADE
+    elif has_body and headers.get("content-length") is None:
+        fields.append((b"Transfer-Encoding", b"chunked"))
+    version = b"HTTP/2.0" if http2 else b"HTTP/1.1"
+    return http.Response(version, status, _PHRASES.get(status, b""), http.Headers(fields), None, None, 0, 0)
+
+
+def _as_http1(name: bytes) -> bytes:
+    """The spelling that a browser uses on HTTP/1, which some servers and bot defences expect."""
+    return name.title() if name.islower() and not name.startswith(b"sec-ch-") else name
+
+
+def _end_to_end(fields: Iterable[tuple[bytes, bytes]]) -> list[tuple[bytes, bytes]]:
+    return [pair for pair in fields if pair[0].lower() not in _HOP_BY_HOP]
+
+
+def _text(fields: Iterable[tuple[bytes, bytes]]) -> Headers:
+    return Headers((name.decode("latin-1"), value.decode("latin-1")) for name, value in fields)
+
+
+def _raw(headers: Headers) -> list[tuple[bytes, bytes]]:
+    return [(name.encode("latin-1"), value.encode("latin-1")) for name, value in headers]

@@ -1,0 +1,1 @@
+"""Sockets and certificates: where a connection goes, and whom each side trusts."""

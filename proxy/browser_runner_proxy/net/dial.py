@@ -1,0 +1,162 @@
+"""The one place that resolves names and opens connections."""
+
+import asyncio
+import ipaddress
+import socket
+import ssl
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+
+from aiohappyeyeballs import start_connection
+
+from browser_runner_proxy.net.company_proxy import CompanyProxy, proxy_for
+from browser_runner_proxy.net.streams import READ_SIZE, SocketStream
+from browser_runner_proxy.policy.addresses import is_forbidden_host, refuse_address
+from browser_runner_proxy.policy.decision import Reason
+from browser_runner_proxy.policy.model import Policy
+from browser_runner_proxy.web import Origin
+
+type Address = ipaddress.IPv4Address | ipaddress.IPv6Address
+
+CONNECT_TIMEOUT = 30.0
+_ROUTE_LIFETIME = 60.0
+_LOOPBACK = (ipaddress.ip_address("127.0.0.1"), ipaddress.ip_address("::1"))
+
+
+class AddressRefused(PermissionError):
+    def __init__(self, reason: Reason) -> None:
+        super().__init__(reason.value)
+        self.reason = reason
+
+
+@dataclass(frozen=True, slots=True)
+class Route:
+    """Where an origin is: addresses that have passed the check, or a company proxy."""
+
+    addresses: Sequence[Address] = ()
+    proxy: CompanyProxy | None = None
+    expires: float = field(default_factory=lambda: time.monotonic() + _ROUTE_LIFETIME)
+
+
+class Dialer:
+    """`pins` are names with a fixed address. `is_ours` tells the runner's and the engine's own endpoints."""
+
+    def __init__(
+        self,
+        policy: Policy,
+        *,
+        pins: Mapping[str, Address],
+        extra_ca: str | None,
+        is_ours: Callable[[Address, int], bool],
+    ) -> None:
+        self._policy = policy
+        self._pins = pins
+        self._extra_ca = extra_ca
+        self._is_ours = is_ours
+        self._routes: dict[Origin, Route] = {}
+        self._lookups: dict[Origin, asyncio.Lock] = {}
+        self._tls: dict[bool, asyncio.Future[ssl.SSLContext]] = {}
+
+    async def route(self, origin: Origin) -> Route:
+        """Resolve and check. Raises AddressRefused, or another OSError if the name does not resolve."""
+        async with self._lookups.setdefault(origin, asyncio.Lock()):
+            route = self._routes.get(origin)
+            if route is None or route.expires < time.monotonic():
+                route = self._routes[origin] = await self._find_route(origin)
+            return route
+
+    async def connect(self, origin: Origin, *, http2: bool) -> tuple[SocketStream, CompanyProxy | None]:
+        """A connection for HTTP, with its certificate verified; and the proxy to address requests to, if any."""
+        route = await self.route(origin)
+        async with asyncio.timeout(CONNECT_TIMEOUT):
+            if origin.scheme == "http":
+                return await self._open(origin, route), route.proxy
+            context = self._tls_context(http2)
+            stream = await self._open_through(origin, route)
+            try:
+                await stream.writer.start_tls(await asyncio.shield(context), server_hostname=origin.host)
+            except BaseException:
+                stream.close()
+                raise
+            return stream, None
+
+    async def connect_raw(self, origin: Origin) -> SocketStream:
+        route = await self.route(origin)
+        async with asyncio.timeout(CONNECT_TIMEOUT):
+            return await self._open_through(origin, route)
+
+    async def _find_route(self, origin: Origin) -> Route:
+        if is_forbidden_host(origin.host):
+            raise AddressRefused(Reason.FORBIDDEN_ADDRESS)
+        pinned = origin.host in self._pins
+        proxy = None if pinned else proxy_for(origin)
+        try:
+            addresses = await self._resolve(origin)
+        except socket.gaierror:
+            if proxy is None:
+                raise
+            # Behind a company proxy, outside names often resolve only at the proxy.
+            addresses = ()
+        for address in addresses:
+            if reason := refuse_address(self._policy, origin, address, pinned=pinned):
+                raise AddressRefused(reason)
+        return Route(addresses, None if any(address.is_loopback for address in addresses) else proxy)
+
+    async def _resolve(self, origin: Origin) -> Sequence[Address]:
+        if origin.host in self._pins:
+            addresses: Sequence[Address] = [self._pins[origin.host]]
+        elif origin.host == "localhost" or origin.host.endswith(".localhost"):
+            addresses = _LOOPBACK
+        else:
+            found = await asyncio.get_running_loop().getaddrinfo(origin.host, origin.port, type=socket.SOCK_STREAM)
+            addresses = [ipaddress.ip_address(entry[4][0]) for entry in found]
+        self._refuse_our_own(addresses, origin.port)
+        return addresses
+
+    def _refuse_our_own(self, addresses: Sequence[Address], port: int) -> None:
+        if any(self._is_ours(address, port) for address in addresses):
+            raise AddressRefused(Reason.FORBIDDEN_ADDRESS)
+
+    async def _open(self, origin: Origin, route: Route) -> SocketStream:
+        if route.proxy:
+            return await route.proxy.connect()
+        # Again, because one of our own servers may have taken the port since the look-up.
+        self._refuse_our_own(route.addresses, origin.port)
+        # Dial the addresses that were checked: a second look-up could give others.
+        candidates = [
+            (_family(address), socket.SOCK_STREAM, socket.IPPROTO_TCP, "", (str(address), origin.port))
+            for address in route.addresses
+        ]
+        connected = await start_connection(candidates, happy_eyeballs_delay=0.25)
+        return SocketStream(*await asyncio.open_connection(sock=connected, limit=READ_SIZE))
+
+    async def _open_through(self, origin: Origin, route: Route) -> SocketStream:
+        return await (route.proxy.tunnel(origin) if route.proxy else self._open(origin, route))
+
+    def _tls_context(self, http2: bool) -> asyncio.Future[ssl.SSLContext]:
+        # Reading the system's roots takes tens of milliseconds, which a thread can spend without the GIL.
+        if http2 not in self._tls:
+            make = partial(verifying_context, self._extra_ca, ["h2", "http/1.1"] if http2 else ["http/1.1"])
+            self._tls[http2] = asyncio.get_running_loop().run_in_executor(None, make)
+        return self._tls[http2]
+
+    def warm_up(self) -> None:
+        self._tls_context(http2=True)
+
+
+def verifying_context(extra_ca: str | None, protocols: list[str]) -> ssl.SSLContext:
+    # Not ssl.create_default_context(), which would write session keys to $SSLKEYLOGFILE.
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.load_default_certs()
+    if extra_ca:
+        context.load_verify_locations(cadata=extra_ca)
+    context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
+    context.hostname_checks_common_name = False
+    context.set_alpn_protocols(protocols)
+    return context
+
+
+def _family(address: Address) -> socket.AddressFamily:
+    return socket.AF_INET if address.version == 4 else socket.AF_INET6

@@ -1,0 +1,65 @@
+"""The byte stream that both sides of the gate are reduced to."""
+
+import asyncio
+from collections.abc import Coroutine
+from typing import Protocol
+
+READ_SIZE = 256 * 1024
+
+
+class ByteStream(Protocol):
+    async def read(self, n: int, /) -> bytes: ...
+
+    def write(self, data: bytes, /) -> None: ...
+
+    async def drain(self) -> None: ...
+
+    def close(self) -> None: ...
+
+
+class SocketStream:
+    def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        self.reader = reader
+        self.writer = writer
+
+    @property
+    def alpn(self) -> str | None:
+        tls = self.writer.get_extra_info("ssl_object")
+        return tls.selected_alpn_protocol() if tls else None
+
+    async def read(self, n: int) -> bytes:
+        return await self.reader.read(n)
+
+    def write(self, data: bytes) -> None:
+        if not self.writer.is_closing():
+            self.writer.write(data)
+
+    async def drain(self) -> None:
+        await self.writer.drain()
+
+    def close(self) -> None:
+        # Not a graceful close: what is still buffered when a run stops must not go on being sent.
+        self.writer.transport.abort()
+
+
+async def splice(one: ByteStream, other: ByteStream) -> None:
+    """Copy bytes both ways until either side ends."""
+
+    async def copy(source: ByteStream, sink: ByteStream) -> None:
+        while data := await source.read(READ_SIZE):
+            sink.write(data)
+            await sink.drain()
+
+    await first_of(copy(one, other), copy(other, one))
+
+
+async def first_of[T](*work: Coroutine[object, object, T]) -> T:
+    """Run all, return the first result, and cancel the rest."""
+    tasks = [asyncio.create_task(coroutine) for coroutine in work]
+    try:
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        return next(task for task in tasks if task in done).result()
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)

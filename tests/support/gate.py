@@ -1,0 +1,120 @@
+"""A real gate on a loopback port, with no container, for tests that speak to it as any HTTP client would."""
+
+import asyncio
+import contextlib
+import ipaddress
+import ssl
+
+import httpx
+
+from browser_runner_proxy.gate.gate import Gate
+from browser_runner_proxy.mitm.proxy import Proxy
+from browser_runner_proxy.mitm.sites import Sites
+from browser_runner_proxy.net.authority import Authority
+from browser_runner_proxy.net.dial import Dialer
+from browser_runner_proxy.net.streams import SocketStream
+from browser_runner_proxy.policy.schema import policy_from_table
+from browser_runner_proxy.ports import Answer, Approval
+from browser_runner_proxy.secrets.keeper import Keeper
+from browser_runner_proxy.secrets.store import LoginEnded, MemoryLoginStore
+
+
+class ScriptedPerson:
+    """Questions wait in `open` until the test answers them."""
+
+    def __init__(self):
+        self.asked = []
+        self.open = []
+
+    async def ask(self, question):
+        answer = asyncio.get_running_loop().create_future()
+        self.asked.append(question)
+        self.open.append(answer)
+        try:
+            return await answer
+        finally:
+            self.open.remove(answer)
+
+    async def answer(self, outcome):
+        await eventually(lambda: self.open)
+        self.open[0].set_result(Answer(outcome, Approval("q1", "operator", "now")))
+
+
+class _GracefulStream(SocketStream):
+    def close(self):
+        self.writer.close()
+
+
+class LiveGate:
+    def __init__(self, policy, ca_file, login, person, pins, is_ours):
+        self.events = []
+        self.log_failure = None
+        self.authority = Authority()
+        pins = {name: ipaddress.ip_address(address) for name, address in pins.items()}
+        self.sites = Sites(Dialer(policy, pins=pins, extra_ca=ca_file and ca_file.read_text(), is_ours=is_ours))
+        self.keeper = Keeper(login and MemoryLoginStore(login), policy=policy, upstream=self.sites)
+        self.gate = Gate(policy, self.keeper, self.sites, self, approver=person, await_sign_in=_nobody_signs_in)
+        self.proxy = Proxy(self.gate, self.authority)
+
+    def write(self, event):
+        if self.log_failure:
+            raise self.log_failure
+        self.events.append(event)
+
+    @property
+    def denied(self):
+        return [(event.site, event.reason) for event in self.events if event.decision == "denied"]
+
+    def trust(self):
+        return ssl.create_default_context(cadata=self.authority.pem)
+
+    def client(self, http2=False, **options):
+        options = {"verify": self.trust(), "timeout": 30, **options}
+        return httpx.AsyncClient(proxy=f"http://127.0.0.1:{self.port}", http2=http2, trust_env=False, **options)
+
+    async def raw(self, data, connect=None, tls_name=None):
+        """Send bytes, inside a CONNECT and TLS if those are named, and return the answer's head."""
+        reader, writer = await self.open(connect, tls_name)
+        writer.write(data)
+        try:
+            return await asyncio.wait_for(reader.readuntil(b"\r\n\r\n"), 30)
+        except (asyncio.IncompleteReadError, ConnectionError):
+            return b""
+        finally:
+            writer.close()
+
+    async def open(self, connect=None, tls_name=None):
+        reader, writer = await asyncio.open_connection("127.0.0.1", self.port)
+        if connect:
+            writer.write(f"CONNECT {connect} HTTP/1.1\r\n\r\n".encode())
+            await reader.readuntil(b"\r\n\r\n")
+        if tls_name:
+            context = self.trust()
+            context.check_hostname = False
+            await writer.start_tls(context, server_hostname=tls_name)
+        return reader, writer
+
+
+@contextlib.asynccontextmanager
+async def live_gate(*allow, ca_file=None, login=None, person=None, pins=None, is_ours=lambda *_: False, **table):
+    policy = policy_from_table({"allow": [str(site) for site in allow], **table})
+    live = LiveGate(policy, ca_file, login, person, pins or {}, is_ours)
+    server = await asyncio.start_server(lambda *ends: live.proxy.serve(_GracefulStream(*ends)), "127.0.0.1", 0)
+    live.port = server.sockets[0].getsockname()[1]
+    try:
+        yield live
+    finally:
+        server.close()
+        await live.proxy.aclose()
+        await live.sites.aclose()
+    assert not live.gate.faults
+
+
+async def eventually(condition):
+    async with asyncio.timeout(30):
+        while not condition():
+            await asyncio.sleep(0.01)
+
+
+async def _nobody_signs_in(since):
+    raise LoginEnded("signed out")
