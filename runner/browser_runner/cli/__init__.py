@@ -5,7 +5,7 @@ from importlib import import_module
 
 import click
 
-from browser_runner.errors import RunnerError
+from browser_runner.errors import RunnerError, Stopped, internal_error
 from browser_runner.terminal import say
 
 # name: (module, summary). The module defines a click command of that name.
@@ -53,7 +53,13 @@ def runner() -> None:
 
 def main() -> None:
     try:
-        runner(prog_name="runner")
-    except RunnerError as error:
-        say(f"runner: {error}")
+        sys.exit(runner.main(prog_name="runner", standalone_mode=False))
+    except click.ClickException as error:
+        error.show()
         sys.exit(error.exit_code)
+    except click.Abort:
+        sys.exit(Stopped.exit_code)
+    except Exception as error:
+        known = error if isinstance(error, RunnerError) else internal_error(error)
+        say(f"runner: {known}")
+        sys.exit(known.exit_code)

@@ -1,0 +1,77 @@
+"""`runner run`."""
+
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+
+from browser_runner.cli.run_options import run_options, spec_from
+from browser_runner.errors import InputError
+from browser_runner.sandbox.job import Job
+from browser_runner.settings import load_settings
+from browser_runner.terminal import one_line, say
+
+
+class _RunCommand(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        # click drops the `--` that tells a command from a job file.
+        given = list(args)
+        rest = super().parse_args(ctx, args)
+        before_job = given[: len(given) - len(ctx.params.get("words", ()))]
+        ctx.meta["is_command"] = before_job[-1:] == ["--"]
+        return rest
+
+    def collect_usage_pieces(self, ctx: click.Context) -> list[str]:
+        return ["[OPTIONS] (JOB.py | -- COMMAND) [ARGS]..."]
+
+
+@click.command(cls=_RunCommand, context_settings={"allow_interspersed_args": False})
+@run_options
+@click.option("--trace", is_flag=True, help="Put a Playwright trace in --out.")
+@click.argument("words", nargs=-1)
+@click.pass_context
+def run(ctx: click.Context, /, words: tuple[str, ...], trace: bool, **options: Any) -> None:
+    """Run a job in a throwaway sandbox.
+
+    JOB.py defines `run(page)`, or is a plain Playwright script. Options go before it; what follows it is the job's.
+
+    \b
+    Example:
+      runner run --allow git.example.com --state state.json job.py
+    """
+    from browser_runner.approvals.prompt import has_terminal
+    from browser_runner.runs.blank import start_blank
+    from browser_runner.runs.plan import make_plan
+    from browser_runner.store.database import Store
+
+    job = _read_job(words, is_command=ctx.meta["is_command"], trace=trace)
+    spec = spec_from(options, job=job)
+    if trace and spec.out is None:
+        raise InputError("--trace puts its file in --out, which is not given. Add --out DIR.")
+    settings = load_settings()
+    with Store.open(settings) as store:
+        plan = make_plan(spec, store, default_approvals="ask" if has_terminal() else "deny")
+        if plan.approvals == "ask" and not has_terminal():
+            raise InputError("--approvals ask needs a terminal, and there is none. Use --approvals queue or deny.")
+        for warning in plan.login.warnings:
+            say(f"runner: {one_line(warning)}")
+        blank = start_blank(settings, spec.image, job, harness=True)
+        try:
+            # The slow imports come here, while the container starts.
+            from browser_runner.cli.foreground import run_in_foreground
+
+            exit_code = run_in_foreground(plan, store, blank)
+        finally:
+            blank.launch.discard()
+    sys.exit(exit_code)
+
+
+def _read_job(words: tuple[str, ...], *, is_command: bool, trace: bool) -> Job:
+    if is_command:
+        return Job.from_command(words, trace)
+    if not words:
+        raise InputError(
+            "No job was given. Name a Python file, or a command after `--`: runner run --allow SITE job.py"
+        )
+    return Job.from_file(Path(words[0]), words[1:], trace)

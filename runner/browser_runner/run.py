@@ -1,0 +1,265 @@
+"""The life of one run."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from contextlib import AsyncExitStack, suppress
+from functools import partial
+from typing import Any
+
+from browser_runner.approvals.approver import Client, QueueApprover
+from browser_runner.audit.log import Log, open_log
+from browser_runner.errors import RunnerError, SignInNeeded, Stopped, TimedOut, internal_error
+from browser_runner.runs.blank import Blank
+from browser_runner.runs.clock import Clock
+from browser_runner.runs.own_ports import is_ours
+from browser_runner.runs.person import Person, SignIn
+from browser_runner.runs.plan import Plan
+from browser_runner.runs.report import Report
+from browser_runner.runs.transfers import copy_in, copy_out
+from browser_runner.sandbox.job import JobResult
+from browser_runner.sandbox.sandbox import Sandbox, SandboxLost, Sink
+from browser_runner.sessions.vault import Vault
+from browser_runner.spec import RunResult
+from browser_runner.store import runs
+from browser_runner.store.database import Store
+from browser_runner.terminal import say
+from browser_runner_proxy.gate.gate import Gate
+from browser_runner_proxy.mitm.proxy import Proxy
+from browser_runner_proxy.mitm.sites import Sites
+from browser_runner_proxy.net.dial import Dialer
+from browser_runner_proxy.secrets.keeper import Keeper
+from browser_runner_proxy.secrets.store import LoginEnded, LoginStore, MemoryLoginStore
+
+REFUSED_A_WRITE = 3
+# The guest ends itself this long after our own time limit, in case this process hangs.
+_BACKSTOP = 30.0
+_SALVAGE_TIME = 10.0
+
+
+class Run:
+    """`await Run(...).carry_out(work)` starts the sandbox and the gate, does the work, and cleans up.
+
+    `log` exists from `on_start` on; `sandbox`, `gate` and `person` while the work runs.
+    """
+
+    log: Log
+    sandbox: Sandbox
+    gate: Gate
+    person: Person | None
+
+    def __init__(self, plan: Plan, store: Store, blank: Blank, clients: Sequence[Client] = ()) -> None:
+        self.id = blank.run_id
+        self.plan = plan
+        self.store = store
+        self.report = Report()
+        self.clock = Clock(plan.timeout, self._time_out, lambda held: self.sandbox.hold(held))
+        self._blank = blank
+        self._clients = clients
+        self._ending: asyncio.Future[RunnerError] = asyncio.get_running_loop().create_future()
+        self._job: JobResult | None = None
+        self._files: Sequence[str] = ()
+
+    async def carry_out(
+        self,
+        work: Callable[["Run"], Awaitable[JobResult | None]],
+        *,
+        on_start: Callable[["Run"], None] = lambda run: None,
+        sandbox: Sandbox | None = None,
+    ) -> RunResult:
+        """`sandbox` is the blank's own, where the caller has opened it already. Cancelling this stops the run."""
+        plan, started = self.plan, time.monotonic()
+        session = plan.login.session
+        with (
+            runs.register(self.store, self.id, plan.actor, session, plan.task) as entry,
+            open_log(self.store, self.id, plan.actor, session, plan.spec.audit, plan.facts) as self.log,
+        ):
+            self.log.subscribe(self.report.watch_log)
+            on_start(self)
+            try:
+                await self._until_ended(self._live(work, sandbox), self._watch(entry))
+            finally:
+                result = self._result(time.monotonic() - started)
+                self.log.end(result.outcome, exit_code=result.exit_code)
+                entry.finish(result.outcome)
+                if plan.spec.result:
+                    result.write(plan.spec.result)
+        return result
+
+    def stop(self, why: RunnerError | None = None) -> None:
+        """End the run now. Nothing more is sent, from this call on."""
+        why = why or Stopped("the run was stopped.")
+        if not self._ending.done():
+            self._ending.set_result(why)
+        if hasattr(self, "gate"):
+            self.gate.stop(why)
+
+    def restart_clock(self) -> None:
+        self.clock.restart()
+        self.sandbox.set_deadline(self.plan.timeout + _BACKSTOP)
+
+    async def _live(self, work: Callable[["Run"], Awaitable[JobResult | None]], sandbox: Sandbox | None) -> None:
+        plan = self.plan
+        async with AsyncExitStack() as stack:
+            self.sandbox = sandbox or await stack.enter_async_context(Sandbox.open(self._blank.launch))
+            self.sandbox.lost.add_done_callback(self._sandbox_lost)
+            stack.callback(self.sandbox.lost.remove_done_callback, self._sandbox_lost)
+            login = await self._lease_login(stack)
+            self.person = self._find_person()
+            keeper, proxy = self._build_gate(stack, login)
+
+            await self.sandbox.claim(
+                state=keeper.storage_state(),
+                user_agent=login.read().login.user_agent if login else None,
+                env={**plan.spec.env, **keeper.environment()},
+                on_connection=proxy.serve,
+            )
+            self.restart_clock()
+            stack.callback(self.clock.cancel)
+            await copy_in(self.sandbox, plan.inputs, self.log)
+            try:
+                self._job = await work(self)
+            except asyncio.CancelledError:
+                if self._ending.done() and isinstance(self._ending.result(), TimedOut):
+                    await proxy.aclose()
+                    await self._salvage_files()
+                raise
+            if plan.spec.save_storage and self._job and self._job.exit_code == 0:
+                await self._save_storage(keeper)
+            await proxy.aclose()
+            self._files = await copy_out(self.sandbox, plan.spec.out, self.person, self.log, self.report)
+
+    async def _lease_login(self, stack: AsyncExitStack) -> LoginStore | None:
+        planned = self.plan.login
+        if planned.session is None:
+            return MemoryLoginStore(planned.login) if planned.login else None
+        lease = Vault(self.store).lease(planned.session, self.plan.actor, self.id, on_wait=_say_waiting)
+        login = await stack.enter_async_context(lease)
+        stack.callback(asyncio.create_task(self._watch_login(login)).cancel)
+        return login
+
+    def _find_person(self) -> Person | None:
+        plan = self.plan
+        if plan.approvals == "deny":
+            return None
+        account, timeout = plan.login.account, plan.approval_timeout
+        return Person(
+            QueueApprover(self.store, self.id, plan.actor, plan.task, account, timeout, self._clients), self.clock
+        )
+
+    def _build_gate(self, stack: AsyncExitStack, login: LoginStore | None) -> tuple[Keeper, Proxy]:
+        plan = self.plan
+        ours = partial(is_ours, self.store.settings.home)
+        sites = Sites(Dialer(plan.policy, pins=plan.pins, extra_ca=plan.extra_ca, is_ours=ours))
+        keeper = Keeper(login, api_keys=plan.api_keys, policy=plan.policy, upstream=sites)
+        self.gate = Gate(
+            plan.policy,
+            keeper,
+            sites,
+            self.log,
+            approver=self.person,
+            await_sign_in=SignIn(plan.login.session, login, self.person).wait,
+            writes_ask=plan.login.granted,
+        )
+        self.gate.watchers.append(self.report.watch)
+        self.gate.stopped.add_done_callback(lambda stopped: self.stop(_as_ending(stopped.result())))
+        proxy = Proxy(self.gate, self._blank.authority)
+        for closable in (sites, keeper, proxy):
+            stack.push_async_callback(closable.aclose)
+        return keeper, proxy
+
+    async def _until_ended(self, life: Coroutine[None, None, None], watch: Coroutine[None, None, None]) -> None:
+        """Run `life` to its end, or cancel it as soon as something ends the run. Either way its clean-up finishes."""
+        living, watching = asyncio.create_task(life), asyncio.create_task(watch)
+        ends: list[asyncio.Future[Any]] = [living, self._ending]
+        try:
+            await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            if not living.done():
+                self.stop()
+                living.cancel()
+                await asyncio.wait([living])
+            watching.cancel()
+            if not living.cancelled() and (error := living.exception()):
+                self.stop(_as_ending(error))
+
+    async def _watch(self, entry: runs.Registration) -> None:
+        try:
+            await entry.wait_for_stop()
+            self.stop()
+        except RunnerError as error:
+            self.stop(error)
+
+    async def _watch_login(self, login: LoginStore) -> None:
+        """The gate checks before each request. This ends open streams, and a run that is sending nothing."""
+        try:
+            while True:
+                login.check()
+                await asyncio.sleep(runs.POLL_INTERVAL)
+        except (LoginEnded, RunnerError) as error:
+            self.stop(_as_ending(error))
+
+    async def _save_storage(self, keeper: Keeper) -> None:
+        try:
+            keeper.save_storage(await self.sandbox.storage_state())
+        except ValueError as error:
+            self.report.note(f"the browser's storage was not saved: {error}")
+
+    async def _salvage_files(self) -> None:
+        """What a job that timed out has left, such as screenshots, often tells why."""
+        with suppress(TimeoutError, RunnerError):
+            async with asyncio.timeout(_SALVAGE_TIME):
+                self._files = await copy_out(self.sandbox, self.plan.spec.out, None, self.log, self.report)
+
+    def _sandbox_lost(self, lost: asyncio.Future[str]) -> None:
+        if not lost.cancelled():
+            self.stop(SandboxLost(lost.result()))
+
+    def _time_out(self) -> None:
+        self.stop(TimedOut(f"the run took more than {self.plan.timeout:g} s. Raise --timeout if it needs longer."))
+
+    def _result(self, seconds: float) -> RunResult:
+        ending = self._ending.result() if self._ending.done() else None
+        job_exit = self._job.exit_code if self._job else None
+        if ending:
+            outcome, exit_code = ending.outcome, ending.exit_code
+        elif job_exit:
+            outcome, exit_code = "failed", job_exit
+        elif self.report.refused_a_write:
+            outcome, exit_code = "refused", REFUSED_A_WRITE
+        else:
+            outcome, exit_code = "ok", 0
+        for kind, count in self.gate.faults.items() if hasattr(self, "gate") else ():
+            self.report.note(f"the gate broke off {count} request(s) after an internal error ({kind})")
+        return RunResult(
+            run_id=self.id,
+            outcome=outcome,
+            exit_code=exit_code,
+            job_exit=job_exit,
+            value=self._job.value if self._job else None,
+            problem=str(ending) if ending else None,
+            files=tuple(self._files),
+            summary=self.report.summary(self.id, outcome, seconds) if hasattr(self, "gate") else None,
+        )
+
+
+def job_work(on_stdout: Sink, on_stderr: Sink) -> Callable[[Run], Awaitable[JobResult]]:
+    """The usual work of a run: its spec's job."""
+
+    def work(run: Run) -> Awaitable[JobResult]:
+        assert run.plan.spec.job
+        return run.sandbox.run_job(run.plan.spec.job, on_stdout, on_stderr)
+
+    return work
+
+
+def _say_waiting(holder: str) -> None:
+    say(f"runner: the session is exclusive, and run {holder} has it. Waiting for its turn to end.")
+
+
+def _as_ending(error: BaseException) -> RunnerError:
+    if isinstance(error, RunnerError):
+        return error
+    if isinstance(error, LoginEnded):
+        return SignInNeeded(str(error))
+    return internal_error(error)

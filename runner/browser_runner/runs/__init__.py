@@ -1,0 +1,1 @@
+"""The parts that `run.py` puts together."""

@@ -1,0 +1,141 @@
+"""A RunSpec, read and checked. Whatever is wrong with a run's input is found here, before anything starts."""
+
+import ipaddress
+import os
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from browser_runner.approvals.queue import local_user
+from browser_runner.errors import InputError
+from browser_runner.policies.load import read_policy
+from browser_runner.runs.login import PlannedLogin, find_session, plan_login
+from browser_runner.sandbox.files import Input, collect_inputs
+from browser_runner.sessions.vault import Vault
+from browser_runner.spec import Approvals, RunSpec
+from browser_runner.store.database import Store
+from browser_runner_proxy.policy.model import Policy
+from browser_runner_proxy.policy.sites import Site, canonical_host
+from browser_runner_proxy.secrets.api_keys import ApiKey
+
+_VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+_MAX_VARIABLE = 100_000
+_MAX_CA_FILE = 4 * 1024 * 1024
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    spec: RunSpec
+    policy: Policy
+    actor: str
+    task: str | None
+    login: PlannedLogin
+    api_keys: Sequence[ApiKey]
+    inputs: Sequence[Input]
+    pins: dict[str, ipaddress.IPv4Address | ipaddress.IPv6Address]
+    extra_ca: str | None = field(repr=False)
+    approvals: Approvals
+    timeout: float
+    approval_timeout: float
+
+    @property
+    def facts(self) -> dict[str, object]:
+        """What the run's first audit event says about it."""
+        sites = {"allow": self.policy.allow, "assets": self.policy.assets, "tunnel": self.policy.tunnel}
+        return {"approvals": self.approvals, **{key: list(map(str, value)) for key, value in sites.items() if value}}
+
+
+def make_plan(spec: RunSpec, store: Store, *, default_approvals: Approvals = "deny") -> Plan:
+    """Raises InputError, or SignInNeeded for a session that is gone. It may block, so keep it off an event loop."""
+    settings = store.settings
+    approvals = spec.approvals or settings.approvals or default_approvals
+    with _option("--secret"):
+        api_keys = [ApiKey.parse(text, os.environ) for text in spec.secret]
+    _check_environment(spec, api_keys)
+    _check_outputs(spec)
+    inputs = collect_inputs(spec.inputs)
+    pins = dict(map(_parse_pin, spec.resolve))
+    extra_ca = _read_ca(path) if (path := spec.ca_file or settings.ca_file) else None
+    draft = read_policy(
+        spec.policy, allow=spec.allow, assets=spec.assets, private=spec.private, read=spec.read, write=spec.write
+    )
+    actor = spec.actor or settings.actor or draft.policy.actor or local_user()
+    with _option("--grant"):
+        granted_sites = [Site.parse(text) for text in spec.grant]
+    session = find_session(spec, draft.policy, store)
+    policy = draft.finish(
+        session_sites=Vault(store).sites(session.name) if session else (),
+        extra_sites=[*granted_sites, *(key.site for key in api_keys)],
+        has_login=spec.state is not None,
+    )
+    login = plan_login(spec, session, policy, granted_sites, attended=approvals != "deny")
+    return Plan(
+        spec=spec,
+        policy=policy,
+        actor=actor,
+        task=spec.task or policy.task,
+        login=login,
+        api_keys=api_keys,
+        inputs=inputs,
+        pins=pins,
+        extra_ca=extra_ca,
+        approvals=approvals,
+        timeout=spec.timeout or settings.timeout,
+        approval_timeout=spec.approval_timeout or settings.approval_timeout,
+    )
+
+
+@contextmanager
+def _option(name: str) -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        raise InputError(f"{name}: {error}") from None
+
+
+def _check_environment(spec: RunSpec, api_keys: Sequence[ApiKey]) -> None:
+    for name, value in spec.env.items():
+        if not _VARIABLE.fullmatch(name):
+            raise InputError("--env: a name may have only letters, digits and _. Write it as KEY=VALUE.")
+        if "\0" in value or len(os.fsencode(value)) > _MAX_VARIABLE:
+            raise InputError(f"--env {name}: a value is text of up to {_MAX_VARIABLE:,} bytes. Pass data with --in.")
+        if any(name == key.variable for key in api_keys):
+            raise InputError(f"--env {name}: --secret already sets it, to a stand-in. Remove the --env.")
+
+
+def _check_outputs(spec: RunSpec) -> None:
+    """A run's results must not be lost to a path that turns out to be unwritable once the work is done."""
+    for option, path in (("--out", spec.out), ("--audit", spec.audit), ("--result", spec.result)):
+        if path is None:
+            continue
+        wants_folder = option == "--out"
+        nearest = next(each for each in (path.absolute(), *path.absolute().parents) if os.path.exists(each))  # noqa: PTH110
+        if nearest.is_dir() != (wants_folder or nearest != path.absolute()):
+            kind = "folder" if nearest.is_dir() else "file"
+            raise InputError(f"{option} {path}: {nearest} is a {kind}. Name a {'folder' if wants_folder else 'file'}.")
+        if not os.access(nearest, os.W_OK):
+            raise InputError(f"{option} {path}: you may not write to {nearest}. Name another place.")
+
+
+def _parse_pin(text: str) -> tuple[str, ipaddress.IPv4Address | ipaddress.IPv6Address]:
+    name, _, address = text.partition("=")
+    with suppress(ValueError):
+        return canonical_host(name.strip()), ipaddress.ip_address(address.strip().strip("[]"))
+    raise InputError(f"--resolve {text}: give a name and an IP address, with no port, such as app.test=127.0.0.1.")
+
+
+def _read_ca(path: Path) -> str:
+    from cryptography import x509
+    from cryptography.hazmat.primitives.serialization import Encoding
+
+    try:
+        with path.open("rb") as file:
+            certificates = x509.load_pem_x509_certificates(file.read(_MAX_CA_FILE))
+    except OSError as error:
+        raise InputError(f"--ca-file {path}: {error.strerror}.") from None
+    except ValueError:
+        convert = "openssl x509 -inform der -in FILE -out ca.pem"
+        raise InputError(f"--ca-file {path}: it holds no PEM certificate. Convert a DER file: {convert}") from None
+    return "".join(certificate.public_bytes(Encoding.PEM).decode() for certificate in certificates)
