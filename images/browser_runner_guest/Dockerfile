@@ -24,6 +24,8 @@ ENV PATH=/opt/venv/bin:/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin LANG=C.UTF-8
 RUN find /usr/share/fonts /usr/local/share/fonts -type d -exec touch -d @1700000000 {} + && fc-cache -f
 
 FROM runtime
+ARG PIPE_VERSION
+LABEL browser-runner.pipe=${PIPE_VERSION}
 COPY guest /opt/guest/browser_runner_guest
 RUN echo /opt/guest > "$(python -c 'import sysconfig; print(sysconfig.get_path("purelib"))')/guest.pth" \
  && python -m browser_runner_guest.prepare \

@@ -19,7 +19,7 @@ from browser_runner_guest.browser import Browser, last_words
 from browser_runner_guest.hold import HoldClock
 from browser_runner_guest.messages import LARGE_MESSAGE, Message, encode, receive
 from browser_runner_guest.pipe import GUEST_WINDOW, Pipe, Stream
-from browser_runner_guest.processes import Process, Reaper, pipe_reader, pipe_writer
+from browser_runner_guest.processes import Harness, Process, Reaper, pipe_reader, pipe_writer
 
 
 def leave(reason: str) -> NoReturn:
@@ -28,26 +28,9 @@ def leave(reason: str) -> NoReturn:
     os._exit(1)
 
 
-class Harness:
-    """The guest's handle on harness.py."""
-
-    def __init__(self, process: Process, control: tuple[asyncio.StreamReader, asyncio.StreamWriter]) -> None:
-        self.process = process
-        self._reader, self._writer = control
-
-    async def ask(self, **request: object) -> Message:
-        self._writer.write(encode(request))
-        try:
-            return await receive(self._reader, LARGE_MESSAGE)
-        except ConnectionError:
-            if request["op"] == "run":
-                return {}
-            await self.process.exited
-            raise ChildProcessError(os.read(self.process.child.stderr, 65536).decode()[-2000:]) from None
-
-
 class Agent:
-    def __init__(self, browser: Browser, reaper: Reaper, harness: Harness | None) -> None:
+    def __init__(self, browser: Browser, exited: asyncio.Future[int], reaper: Reaper, harness: Harness | None) -> None:
+        self._browser_exited = exited
         self._browser = browser
         self._reaper = reaper
         self._harness = harness
@@ -55,6 +38,7 @@ class Agent:
         self._tasks: set[asyncio.Task[None]] = set()
         self._clock = HoldClock()
         self._deadline = float("inf")
+        self._rehearsed = False
         self._environment: dict[str, str] = {}
         self._stdio: dict[tuple[int, int], Stream] = {}
         self._listening = asyncio.create_task(browser.listen())
@@ -65,12 +49,13 @@ class Agent:
     async def main(cls, pipe_in: int, pipe_out: int, browser: boot.Browser, forked: boot.Harness | None) -> None:
         loop = asyncio.get_running_loop()
         reaper = Reaper()
+        exited = reaper.watch(browser.pid)
         harness = None
         if forked:
             process = Process(forked.child, reaper)
             harness = Harness(process, await asyncio.open_connection(sock=socket.socket(fileno=forked.control)))
         devtools = await pipe_reader(browser.replies, LARGE_MESSAGE), await pipe_writer(browser.commands)
-        agent = cls(Browser(*devtools), reaper, harness)
+        agent = cls(Browser(*devtools), exited, reaper, harness)
         with suppress(OSError):
             fcntl.fcntl(pipe_in, fcntl.F_SETPIPE_SZ, GUEST_WINDOW // 4)
         async with await relay.serve_proxy(agent._pipe):
@@ -100,11 +85,11 @@ class Agent:
         task.add_done_callback(self._tasks.discard)
 
     async def _answer(self, stream: Stream) -> None:
-        request = await receive(stream, 4 * LARGE_MESSAGE)
-        if request["op"] == "stdio":
-            self._stdio[request["process"], request["fd"]] = stream
-            return
         try:
+            request = await receive(stream, 4 * LARGE_MESSAGE)
+            if request["op"] == "stdio":
+                self._stdio[request["process"], request["fd"]] = stream
+                return
             handler: Callable[[Message, Stream], Awaitable[Message | None]] = getattr(self, f"op_{request['op']}")
             if (reply := await handler(request, stream)) is not None:
                 stream.write(encode(reply))
@@ -112,15 +97,19 @@ class Agent:
             stream.abort()
         except Exception as error:
             stream.write(encode({"error": f"{type(error).__name__}: {error}"[-4000:]}))
-        finally:
-            stream.close()
+        stream.close()
 
     async def op_watch_browser(self, request: Message, stream: Stream) -> Message:
-        await asyncio.wait([self._listening])
+        if await self._browser_exited == 0 and self._browser_up.done():
+            await stream.wait_closing()  # A client asked it to close, which is no fault.
         return {"started": self._browser_up.done(), "log": last_words()}
 
     async def op_ready(self, request: Message, stream: Stream) -> Message:
         await self._warm
+        if self._harness and not self._rehearsed:
+            self._rehearsed = True
+            await self._harness.ask(op="rehearse")
+            self._browser.visited.clear()
         return {}
 
     async def op_deadline(self, request: Message, stream: Stream) -> None:
@@ -167,7 +156,7 @@ class Agent:
         return {}
 
     async def op_get_files(self, request: Message, stream: Stream) -> Message:
-        await files.send_outputs(stream, await self._browser.downloads.finish())
+        await files.send_outputs(stream, self._browser.downloads.unfinished())
         return {}
 
     async def op_cdp(self, request: Message, stream: Stream) -> None:
@@ -177,15 +166,16 @@ class Agent:
         await relay.join(stream, *connection)
 
     async def op_run(self, request: Message, stream: Stream) -> Message:
-        """The host has opened the process's stdin, stdout and stderr just before. Closing `stream` kills it."""
+        """The host has opened the process's stdin, stdout and stderr just before. Ending `stream` kills it."""
         stdio = [self._stdio.pop((request["process"], fd)) for fd in range(3)]
         if request["source"] is not None:
             Path(request["path"]).write_text(request["source"], encoding="utf-8")
-        environment = self._environment | ({"SANDBOX_TRACE": "1"} if request["trace"] else {})
+        environment = self._environment | {layout.SCRIPT_VARIABLE: "trace" if request["trace"] else "plain"}
         value = None
         if request["form"] in ("sync", "async"):
             await self._warm
-            assert self._harness, "this sandbox has no harness"
+            if not self._harness:
+                raise LookupError("a run(page) job needs a sandbox that was launched with a harness")
             process = self._harness.process
             value = asyncio.create_task(self._harness.ask(**request, env=self._environment))
             self._harness = None
@@ -197,9 +187,9 @@ class Agent:
                 for unused in stdio:
                     unused.close()
                 return {"exit_code": 127 if isinstance(error, FileNotFoundError) else 126}
-        killer = asyncio.create_task(stream.wait_closing())
-        killer.add_done_callback(lambda _: process.exited.done() or process.kill())
-        exit_code = await process.attend(*stdio)
+        exit_code = await process.attend(*stdio, control=stream)
+        if exit_code == 0:
+            await self._browser.downloads.finish()
         return {"exit_code": exit_code, "value": (await value).get("value") if value and not exit_code else None}
 
     def _start(self, argv: list[str], environment: dict[str, str]) -> Process:

@@ -1,4 +1,5 @@
 """The guest's first steps, before it has an event loop. Imports here delay Chromium's start: keep them few."""
+# ruff: noqa: PTH - pathlib is one of the slow ones
 
 import ctypes
 import fcntl

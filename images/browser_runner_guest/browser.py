@@ -4,6 +4,7 @@ import asyncio
 import itertools
 import json
 import os
+import re
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -45,12 +46,11 @@ class Browser:
         self._send(
             "Browser.setDownloadBehavior", behavior="allowAndName", downloadPath=layout.DOWNLOADS, eventsEnabled=True
         )
-        port_file = Path(layout.PROFILE, "DevToolsActivePort")
         while True:
             targets = (await self._call("Target.getTargets"))["targetInfos"]
-            if any(target["type"] == "page" for target in targets) and port_file.exists():
-                with suppress(IndexError):
-                    return port_file.read_text().split()[1]
+            if any(target["type"] == "page" for target in targets):
+                if found := re.search("DevTools listening on ws://[^/]+(/.+)\n", last_words()):
+                    return found[1]
             await asyncio.sleep(0.005)
 
     async def add_cookies(self, cookies: list[Message]) -> list[str]:
@@ -113,6 +113,6 @@ def _cookie_parameter(cookie: Message) -> Message:
 
 def last_words() -> str:
     """What Chromium logged, to explain a start that failed."""
-    with suppress(OSError), open(os.open(layout.CHROMIUM_LOG, os.O_RDONLY | os.O_NONBLOCK), "rb") as log:
+    with suppress(OSError), os.fdopen(os.open(layout.CHROMIUM_LOG, os.O_RDONLY | os.O_NONBLOCK), "rb") as log:
         return log.read(65536).decode(errors="replace")[-4000:]
     return ""

@@ -20,12 +20,14 @@ _DISABLED_FEATURES = (
 # For the signed-in browser. One that a job launches gets Playwright's own choice.
 FLAGS = (
     "--headless",
-    f"--user-data-dir={layout.PROFILE}",
     "--remote-debugging-pipe",
     f"--remote-debugging-port={layout.CDP_PORT}",
     "--window-size=1280,720",
     f"--disable-features={','.join(_DISABLED_FEATURES)}",
-    "--enable-features=CDPScreenshotNewSurface",
+    # For a quick start: no profile folder, no search for a GPU, and no process for the network service,
+    # which Chromium on Linux leaves outside its sandbox in any case.
+    "--disable-gpu",
+    "--enable-features=CDPScreenshotNewSurface,NetworkServiceInProcess2",
     "--disable-background-networking",
     "--disable-component-update",
     "--disable-field-trial-config",

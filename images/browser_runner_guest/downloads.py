@@ -3,7 +3,6 @@
 import asyncio
 import filecmp
 import itertools
-import os
 import shutil
 from contextlib import suppress
 from pathlib import Path
@@ -18,14 +17,14 @@ def publish(source: Path, suggested: str) -> None:
     name = Path(Path(suggested).name.lstrip(".") or "download")
     for count in itertools.count():
         target = Path(layout.OUTPUTS, f"{name.stem} ({count}){name.suffix}" if count else name)
-        if not os.path.lexists(target):
-            try:
-                target.hardlink_to(source)
-            except OSError:
-                shutil.copyfile(source, target)
-            return
-        if target.is_file() and filecmp.cmp(source, target, shallow=False):
-            return
+        try:
+            target.hardlink_to(source)
+        except FileExistsError:
+            if not (target.is_file() and (target.samefile(source) or filecmp.cmp(source, target, shallow=False))):
+                continue
+        except OSError:  # Another file system.
+            shutil.copyfile(source, target)
+        return
 
 
 class Downloads:
@@ -33,6 +32,7 @@ class Downloads:
 
     def __init__(self) -> None:
         self._under_way: dict[str, str] = {}
+        self._failed: list[str] = []
         self._progress = asyncio.Event()
 
     def begin(self, guid: str, suggested: str) -> None:
@@ -44,13 +44,15 @@ class Downloads:
             with suppress(OSError):
                 publish(Path(path or f"{layout.DOWNLOADS}/{guid}"), self._under_way[guid])
                 del self._under_way[guid]
-        elif state == "canceled":
-            self._under_way.pop(guid, None)
+        elif state == "canceled" and guid in self._under_way:
+            self._failed.append(self._under_way.pop(guid))
 
-    async def finish(self) -> list[str]:
-        """Wait for downloads that are still moving. Returns the names of those that did not arrive."""
+    async def finish(self) -> None:
+        """Wait for downloads that are still moving."""
         with suppress(TimeoutError):
             while self._under_way:
                 self._progress.clear()
                 await asyncio.wait_for(self._progress.wait(), _STALL_LIMIT)
-        return list(self._under_way.values())
+
+    def unfinished(self) -> list[str]:
+        return [*self._failed, *self._under_way.values()]

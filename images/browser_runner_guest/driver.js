@@ -38,6 +38,16 @@ globalThis.clearTimeout = function clearTimeout(timer) {
   stopTimer(timer);
 };
 
+// page.request and route.fetch() are made by the driver, which knows nothing of the browser's proxy.
+if (process.env.SANDBOX_CDP_URL) {
+  for (const client of [require("node:http"), require("node:https")]) {
+    client.Agent = new Proxy(client.Agent, {
+      construct: (Agent, [options], made) =>
+        Reflect.construct(Agent, [made === client.Agent ? { proxyEnv: process.env, ...options } : options], made),
+    });
+  }
+}
+
 // Playwright's two bundles are compiled when the image is built. Node's own compile cache would not do:
 // it is kept by uid, which each run has afresh, and leaves out functions that were compiled lazily.
 const loadScript = Module._extensions[".js"];

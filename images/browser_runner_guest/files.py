@@ -39,7 +39,7 @@ async def send_outputs(stream: Stream, unfinished: list[str]) -> None:
 
 
 async def _send_file(stream: Stream, path: Path, name: str) -> None:
-    with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW), "rb") as file:
+    with os.fdopen(os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW), "rb") as file:
         status = os.fstat(file.fileno())
         stream.write(encode({"name": name, "size": status.st_size, "executable": bool(status.st_mode & 0o111)}))
         left = status.st_size

@@ -11,6 +11,7 @@ import inspect
 import json
 import os
 import sys
+import time
 import traceback
 import types
 from collections.abc import Callable, Coroutine
@@ -48,6 +49,14 @@ class Session:
         self.context = self.wait(connecting).contexts[0]
         self.page = self.context.pages[0] if self.context.pages else self.wait(self.context.new_page())
 
+    def rehearse(self) -> None:
+        """Load a page that is answered here, so that the job's first one finds all the code paged in and compiled."""
+        page = self.wait(self.context.new_page())
+        self.wait(page.route("**", lambda route: route.fulfill(content_type="text/html", body="<h1>Ready</h1><input>")))
+        self.wait(page.goto("http://rehearsal.invalid/"))
+        self.wait(page.inner_text("h1"))
+        self.wait(page.close())
+
     def wait(self, result: Any) -> Any:
         return self._runner.run(result) if self.form == "async" and inspect.iscoroutine(result) else result
 
@@ -56,11 +65,13 @@ def serve(form: str, fds: InHarness) -> int:
     gc.disable()  # All that start-up makes is kept.
     _adopt_driver(fds)
     session = Session(form)
-    with open(fds.control, "r+b", buffering=0) as control:
+    with os.fdopen(fds.control, "r+b", buffering=0) as control:
         while True:
             request = _receive(control)
             if request["op"] == "connect":
                 session.connect()
+            elif request["op"] == "rehearse":
+                session.rehearse()
             elif request["op"] == "load_storage":
                 session.wait(session.context.set_storage_state({"cookies": [], "origins": request["origins"]}))
             else:
@@ -89,6 +100,7 @@ def _adopt_driver(fds: InHarness) -> None:
 
 def _run_job(session: Session, job: Message, control: BinaryIO) -> int:
     os.environ.update(job["env"])
+    time.tzset()
     sys.argv = [job["path"], *job["args"]]
     sys.path[:0] = [layout.JOB, *filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))]
     for output in (sys.stdout, sys.stderr):

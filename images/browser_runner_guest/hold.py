@@ -39,6 +39,7 @@ def wait_for_timeout(milliseconds: float) -> tuple[asyncio.Future[None], Callabl
     """Stands in for the timer behind Playwright's expect_*() and wait_for_url(), which run in Python."""
     loop = asyncio.get_running_loop()
     expired = loop.create_future()
+    timer: asyncio.TimerHandle
 
     def fire(counted: float) -> None:
         nonlocal timer

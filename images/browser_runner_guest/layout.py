@@ -2,7 +2,7 @@
 
 # Raise this with any change to frames or messages: images built on an older one are then refused.
 PIPE_VERSION = 1
-PIPE_LABEL = "browser-runner.pipe"
+PIPE_LABEL = "browser-runner.pipe"  # Also named in the Dockerfile.
 
 HEARTBEAT_INTERVAL = 2.0
 HEARTBEAT_LIMIT = 20.0
@@ -27,10 +27,9 @@ HOME = "/tmp/home"
 RUN = "/tmp/sandbox"
 STATE = "/tmp/sandbox/state.json"
 CA = "/tmp/sandbox/ca.pem"
-PROFILE = "/tmp/sandbox/profile"
 CHROMIUM_LOG = "/tmp/sandbox/chromium.log"
 CHROMIUM_FLAGS = "/tmp/sandbox/chromium-flags"  # Also named in chromium.sh.
 HOLD_CLOCK = "/tmp/sandbox/held"  # Also named in driver.js.
 
-# What Playwright is given, and all that `prepare` changes in it.
-DRIVER = "/opt/driver"
+DRIVER = "/opt/driver"  # A link to Playwright's node and its package.
+SCRIPT_VARIABLE = "SANDBOX_SCRIPT"  # Set for scripts and commands: see script_hooks.py.

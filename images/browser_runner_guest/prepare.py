@@ -3,6 +3,7 @@
 import compileall
 import os
 import shutil
+import subprocess
 import sysconfig
 from pathlib import Path
 
@@ -12,22 +13,29 @@ GUEST = Path(__file__).parent
 PACKAGES = Path(sysconfig.get_path("purelib"))
 PLAYWRIGHT = PACKAGES / "playwright"
 
+SCRIPT_HOOK = f"""
+import os
+if "{layout.SCRIPT_VARIABLE}" in os.environ:
+    from browser_runner_guest import script_hooks
+    script_hooks.install(PlaywrightContextManager)
+"""
+
 
 def append(path: Path, line: str) -> None:
     path.write_text(f"{path.read_text()}\n{line}\n")
+    compileall.compile_file(path, force=True, quiet=1)
 
 
 def add_hooks() -> None:
     Path(layout.DRIVER).symlink_to(PLAYWRIGHT / "driver")
     append(PLAYWRIGHT / "driver/package/lib/bootstrap.js", f'require("{GUEST}/driver.js");')
     append(PLAYWRIGHT / "_impl/waiter.py", "from browser_runner_guest.hold import wait_for_timeout")
-    compileall.compile_file(PLAYWRIGHT / "_impl/waiter.py", force=True, quiet=1)
+    for form in ("sync_api", "async_api"):
+        append(PLAYWRIGHT / form / "_context_manager.py", SCRIPT_HOOK)
 
 
 def install_browser() -> None:
     """Put the wrapper wherever launch() looks: headless or not, and for the channel "chrome"."""
-    import subprocess
-
     script = f"""
         const {{ registry }} = require("{layout.DRIVER}/package/lib/coreBundle").registry;
         for (const name of ["chromium", "chromium-headless-shell"])

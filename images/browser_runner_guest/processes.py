@@ -9,7 +9,7 @@ import termios
 from contextlib import suppress
 
 from browser_runner_guest.boot import Child
-from browser_runner_guest.messages import copy
+from browser_runner_guest.messages import LARGE_MESSAGE, Message, copy, encode, receive
 from browser_runner_guest.pipe import MAX_FRAME, Stream
 
 
@@ -38,15 +38,22 @@ class Process:
         self.child = child
         self.exited = reaper.watch(child.pid)
 
-    async def attend(self, stdin: Stream, stdout: Stream, stderr: Stream) -> int:
+    async def attend(self, stdin: Stream, stdout: Stream, stderr: Stream, *, control: Stream) -> int:
         """Connect the process to three streams until it ends. Whatever it left running ends with it."""
         feeding = asyncio.create_task(_feed(stdin, self.child.stdin))
+        killing = asyncio.create_task(self._kill_at_end_of(control))
         try:
             await asyncio.gather(self._relay(self.child.stdout, stdout), self._relay(self.child.stderr, stderr))
             return await asyncio.shield(self.exited)
         finally:
             feeding.cancel()
+            killing.cancel()
             self.kill()
+
+    async def _kill_at_end_of(self, control: Stream) -> None:
+        with suppress(ConnectionError):
+            await control.read()
+        self.kill()
 
     def kill(self) -> None:
         with suppress(OSError):
@@ -70,12 +77,32 @@ class Process:
     async def _readable(self, fd: int) -> bool:
         loop = asyncio.get_running_loop()
         readable = loop.create_future()
-        loop.add_reader(fd, lambda: readable.done() or readable.set_result(None))
+        loop.add_reader(fd, lambda: None if readable.done() else readable.set_result(None))
         try:
             await asyncio.wait([readable, self.exited], return_when=asyncio.FIRST_COMPLETED)
         finally:
             loop.remove_reader(fd)
         return readable.done()
+
+
+class Harness:
+    """The guest's handle on harness.py."""
+
+    def __init__(self, process: Process, control: tuple[asyncio.StreamReader, asyncio.StreamWriter]) -> None:
+        self.process = process
+        self._reader, self._writer = control
+        self._turn = asyncio.Lock()
+
+    async def ask(self, **request: object) -> Message:
+        try:
+            async with self._turn:
+                self._writer.write(encode(request))
+                return await receive(self._reader, LARGE_MESSAGE)
+        except ConnectionError:
+            if request["op"] == "run":
+                return {}
+            await self.process.exited
+            raise ChildProcessError(os.read(self.process.child.stderr, 65536).decode()[-2000:]) from None
 
 
 def _bytes_waiting(fd: int) -> int:

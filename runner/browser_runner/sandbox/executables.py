@@ -15,7 +15,8 @@ _MAGIC = {
 
 _EXTENSIONS = """
     apk app appimage appx bash bat cmd com command cpl crx deb desktop dll dmg dylib exe fish hta jar jnlp jse ksh lnk
-    msi msix msp pif pkg ps1 psm1 pth pyc pyw pyz reg rpm run scf scpt scr sh so terminal url vbe vbs wsf wsh xll xpi zsh
+    msi msix msp pif pkg ps1 psm1 pth pyc pyw pyz reg rpm run scf scpt scr sh so terminal url vbe vbs wsf wsh xll
+    xpi zsh
 """
 _PROGRAM_SUFFIXES = frozenset(f".{extension}" for extension in _EXTENSIONS.split())
 

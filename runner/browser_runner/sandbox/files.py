@@ -165,7 +165,7 @@ async def _save(out: Path, name: str, head: bytes, rest: AsyncIterator[bytes], m
     try:
         with _open_folder(out, folders) as folder:
             try:
-                with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode, dir_fd=folder), "wb") as file:
+                with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode, dir_fd=folder), "wb") as file:
                     file.write(head)
                     async for data in rest:
                         digest.update(data)

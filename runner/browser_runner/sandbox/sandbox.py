@@ -36,13 +36,14 @@ class Process:
     stdin: Stream
     stdout: Stream
     stderr: Stream
+    _control: Stream
     _result: asyncio.Task[JobResult]
 
     async def wait(self) -> int:
         return (await asyncio.shield(self._result)).exit_code
 
     def kill(self) -> None:
-        self._result.cancel()
+        self._control.write_eof()
 
 
 class Sandbox:
@@ -70,7 +71,7 @@ class Sandbox:
             await sandbox._close()
 
     async def ready(self) -> None:
-        """Chromium has a page open, and the harness is connected to it."""
+        """For a sandbox that waits in a pool: warm it fully. A run that needs it now should claim it at once."""
         await self._call("ready")
 
     async def claim(
@@ -90,7 +91,7 @@ class Sandbox:
     async def put_files(self, inputs: Sequence[files.Input]) -> list[files.Copied]:
         if not inputs:
             return []
-        async with self._request("put_files") as stream:
+        async with self._request(self._send("put_files")) as stream:
             copied = await files.send_inputs(stream, inputs)
             if "error" in (reply := await receive(stream)):
                 raise RunnerError(
@@ -100,7 +101,7 @@ class Sandbox:
             return copied
 
     async def get_files(self, out_dir: Path, *, admit: files.Admit | None = None) -> files.Outputs:
-        async with self._request("get_files") as stream:
+        async with self._request(self._send("get_files")) as stream:
             return await files.receive_outputs(stream, out_dir, admit)
 
     async def run_job(
@@ -122,7 +123,7 @@ class Sandbox:
 
     async def storage_state(self) -> dict[str, Any]:
         """What the container says that its browser holds."""
-        async with self._request("storage_state") as stream:
+        async with self._request(self._send("storage_state")) as stream:
             return field(await _reply(stream, LARGE_MESSAGE), "state", dict)
 
     async def open_cdp(self) -> tuple[Stream, str]:
@@ -149,17 +150,18 @@ class Sandbox:
     def _run(self, job: Job) -> Process:
         number = next(self._process_numbers)
         stdin, stdout, stderr = (self._send("stdio", process=number, fd=fd) for fd in range(3))
+        details = {"form": job.form, "path": job.path, "source": job.source, "args": job.args, "argv": job.argv}
+        control = self._send("run", process=number, trace=job.trace, **details)
 
         async def result() -> JobResult:
-            details = {"form": job.form, "path": job.path, "source": job.source, "args": job.args, "argv": job.argv}
-            async with self._request("run", process=number, trace=job.trace, **details) as stream:
-                reply = await _reply(stream, LARGE_MESSAGE)
+            async with self._request(control):
+                reply = await _reply(control, LARGE_MESSAGE)
                 if not 0 <= (exit_code := field(reply, "exit_code", int)) <= 255:
                     raise ProtocolError("an impossible exit code")
                 has_value = reply.get("value") is not None
                 return JobResult(exit_code, _json_line(field(reply, "value", str)) if has_value else None)
 
-        return Process(stdin, stdout, stderr, self._start(result()))
+        return Process(stdin, stdout, stderr, control, self._start(result()))
 
     def _send(self, op: str, **request: object) -> Stream:
         stream = self._pipe.open()
@@ -167,12 +169,11 @@ class Sandbox:
         return stream
 
     async def _call(self, op: str, **request: object) -> Message:
-        async with self._request(op, **request) as stream:
+        async with self._request(self._send(op, **request)) as stream:
             return await _reply(stream)
 
     @asynccontextmanager
-    async def _request(self, op: str, **request: object) -> AsyncIterator[Stream]:
-        stream = self._send(op, **request)
+    async def _request(self, stream: Stream) -> AsyncIterator[Stream]:
         try:
             async with self._while_alive():
                 yield stream
@@ -288,7 +289,7 @@ def _json_line(text: str) -> str:
         line = json.dumps(json.loads(text), ensure_ascii=False, allow_nan=False)
     except (ValueError, RecursionError):
         raise ProtocolError("a returned value that is not JSON") from None
-    return re.sub(r"[^\x20-\x7e\w]", lambda match: match[0] if match[0].isprintable() else json.dumps(match[0])[1:-1], line)
+    return re.sub(r"[^ -~\w]", lambda mark: mark[0] if mark[0].isprintable() else json.dumps(mark[0])[1:-1], line)
 
 
 def _why_chromium_ended(started: bool, log: str) -> str:

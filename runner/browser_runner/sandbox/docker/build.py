@@ -44,9 +44,9 @@ def build_image(api: docker.APIClient, *, refresh: bool) -> None:
             buildargs={
                 "BASE": _base(api, refresh=refresh),
                 "PLAYWRIGHT": image.PLAYWRIGHT,
+                "PIPE_VERSION": str(layout.PIPE_VERSION),
                 **{name: os.environ[name] for name in _PROXY_VARIABLES if name in os.environ},
             },
-            labels={layout.PIPE_LABEL: str(layout.PIPE_VERSION)},
             network_mode="host",
             nocache=refresh,
             forcerm=True,

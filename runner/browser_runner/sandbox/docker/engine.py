@@ -162,7 +162,8 @@ class DockerLaunch:
         config = container.container_config(
             self._engine.settings, image=image_name, volumes=volumes, uid=uid, labels=labels
         )
-        self._container = created = api.create_container_from_config(config, f"browser-runner-{uid}")["Id"]
+        name = f"browser-runner-{uid}"
+        self._container = created = api.create_container_from_config(config, name)["Id"]  # type: ignore[no-untyped-call]
         attached = api.attach_socket(created, {"stdin": 1, "stdout": 1, "stderr": 1, "stream": 1})
         self._socket = sock = plain_socket(attached)
         api.start(created)

@@ -3,6 +3,7 @@
 import hashlib
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import docker
 from docker.errors import NotFound
@@ -28,12 +29,15 @@ def name() -> str:
     return f"browser-runner:{digest.hexdigest()[:12]}"
 
 
-def exists(api: docker.APIClient, image: str) -> bool:
+def _inspect(api: docker.APIClient, image: str) -> dict[str, Any] | None:
     try:
-        api.inspect_image(image)
+        return dict(api.inspect_image(image))  # type: ignore[no-untyped-call]
     except NotFound:
-        return False
-    return True
+        return None
+
+
+def exists(api: docker.APIClient, image: str) -> bool:
+    return _inspect(api, image) is not None
 
 
 def build(api: docker.APIClient, *, refresh: bool) -> str:
@@ -46,10 +50,8 @@ def build(api: docker.APIClient, *, refresh: bool) -> str:
 
 def check_custom(api: docker.APIClient, image: str) -> tuple[str, list[str]]:
     """The id of an image that is built on ours, and the volumes that it declares."""
-    try:
-        found = api.inspect_image(image)
-    except NotFound:
-        raise InputError(f"--image {image}: Docker has no such image. Build it, or run `docker pull {image}`.") from None
+    if (found := _inspect(api, image)) is None:
+        raise InputError(f"--image {image}: Docker has no such image. Build it, or run `docker pull {image}`.")
     version = (found["Config"].get("Labels") or {}).get(layout.PIPE_LABEL)
     if version != str(layout.PIPE_VERSION):
         cause = "it is not built on the sandbox image" if version is None else "it was built for another runner version"

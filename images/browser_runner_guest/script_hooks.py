@@ -1,0 +1,83 @@
+"""Downloads and --trace for a script, which starts its own Playwright. `prepare` has Playwright import this."""
+
+import asyncio
+import functools
+import itertools
+import os
+import sys
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from playwright._impl._errors import Error
+from playwright._impl.browser import Browser
+from playwright._impl.client_instrumentation import ClientInstrumentation
+
+from browser_runner_guest import layout
+from browser_runner_guest.downloads import publish
+
+_downloads: dict[Any, list[asyncio.Task[None]]] = {}  # By context, while it is open.
+
+
+def install(manager: Any) -> None:
+    """`manager` is the class behind sync_playwright() or async_playwright()."""
+    _hook_contexts()
+    if hasattr(manager, "__aexit__"):
+        _before(manager, "__aexit__", lambda self, *_: _finish_on(self._client and self._client._connection))
+        return
+    leave = manager.__exit__
+
+    def finish_and_leave(self: Any, *details: Any) -> None:
+        if _downloads and not self._dispatcher_fiber.dead:
+            self._playwright._sync(_finish_on(self._client._connection))
+        leave(self, *details)
+
+    manager.__exit__ = finish_and_leave
+
+
+@functools.cache
+def _hook_contexts() -> None:
+    _before(ClientInstrumentation, "run_after_create_browser_context", lambda _, context: _follow(context))
+    _before(ClientInstrumentation, "run_before_close_browser_context", lambda _, context: _finish([context]))
+    _before(Browser, "close", lambda self, *_: _finish([one for one in _downloads if one._browser is self]))
+
+
+def _before(owner: type, name: str, hook: Any) -> None:
+    method = getattr(owner, name)
+
+    @functools.wraps(method)
+    async def hooked(*arguments: Any, **options: Any) -> Any:
+        await hook(*arguments)
+        return await method(*arguments, **options)
+
+    setattr(owner, name, hooked)
+
+
+async def _follow(context: Any) -> None:
+    pending = _downloads[context] = []
+    context.on("download", lambda download: pending.append(asyncio.create_task(_keep(download))))
+    if os.environ[layout.SCRIPT_VARIABLE] == "trace":
+        unset = dict.fromkeys(("name", "title", "aria_snapshots", "screen_snapshots", "live"))
+        await context.tracing.start(snapshots=True, screenshots=True, sources=True, **unset)
+
+
+async def _keep(download: Any) -> None:
+    with suppress(Error, OSError):  # It was cancelled, or the script deleted it.
+        publish(await download.path(), download.suggested_filename)
+
+
+async def _finish_on(connection: object) -> None:
+    await _finish([context for context in _downloads if context._connection is connection])
+
+
+async def _finish(contexts: list[Any]) -> None:
+    for context in contexts:
+        if (pending := _downloads.pop(context, None)) is None:
+            continue
+        await asyncio.gather(*pending)
+        if os.environ[layout.SCRIPT_VARIABLE] == "trace":
+            paths = (Path(layout.TRACE).with_stem(f"trace-{n}" if n > 1 else "trace") for n in itertools.count(1))
+            try:
+                await context.tracing.stop(path=next(path for path in paths if not path.exists()))
+            except Error as error:
+                print(f"The trace could not be saved: {error}", file=sys.stderr)
