@@ -53,7 +53,7 @@ def read_body(headers: Headers, raw: bytes) -> Body:
     media_type = re.split(r"[;,\s]", content_type.strip().lower(), maxsplit=1)[0]
     content = raw
     try:
-        content = decompress(headers, raw)
+        content = _decompress(headers, raw)
         if "," in content_type:
             raise Unreadable("it has two content types")
         _check_charset(content_type)
@@ -66,7 +66,7 @@ def read_body(headers: Headers, raw: bytes) -> Body:
     return body
 
 
-def decompress(headers: Headers, raw: bytes) -> bytes:
+def _decompress(headers: Headers, raw: bytes) -> bytes:
     coding = (headers.get("content-encoding") or "identity").strip().lower()
     if coding == "identity":
         return raw

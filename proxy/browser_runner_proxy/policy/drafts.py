@@ -2,21 +2,23 @@
 
 import json
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from urllib.parse import quote, unquote
+
+ASSET_DESTINATIONS = ("image", "script", "style", "font", "audio", "video", "track", "manifest")
 
 # A number, a UUID or a hash; a long word with digits in it, as tokens are; or a part that the audit log has masked.
 _ID = re.compile(r"\d+|(?=.*\d)[0-9a-fA-F-]{7,}|(?=.*\d)[\w.~=+%-]{16,}|[\w=-]{32,}|.*\{.*|[A-Z]+-\d+|.{100,}")
 _SUFFIX = re.compile(r"(\d+)(\.[a-z]{2,5})")
 
 
-def general_path(path: str, is_id: Callable[[str], object] = _ID.fullmatch) -> str:
+def general_path(path: str) -> str:
     """A pattern for this path, with `*` for each id."""
 
     def general(segment: str) -> str:
         if numbered := _SUFFIX.fullmatch(segment):
             return f"*{numbered[2]}"
-        if is_id(segment):
+        if _ID.fullmatch(segment):
             return "%2F".join("*" * (segment.lower().count("%2f") + 1))
         return re.sub("^:", "%3A", quote(unquote(segment), safe="@:+=,~!$&'()"))
 

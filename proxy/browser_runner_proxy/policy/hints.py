@@ -3,7 +3,7 @@
 import shlex
 
 from browser_runner_proxy.policy.decision import Decision, Reason
-from browser_runner_proxy.policy.drafts import draft_rule, general_path, rule_lines
+from browser_runner_proxy.policy.drafts import ASSET_DESTINATIONS, draft_rule, general_path, rule_lines
 from browser_runner_proxy.policy.globs import Match
 from browser_runner_proxy.policy.request import Request
 from browser_runner_proxy.policy.rules import Tier
@@ -12,7 +12,6 @@ from browser_runner_proxy.policy.sites import Site
 from browser_runner_proxy.policy.waivers import standing_trips
 from browser_runner_proxy.web import Origin
 
-_ASSET_DESTINATIONS = ("image", "script", "style", "font", "audio", "video", "track", "manifest")
 _WANTS_A_RULE = (
     *(Reason.NO_RULE, Reason.CANNOT_TELL, Reason.TRIPWIRE, Reason.BEACON, Reason.NOBODY_TO_ASK),
     *(Reason.PERSON_DENIED, Reason.QUESTION_EXPIRED, Reason.QUESTION_WITHDRAWN, Reason.TOO_MANY_QUESTIONS),
@@ -21,11 +20,11 @@ _WANTS_A_RULE = (
 
 def hint(request: Request, decision: Decision) -> str | None:
     """None where the policy already says what it wants, or where nothing would help. May have several lines."""
-    site = site_text(request.http.origin)
+    site = _site_text(request.http.origin)
     if site is None:
         return None
     match decision.reason:
-        case Reason.SITE_NOT_ALLOWED if request.is_safe and request.destination in _ASSET_DESTINATIONS:
+        case Reason.SITE_NOT_ALLOWED if request.is_safe and request.destination in ASSET_DESTINATIONS:
             return f"--assets {shlex.quote(site)}"
         case Reason.SITE_NOT_ALLOWED | Reason.ASSETS_READ_ONLY:
             return f"--allow {shlex.quote(site)}"
@@ -39,7 +38,7 @@ def hint(request: Request, decision: Decision) -> str | None:
     return _rule_hint(request, site) if decision.reason in _WANTS_A_RULE and not is_held_by_rule else None
 
 
-def site_text(origin: Origin) -> str | None:
+def _site_text(origin: Origin) -> str | None:
     """The shortest spelling of a site that has this origin, if a policy can name it."""
     for text in (origin.site, str(Site.of(origin))):
         try:

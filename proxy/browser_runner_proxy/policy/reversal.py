@@ -6,7 +6,6 @@ from collections.abc import Callable
 from typing import Any
 from urllib.parse import quote, unquote, urlencode
 
-from browser_runner_proxy.policy.bodies import decompress
 from browser_runner_proxy.policy.fields import JsonObject, Number, Unreadable, parse_json, scalar_text
 from browser_runner_proxy.policy.paths import Segments
 from browser_runner_proxy.policy.request import Request
@@ -29,7 +28,7 @@ def needs_body(rule: Rule) -> bool:
 
 
 def reversal(rule: Rule | None, request: Request, response: HttpResponse) -> dict[str, Any]:
-    """One of these, as plain JSON values:
+    """`response` has had its Content-Encoding undone. The result is one of these, as plain JSON values:
 
     {"kind": "request", "method", "url", "headers", "body", "csrf"}
     {"kind": "job", "job", "args"}
@@ -81,7 +80,7 @@ def _single(values: list[Any], blank: re.Match[str]) -> Segments:
 
 def _json_values(response: HttpResponse, dotted: str) -> list[Any]:
     try:
-        values = [parse_json(decompress(response.headers, response.body))]
+        values = [parse_json(response.body)]
     except Unreadable as error:
         raise _NoReversal(f"the response cannot be read: {error}") from None
     for step in dotted.split("."):

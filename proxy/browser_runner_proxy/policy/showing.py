@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from browser_runner_proxy.policy.bodies import Body
 from browser_runner_proxy.policy.fields import Field, File, JsonObject, embedded_json, scalar_text
-from browser_runner_proxy.policy.tripwires import is_csrf_field
+from browser_runner_proxy.policy.tripwires import WAIVABLE, is_action_field, is_csrf_field
 from browser_runner_proxy.policy.words import leaf, words_in
 
 MAX_SHOWN_FIELDS = 500
@@ -22,12 +22,14 @@ _SECRET_IN_TEXT = re.compile(
 
 
 def is_secret_field(name: str) -> bool:
-    return is_csrf_field(name) or not _SECRETS.isdisjoint(words_in(leaf(name)))
+    return is_csrf_field(name) or not _SECRETS.isdisjoint(words_in(leaf(name))) or "password" in name.lower()
 
 
 def show_fields(fields: Sequence[Field], body: Body) -> list[tuple[str, str]]:
     shown = [pair for field in fields for pair in _flatten(field.name, field.value, field.certain)]
     if (hidden := len(shown) - MAX_SHOWN_FIELDS) > 0:
+        # Padding must not push an amount or a recipient out of sight.
+        shown.sort(key=lambda pair: not (is_action_field(pair[0]) or WAIVABLE & words_in(leaf(pair[0]))))
         shown[MAX_SHOWN_FIELDS:] = [("(not shown)", f"{hidden:,} more fields")]
     described = f"{body.media_type[:100] or 'no type'}, {len(body.content):,} bytes"
     if body.kind == "file":
