@@ -39,9 +39,10 @@ class _Zlib:
     def feed(self, data: bytes) -> Iterator[bytes]:
         while True:
             if self._stream.eof:
-                if not data:
+                # A gzip file may have several members. Anything else after its end is dropped, as browsers do.
+                if not data.startswith(b"\x1f"):
                     return
-                self._stream = zlib.decompressobj(zlib.MAX_WBITS | 32)  # A gzip file may have several members.
+                self._stream = zlib.decompressobj(zlib.MAX_WBITS | 32)
             piece = self._stream.decompress(data, PIECE)
             data = self._stream.unused_data if self._stream.eof else self._stream.unconsumed_tail
             yield piece

@@ -15,6 +15,7 @@ FILE = b"-" * 200 + SECRET.encode() + b"." * 200
 CODINGS = {
     "gzip": gzip.compress,
     "br": lambda data: brotli.compress(data, quality=1),
+    "GZIP": lambda data: gzip.compress(data) + b"\n<!-- cached -->",
     "deflate": zlib.compress,
     "x-gzip": lambda data: gzip.compress(data[:210]) + gzip.compress(data[210:]),
     "gzip, br": lambda data: brotli.compress(gzip.compress(data)),

@@ -1,0 +1,47 @@
+import base64
+import json
+import threading
+
+from tests.support.site import Response
+
+KEY = "sk-ant-Zq8vK2mXw9Lr4Tn7Bc5Hd3JfQ1"
+PASSWORD = "demo:Xw9Lr4Tn7Bc5"
+
+JOB = """
+    import base64, os, sys, urllib.request
+
+    def run(page):
+        model, wiki = sys.argv[1:]
+        request = urllib.request.Request(f"{model}/v1/messages", b"{}", {"x-api-key": os.environ["MODEL_KEY"]})
+        with urllib.request.urlopen(request) as reply:
+            first = reply.readline()
+            urllib.request.urlopen(f"{model}/heard").read()
+            stream = (first + reply.read()).decode()
+        pair = base64.b64encode(os.environ["WIKI"].encode()).decode()
+        page.set_extra_http_headers({"Authorization": f"Basic {pair}"})
+        echo = page.goto(f"{wiki}/echo").text()
+        return {"stream": stream, "echo": echo, "environment": dict(os.environ)}
+"""
+
+
+def test_a_job_streams_a_models_reply_and_signs_in_with_basic_holding_no_key(run_job, site, ca_file):
+    model, wiki, heard = site(http2=True), site(), threading.Event()
+    model.route("/heard", lambda request: str(heard.set()))
+
+    def events():
+        yield "data: first\n\n"
+        assert heard.wait(30), "the first event was held back"
+        yield f"data: {KEY[:12]}"
+        yield f"{KEY[12:]}\n\n"
+
+    model.route("/v1/messages", lambda request: Response(events(), headers={"content-type": "text/event-stream"}))
+    options = ["--secret", f"MODEL_KEY={model}", "--secret", f"WIKI={wiki}", "--write", f"POST {model}/v1/messages"]
+    env = {"MODEL_KEY": KEY, "WIKI": PASSWORD}
+    result = run_job(JOB, *options, "--ca-file", ca_file, args=[model.origin, wiki.origin], env=env).check()
+
+    basic = base64.b64encode(PASSWORD.encode()).decode()
+    assert model.seen("/v1/messages")[0].headers["x-api-key"] == KEY
+    assert wiki.seen("/echo")[0].headers["authorization"] == f"Basic {basic}"
+    assert result.value["stream"] == f"data: first\n\ndata: {result.value['environment']['MODEL_KEY']}\n\n"
+    everything = result.stdout + result.stderr + json.dumps(result.events)
+    assert not any(secret in everything for secret in (KEY, PASSWORD, basic[:-4]))
