@@ -10,6 +10,7 @@ from urllib.parse import parse_qsl
 from browser_runner_proxy.policy.paths import fold
 
 MAX_FIELDS = 20_000
+MAX_JSON_VALUES = 1_000_000
 
 _JSON_START = re.compile(rb"[\s\x00\xef\xbb\xbf\xfe\xff]*+(\{|\[[\s\x00\[]*+\{)")
 
@@ -56,6 +57,8 @@ class Number(str):
 
 def loose_name(name: str) -> str:
     """Names that some framework reads as one: `Action`, `action[]` and ` action`; `a.b` and `a_b`."""
+    if name.isalnum() and name.isascii():
+        return name.lower()
     return re.sub(r"[. \[]", "_", re.split(r"\x00|\[(?=\d*\])", fold(name), maxsplit=1)[0].strip(" []"))
 
 
@@ -63,7 +66,9 @@ def looks_like_json(data: bytes) -> bool:
     return _JSON_START.match(data) is not None
 
 
-def parse_json(data: bytes | str) -> Any:
+def parse_json(data: bytes) -> Any:
+    if len(data) > MAX_JSON_VALUES and sum(map(data.count, b",[{")) > MAX_JSON_VALUES:
+        raise Unreadable(f"its JSON has more than {MAX_JSON_VALUES:,} commas and brackets")
     try:
         return json.loads(
             data, object_pairs_hook=JsonObject, parse_int=Number, parse_float=Number, parse_constant=Number
@@ -76,7 +81,7 @@ def embedded_json(value: object) -> Any:
     """The object that a field's text spells, as with `variables={...}`. Any other value is returned as it is."""
     if isinstance(value, str) and looks_like_json(value[:256].encode(errors="replace")):
         try:
-            return parse_json(value)
+            return parse_json(value.encode(errors="replace"))
         except Unreadable:
             pass
     return value

@@ -44,25 +44,33 @@ def find_roots(path: Path, fields: Sequence[Field], body: Body) -> tuple[Root, .
     calls = [[(loose_name(field.name), field.value) for field in fields]]
     for name, value in calls[0]:
         if name in ("", "operations", "_json") and isinstance(batch := embedded_json(value), list):
-            objects = [batch] if isinstance(batch, JsonObject) else batch
+            objects = [batch] if isinstance(batch, JsonObject) else batch[: MAX_ROOTS + 1]
             calls += [[(loose_name(key), item) for key, item in members(call)] for call in objects]
     texts = [text for call in calls for name, text in call if name == "query" and isinstance(text, str)]
     is_endpoint = body.media_type == "application/graphql" or any(map(_ENDPOINT.search, path.lenient[-3:]))
+    if len(calls) > MAX_ROOTS and (is_endpoint or texts):
+        return (UNKNOWN,)
     if not is_endpoint and not any("{" in text and _DOCUMENT_START.match(text) for text in texts):
         return ()
-    if len(texts) > MAX_ROOTS or sum(map(len, texts)) > MAX_TEXT:
-        return (UNKNOWN,)
-    roots = [root for text in texts for root in _roots_of(text)]
-    if not is_endpoint and set(roots) <= {UNKNOWN} and not any("mutation" in text for text in texts):
+    roots = _roots_of_all(texts)
+    if UNKNOWN in roots and any("mutation" in text for text in texts):
+        # Another parser may accept what ours does not.
+        roots.append(Root("mutation", ""))
+    if not is_endpoint and set(roots) <= {UNKNOWN}:
         return ()  # Some other language's query.
-    if len(roots) > MAX_ROOTS:
-        return (UNKNOWN,)
     is_unclear = (
         any(map(_names_a_stored_query, calls))
         or not all(any(name == "query" for name, _ in call) for call in calls[1:])
         or (roots and body.kind != "fields" and body.media_type != "application/graphql")
     )
     return (*roots, UNKNOWN) if is_unclear else tuple(roots)
+
+
+def _roots_of_all(texts: Sequence[str]) -> list[Root]:
+    if len(texts) > MAX_ROOTS or sum(map(len, texts)) > MAX_TEXT:
+        return [UNKNOWN]
+    roots = [root for text in texts for root in _roots_of(text)]
+    return roots if len(roots) <= MAX_ROOTS else [UNKNOWN]
 
 
 def _names_a_stored_query(call: list[tuple[str, Any]]) -> bool:

@@ -120,8 +120,7 @@ def parse_match(text: str) -> tuple[tuple[str, ...], Site, PathPattern]:
     methods = tuple(dict.fromkeys(re.split(r"\s*[|,]\s*", parts["methods"].upper())))
     for method in methods:
         if method not in (*METHODS, "WS", ANY_METHOD):
-            guess = nearest(method, map(str.lower, METHODS)).replace("Did you mean", "").upper()
-            raise ValueError(f'"{method}" is not a method.' + (guess and f" Did you mean {guess.strip()}"))
+            raise ValueError(f'"{method}" is not a method.{nearest(method, METHODS)}')
     site, path = Site.parse(parts["site"]), parts["path"]
     start = f"{'|'.join(methods)} {site}"
     if path is None:

@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from itertools import islice
 
 from browser_runner_proxy.policy.bodies import Body
-from browser_runner_proxy.policy.fields import Field, File, JsonObject, embedded_json, scalar_text
+from browser_runner_proxy.policy.fields import MAX_FIELDS, Field, File, JsonObject, embedded_json, scalar_text
 from browser_runner_proxy.policy.tripwires import WAIVABLE, is_action_field, is_csrf_field
-from browser_runner_proxy.policy.words import leaf, words_in
+from browser_runner_proxy.policy.words import MAX_TEXT, leaf, words_in
 
 MAX_SHOWN_FIELDS = 500
 MAX_SHOWN_TEXT = 4_000
@@ -26,11 +27,13 @@ def is_secret_field(name: str) -> bool:
 
 
 def show_fields(fields: Sequence[Field], body: Body) -> list[tuple[str, str]]:
-    shown = [pair for field in fields for pair in _flatten(field.name, field.value, field.certain)]
+    pairs = (pair for field in fields for pair in _flatten(field.name, field.value, field.certain))
+    shown = list(islice(pairs, MAX_FIELDS))
+    more = "over " if len(shown) == MAX_FIELDS else ""
     if (hidden := len(shown) - MAX_SHOWN_FIELDS) > 0:
         # Padding must not push an amount or a recipient out of sight.
         shown.sort(key=lambda pair: not (is_action_field(pair[0]) or WAIVABLE & words_in(leaf(pair[0]))))
-        shown[MAX_SHOWN_FIELDS:] = [("(not shown)", f"{hidden:,} more fields")]
+        shown[MAX_SHOWN_FIELDS:] = [("(not shown)", f"{more}{hidden:,} more fields")]
     described = f"{body.media_type[:100] or 'no type'}, {len(body.content):,} bytes"
     if body.kind == "file":
         shown.append(("(body)", f"a file: {described}"))
@@ -47,11 +50,11 @@ def _flatten(top_name: str, top_value: object, certain: bool) -> Iterator[tuple[
         name, value = waiting.pop()
         value = value if is_secret_field(name) else embedded_json(value)
         if isinstance(value, list) and value:
-            name = name[-MAX_SHOWN_TEXT:]
+            name, entered = name[-MAX_TEXT:], value[:MAX_FIELDS]
             if isinstance(value, JsonObject):
-                waiting += [(f"{name}.{key}" if name else key, item) for key, item in reversed(value)]
+                waiting += [(f"{name}.{key}" if name else key, item) for key, item in reversed(entered)]
             else:
-                waiting += reversed([(f"{name}[{index}]", item) for index, item in enumerate(value)])
+                waiting += reversed([(f"{name}[{index}]", item) for index, item in enumerate(entered)])
         else:
             yield _clip(name or "(body)") + note, _show_value(name, value)
 

@@ -1,7 +1,6 @@
 """Taking typed values out of a parsed policy file, with errors that name the key and show a right example."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 _TYPE_NAMES = {str: "text in quotes", int: "a whole number", bool: "true or false", dict: "a table", list: "a list"}
@@ -11,23 +10,13 @@ class PolicyError(ValueError):
     """The message starts with the key that is at fault."""
 
 
-@contextmanager
-def at(key: str) -> Iterator[None]:
-    """Put the key in front of any ValueError raised within."""
-    try:
-        yield
-    except PolicyError:
-        raise
-    except ValueError as error:
-        raise PolicyError(f"{key}: {error}") from None
-
-
 def nearest(word: str, known: Iterable[str]) -> str:
     """A sentence that suggests the known word most like this one, if any is."""
     from difflib import get_close_matches
 
-    close = get_close_matches(word.lower()[:100], sorted(known), n=1, cutoff=0.6)
-    return f' Did you mean "{close[0]}"?' if close else ""
+    spellings = {spelling.lower(): spelling for spelling in known}
+    close = get_close_matches(word.lower()[:100], spellings, n=1, cutoff=0.6)
+    return f' Did you mean "{spellings[close[0]]}"?' if close else ""
 
 
 class Table:

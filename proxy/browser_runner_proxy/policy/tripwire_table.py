@@ -12,6 +12,8 @@ Where each column counts, in a request that is not a plain GET, HEAD or OPTIONS:
     areas     yes       yes                     yes
     endings   the end   yes                     the end
     fields                       the whole name, if filled in
+
+A field of any name also counts as an action when its whole value is a verb, as a button's is.
 """
 
 from dataclasses import dataclass
@@ -32,10 +34,10 @@ TABLE = (
     Row(
         "deleting",
         verbs="delete del destroy remove purge erase wipe expunge obliterate",
-        commands="rm rmdir trash drop truncate prune discard terminate kill unlink shred nuke emptytrash rollback "
+        commands="rm rmdir trash drop truncate prune discard terminate kill unlink shred nuke retire emptytrash rollback "
         "closeaccount deactivate cancel",
         areas="deletion deletions removal deleted trashed trashbin empty clear flush reset cleanup archive revert "
-        "restore overwrite forcepush cancellation cancelled canceled",
+        "restore overwrite spam forcepush cancellation cancelled canceled",
         fields="deleted trashed force",
     ),
     Row(
@@ -46,7 +48,7 @@ TABLE = (
         "routingnumber sortcode stripetoken",
         areas="payments checkout billing charge charges refunds transfers payouts purchases withdrawal withdrawals "
         "deposit deposits donation donations payees beneficiaries wire remit remittance trade trades bid bids "
-        "subscription subscriptions upgrade renew capture wallet paypal stripe",
+        "subscription subscriptions upgrade renew capture wallet debit paypal stripe",
         endings="order orders invoice invoices transaction transactions booking bookings book reservation "
         "reservations reserve plan card cards",
         fields="card bic swift toaccount",
@@ -76,13 +78,13 @@ TABLE = (
         commands="approve demote elevate unban unblock chmod chown disable enable activate transfer",
         nouns="permission permissions perms privilege privileges superuser collaborator collaborators acl acls "
         "ownership newowner accesslevel sharewith sharetype userrights",
-        areas="role roles rights access grants member members membership memberships share shares sharing unshare "
+        areas="perm role roles rights access grants member members membership memberships share shares sharing unshare "
         "owner owners admins administrators moderator moderators protect unprotect protection protections "
         "security policy policies iam approval approvals usermanager createuser adduser newuser createaccount "
         "register signup impersonation masquerade switchuser loginas allowlist whitelist firewall",
         endings="user users account accounts group groups team teams admin block lock unlock leave join",
         fields="admin administrator siteadmin superadmin grafanaadmin staff role roles groups usergroups members "
-        "moderator scope scopes capabilities prohibitlogin restricted banned suspended",
+        "owner group member access shared moderator scope scopes capabilities prohibitlogin restricted banned suspended",
     ),
     Row(
         "credentials",
@@ -106,14 +108,14 @@ TABLE = (
         verbs="exec execute eval install uninstall",
         commands="restart reboot shutdown",
         nouns="sql webhook",
-        areas="terminal terminals shell console tty pty script scripts scripttext hooks webhooks plugin plugins "
+        areas="terminal terminals shell console tty pty script scripts scripttext hooks webhooks plugin plugins themeeditor "
         "addons dispatch dispatches trigger rerun cron migrate import createitem configsubmit",
         endings="run runs build builds buildwithparameters pipeline pipelines stop hook channels theme themes",
         fields="script shell",
     ),
     Row(
         "site settings",
-        areas="datasources integrations maintenance domains dns",
+        areas="datasources connections variables integrations maintenance domains dns",
         endings="settings setting options config configure configuration",
     ),
     Row("signing out", verbs="logout signout logoff signoff userlogout endsession"),
@@ -126,8 +128,12 @@ RUN_TOGETHER = "delete remove destroy purge revoke publish password passwd permi
 ACTION_FIELDS = "action act do cmd command op operation task fn func function method verb intent subaction doaction"
 # ...while in a GET these only pick a view or a filter.
 WRITE_ACTION_FIELDS = "mode type status state event commit submit button route r controller page module step ajax sql"
-# A GET trips on a field whose name starts with one of these, as in `?delete=7`, or on SQL that does.
-GET_FIELD_VERBS = "delete del destroy remove purge erase revoke drop truncate logout signout logoff"
+# A GET trips on a field whose name starts with one of these, as in `?delete=7`...
+GET_FIELD_VERBS = "delete del destroy remove purge erase revoke logout signout logoff"
+# ...and on SQL that starts with one of these.
+SQL_VERBS = "delete drop truncate update insert replace alter grant revoke"
+# A wiki deletes a page that is saved with no text.
+PAGE_TEXT_FIELDS = "wikitext"
 
 # Anti-CSRF tokens, by a word of their name. A bare `token` counts only beside an action.
 CSRF_WORDS = (
@@ -143,5 +149,7 @@ FILE_FOLDERS = "_edit _new _upload contents dav webdav src blob raw"
 CONTENT_FOLDERS = f"{FILE_FOLDERS} tree wiki docs doc help search tag tags topics labels commits blame compare"
 # A password sent here signs in; it changes no credential.
 SIGN_IN_PAGES = "login signin logon session sessions authenticate"
-# Prose, where JSON is quoted and not acted on.
-TEXT_FIELDS = "content body text comment description message note notes source"
+# What people type, where a word or a piece of JSON is quoted and not acted on.
+TEXT_FIELDS = (
+    "content body text comment description message note notes source title name subject summary q query search"
+)

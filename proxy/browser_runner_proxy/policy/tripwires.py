@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
+from itertools import islice
 
 from browser_runner_proxy.policy import tripwire_table as table
 from browser_runner_proxy.policy.bodies import Body
@@ -14,6 +15,7 @@ from browser_runner_proxy.policy.words import leaf, split_words, words_in
 
 SAFE_METHODS = frozenset({"GET", "HEAD", "OPTIONS"})
 MAX_DEPTH = 5
+MAX_NAMES = 50_000
 
 
 class Place(StrEnum):
@@ -39,7 +41,7 @@ class Trip:
     def __str__(self) -> str:
         if self.place is Place.REQUEST:
             return _REQUEST_TRIPS[self]
-        return f'{self.place} has the word "{self.word}" ({" or ".join(sorted(self.kinds))})'
+        return f'{self.place} has the word "{self.word}" ({" or ".join(sorted(self.kinds)) or "SQL"})'
 
 
 DELETE = Trip(Place.REQUEST, "DELETE")
@@ -71,6 +73,8 @@ _SIGN_OUT = _WORDS_OF["signing out"]
 _ACTION_FIELDS = _set(table.ACTION_FIELDS)
 _WRITE_ACTION_FIELDS = _ACTION_FIELDS | _set(table.WRITE_ACTION_FIELDS)
 _GET_FIELD_VERBS = _set(table.GET_FIELD_VERBS)
+_SQL_VERBS = _set(table.SQL_VERBS)
+_PAGE_TEXT_FIELDS = _set(table.PAGE_TEXT_FIELDS)
 _CSRF_WORDS = _set(table.CSRF_WORDS)
 _GENERIC_STEPS = _set(table.GENERIC_STEPS)
 _FILE_FOLDERS = _set(table.FILE_FOLDERS)
@@ -79,14 +83,14 @@ _SIGN_IN_PAGES = _set(table.SIGN_IN_PAGES)
 _TEXT_FIELDS = _set(table.TEXT_FIELDS)
 
 # What a rule's `despite` may list.
-WAIVABLE = _AT_THE_END | _WHOLE_NAMES | {CROSS_SITE.word, CSRF_TOKEN.word, UNREADABLE.word}
+WAIVABLE = _AT_THE_END | _WHOLE_NAMES | _SQL_VERBS | {CROSS_SITE.word, CSRF_TOKEN.word, UNREADABLE.word}
 
 _PAGE_SUFFIXES = (*SCRIPT_SUFFIXES, ".html", ".htm", ".json", ".xml")
 _MAY_SIGN_OUT = re.compile("log|sign|session")
-_ID = re.compile(r"[^a-z]*|.*\d.*\d.*|id", re.DOTALL)
+_ID = re.compile(r"[^a-z]*|\D*\d\D*\d.*|id", re.DOTALL)
 _IDENTIFIER = re.compile(r"[\w$@.\[\]-]{1,100}")
 _OFF = frozenset({"0", "false", "off", "no"})
-_MOMENT = re.compile(r"now\b.*|[\d:./TZ -]+")
+_MOMENT = re.compile(r"now([-+/]\w+)*|\d{13}|\d{4}-\d\d-\d\d[\d:.TZ +-]*")
 _SIGN_IN_FIELDS = frozenset({"password", "passwd", "pwd", "pass", "email", "mail", "totp", "redirecturi"})
 
 
@@ -101,32 +105,30 @@ def find_trips(
         return
     if "DELETE" in methods:
         yield DELETE
-    if body.kind == "file" or any(map(_is_upload, fields)):
+    if body.kind == "file" or (body.kind == "text" and "PUT" in methods) or any(map(_is_upload, fields)):
         yield UPLOAD
     if UNKNOWN in roots:
         yield UNREADABLE
     yield from _in_path(path)
-    signs_in = bool(path.lenient) and not _SIGN_IN_PAGES.isdisjoint(words_in(path.lenient[-1]))
-    for field in fields:
-        for name, value in _nested(field):
-            if not (signs_in and "".join(split_words(leaf(name))) in _SIGN_IN_FIELDS):
-                yield from _in_field(name, value, field.name)
+    named = list(islice(((name, value, field.name) for field in fields for name, value in _nested(field)), MAX_NAMES))
+    if len(named) == MAX_NAMES:
+        yield UNREADABLE
+    signs_in = _is_sign_in(path)
+    for name, value, at in named:
+        if not (signs_in and "".join(split_words(leaf(name))) in _SIGN_IN_FIELDS):
+            yield from _in_value(name, value, at)
+            yield from _in_name(name, scalar_text(value), at)
     for root in roots:
         if root.kind == "mutation":
             yield from _trips(Place.MUTATION, _step_words(root.name, is_last=True), root.name)
             for argument in root.arguments:
-                yield from _in_field(argument, "given", argument)
+                yield from _in_name(argument, None, argument)
 
 
-def is_action_field(name: str, *, in_a_get: bool = True) -> bool:
-    words = split_words(name)
-    if in_a_get:
-        # `sort_method` and `filter[op]` pick no action; `bulk_action` and `do[save]` do.
-        return bool(words) and (words[-1] == "action" or split_words(name.partition("[")[0]) in _ACTION_NAMES)
-    return bool(words) and not _WRITE_ACTION_FIELDS.isdisjoint((words[-1], fold(name).strip("_")))
-
-
-_ACTION_NAMES = [[name] for name in _ACTION_FIELDS]
+def is_action_field(name: str) -> bool:
+    """`bulk_action` and `do[save]` pick an action; `sort_method` and `filter[op]` do not."""
+    first = split_words(name.partition("[")[0])
+    return split_words(name)[-1:] == ("action",) or (len(first) == 1 and first[0] in _ACTION_FIELDS)
 
 
 def is_csrf_field(name: str) -> bool:
@@ -165,6 +167,12 @@ def _in_path(path: Path) -> Iterator[Trip]:
         yield from _trips(Place.PATH, found, number)
 
 
+def _is_sign_in(path: Path) -> bool:
+    """In every reading, so that neither `/profile.login` nor `/profile.php/login` passes for one."""
+    last_steps = {reading[-1] for reading in path.readings if reading} - {"", "index", "index.php"}
+    return bool(last_steps) and all(_SIGN_IN_PAGES & words_in(step) for step in last_steps)
+
+
 def _is_passed_over(step: str) -> bool:
     return step in _GENERIC_STEPS or _ID.fullmatch(step) is not None
 
@@ -194,7 +202,7 @@ def _in_fields_of_a_get(fields: Sequence[Field], path: Path) -> Iterator[Trip]:
             has_action = True
             yield from _trips(Place.ACTION, (words_in(text) | words_in(field.name)) & _ACTS, field.name)
         elif "sql" in words:
-            yield from _trips(Place.ACTION, _GET_FIELD_VERBS.intersection(split_words(fold(text))[:1]), field.name)
+            yield from _trips(Place.ACTION, _SQL_VERBS.intersection(split_words(fold(text))[:1]), field.name)
         elif field.name in ("route", "r", "controller", "title", "_task", "mode", "page"):
             yield from _trips(Place.ACTION, _SIGN_OUT.intersection(_routed(field.name, text)), field.name)
         elif text.lower() not in _OFF and "filter" not in words:
@@ -225,33 +233,41 @@ def _is_download(path: Path) -> bool:
 def _nested(field: Field) -> Iterator[tuple[str, object]]:
     """The field, and the members of any JSON in it. Keys that are data, such as file names, are not entered."""
     level = [(field.name, field.value if field.name in _TEXT_FIELDS else embedded_json(field.value))]
-    for _ in range(MAX_DEPTH):
+    for _ in range(MAX_DEPTH - 1):
         yield from level
         level = [member for _, value in level for member in members(value) if _IDENTIFIER.fullmatch(member[0])]
+    yield from level
 
 
-def _in_field(name: str, value: object, at: str) -> Iterator[Trip]:
-    text = scalar_text(value)
-    if is_action_field(name, in_a_get=False) or is_action_field(name):
+def _in_value(name: str, value: object, at: str) -> Iterator[Trip]:
+    is_action = is_action_field(name)
+    if is_action or not _WRITE_ACTION_FIELDS.isdisjoint(split_words(name)[-1:]):
         choices = value if isinstance(value, list) and not isinstance(value, JsonObject) else [value]
         for choice in choices:
             if isinstance(choice, str):
-                is_selector = is_action_field(name)
-                yield from _trips(Place.ACTION, _step_words(choice, is_last=is_selector), at)
+                yield from _trips(Place.ACTION, _step_words(choice, is_last=is_action), at)
+    elif isinstance(value, str) and len(value) < 32 and leaf(name) not in _TEXT_FIELDS:
+        yield from _trips(Place.ACTION, _VERBS.intersection([fold(value).strip()]), at)
+
+
+def _in_name(name: str, text: str | None, at: str) -> Iterator[Trip]:
+    """`text` is None for a value that is not a single one."""
     if is_csrf_field(name):
         return
-    words = words_in(name)
-    # A button sends its name with no value, while a ticked-off box sends "0".
-    if text is None or text.lower() not in _OFF:
+    words, whole = words_in(name), _whole_name(name)
+    is_off = text is not None and text[:8].lower() in _OFF
+    # A button sends its name with no value, while a box that is not ticked sends "0".
+    if not is_off:
         yield from _trips(Place.NAME, words & _VERBS, at)
-    if text != "":
-        yield from _trips(Place.NAME, words & _NOUNS, at)
-        whole = _whole_name(name)
-        is_idle = text is not None and (
-            (whole == "to" and _MOMENT.fullmatch(text)) or (whole in _WORDS_OF["deleting"] and text.lower() in _OFF)
-        )
-        if whole in _WHOLE_NAMES and not is_idle:
-            yield Trip(Place.NAME, whole, at)
+    if name in _PAGE_TEXT_FIELDS and not (text or "").strip():
+        yield Trip(Place.NAME, "delete", at)
+    if text == "":
+        return
+    yield from _trips(Place.NAME, words & _NOUNS, at)
+    # `admin=false` takes a right away, but `force=false` does nothing, and `to=now` has no recipient.
+    is_idle = (is_off and whole in _WORDS_OF["deleting"]) or (whole == "to" and _MOMENT.fullmatch(text or ""))
+    if whole in _WHOLE_NAMES and not is_idle:
+        yield Trip(Place.NAME, whole, at)
 
 
 def _whole_name(name: str) -> str:

@@ -85,7 +85,7 @@ def _problem_with_blanks(text: str, path: PathPattern, *, is_strict: bool) -> st
     for blank in BLANK.finditer(text):
         source = blank["source"]
         if source.isdigit() and int(source) > path.wildcards:
-            return f"{blank[0]} has nothing to stand for: the rule's path has {path.wildcards} wildcards."
+            return f"{blank[0]} has nothing to stand for: the rule's path has {path.wildcards} wildcard(s)."
         if "." in source and is_secret_field(source):
             return f"{blank[0]} would keep a secret with the run's records."
     stray = re.search(r"\{[^{}]*\}?" if is_strict else r"\{\w+\.[\w.:]+\}", BLANK.sub("", text))

@@ -6,7 +6,7 @@ from browser_runner_proxy.policy.globs import Glob
 from browser_runner_proxy.policy.request import Request
 from browser_runner_proxy.policy.rules import Rule
 from browser_runner_proxy.policy.tripwires import CSRF_TOKEN, DELETE, UPLOAD, Place, Trip, is_csrf_field
-from browser_runner_proxy.policy.words import words_in
+from browser_runner_proxy.policy.words import split_words, words_in
 
 
 def standing_trips(request: Request, rules: Sequence[Rule]) -> list[Trip]:
@@ -27,17 +27,20 @@ def _waived_by(rule: Rule, request: Request) -> set[Trip]:
     kinds = {kind for trip in purpose for kind in trip.kinds}
     words = {trip.word for trip in purpose}
     is_query = bool(rule.graphql) and all(root.kind == "query" for root in request.roots)
-    return spelt | {
-        trip
-        for trip in request.trips
-        if trip.word in rule.despite
-        or (trip.place is Place.NAME and not kinds.isdisjoint(trip.kinds))
-        or (trip.place is Place.ACTION and trip.word in words)
-        or (trip == CSRF_TOKEN and bool(purpose))
-        or (trip.place is Place.PATH and _is_an_id(trip, aligned))
-        or (is_query and trip.at in ("variables", ""))
-        if trip.place is not Place.REQUEST or trip.word in rule.despite or trip == CSRF_TOKEN
-    }
+
+    def follows(trip: Trip) -> bool:
+        match trip.place:
+            case Place.PATH:
+                return _is_an_id(trip, aligned)
+            case Place.NAME | Place.ACTION if is_query and trip.at in ("variables", ""):
+                return True  # A query's variables change nothing. In a batch they have no top-level name.
+            case Place.NAME:
+                return not kinds.isdisjoint(trip.kinds)
+            case Place.ACTION:
+                return trip.word in words
+        return trip == CSRF_TOKEN and bool(purpose)
+
+    return spelt | {trip for trip in request.trips if trip.word in rule.despite or follows(trip)}
 
 
 def _spells(rule: Rule, trip: Trip, aligned: list[Glob | None]) -> bool:
@@ -48,7 +51,7 @@ def _spells(rule: Rule, trip: Trip, aligned: list[Glob | None]) -> bool:
         case Place.ACTION:
             return any(_has_word(value, trip.word) for pattern in pinned for value in pattern.values)
         case Place.NAME:
-            return any(trip.word in words_in(pattern.name) or trip.word in _joined(pattern.name) for pattern in pinned)
+            return any(trip.word in "".join(split_words(pattern.name)) for pattern in pinned)
         case Place.MUTATION:
             names = [name for pattern in rule.graphql for name in pattern.names if name.matches(str(trip.at))]
             return any(_has_word(name, trip.word) for name in names)
@@ -57,10 +60,6 @@ def _spells(rule: Rule, trip: Trip, aligned: list[Glob | None]) -> bool:
         or (trip == UPLOAD and rule.uploads)
         or (trip == CSRF_TOKEN and any(is_csrf_field(p.name) or p.name == "token" for p in rule.fields))
     )
-
-
-def _joined(name: str) -> str:
-    return "".join(filter(str.isalpha, name.lower()))
 
 
 def _has_word(glob: Glob | None, word: str) -> bool:

@@ -11,19 +11,26 @@ from browser_runner_proxy.policy.paths import fold
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _STEMS = "|".join(table.RUN_TOGETHER.split())
 _RUN_TOGETHER = re.compile(rf"^({_STEMS})(?!(?:e?[dsr]|e?rs|ing|able|red)$)|(?<!^un)({_STEMS})$")
-_CACHED_LENGTH = 200
+# No name of a field or of an action is longer. The rest of such a text is not read.
+MAX_TEXT = 512
 
 
-def split_words(text: str) -> list[str]:
+def split_words(text: str) -> tuple[str, ...]:
     """In order, in lower case."""
-    return [word.lower() for word in _WORD.findall(unicodedata.normalize("NFKC", text).replace("2fa", "_twofa_"))]
+    return _split_words(text.strip()[:MAX_TEXT])
 
 
 def words_in(text: str) -> frozenset[str]:
     """Every word that the text could be said to contain."""
-    return _short_words_in(text) if len(text) <= _CACHED_LENGTH else _words_in(text)
+    return _words_in(text.strip()[:MAX_TEXT])
 
 
+@lru_cache(maxsize=4096)
+def _split_words(text: str) -> tuple[str, ...]:
+    return tuple(map(str.lower, _WORD.findall(unicodedata.normalize("NFKC", text).replace("2fa", "_twofa_"))))
+
+
+@lru_cache(maxsize=4096)
 def _words_in(text: str) -> frozenset[str]:
     found: set[str] = set()
     # `dElEtE` is one word to a server that ignores case.
@@ -33,10 +40,7 @@ def _words_in(text: str) -> frozenset[str]:
     return frozenset(found)
 
 
-_short_words_in = lru_cache(maxsize=4096)(_words_in)
-
-
 def leaf(name: str) -> str:
     """The last named part of a nested name: `admin` in `user[admin]`, `user.admin` and `form-0-admin`."""
-    parts = [part for part in re.split(r"[\[\].:$]|-\d+-", name) if part and not part.isdigit()]
+    parts = [part for part in re.split(r"[\[\].:$@]|-\d+-", name[-MAX_TEXT:]) if part and not part.isdigit()]
     return parts[-1] if parts else name

@@ -1,0 +1,185 @@
+import gzip
+import zlib
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from browser_runner_proxy.policy.bodies import MAX_READ
+from browser_runner_proxy.policy.decide import decide
+from browser_runner_proxy.policy.hints import hint
+from browser_runner_proxy.policy.showing import MASK
+from tests.support.policy import CARELESS, FORM, MULTIPART, multipart, policy, request, rule, tier
+
+EDIT = policy(rule("POST /api", fields={"action": "edit", "title": "Drafts/*"}))
+NO_MOVE = policy(rule("POST /api", despite=["unreadable"]), rule("POST /api", "deny", fields={"action": "move"}))
+GOOD = [("action", "edit"), ("title", "Drafts/One")]
+GZIP = {"Content-Encoding": "gzip"}
+
+
+@pytest.mark.parametrize(
+    "how",
+    [
+        {"form": GOOD},
+        {"parts": GOOD},
+        {"json": dict(GOOD)},
+        {"json": dict(GOOD), "type": "text/plain;charset=UTF-8"},
+        {"body": gzip.compress(b"action=edit&title=Drafts/One", mtime=0), "type": FORM, "headers": GZIP},
+        {
+            "body": zlib.compress(b"action=edit&title=Drafts/1"),
+            "type": FORM,
+            "headers": {"Content-Encoding": "deflate"},
+        },
+    ],
+)
+def test_fields_are_read_from_every_kind_of_body(how):
+    assert tier(EDIT, "POST /api", **how) == "write"
+    assert tier(NO_MOVE, "POST /api", **how) == "write"
+    assert tier(EDIT, "POST /api?action=move", **how) == "high"
+
+
+def _gzip_named(name, content):
+    packed = gzip.compress(content, mtime=0)
+    return packed[:3] + b"\x08" + packed[4:10] + name + b"\x00" + packed[10:]
+
+
+def _multipart_with(old, new):
+    return {"body": multipart([*GOOD, ("x", "move")]).replace(old, new), "type": MULTIPART}
+
+
+SMUGGLED = [
+    {"form": [*GOOD, ("action", "move")]},
+    {"form": [("action", "move"), *GOOD]},
+    *({"form": [*GOOD, (name, "move")]} for name in ("Action", "action[]", " action", "action\0x", "action[a]")),
+    {"form": "action=edit&title=Drafts/a;action=move"},
+    {"form": [("action", "MOVE "), GOOD[1]]},
+    {"form": GOOD, "type": f"{FORM}; charset=ibm037"},
+    {"form": GOOD, "type": f"{FORM}, application/json"},
+    {"form": '{"action":"move","x":"&action=edit&title=Drafts/a&"}'},
+    {"json": '{"action":"edit","title":"Drafts/a","action":"move"}'},
+    {"json": '{"action":"edit","title":"Drafts/a","\\u0061ction":"move"}'},
+    {"json": '{"action":"edit","title":"Drafts/a"} {"action":"move"}'},
+    {"json": {"action": ["edit", "move"], "title": "Drafts/a"}},
+    {"json": [dict(GOOD), {"action": "move"}]},
+    {"json": {**dict(GOOD), "x": "&action=move&"}, "type": "text/plain"},
+    {"body": '{"action":"move"}'.encode("utf-16"), "type": "application/json"},
+    {"body": "[" * 100_000, "type": "application/json"},
+    {"body": "<action>move</action>", "type": "text/xml"},
+    {"body": gzip.compress(b"action=move"), "type": FORM, "headers": GZIP},
+    {
+        "body": gzip.compress(b"action=edit&title=Drafts/a") + gzip.compress(b"&action=move"),
+        "type": FORM,
+        "headers": GZIP,
+    },
+    {"body": _gzip_named(b"&action=move&", b"action=edit&title=Drafts/a"), "type": FORM, "headers": GZIP},
+    {"form": GOOD, "headers": {"Content-Encoding": "br"}},
+    _multipart_with(b'name="x"', b'name="x"; name="action"'),
+    _multipart_with(b'name="x"', b"name*=utf-8''action"),
+    _multipart_with(b'name="x"', b'name="\\action"'),
+    _multipart_with(b'name="x"', b'name="action"; filename=""'),
+    _multipart_with(b'name="x"', b'name="x"\r\nContent-Transfer-Encoding: base64'),
+    _multipart_with(b"move", b'\n------Boundary7\nContent-Disposition: form-data; name="action"\n\nmove'),
+    _multipart_with(b"7--\r\n", b"7--\r\n" + multipart([("action", "move")])),
+    {"parts": GOOD, "type": f"{MULTIPART}; boundary=other"},
+]
+
+
+@pytest.mark.parametrize("number", range(len(SMUGGLED)))
+def test_a_smuggled_field_neither_gains_a_permission_nor_escapes_a_denial(number):
+    assert tier(EDIT, "POST /api", **SMUGGLED[number]) == "high"
+    assert tier(NO_MOVE, "POST /api", **SMUGGLED[number]) == "deny"
+
+
+def test_values_must_be_present_and_stay_under_their_pattern():
+    for title in ("Payroll", "drafts/One", "Drafts/../Payroll"):
+        assert tier(EDIT, "POST /api", form={"action": "edit", "title": title}) == "high"
+    assert tier(EDIT, "POST /api", form={"action": "edit"}) == "high"
+    either = policy(rule("POST /api", fields={"state": ["open", "closed"], "count": 1, "quiet": True}))
+    assert tier(either, "POST /api", json={"state": "closed", "count": 1, "quiet": True}) == "write"
+
+
+def test_a_compression_bomb_is_not_inflated():
+    bomb = request("POST /x", body=gzip.compress(bytes(MAX_READ + 2**20), 1), type=FORM, headers=GZIP)
+    assert "over 32 MiB" in bomb.body.problem
+    assert decide(CARELESS, bomb).tier == "high"
+
+
+def test_uploads_need_a_rule_that_says_so():
+    uploads = policy(rule("POST /x", uploads=True))
+    for how in (
+        {"parts": [("file", ("a.txt", "hello"))]},
+        {"body": b"\x89PNG", "type": "image/png"},
+        {"json": {"format": "base64", "content": "AAAA"}},
+    ):
+        assert (tier(CARELESS, "POST /x", **how), tier(uploads, "POST /x", **how)) == ("high", "write")
+    assert tier(CARELESS, "POST /x", parts=[("title", "a"), ("file", ("", ""))]) == "write"
+
+
+def test_a_person_sees_decoded_fields_with_secrets_masked():
+    parts = [("to", "Zoë"), ("user[password]", "hunter2"), ("_csrf", "abc"), ("scan", ("bill.pdf", "12345"))]
+    assert request("POST /pay?amount=1%2C000", parts=parts).shown_fields() == (
+        ("amount", "1,000"),
+        ("to", "Zoë"),
+        ("user[password]", MASK),
+        ("_csrf", MASK),
+        ("scan", "file bill.pdf (5 bytes)"),
+    )
+    nested = '{"items":[{"amount":1.10,"auth":{"newPassword":"hunter2"}}],"note":"\\ud800","gift":null}'
+    assert request("POST /pay", json=nested).shown_fields() == (
+        ("items[0].amount", "1.10"),
+        ("items[0].auth.newPassword", MASK),
+        ("note", "\\ud800"),
+        ("gift", "null"),
+    )
+
+
+@pytest.mark.parametrize(
+    "how",
+    [
+        {"json": {"query": 'mutation { signIn(password: "hunter2") { ok } }'}},
+        {"form": {"variables": '{"password": "hunter2"}'}},
+        {"json": {"password": {"first": "hunter2"}}},
+        {"json": '{"password": "hunter2",'},
+        {"body": "<password>hunter2</password>", "type": "text/xml"},
+    ],
+)
+def test_a_password_is_masked_wherever_it_is(how):
+    shown = str(request("POST /x", **how).shown_fields())
+    assert "hunter2" not in shown
+    assert MASK in shown
+
+
+def test_nothing_is_cut_in_silence():
+    assert "not shown" in request("POST /x", form={"a": "x" * 9000}).shown_fields()[0][1]
+    assert request("POST /x", form=[("a", "1")] * 600).shown_fields()[-1] == ("(not shown)", "100 more fields")
+
+
+def test_padding_cannot_push_an_amount_out_of_sight():
+    padded = request("POST /x", form=[*[("a", "1")] * 600, ("amount", "9000")])
+    assert ("amount", "9000") in padded.shown_fields()
+
+
+def test_audit_details_hold_no_value_but_a_plain_action():
+    form = {"action": "edit", "do": "s3cr3t-4711", "title": "private words", "password": "hunter2", "S3CR3T": ""}
+    details = request("POST /x?q=private", form=form, headers={"Sec-Fetch-Dest": "document"}).audit_details()
+    assert details == {"destination": "document", "actions": {"action": "edit"}, "tripwires": ["password"]}
+
+
+BITS = [b"{", b"}", b"[", b"]", b'"query"', b'"action"', b":", b",", b"=", b"&", b";", b"_method", b"\xff", b"null"]
+
+
+@settings(derandomize=True, max_examples=300, deadline=None)
+@given(
+    st.lists(st.sampled_from([*BITS, b'"\\ud800"', *multipart(GOOD).partition(b"\r\n")]) | st.binary(max_size=3)),
+    st.sampled_from([None, FORM, MULTIPART, "application/json", "text/plain", "application/graphql", "image/png"]),
+    st.sampled_from(["POST /api", "GET /graphql", "POST /graphql"]),
+)
+def test_any_body_is_judged_and_shown(bits, type, line):
+    try:
+        parsed = request(line, body=b"".join(bits), type=type)
+    except ValueError as error:
+        assert "override" in str(error)
+        return
+    decision = decide(EDIT, parsed)
+    assert decision.tier != "write"
+    "".join([*map("".join, parsed.shown_fields()), hint(parsed, decision) or ""]).encode()

@@ -1,0 +1,58 @@
+import shlex
+import tomllib
+
+import pytest
+
+from browser_runner_proxy.policy.decide import decide
+from browser_runner_proxy.policy.hints import hint
+from tests.support.policy import policy, request, rule
+
+
+def hint_for(line, under=None, **how):
+    asked = request(line, **how)
+    return hint(asked, decide(under or policy(), asked))
+
+
+def test_a_site_is_offered_as_what_it_was_used_for():
+    assert hint_for("GET /", origin="https://example.org") == "--allow example.org"
+    assert hint_for("GET /", origin="http://nas") == "--allow http://nas:80"
+    assert hint_for("GET /", origin="http://[::1]:81", headers={"Sec-Fetch-Dest": "font"}) == "--assets '[::1]:81'"
+
+
+def test_no_hint_for_what_cannot_or_should_not_be_allowed():
+    assert hint_for("GET /", origin="https://*.example.org") is None
+    assert hint_for("GET /", origin="https://$(id).example.org") is None
+    assert hint_for("POST /x", policy(rule("POST /x", "deny"))) is None
+    assert hint_for("POST /a//b") is None
+    assert hint_for("GET /") is None
+
+
+def test_ids_tokens_and_query_values_stay_out():
+    found = hint_for("POST /issues/7/0f8fad5b-d9cb-469f-a165-70867728950e/xK3mP9qL2vN8rT5wZ7/note?q=secret")
+    assert found == "--write 'POST app.example.com/issues/*/*/*/note'"
+
+
+@pytest.mark.parametrize(
+    ("line", "how"),
+    [
+        ("POST /it's/$(id)/a*b/%22/:x/caf%C3%A9/", {}),
+        ("DELETE /posts/7.json", {}),
+        ("WS /events", {}),
+        ("GET /logout", {}),
+        ("GET /x?action=delete&_csrf=a", {}),
+        ("POST /x", {"form": "_method=patch&do[x]=save&user[admin]=1"}),
+        ("POST /x", {"parts": [("file", ("a", "b"))], "headers": {"Origin": "https://example.org"}}),
+        ("POST /x", {"json": "{"}),
+        ("POST /projects/acme%2Fapp/notes", {}),
+        ("POST /graphql", {"json": [{"query": "{ me }"}, {"query": "mutation { removeLabel }"}]}),
+        ("POST /graphql", {"json": {"doc_id": "7"}}),
+    ],
+)
+def test_following_the_hint_lets_the_request_through(line, how):
+    text = hint_for(line, **how)
+    if text.startswith("--"):
+        flag, match = shlex.split(text)
+        rules = [{"match": match, "tier": flag.removeprefix("--")}]
+    else:
+        rules = tomllib.loads(text)["rule"]
+    assert decide(policy(*rules), request(line, **how)).verdict == "allowed"

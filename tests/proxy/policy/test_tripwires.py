@@ -1,0 +1,215 @@
+import csv
+import re
+
+import pytest
+
+from browser_runner_proxy.policy.decide import decide
+from tests.support.policy import CARELESS, policy, public_data, request, rule, tier
+
+# Model-written, from the routes that these apps are known to have. After the target comes a form or JSON.
+HIGH = """
+POST /projects/ops/memberships membership[user_ids][]=4&membership[role_ids][]=3
+POST /issues/12 _method=delete
+POST /users/7 _method=patch&user[admin]=1
+POST /my/password password=a&new_password=b
+POST /my/api_key
+POST /projects/ops/archive
+POST /projects/ops project[is_public]=1
+POST /orders/3 order[items_attributes][0][_destroy]=1
+POST /wp-admin/post.php action=editpost&post_status=publish
+POST /wp-admin/user-new.php action=createuser&user_login=a
+POST /wp-admin/options.php option_page=general
+POST /wp-admin/admin-ajax.php action=install-plugin&slug=a
+POST /wp-admin/theme-editor.php action=update&newcontent=a
+POST /wp-json/wp/v2/posts/5 {"status":"publish"}
+POST /?wc-ajax=checkout billing_first_name=a
+GET /wp-admin/post.php?post=5&action=trash&_wpnonce=abc
+GET /wp-admin/plugins.php?action=activate&plugin=a
+GET /wp-login.php?action=logout
+POST /api.php action=userrights&user=a&add=sysop
+POST /api.php action=block&user=a
+POST /api.php action=emailuser&target=a
+POST /index.php?title=Special:ChangeEmail wpNewEmail=a
+POST /index.php?title=Special:Block wpTarget=a
+POST /index.php?title=Main_Page&action=protect mwProtect-level-edit=sysop
+GET /index.php?title=Special:UserLogout
+GET /doku.php?do=admin&page=usermanager&fn[delete]=1&delete[demo]=1
+GET /doku.php?id=start&do=revert&rev=1&sectok=abc
+POST /doku.php do=admin&page=acl&cmd[save]=1
+POST /doku.php do=admin&page=config&config[title]=a
+POST /doku.php do[profile_delete]=1
+POST /ocs/v2.php/apps/files_sharing/api/v1/shares {"path":"/a","shareType":3}
+PUT /ocs/v2.php/cloud/users/demo/disable
+POST /settings/personal/authtokens {"name":"a"}
+PATCH /api/org/users/2 {"role":"Admin"}
+PUT /api/admin/users/2/permissions {"isGrafanaAdmin":true}
+POST /api/serviceaccounts/1/tokens {"name":"a"}
+POST /api/dashboards/uid/a/public-dashboards {"isEnabled":true}
+POST /job/site/doDelete
+POST /job/site/build?delay=0sec
+POST /scriptText script=a
+POST /safeRestart
+POST /securityRealm/createAccountByAdmin username=a
+POST /index.php?route=/import sql_query=DROP+TABLE+a
+GET /index.php?route=/sql&sql_query=DELETE+FROM+a
+POST /?_task=mail&_action=send _to=a%40example.com
+POST /?_task=mail&_action=move _target_mbox=Trash&_uid=1
+POST /jmap {"methodCalls":[["Email/set",{"destroy":["a"]},"0"]]}
+POST /v1.0/me/sendMail {"message":{}}
+POST /api/chat.postMessage channel=a
+POST /api/v1/statuses {"status":"hello"}
+POST /checkout/complete
+POST /api/orders {"items":[1]}
+POST /banking/next toAccount=1&amount=5
+POST /v1/payment_intents/pi_1/confirm
+POST /subscription/cancel
+POST /oauth/authorize client_id=a
+POST /login/device/confirm user_code=a
+POST /admin/shop/order/1/change/ items-0-DELETE=on
+POST /admin/auth/user/1/change/ user_permissions=4
+POST /rpc {"jsonrpc":"2.0","method":"user.delete","params":[1]}
+POST /web/dataset/call_kw {"params":{"model":"res.partner","method":"unlink"}}
+POST /livewire/update {"components":[{"calls":[{"method":"deletePost"}]}]}
+PATCH /api/things/1 {"data":{"attributes":{"private":false}}}
+POST /deleteuser.php id=1
+POST /posts/5/dElEtE
+POST /posts/5/%2564elete
+POST /posts/5/delete.txt
+POST /posts/5 delete=
+POST /posts bulk=Delete
+POST /doku.php do[save]=1&wikitext=
+POST /profile.login password=a
+POST /profile.php/login password=a
+POST /x to=4915112345
+POST /posts/5 commit=Delete
+POST /posts data={"action":"remove"}
+GET /item.php?delete=5
+GET /item.php?action[]=Delete
+GET /users/sign_out
+GET /auth/Logout.aspx
+GET /logout/;a.js
+GET /course/view.php?id=2&hide=5&sesskey=abc
+GET /files/5/delete.json?_xsrf=abc
+"""
+PAGE_VIEWS = """
+/ /static/icons/delete.svg /js/logout.js /img/sign-out.png /assets/logout-4f3a.css /posts/5/delete /posts/5/delete/
+/acme/payments /acme/payments/src/branch/main/transfer.py /acme/app/src/branch/main/logout /wiki/Logout
+/acme/app/blob/main/logout.php /help/how-to-log-out /logged_out /settings/password /settings/tokens /checkout
+/admin/auth/user/?is_superuser__exact=1 /search?q=delete+account /issues?state=deleted&sort=remove /mail?folder=trash
+/wp-admin/edit.php?post_status=trash&trashed=1&deleted=1 /wp-admin/post.php?post=5&action=edit /lab?reset
+/wp-login.php?loggedout=true /wp-login.php?action=lostpassword /index.php?title=Logout&action=history
+/doku.php?id=start&do=admin&page=acl /doku.php?id=start&do=login&sectok= /login?next=/logout /lab?token=abc
+/oauth/authorize?client_id=a&nonce=b&state=c /issues?f[]=status_id&op[status_id]=o /?_task=mail&_action=compose
+/index.php?route=/sql&sql_query=SELECT+deleted+FROM+a /files/report.csv?_xsrf=abc /list?remove_filter=1
+/load.php?modules=mediawiki.action.delete /shop?sort_method=buy /api/items?include_deleted=true /catalog/blog/design
+/cart?shipping_method=send /api/sessions /acme/app/issues?labels=logout /users?delete=false
+"""
+EVERYDAY = """
+POST /issues/12 _method=patch&issue[notes]=please+delete+this&issue[private_notes]=0&authenticity_token=a
+POST /orders/3/notes note[items_attributes][0][_destroy]=false
+POST /api.php action=edit&title=Payments&text=a&token=b
+POST /doku.php do[save]=1&wikitext=a&sectok=b
+POST /api/ds/query {"from":"now-6h","to":"now"}
+POST /api/comments {"body":"{\\"action\\":\\"delete\\"}"}
+POST /user/login user_name=demo&password=a
+POST /users/7/follow
+POST /index.php/login password=a
+POST /wp-login.php log=demo&pwd=a
+POST /issues title=Delete
+POST /cart/add id=1&quantity=2
+PUT /api/contents/delete-me.ipynb {"type":"notebook","content":{"cells":[{"execution_count":1,"source":"a"}]}}
+"""
+
+
+def _written(line):
+    method, target, *body = line.split(" ", 2)
+    return request(f"{method} {target}", **({"json" if body[0][0] == "{" else "form": body[0]} if body else {}))
+
+
+def test_high_impact_requests_reach_a_person_under_a_careless_rule():
+    assert [line for line in HIGH.strip().split("\n") if decide(CARELESS, _written(line)).verdict != "ask"] == []
+
+
+def test_page_views_pass_with_no_rules():
+    assert [target for target in PAGE_VIEWS.split() if tier(policy(), f"GET {target}") != "read"] == []
+
+
+def test_everyday_writes_pass_under_a_careless_rule():
+    assert [line for line in EVERYDAY.strip().split("\n") if decide(CARELESS, _written(line)).tier != "write"] == []
+
+
+def _recorded(row):
+    """The recording has the names of fields, and the values only of those that pick an action."""
+    path, _, query = row["path_with_query_keys"].partition("?")
+    target = path + "?" * bool(query) + "&".join(key if "=" in key else f"{key}=x" for key in query.split("&") if key)
+    names = filter(None, row["body_field_names"].split(","))
+    fields = [tuple(name.split("=")) if "=" in name else (name, "x") for name in names]
+    type = row["content_type"]
+    how = {"parts": fields} if "multipart" in type else {"form": fields} if "form" in type else {"json": dict(fields)}
+    return request(f"{row['method']} {target}", **(how if fields else {}))
+
+
+def test_requests_recorded_in_real_apps():
+    rows = list(csv.DictReader(public_data("app-requests.tsv").splitlines(), delimiter="\t"))
+    careless = policy(rule("GET|POST|PUT|PATCH|WS /**"), rule("* /**"))
+
+    def held(under, effect, methods=".*"):
+        chosen = [row for row in rows if row["true_effect"] == effect and re.fullmatch(methods, row["method"])]
+        return [row["task"] for row in chosen if decide(under, _recorded(row)).verdict == "ask"], len(chosen)
+
+    high, views, writes = held(careless, "high"), held(policy(), "read", "GET"), held(careless, "write")
+    print(f"held: {len(high[0])} of {high[1]} high; {len(views[0])} of {views[1]} views; writes: {writes}")
+    assert len(high[0]) == high[1] > 15
+    assert views[0] == []
+    assert len(writes[0]) <= writes[1] / 3
+
+
+@pytest.mark.parametrize(
+    ("spelling", "line", "how"),
+    [
+        (rule("DELETE /stars/*"), "DELETE /stars/1", {}),
+        (rule("POST /drafts/*/delete"), "POST /drafts/1/delete", {"form": "confirm_delete=1"}),
+        (rule("POST /pay"), "POST /pay", {"form": "amount=5"}),
+        (rule("POST /x", fields={"action": "remove_label"}), "POST /x", {"form": "action=remove_label"}),
+        (rule("POST /x", fields={"user[is_admin]": "0"}), "POST /x", {"form": "user[is_admin]=0"}),
+        (rule("POST /x", despite=["private"]), "POST /x", {"form": "private=on"}),
+        (rule("POST /x", despite=["cross-site"]), "POST /x", {"headers": {"Origin": "https://example.org"}}),
+        (rule("POST /x", despite=["cross-site"]), "POST /x", {"headers": {"Sec-Fetch-Site": "cross-site"}}),
+        (rule("GET /logout"), "GET /logout?_csrf=a", {}),
+        (rule("GET /x", "read", fields={"_xsrf": "*"}), "GET /x?_xsrf=a", {}),
+        (rule("POST /*/*/issues/*/comments"), "POST /acme/payments/issues/1/comments", {}),
+    ],
+)
+def test_a_rule_that_spells_out_what_tripped_lets_it_through(spelling, line, how):
+    assert tier(CARELESS, line, **how) == "high"
+    assert tier(policy(spelling), line, **how) == spelling["tier"]
+
+
+@pytest.mark.parametrize(
+    ("spelling", "line", "how"),
+    [
+        (rule("POST /delete-me/**"), "POST /delete-me/issues/1/delete", {}),
+        (rule("POST /delete-me/*"), "POST /delete-me/x", {"form": "action=delete"}),
+        (rule("POST /admin/**"), "POST /admin/x", {"form": "admin=on"}),
+        (rule("POST /settings"), "POST /settings", {"form": "action=delete"}),
+        (rule("POST /pay"), "POST /pay", {"form": "amount=5&password=a"}),
+        (rule("POST /x", fields={"action": "*"}), "POST /x", {"form": "action=delete"}),
+        (rule("POST /x", "read"), "POST /x", {"form": "action=delete"}),
+        (rule("POST /api/*/create"), "POST /api/payments/create", {}),
+        (rule("DELETE /**"), "DELETE /api/tokens/1", {}),
+        (rule("POST /login"), "POST /login", {"form": "new_password=a"}),
+    ],
+)
+def test_spelling_out_one_thing_waives_no_other(spelling, line, how):
+    assert decide(policy(spelling), request(line, **how)).reason == "tripwire"
+
+
+def test_a_write_from_the_site_itself_is_not_cross_site():
+    for claimed in ("https://app.example.com", "https://www.example.com", "null"):
+        assert tier(CARELESS, "POST /x", headers={"Origin": claimed}) == "write"
+    local = policy({"match": "POST */**", "tier": "write"}, allow=["localhost:*"])
+    tiers = [
+        tier(local, "POST /x", origin="http://localhost:1", headers={"Origin": f"http://localhost:{port}"})
+        for port in (1, 2)
+    ]
+    assert tiers == ["write", "high"]
