@@ -1,6 +1,7 @@
 """A question as lines for a terminal. Nothing is cut, and no text of a page or a job can pass for a line of ours."""
 
 import unicodedata
+from collections.abc import Iterator
 
 from browser_runner.approvals.queue import Waiting
 from browser_runner.terminal import one_line
@@ -39,15 +40,18 @@ def _labelled(label: str, text: str, room: int) -> list[str]:
     return [f"  {label}".ljust(_LABEL_WIDTH) + first, *(_CONTINUED + piece for piece in rest)]
 
 
-def _wrap(text: str, room: int) -> list[str]:
-    pieces, start, used = [], 0, 0
-    for index, character in enumerate(text):
-        cells = 2 if unicodedata.east_asian_width(character) in "WF" else 1
-        if used + cells > room:
-            pieces.append(text[start:index])
-            start, used = index, 0
-        used += cells
-    return [*pieces, text[start:]]
+def _wrap(text: str, room: int) -> Iterator[str]:
+    """Break after a space where there is one, drop nothing, and give a wide character two cells."""
+    start = end = used = 0
+    while end < len(text):
+        used += 2 if unicodedata.east_asian_width(text[end]) in "WF" else 1
+        if used > room:
+            end = text.rfind(" ", (start + end) // 2, end) + 1 or end
+            yield text[start:end]
+            start, used = end, 0
+        else:
+            end += 1
+    yield text[start:]
 
 
 def _visible(text: str) -> str:

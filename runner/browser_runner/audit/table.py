@@ -18,7 +18,8 @@ def table_lines(events: Iterable[dict[str, Any]]) -> Iterator[str]:
     previous = None
     for number, event in enumerate(events):
         if number == 0:
-            yield one_line(f"Run {event.get('run_id')}, actor {event.get('actor')}, {event.get('timestamp')}")
+            kind = "Run" if event.get("action") == "run.start" else "Log"
+            yield one_line(f"{kind} {event.get('run_id')}, actor {event.get('actor')}, {event.get('timestamp')}")
             yield _ROW("TIME (UTC)", "DECISION", "METHOD", "ACTION", "WHAT")
         place = f"{event.get('site')}{event.get('resource')}"
         source = event.get("redirected_from")

@@ -82,8 +82,7 @@ def load(store: Store, name: str) -> SessionRow:
     if info.expires_at <= store.now():
         raise missing(name)
     if revoked_sites:
-        login = snapshot.login.for_sites(site for site in snapshot.login.sites if str(site) in info.sites)
-        snapshot = snapshot.advanced(login)
+        snapshot = _narrowed(snapshot, info.sites)
     return SessionRow(info, snapshot, epoch, revision, needs_purge=bool(revoked_sites))
 
 
@@ -98,3 +97,16 @@ def write(store: Store, row: SessionRow) -> SessionRow:
         store.keys.seal(_PURPOSE, (name, facts), row.snapshot.to_bytes()),
     )
     return replace(row, revision=revision, needs_purge=False)
+
+
+def _narrowed(snapshot: "Snapshot", sites: tuple[str, ...]) -> "Snapshot":
+    """Without the cookies and storage of other sites, and the OAuth tokens that those stored or issued."""
+    from browser_runner_proxy.policy.sites import parse_url
+    from browser_runner_proxy.secrets.grants import stored_grants
+
+    login = snapshot.login.for_sites(site for site in snapshot.login.sites if str(site) in sites)
+    gone = stored_grants(snapshot.login.origins).keys() - stored_grants(login.origins).keys()
+    issuers = {name: parse_url(grant.endpoint)[0] for name, grant in snapshot.grants.items() if grant.endpoint}
+    gone |= {name for name, issuer in issuers.items() if snapshot.login.covers(issuer) and not login.covers(issuer)}
+    grants = {name: grant for name, grant in snapshot.grants.items() if name not in gone}
+    return replace(snapshot.advanced(login), grants=grants)

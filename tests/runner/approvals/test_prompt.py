@@ -3,6 +3,8 @@ import sys
 from contextlib import closing
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from browser_runner.approvals import queue
 from browser_runner.approvals.display import question_lines
@@ -98,6 +100,13 @@ def test_hostile_text_cannot_pass_for_a_line_of_the_question():
     assert [line for line in lines if line.startswith("  request")] == ["  request  POST https://bank.test/pay"]
     assert "\\x1b[2J\\r\\u202e\\u200b\\n" in "".join(lines)
     assert "  field    'sum = 1' = 2" in lines
+
+
+@settings(derandomize=True, max_examples=50, deadline=None, database=None)
+@given(st.text("ab 漢", max_size=200))
+def test_wrapping_loses_no_character(value):
+    lines = question_lines(question((("note", value),)), 40)
+    assert f"note = {value}Pay" in "".join(line[11:] for line in lines[1:])
 
 
 def test_padding_hides_nothing():

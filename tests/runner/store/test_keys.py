@@ -11,6 +11,7 @@ from browser_runner.settings import load_settings
 from browser_runner.store.database import Store
 from browser_runner.store.key_sources import own_key_file
 from browser_runner.store.keys import Damaged, Keys, KeyUnavailable, new_key
+from tests.support.desktop import Desktop
 
 KEY = bytes(range(224, 256))
 
@@ -130,3 +131,14 @@ def test_starting_again_after_a_lost_key(runner):
         key_id(key=fresh)
     runner("key", "--forget", "--yes").check()
     assert key_id(key=fresh) == Keys.parse(fresh).id
+
+
+def test_with_gnome_keyring(runner, tmp_path):
+    with Desktop(tmp_path) as desktop:
+        desktop.start_keyring()
+        env = {**desktop.env, "RUNNER_KEY": None, "PYTHON_KEYRING_BACKEND": None}
+        absent = {**env, "DBUS_SESSION_BUS_ADDRESS": "disabled:"}
+        assert "no events" in runner("audit", "verify", "-", env=env).check(1).stdout
+        assert "Unlock the keyring" in runner("audit", "verify", "-", env=absent).check(125).stderr
+        assert "no events" in runner("audit", "verify", "-", env=env).check(1).stdout
+    assert not (tmp_path / ".config/browser-runner/key").exists()

@@ -12,9 +12,10 @@ from browser_runner.sessions.vault import Vault
 from browser_runner.store import leases
 from browser_runner.store.database import Store
 from browser_runner.store.keys import KeyUnavailable, new_key
-from browser_runner_proxy.policy.sites import Site
+from browser_runner_proxy.policy.sites import Site, parse_url
 from browser_runner_proxy.secrets.cookies import Cookie
-from browser_runner_proxy.secrets.login import Login
+from browser_runner_proxy.secrets.grants import Grant, stored_grants
+from browser_runner_proxy.secrets.login import Login, OriginStorage
 from browser_runner_proxy.secrets.store import LoginEnded
 from tests.support.stores import on_disk
 
@@ -143,6 +144,23 @@ async def test_what_ends_an_open_run(store, vault, monkeypatch):
             with pytest.raises(LoginEnded):
                 held.check()
             assert store.execute("SELECT * FROM sessions") == before
+
+
+async def test_revoking_a_site_deletes_its_oauth_tokens(sqlite_store):
+    vault = Vault(sqlite_store)
+    token = "5f1e0c9d8b7a6f5e4d3c2b1a0f9e8d7c"
+    origins = (OriginStorage(parse_url("https://wiki.test")[0], {"refresh_token": token}),)
+    grants = stored_grants(origins)
+    assert grants
+    grants["issued"] = Grant({"refresh": token}, "https://wiki.test/token")
+    grants["kept"] = Grant({"refresh": "another"}, "https://app.test/token")
+    vault.save("app", replace(login(), origins=origins), ttl=60)
+    async with vault.lease("app", "agent", "a1") as held:
+        held.update(lambda snapshot: replace(snapshot, grants=grants))
+    vault.revoke("app", [WIKI])
+    async with vault.lease("app", "agent", "a2") as held:
+        assert list(held.read().grants) == ["kept"]
+        assert token.encode() not in held.read().to_bytes()
 
 
 def test_revoking_a_site_that_it_lacks_changes_nothing(vault):
