@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from browser_runner.errors import InputError
-from browser_runner.sessions.importers.fields import unix_time
+from browser_runner.sessions.importers.fields import CHROMIUM_EPOCH, unix_time
 
 MAX_BYTES = 256 * 2**20
 _SUFFIXES = ("", "-journal", "-wal")
@@ -25,8 +25,8 @@ class Row:
     path: str
 
 
-def copy_cookies(source: Path, target: Path, wanted: Callable[[str], bool]) -> list[Row]:
-    """Write the rows whose domain is `wanted` to `target`, and return those that have not expired."""
+def copy_cookies(source: Path, target: Path, wanted: Callable[[str], bool]) -> dict[Row, bool]:
+    """Write the rows whose domain is `wanted` to `target`. Says of each live one whether it is a session cookie."""
     whole = target.with_name("unfiltered")
     for suffix, data in _snapshot(source).items():
         file = Path(f"{whole}{suffix}")
@@ -83,9 +83,16 @@ def _filter(whole: Path, target: Path, wanted: Callable[[str], bool]) -> None:
         database.execute("VACUUM INTO ?", (str(target),))
 
 
-def _check(target: Path, wanted: Callable[[str], bool]) -> list[Row]:
-    with closing(sqlite3.connect(target)) as database:
+def _check(target: Path, wanted: Callable[[str], bool]) -> dict[Row, bool]:
+    with closing(sqlite3.connect(target, autocommit=True)) as database:
         rows = database.execute("SELECT host_key, name, path, has_expires * expires_utc FROM cookies").fetchall()
-    if not all(isinstance(domain, str) and wanted(domain) for domain, *_ in rows):
-        raise sqlite3.DatabaseError("rows of other sites remain")
-    return [Row(domain, name, path) for domain, name, path, end in rows if not end or unix_time(end) > time.time()]
+        if not all(isinstance(domain, str) and wanted(domain) for domain, *_ in rows):
+            raise sqlite3.DatabaseError("rows of other sites remain")
+        # A browser deletes session cookies as it starts, so in the copy they last another hour.
+        database.execute(
+            "UPDATE cookies SET has_expires = 1, is_persistent = 1, expires_utc = ? WHERE NOT has_expires",
+            (int((time.time() + 3600 + CHROMIUM_EPOCH) * 1e6),),
+        )
+    return {
+        Row(domain, name, path): not end for domain, name, path, end in rows if not end or unix_time(end) > time.time()
+    }

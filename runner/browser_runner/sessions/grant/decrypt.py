@@ -19,8 +19,6 @@ _ARGUMENTS = [
     # Every name and address fails before any socket is made.
     "--host-resolver-rules=MAP * ^NOTFOUND",
     "--no-proxy-server",
-    # Else it deletes, as it starts, the cookies that last until the browser closes.
-    "--restore-last-session",
 ]
 
 

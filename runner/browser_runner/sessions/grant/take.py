@@ -38,12 +38,13 @@ async def grant_login(
 
     if not cookies:
         raise InputError(f"None of the {len(rows)} cookies in {source} could be decrypted.\n{_keyring_hint(source)}")
+    opened = [Row(cookie["domain"], cookie["name"], cookie["path"]) for cookie in cookies]
+    cookies = [cookie | {"session": rows.get(row)} for row, cookie in zip(opened, cookies, strict=True)]
     try:
         login, report = select(parse_document(cookies), sites)
     except ValueError as error:
         raise InputError(f"{source}: {error}") from None
-    opened = {Row(cookie["domain"], cookie["name"], cookie["path"]) for cookie in cookies}
-    if sealed := [row.name for row in rows if row not in opened]:
+    if sealed := sorted(row.name for row in rows.keys() - opened):
         report.warnings.append(f"These cookies could not be decrypted: {listed(sealed)}. {_keyring_hint(source)}")
     return replace(login, user_agent=user_agent), replace(report, source=str(source))
 

@@ -9,6 +9,8 @@ from email.utils import parsedate_to_datetime
 from browser_runner_proxy.policy.sites import canonical_host
 from browser_runner_proxy.secrets.cookies import SameSite
 
+CHROMIUM_EPOCH = 11_644_473_600  # Chromium counts microseconds from 1601, this many seconds before 1970.
+
 _FLAGS = {"true": True, "1": True, "false": False, "0": False}
 # 0 is left out: it means None to some programs, and "not set" to others.
 _SAME_SITE: dict[str, SameSite] = {
@@ -61,8 +63,7 @@ def _seconds(number: float) -> float:
 
 
 def unix_time(chromium_time: float) -> float:
-    """Chromium counts microseconds from the year 1601."""
-    return chromium_time / 1e6 - 11_644_473_600
+    return chromium_time / 1e6 - CHROMIUM_EPOCH
 
 
 def host_and_port(domain: str) -> tuple[str | None, int | None]:

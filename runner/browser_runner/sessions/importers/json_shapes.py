@@ -40,7 +40,7 @@ class JsonCookie(_Shape):
     http_only: Flag = _key("httpOnly", "httponly", "HttpOnly", "IsHttpOnly", "isHttpOnly", "HTTP only raw")
     session: Flag = None
     expires: Annotated[float | None, BeforeValidator(fields.expiry)] = _key(
-        "expirationDate", "expires", "expiry", "Expiry", "Expires", "Expires raw"
+        "expirationDate", "expires", "expiry", "Expires raw", "Expiry", "Expires"
     )
     same_site: Annotated[SameSite | None, BeforeValidator(fields.same_site)] = _key(
         "sameSite", "samesite", "SameSite", "SameSite raw"

@@ -22,14 +22,17 @@ class Watch:
         self._context = context
         self._journey = Journey(sites)
         self._tabs: list[Page] = []
-        self._asking: dict[Page, str] = {}  # The address at which a tab shows a password field.
+        self._without_form: dict[Page, str | None] = {}  # Where a tab was last seen with no password field.
         self._followers: list[asyncio.Task[None]] = []
         context.on("page", self._on_page)
         context.on("response", self._on_response)
 
-    def shows_sign_in_form(self) -> bool:
-        """Whether every tab shows the form, or did when it closed."""
-        return all(self._asking.get(tab) == tab.url and self._journey.is_before_sign_in(tab.url) for tab in self._tabs)
+    async def shows_sign_in_form(self) -> bool:
+        """Whether every tab is at the form, or was when it closed."""
+        await asyncio.gather(*map(self._look, self._tabs))
+        return all(
+            self._without_form.get(tab) != tab.url and self._journey.is_before_sign_in(tab.url) for tab in self._tabs
+        )
 
     async def result(self) -> tuple[Login, Report]:
         # Reading the storage opens pages, which are no part of the sign-in.
@@ -49,15 +52,17 @@ class Watch:
         if all(tab.is_closed() for tab in self._tabs):
             self.closed.set()
 
-    async def _follow(self, page: Page) -> None:
-        field = page.locator(_PASSWORD_FIELD).first
-        with suppress(Error):  # The tab has closed.
-            while True:
-                await field.wait_for(state="attached", timeout=0)
-                while await field.count():
-                    self._asking[page] = page.url
-                    await asyncio.sleep(0.1)
-                self._asking.pop(page, None)
+    async def _follow(self, tab: Page) -> None:
+        """A closed tab cannot be asked what it showed, so each is looked at for as long as it is open."""
+        while not tab.is_closed():
+            await self._look(tab)
+            await asyncio.sleep(0.1)
+
+    async def _look(self, tab: Page) -> None:
+        with suppress(Error):  # The tab is navigating, or has closed.
+            await tab.wait_for_load_state("domcontentloaded")
+            url = tab.url
+            self._without_form[tab] = None if await tab.locator(_PASSWORD_FIELD).count() else url
 
     def _on_response(self, response: Response) -> None:
         request = response.request

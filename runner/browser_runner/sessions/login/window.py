@@ -84,11 +84,11 @@ async def _open(page: Page, url: str) -> None:
 async def _until_done(watch: Watch) -> None:
     with _enter_key() as pressed:
         await _either(watch.closed, pressed)
-        if not watch.closed.is_set() and watch.shows_sign_in_form():
+        if not watch.closed.is_set() and await watch.shows_sign_in_form():
             pressed.clear()
             say("The page still asks for a password. Finish signing in, then press Enter again.")
             await _either(watch.closed, pressed)
-    if watch.closed.is_set() and watch.shows_sign_in_form():
+    if watch.closed.is_set() and await watch.shows_sign_in_form():
         raise SignInNeeded("The window was closed at the sign-in form, so nothing was stored.")
 
 

@@ -1,0 +1,127 @@
+"""A script plays the person: it reads window titles, and types on the keyboard of a virtual screen."""
+
+import signal
+from urllib.parse import urlsplit
+
+import pytest
+
+from browser_runner.sessions.importers.read import read_login
+from browser_runner.sessions.vault import Vault
+from browser_runner.settings import load_settings
+from browser_runner.store.database import Store
+from browser_runner_proxy.policy.sites import Site
+from tests.support.desktop import Desktop
+from tests.support.site import Response, redirect
+from tests.support.waiting import wait_until
+
+FORM = "<title>{title}</title><form method=post><input type=password name=code autofocus></form>"
+STORING = """<script>
+  localStorage.theme = "dark";
+  const opening = indexedDB.open("app");
+  opening.onupgradeneeded = () => opening.result.createObjectStore("people").put({ name: "demo" }, "me");
+  opening.onsuccess = () => (document.title = "Inbox");
+</script>"""
+
+
+@pytest.fixture(scope="module")
+def desktop(tmp_path_factory):
+    with Desktop(tmp_path_factory.mktemp("desktop")) as desktop:
+        yield desktop
+
+
+@pytest.fixture
+def begin(runner, desktop):
+    def begin(url, **options):
+        command = runner.start("session", "login", "work", url, env=desktop.env, **options)
+        command.wait_for("press Enter")
+        return command
+
+    yield begin
+    wait_until(lambda: not any(desktop.temporary.glob("playwright*")))  # No profile outlives the command.
+
+
+def stored():
+    with Store.open(load_settings()) as store:
+        return Vault(store).export("work")
+
+
+def test_sign_in_to_gitea_then_run_a_job(begin, desktop, gitea, run_job):
+    command = begin(gitea.url("/user/login"), terminal=True)
+    desktop.look_at("^Sign In")
+    desktop.type(f"{gitea.username}\t{gitea.password}\n")
+    desktop.look_at("Dashboard")
+    command.send("\n")
+    output = command.wait().check().stdout
+
+    login = stored()
+    assert login.signed_out == gitea.url("/user/login")
+    assert " Chrome/" in login.user_agent
+    assert "cookie i_like_gitea" in output
+    assert not any(len(each.value) > 10 and each.value in output for each in login.cookies)
+    job = f"def run(page): return page.goto('{gitea.url('/demo/notes')}').status"
+    assert run_job(job, "--session", "work").check().value == 200
+
+
+def test_oauth_app_by_closing_the_window(begin, desktop, oauth_app):
+    command = begin(oauth_app.url("/app/"))
+    command.close_input()
+    desktop.look_at("Single-page app")
+    issued = len(oauth_app.tokens)
+    desktop.type("\t\n")
+    desktop.look_at("^Log in")
+    desktop.type(f"{oauth_app.username}\t{oauth_app.password}\n")
+    wait_until(lambda: len(oauth_app.tokens) > issued)
+    desktop.look_at("Single-page app")
+    desktop.press("ctrl+shift+w")
+    command.wait().check()
+
+    login = stored()
+    assert (login.token_endpoint, urlsplit(login.signed_out).path) == (oauth_app.token_endpoint, "/admin/login/")
+    assert oauth_app.tokens[-1] in login.origins[0].local_storage["tokens"]
+
+
+def test_single_sign_on_keeps_only_the_named_site(begin, desktop, site):
+    app, provider = site(), site()
+    app.route("/", lambda request: STORING if request.cookies else redirect(provider.url("/authorize")))
+    app.route("/back", Response("", 302, {"location": "/", "set-cookie": "sid=of-the-app; HttpOnly"}))
+    provider.route("/authorize", FORM.format(title="Second factor"), method="GET")
+    onwards = {"location": app.url("/back"), "set-cookie": "sso=of-the-provider; Max-Age=999"}
+    provider.route("/authorize", Response("", 302, onwards), method="POST")
+
+    command = begin(app.url("/"))
+    desktop.look_at("Second factor")
+    command.send("\n")
+    command.wait_for("still asks for a password")
+    desktop.type("123456\n")
+    desktop.look_at("Inbox")
+    command.send("\n")
+    assert f"another site, {provider.host}): sso" in command.wait().check().stdout
+
+    login = stored()
+    assert [each.value for each in login.cookies] == ["of-the-app"]
+    assert login.origins[0].local_storage == {"theme": "dark"}
+    assert login.origins[0].indexed_db[0]["stores"][0]["records"] == [{"key": "me", "value": {"name": "demo"}}]
+    assert login.user_agent == app.requests[0].headers["user-agent"]
+
+
+@pytest.mark.parametrize("ending", ["window", signal.SIGINT, signal.SIGKILL])
+def test_giving_up_leaves_the_earlier_login_and_no_profile(begin, desktop, site, state_file, ending):
+    app = site()
+    app.route("/login", FORM.format(title=app.host), headers={"set-cookie": "sid=anonymous"})
+    with Store.open(load_settings()) as store:
+        Vault(store).save("work", read_login(state_file(app, {"sid": "earlier"}), [Site.parse(app.name)])[0], ttl=600)
+    command = begin(app.url("/login"))
+    desktop.look_at(app.host)
+    assert any(desktop.temporary.glob("playwright*"))
+    if ending == "window":
+        desktop.press("ctrl+shift+w")
+    else:
+        command.signal(ending)
+    result = command.wait().check({"window": 4, signal.SIGINT: 130, signal.SIGKILL: -9}[ending])
+    assert "Traceback" not in result.stderr
+    assert [each.value for each in stored().cookies] == ["earlier"]
+
+
+def test_no_screen_is_a_plain_refusal(runner, desktop):
+    env = desktop.env | {"DISPLAY": None, "WAYLAND_DISPLAY": None}
+    assert "needs a screen" in runner("session", "login", "work", "http://localhost/", env=env).check(2).stderr

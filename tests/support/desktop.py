@@ -1,0 +1,84 @@
+"""A person's desktop: a screen, a keyboard, a keyring, and Debian's Chromium held to this machine."""
+
+import os
+import shutil
+import signal
+import subprocess
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from tests.support.waiting import wait_until
+
+_BUS = """<busconfig><type>session</type><listen>unix:dir={folder}</listen><policy context="default">
+<allow send_destination="*"/><allow receive_sender="*"/><allow own="*"/></policy></busconfig>"""
+
+_CHROMIUM = """#!/bin/sh
+[ -z "$BEFORE_CHROMIUM" ] || . "$BEFORE_CHROMIUM"
+exec {program} --disable-background-networking --no-proxy-server --disable-gpu \\
+  '--host-resolver-rules=MAP *.localhost 127.0.0.1, MAP localhost 127.0.0.1, MAP * ^NOTFOUND' "$@"
+"""
+
+
+class Desktop(ExitStack):
+    """`env` puts a command on this desktop. Its `chromium` first runs the shell file named in $BEFORE_CHROMIUM."""
+
+    def __init__(self, folder):
+        super().__init__()
+        self.home = folder
+        # Not under `folder`: sockets are made here, and their paths have to be short.
+        self.temporary = Path(self.enter_context(TemporaryDirectory(ignore_cleanup_errors=True)))
+        (folder / "bin").mkdir()
+        self.chromium = folder / "bin" / "chromium"
+        self.chromium.write_text(_CHROMIUM.format(program=shutil.which("chromium")))
+        self.chromium.chmod(0o755)
+        self.env = {
+            "HOME": str(folder),
+            "XDG_CONFIG_HOME": str(folder / ".config"),
+            "XDG_DATA_HOME": str(folder / ".local/share"),
+            "XDG_RUNTIME_DIR": str(self.temporary),
+            "TMPDIR": str(self.temporary),
+            "XDG_CURRENT_DESKTOP": "GNOME",
+            "DBUS_SESSION_BUS_ADDRESS": "disabled:",
+            "PATH": f"{folder}/bin:{os.environ['PATH']}",
+        }
+        screen = self.start("Xvfb", "-displayfd", "1", "-nolisten", "tcp", "-screen", "0", "1280x900x24")
+        self.env["DISPLAY"] = f":{screen.stdout.readline().strip()}"
+
+    def start(self, *command):
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+        process = self.enter_context(
+            subprocess.Popen(command, env=self.env, text=True, start_new_session=True, **pipes)
+        )
+        self.callback(_stop, process)
+        return process
+
+    def run(self, *command):
+        return subprocess.run(command, env=self.env, capture_output=True, text=True, check=False).stdout
+
+    def start_keyring(self):
+        config = self.home / "bus.conf"
+        config.write_text(_BUS.format(folder=self.temporary))
+        bus = self.start("dbus-daemon", f"--config-file={config}", "--nofork", "--print-address")
+        self.env["DBUS_SESSION_BUS_ADDRESS"] = bus.stdout.readline().strip()
+        keyring = self.start("gnome-keyring-daemon", "--foreground", "--unlock", "--components=secrets")
+        keyring.stdin.write("keyring password")
+        keyring.stdin.close()
+        names = ["--dest=org.freedesktop.DBus", "/org/freedesktop/DBus", "org.freedesktop.DBus.ListNames"]
+        wait_until(lambda: "org.freedesktop.secrets" in self.run("dbus-send", "--session", "--print-reply", *names))
+
+    def look_at(self, title):
+        """Wait for a window whose title matches, and give it the keyboard."""
+        found = wait_until(lambda: self.run("xdotool", "search", "--onlyvisible", "--name", title).split())
+        self.run("xdotool", "windowfocus", "--sync", found[-1])
+
+    def type(self, text):
+        self.run("xdotool", "type", "--delay", "5", text)
+
+    def press(self, *keys):
+        self.run("xdotool", "key", *keys)
+
+
+def _stop(process):
+    with suppress(ProcessLookupError):
+        os.killpg(process.pid, signal.SIGTERM)
