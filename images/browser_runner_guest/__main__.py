@@ -23,4 +23,4 @@ if isinstance(harness, boot.InHarness):
 
 from browser_runner_guest.agent import Agent  # noqa: E402
 
-asyncio.run(Agent.main(pipe_in, pipe_out, browser, harness))
+asyncio.run(Agent.main(pipe_in, pipe_out, browser, harness, order["heartbeat_limit"]))

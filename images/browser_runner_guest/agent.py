@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from browser_runner_guest import boot, files, layout, relay
-from browser_runner_guest.browser import Browser, last_words
+from browser_runner_guest.browser import Browser, read_log
 from browser_runner_guest.hold import HoldClock
 from browser_runner_guest.messages import LARGE_MESSAGE, Message, encode, receive
 from browser_runner_guest.pipe import GUEST_WINDOW, Pipe, Stream
@@ -46,7 +46,10 @@ class Agent:
         self._warm = asyncio.create_task(self._warm_up())
 
     @classmethod
-    async def main(cls, pipe_in: int, pipe_out: int, browser: boot.Browser, forked: boot.Harness | None) -> None:
+    async def main(
+        cls, pipe_in: int, pipe_out: int, browser: boot.Browser, forked: boot.Harness | None, patience: float
+    ) -> None:
+        """`patience` is how long the host may be silent."""
         loop = asyncio.get_running_loop()
         reaper = Reaper()
         exited = reaper.watch(browser.pid)
@@ -61,12 +64,12 @@ class Agent:
         async with await relay.serve_proxy(agent._pipe):
             await loop.connect_write_pipe(lambda: agent._pipe, os.fdopen(pipe_out, "wb", 0))
             await loop.connect_read_pipe(lambda: agent._pipe, os.fdopen(pipe_in, "rb", 0))
-            leave(await agent._watch())
+            leave(await agent._watch(patience))
 
-    async def _watch(self) -> str:
+    async def _watch(self, patience: float) -> str:
         while not (await asyncio.wait([self._pipe.ended], timeout=0.5))[0]:
-            if time.monotonic() - self._pipe.last_heard > layout.HEARTBEAT_LIMIT:
-                return f"the runner was silent for {layout.HEARTBEAT_LIMIT:.0f} s"
+            if time.monotonic() - self._pipe.last_heard > patience:
+                return f"the runner was silent for {patience:g} s"
             if self._now() > self._deadline:
                 return "the deadline passed"
         return "the runner closed the pipe"
@@ -102,7 +105,7 @@ class Agent:
     async def op_watch_browser(self, request: Message, stream: Stream) -> Message:
         if await self._browser_exited == 0 and self._browser_up.done():
             await stream.wait_closing()  # A client asked it to close, which is no fault.
-        return {"started": self._browser_up.done(), "log": last_words()}
+        return {"started": self._browser_up.done(), "log": read_log()}
 
     async def op_ready(self, request: Message, stream: Stream) -> Message:
         await self._warm

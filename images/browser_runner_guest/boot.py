@@ -1,5 +1,7 @@
 """The guest's first steps, before it has an event loop. Imports here delay Chromium's start: keep them few."""
-# ruff: noqa: PTH - pathlib is one of the slow ones
+
+# pathlib is one of the slow ones.
+# ruff: noqa: PTH103, PTH105, PTH123
 
 import ctypes
 import fcntl

@@ -48,9 +48,9 @@ class Browser:
         )
         while True:
             targets = (await self._call("Target.getTargets"))["targetInfos"]
-            if any(target["type"] == "page" for target in targets):
-                if found := re.search("DevTools listening on ws://[^/]+(/.+)\n", last_words()):
-                    return found[1]
+            listening = re.search("DevTools listening on ws://[^/]+(/.+)\n", read_log())
+            if listening and any(target["type"] == "page" for target in targets):
+                return listening[1]
             await asyncio.sleep(0.005)
 
     async def add_cookies(self, cookies: list[Message]) -> list[str]:
@@ -111,8 +111,8 @@ def _cookie_parameter(cookie: Message) -> Message:
     return parameter
 
 
-def last_words() -> str:
-    """What Chromium logged, to explain a start that failed."""
+def read_log() -> str:
+    """What Chromium logged as it started."""
     with suppress(OSError), os.fdopen(os.open(layout.CHROMIUM_LOG, os.O_RDONLY | os.O_NONBLOCK), "rb") as log:
         return log.read(65536).decode(errors="replace")[-4000:]
     return ""

@@ -5,7 +5,7 @@ PIPE_VERSION = 1
 PIPE_LABEL = "browser-runner.pipe"  # Also named in the Dockerfile.
 
 HEARTBEAT_INTERVAL = 2.0
-HEARTBEAT_LIMIT = 20.0
+HEARTBEAT_LIMIT = 30.0
 
 PYTHON = "/opt/venv/bin/python"
 GUEST_COMMAND = (PYTHON, "-I", "-m", "browser_runner_guest")

@@ -36,10 +36,8 @@ class Web:
         reply = self.routes.get(self.urls[-1], "ok")
         reply = await reply() if callable(reply) else reply
         headers, body = reply if isinstance(reply, tuple) else ("content-type: text/html", reply.encode())
-        stream.write(
-            f"HTTP/1.1 200 OK\r\n{headers}\r\nconnection: close\r\ncontent-length: {len(body)}\r\n\r\n".encode()
-        )
-        stream.write(body)
+        reply = f"HTTP/1.1 200 OK\r\n{headers}\r\nconnection: close\r\ncontent-length: {len(body)}\r\n\r\n"
+        stream.write(reply.encode() + body)
 
 
 @dataclass

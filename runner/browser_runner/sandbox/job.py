@@ -6,7 +6,7 @@ import ast
 import io
 import tokenize
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
@@ -15,8 +15,6 @@ from browser_runner.errors import InputError
 from browser_runner_guest import layout
 
 MAX_SOURCE = 8 * 1024 * 1024
-
-type _Function = ast.FunctionDef | ast.AsyncFunctionDef
 
 
 class Form(StrEnum):
@@ -59,6 +57,10 @@ class Job:
 
     @classmethod
     def from_source(cls, source: str, name: str = "job.py", args: Sequence[str] = (), trace: bool = False) -> Job:
+        # The source is written to the sandbox as UTF-8, whatever its coding line says.
+        first, *rest = source.split("\n", 2)
+        heads = ["#" if tokenize.cookie_re.match(line) else line for line in (first, *rest[:1])]
+        source = "\n".join([*heads, *rest[1:]])
         return cls(form_of(source, name), tuple(args), Path(name).name, source, trace)
 
     @classmethod
@@ -83,11 +85,18 @@ class Job:
 def form_of(source: str, name: str = "job.py") -> Form:
     """Tell a `run(page)` job from a script. The source is only parsed, never run."""
     module = _parse(source, name)
-    top = list(_outside_functions(module))
-    runs = [node for node in top if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef) and node.name == "run"]
-    if not runs or _is_called_by_its_script(runs[-1], module, top):
+    imported = list(_outside_functions(module))
+    functions = {node.name: node for node in imported if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef)}
+    if (run := functions.get("run")) is None:
         return Form.PROGRAM
-    return Form.ASYNC if isinstance(runs[-1], ast.AsyncFunctionDef) else Form.SYNC
+    parameters = [parameter.arg for parameter in (*run.args.posonlyargs, *run.args.args)]
+    # A script that calls its own `run`, as Playwright's recorder writes them, is still a script.
+    callers = imported if parameters[:1] == ["page"] else [*imported, *_in_main_blocks(imported)]
+    if "run" in _reached(callers, functions):
+        return Form.PROGRAM
+    if not (parameters or run.args.vararg or run.decorator_list):
+        raise InputError(f"{name}, line {run.lineno}: run must take the page. Write `def run(page):`.")
+    return Form.ASYNC if isinstance(run, ast.AsyncFunctionDef) else Form.SYNC
 
 
 def _parse(source: str, name: str) -> ast.Module:
@@ -107,16 +116,28 @@ def _outside_functions(module: ast.Module) -> Iterator[ast.AST]:
     pending: list[ast.AST] = [module]
     while pending:
         yield (node := pending.pop())
-        is_main_block = isinstance(node, ast.If) and _mentions(ast.walk(node.test), "__name__")
-        if not (is_main_block or isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef)):
+        if not (_is_main_block(node) or isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef)):
             pending += reversed(list(ast.iter_child_nodes(node)))
 
 
-def _is_called_by_its_script(run: _Function, module: ast.Module, top: list[ast.AST]) -> bool:
-    """Playwright's recorder writes `def run(playwright)` and calls it: that is a script."""
-    parameters = [parameter.arg for parameter in (*run.args.posonlyargs, *run.args.args)]
-    return _mentions(iter(top) if parameters[:1] == ["page"] else ast.walk(module), "run")
+def _is_main_block(node: ast.AST) -> bool:
+    return isinstance(node, ast.If) and "__name__" in _names(ast.walk(node.test))
 
 
-def _mentions(nodes: Iterator[ast.AST], name: str) -> bool:
-    return any(isinstance(node, ast.Name) and node.id == name and isinstance(node.ctx, ast.Load) for node in nodes)
+def _in_main_blocks(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
+    return (inner for node in nodes if _is_main_block(node) for inner in ast.walk(node))
+
+
+def _reached(nodes: Iterable[ast.AST], functions: Mapping[str, ast.AST]) -> set[str]:
+    """The functions that `nodes` name, and those that these name in turn."""
+    reached: set[str] = set()
+    pending = _names(nodes)
+    while pending:
+        if (name := pending.pop()) in functions and name not in reached:
+            reached.add(name)
+            pending |= _names(ast.walk(functions[name]))
+    return reached
+
+
+def _names(nodes: Iterable[ast.AST]) -> set[str]:
+    return {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load)}

@@ -8,9 +8,10 @@ import pytest
 
 from browser_runner.errors import RunnerError
 from browser_runner.sandbox.docker import container
-from browser_runner.sandbox.sandbox import SandboxLost
+from browser_runner.sandbox.sandbox import Sandbox, SandboxLost
+from browser_runner_guest import layout
 from tests.support.containers import assert_no_container, containers_of, engine
-from tests.support.sandbox import claimed, run
+from tests.support.sandbox import claimed, launch, run
 
 pytestmark = pytest.mark.anyio
 
@@ -123,6 +124,13 @@ async def test_the_guest_ends_at_its_deadline_but_not_during_a_hold():
         sandbox.hold(False)
         with pytest.raises(SandboxLost, match="the deadline passed"):
             await run(sandbox, ["sleep", "60"])
+
+
+async def test_the_guest_ends_when_the_runner_falls_silent(monkeypatch):
+    monkeypatch.setattr(layout, "HEARTBEAT_LIMIT", 1)
+    monkeypatch.setattr(layout, "HEARTBEAT_INTERVAL", 60)
+    async with Sandbox.open(launch(harness=False)[1]) as sandbox:
+        assert "the runner was silent for 1 s" in await sandbox.lost
 
 
 async def test_a_killed_runner_leaves_no_container():

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import docker
+from docker.constants import DEFAULT_DOCKER_API_VERSION
 from docker.errors import APIError, DockerException
 
 from browser_runner.errors import RunnerError
@@ -15,9 +16,10 @@ from browser_runner.terminal import one_line
 def connect() -> docker.APIClient:
     """The engine that the `docker` command would use: DOCKER_HOST, or else the current context."""
     with explained():
-        api: docker.APIClient = docker.from_env().api
-    # The engine is never reached through the host's web proxy, and looking for one slows each call.
-    api.trust_env = False
+        api: docker.APIClient = docker.from_env(version=DEFAULT_DOCKER_API_VERSION).api
+        # Before the first request: else HTTPS_PROXY would carry it, and REQUESTS_CA_BUNDLE replace the engine's CA.
+        api.trust_env = False
+        api._version = api.version(api_version=False)["ApiVersion"]  # type: ignore[attr-defined]
     return api
 
 

@@ -127,6 +127,7 @@ class DockerLaunch:
                 "ca_pem": self._authority[0],
                 "ca_spki": self._authority[1],
                 "harness": self._spec.harness_form,
+                "heartbeat_limit": layout.HEARTBEAT_LIMIT,
                 "chromium_sandbox": self._engine.settings.chromium_sandbox,
             }
         )
