@@ -2,13 +2,17 @@
 
 import os
 import re
-from dataclasses import dataclass, field, fields
+from collections.abc import Iterable
+from dataclasses import Field, dataclass, field, fields
 from pathlib import Path
 from typing import Any, Literal
+
+from browser_runner.errors import InputError
 
 APP_NAME = "browser-runner"
 DEFAULT_RETENTION = 30 * 86400.0
 
+_OF_THE_STORE = ("home", "key", "key_file", "database_url", "retention")
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 _PART = re.compile(r"([0-9]+(?:\.[0-9]+)?)\s*([smhdw])\s*")
 _LONGEST = 3650 * 86400
@@ -67,20 +71,38 @@ def variable(name: str) -> str:
 
 def load_settings() -> Settings:
     """Read the environment. An empty variable is an unset one. Raises InputError on a bad value."""
+    return _load(fields(Settings))
+
+
+def load_store_settings() -> Settings:
+    """Only what the store needs, so that stopping or revoking is neither slowed nor refused for any other variable."""
+    return _load(setting for setting in fields(Settings) if setting.name in _OF_THE_STORE)
+
+
+def _load(wanted: Iterable[Field[Any]]) -> Settings:
     values: dict[str, Any] = {}
     to_parse = {}
-    for setting in fields(Settings):
+    for setting in wanted:
         if not (text := os.environ.get(variable(setting.name), "").strip()):
             continue
         if setting.type == str | None:
             values[setting.name] = text
         elif setting.type in (Path, Path | None):
             values[setting.name] = Path(os.path.expanduser(text)).absolute()  # noqa: PTH111 - never raises
+        elif setting.name == "retention":
+            values[setting.name] = _retention(text)
         else:
             to_parse[setting.name] = setting.type
     if to_parse:
-        # Importing pydantic-settings takes longer than all of `runner ps`, so text and paths do without it.
+        # Importing pydantic-settings takes longer than all of `runner ps`, so the store's settings do without it.
         from browser_runner.settings_parser import parse_variables
 
         values |= parse_variables(to_parse)
     return Settings(**values)
+
+
+def _retention(text: str) -> float:
+    try:
+        return parse_duration(text)
+    except ValueError as error:
+        raise InputError(f"RUNNER_RETENTION: {error}") from None

@@ -27,7 +27,6 @@ def _enough_memory(size: int) -> int:
 
 
 _NARROWER: dict[str, Any] = {
-    "retention": Annotated[float, BeforeValidator(parse_duration)],
     "timeout": Annotated[float, BeforeValidator(_seconds)],
     "approval_timeout": Annotated[float, BeforeValidator(_seconds)],
     "memory": Annotated[ByteSize, BeforeValidator(_binary_units), AfterValidator(_enough_memory)],

@@ -7,7 +7,7 @@ import click
 
 from browser_runner.approvals import queue
 from browser_runner.approvals.display import question_lines
-from browser_runner.settings import load_settings
+from browser_runner.settings import load_store_settings
 from browser_runner.store.clock import rough_span
 from browser_runner.store.database import Store
 from browser_runner.terminal import one_line
@@ -17,7 +17,7 @@ from browser_runner.terminal import one_line
 @click.option("--json", "as_json", is_flag=True, help="A JSON list.")
 def approvals(as_json: bool) -> None:
     """List the questions that wait for a person."""
-    with Store.open(load_settings()) as store:
+    with Store.open(load_store_settings()) as store:
         questions = queue.waiting(store)
     if as_json:
         print(json.dumps([question.as_json() for question in questions], indent=2))
@@ -45,6 +45,6 @@ def deny(question_id: str) -> None:
 
 
 def _answer(question_id: str, *, approved: bool) -> None:
-    with Store.open(load_settings()) as store:
+    with Store.open(load_store_settings()) as store:
         question = queue.answer(store, question_id, queue.Reply(approved, queue.local_user()))
     print(one_line(f"{'Approved' if approved else 'Denied'}: {question.method} {question.url}"))

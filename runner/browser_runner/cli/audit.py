@@ -10,7 +10,7 @@ import click
 from browser_runner.audit.reading import find_log, log_ids, read_events, read_lines
 from browser_runner.audit.table import table_lines
 from browser_runner.errors import InputError
-from browser_runner.settings import load_settings
+from browser_runner.settings import load_store_settings
 from browser_runner.store.database import Store
 from browser_runner.store.retention import sweep
 from browser_runner.terminal import one_line
@@ -32,7 +32,7 @@ def show(run: str | None, everything: bool, as_json: bool) -> None:
     """Show the events of RUN (an id or its beginning), or of the latest run."""
     if everything and run is not None:
         raise click.UsageError("Give a run or --all, not both.")
-    with Store.open(load_settings()) as store:
+    with Store.open(load_store_settings()) as store:
         sweep(store)
         for number, run_id in enumerate(log_ids(store) if everything else [find_log(store, run)]):
             if number and not as_json:
@@ -50,7 +50,7 @@ def verify(file: str | None) -> None:
     """
     from browser_runner.audit.verify import overall
 
-    with Store.open(load_settings()) as store:
+    with Store.open(load_store_settings()) as store:
         findings = _findings(store, file)
     if not findings:
         raise InputError(f"There is no audit log in {store.location} yet. Name a file to check that.")

@@ -5,7 +5,7 @@ from dataclasses import replace
 import click
 
 from browser_runner.errors import InputError
-from browser_runner.settings import load_settings
+from browser_runner.settings import load_store_settings
 from browser_runner.store.database import Store
 from browser_runner.store.moving import copy_state
 from browser_runner.store.sqlite import FILE_NAME
@@ -22,7 +22,7 @@ def copy() -> None:
 
     Records stay sealed, so every machine that uses the database needs the same key.
     """
-    settings = load_settings()
+    settings = load_store_settings()
     if not settings.database_url:
         raise InputError("Name the target in RUNNER_DATABASE_URL, as postgresql://user:password@host/database.")
     if not (settings.home / FILE_NAME).is_file():

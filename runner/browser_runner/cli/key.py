@@ -17,11 +17,11 @@ def key(forget: bool, yes: bool) -> None:
 
 
 def _forget(*, confirmed: bool) -> None:
-    from browser_runner.settings import load_settings
+    from browser_runner.settings import load_store_settings
     from browser_runner.store.database import Store
     from browser_runner.store.moving import forget_key
 
-    with Store.open(load_settings()) as store:
+    with Store.open(load_store_settings()) as store:
         if not confirmed:
             click.confirm(f"Delete every session, run and audit log in {store.location}?", abort=True, err=True)
         forget_key(store)

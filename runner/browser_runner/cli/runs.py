@@ -6,7 +6,7 @@ import time
 import click
 
 from browser_runner.errors import RunnerError
-from browser_runner.settings import load_settings
+from browser_runner.settings import load_store_settings
 from browser_runner.store import runs
 from browser_runner.store.clock import rough_span
 from browser_runner.store.database import Store
@@ -18,7 +18,7 @@ from browser_runner.terminal import print_table
 @click.option("--json", "as_json", is_flag=True, help="A JSON list.")
 def ps(past_too: bool, as_json: bool) -> None:
     """List live runs."""
-    with Store.open(load_settings()) as store:
+    with Store.open(load_store_settings()) as store:
         found = runs.recent(store) if past_too else runs.live(store)
     if as_json:
         print(json.dumps([run.as_json() for run in found], indent=2))
@@ -36,7 +36,7 @@ def stop(run: str | None, everything: bool, wait: float) -> None:
     """Stop RUN (an id or its beginning), and return once it has ended."""
     if everything == (run is not None):
         raise click.UsageError("Give a run or --all. `runner ps` lists the live runs.")
-    with Store.open(load_settings()) as store:
+    with Store.open(load_store_settings()) as store:
         run_id = None if run is None else runs.find(store, run).run_id
         asked = runs.request_stop(store, run_id)
         if not asked:

@@ -116,7 +116,7 @@ def test_a_home_that_is_a_file(tmp_path):
 
 @pytest.mark.parametrize("command", ["ps", "approvals", "session list"])
 def test_quick_commands_import_nothing_heavy(runner, command):
-    result = runner(*command.split(), env={"PYTHONPROFILEIMPORTTIME": 1}).check()
+    result = runner(*command.split(), env={"PYTHONPROFILEIMPORTTIME": 1, "RUNNER_RETENTION": "7d"}).check()
     imported = {line.rpartition("|")[2].strip() for line in result.stderr.split(os.linesep)}
     assert "sqlite3" in imported
     assert not imported & {"pydantic", "asyncio", "psycopg", "keyring", "cryptography", "rich"}

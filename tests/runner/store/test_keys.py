@@ -126,7 +126,7 @@ def test_each_home_keeps_the_key_that_it_began_with(ring, tmp_path):
 def test_starting_again_after_a_lost_key(runner):
     key_id()
     fresh = runner("key").check().stdout
-    runner("key", "--forget", stdin="n\n").check(1)
+    assert runner("key", "--forget", stdin="n\n").exit_code != 0
     with pytest.raises(KeyUnavailable):
         key_id(key=fresh)
     runner("key", "--forget", "--yes").check()

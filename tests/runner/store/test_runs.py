@@ -32,7 +32,7 @@ def test_ps_and_stop(store, python, runner):
     python(RUN).stdout.readline()
     [listed] = runner("ps", "--json").check().json
     assert (listed["run_id"], listed["actor"], listed["session"]) == ("abc123", "agent", "gitea")
-    assert runner("stop", "ABC").check().stdout == "Stopped abc123.\n"
+    assert runner("stop", "ABC", env={"RUNNER_MEMORY": "a typo"}).check().stdout == "Stopped abc123.\n"
     assert runs.live(store) == []
     assert runs.find(store, "abc123").outcome == "stopped"
 
