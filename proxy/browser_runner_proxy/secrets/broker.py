@@ -5,8 +5,6 @@ and stored even if whoever asked has gone. An answer that is lost means signing 
 """
 
 import asyncio
-import socket
-import ssl
 import time
 from dataclasses import dataclass, replace
 from urllib.parse import urlsplit
@@ -24,7 +22,6 @@ from browser_runner_proxy.web import Headers, HttpRequest, HttpResponse
 TIMEOUT = 25
 MAX_SCOPES = 32
 _COOKIE_GRANT = "refresh cookie"
-_NEVER_SENT = (ConnectionRefusedError, socket.gaierror, ssl.SSLCertVerificationError)
 # A gateway gives these when it has passed the request on and heard nothing.
 _OUTCOME_UNKNOWN = (502, 504)
 _SIGN_IN_AGAIN = b'{"error": "invalid_grant", "error_description": "A person must sign in again."}'
@@ -125,7 +122,7 @@ class Broker:
         try:
             async with asyncio.timeout(TIMEOUT):
                 response = decoded(await self._upstream.fetch(sent.request))
-        except _NEVER_SENT:
+        except ConnectionRefusedError:  # Nothing was sent.
             mark(pending=False)
             raise
         headers = self._custody.receive(sent, response.headers)

@@ -74,10 +74,6 @@ class Custody:
     def login(self) -> Login:
         return self.store.read().login
 
-    def use_policy(self, policy: Allowlist) -> None:
-        self._policy = policy
-        self._watched.clear()
-
     def takes_login(self, origin: Origin) -> bool:
         return self.login.covers(origin) and self._may_carry_secrets(origin)
 
@@ -92,16 +88,20 @@ class Custody:
         if url is None or request.method != "POST":
             return False
         origin, target = parse_url(url)
-        return (origin, target.partition("?")[0]) == (request.origin, request.path) and self._may_carry_secrets(origin)
+        if (origin, target.partition("?")[0]) != (request.origin, request.path):
+            return False
+        # Any endpoint but the login's is only sent what it gave this run.
+        return url != self.login.token_endpoint or self._may_carry_secrets(origin)
 
     def _takes_access_token(self, origin: Origin, purse: Purse, grant: Grant) -> bool:
         if purse is self.purse or grant.endpoint is None:
             return self.takes_login(origin)
         issuer = parse_url(grant.endpoint)[0]
-        if self.takes_login(origin) and (self.login.covers(issuer) or grant.endpoint == self.login.token_endpoint):
+        if origin == issuer:
             return True
-        same_site = own_partition(origin) == own_partition(issuer)
-        return same_site and self._policy.allows(origin) and (origin == issuer or self._may_carry_secrets(origin))
+        if self.login.covers(issuer) or grant.endpoint == self.login.token_endpoint:
+            return self.takes_login(origin)
+        return own_partition(origin) == own_partition(issuer) and (is_secure(origin) or self._may_carry_secrets(origin))
 
     def bearer(self, request: HttpRequest) -> Bearer | None:
         if header := _AUTHORIZATION.fullmatch(request.headers.get("authorization") or ""):

@@ -27,13 +27,8 @@ class Keeper:
         self._signed_out_of: str | None = None
 
     @property
-    def sign_in(self) -> str:
-        """Changes when a person has signed in again. The run's stand-ins then stand for the new login."""
+    def _sign_in(self) -> str:
         return self._custody.store.read().version.sign_in
-
-    def use_policy(self, policy: Allowlist) -> None:
-        """Follow a policy that a person has added a site to."""
-        self._custody.use_policy(policy)
 
     def storage_state(self) -> dict[str, Any]:
         return self._storage.state()
@@ -43,7 +38,7 @@ class Keeper:
 
     def save_storage(self, hostile_state: Mapping[str, Any]) -> None:
         """Raises ValueError for a state that cannot be read. A run that was signed out saves nothing."""
-        if self.sign_in not in (self._signed_out_of, self._broker.failed_sign_in):
+        if self._sign_in not in (self._signed_out_of, self._broker.failed_sign_in):
             self._storage.save(hostile_state)
 
     def check(self) -> None:
@@ -56,7 +51,7 @@ class Keeper:
 
     def signs_out(self, request: HttpRequest, status: int, headers: Headers) -> bool:
         """Whether the response shows that the run is signed out. `request` is the browser's, with stand-ins."""
-        sign_in = self.sign_in
+        sign_in = self._sign_in
         failed = status >= 400 and self._broker.failed_sign_in == sign_in and self._broker.recognise(request)
         if failed or shows_sign_in_page(self._custody.login, request, status, headers):
             self._signed_out_of = sign_in

@@ -244,3 +244,6 @@ async def test_tokens_from_a_jobs_own_sign_in_are_shielded_and_refreshed(server)
     await page.refresh(grant_type="authorization_code", code="1")
     assert not any(token in str(page.tokens) for token in server.issued)
     assert (await page.refresh(), (await page.call()).status, server.refreshes) == (200, 200, 2)
+    await page.call("https://api.example.com")
+    await page.call("https://example.org")
+    assert [server.access in request.headers.get("authorization") for request in page.seen[-2:]] == [True, False]

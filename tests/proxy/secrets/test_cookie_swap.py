@@ -201,9 +201,7 @@ async def test_being_sent_to_the_sign_in_page_is_being_signed_out(pattern):
 async def test_a_run_goes_on_after_a_person_signs_in_again():
     store = store_of(cookie())
     browser = Browser(store)
-    first = browser.keeper.sign_in
     await browser.go(site=setting("sid=; Max-Age=0"))
     store.update(lambda old: Snapshot.first(replace(old.login, cookies=(cookie(value=NEW),))))
     await browser.go(site=response())
-    assert browser.keeper.sign_in != first
     assert browser.sent_cookies == f"sid={NEW}"
