@@ -4,9 +4,11 @@ import os
 import shutil
 import signal
 import subprocess
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
+
+from playwright.sync_api import sync_playwright
 
 from tests.support.waiting import wait_until
 
@@ -14,6 +16,7 @@ _BUS = """<busconfig><type>session</type><listen>unix:dir={folder}</listen><poli
 <allow send_destination="*"/><allow receive_sender="*"/><allow own="*"/></policy></busconfig>"""
 
 _CHROMIUM = """#!/bin/sh
+case "$*" in *--no-startup-window*) set -- "$@" --remote-debugging-port=0;; esac
 [ -z "$BEFORE_CHROMIUM" ] || . "$BEFORE_CHROMIUM"
 exec {program} --disable-background-networking --no-proxy-server --disable-gpu \\
   '--host-resolver-rules=MAP *.localhost 127.0.0.1, MAP localhost 127.0.0.1, MAP * ^NOTFOUND' "$@"
@@ -67,16 +70,18 @@ class Desktop(ExitStack):
         names = ["--dest=org.freedesktop.DBus", "/org/freedesktop/DBus", "org.freedesktop.DBus.ListNames"]
         wait_until(lambda: "org.freedesktop.secrets" in self.run("dbus-send", "--session", "--print-reply", *names))
 
-    def look_at(self, title):
-        """Wait for a window whose title matches, and give it the keyboard."""
-        found = wait_until(lambda: self.run("xdotool", "search", "--onlyvisible", "--name", title).split())
-        self.run("xdotool", "windowfocus", "--sync", found[-1])
+    @contextmanager
+    def person(self):
+        """The tab that `runner session login` opened, for a test to use as a person would."""
+        port = wait_until(lambda: "".join(map(Path.read_text, self.temporary.glob("*/DevToolsActivePort"))).split())[0]
+        with sync_playwright() as playwright:
+            [context] = playwright.chromium.connect_over_cdp(f"http://127.0.0.1:{port}").contexts
+            yield context.pages[0] if context.pages else context.wait_for_event("page")
 
-    def type(self, text):
-        self.run("xdotool", "type", "--delay", "5", text)
-
-    def press(self, *keys):
-        self.run("xdotool", "key", *keys)
+    def close_window(self, tab):
+        window = wait_until(lambda: self.run("xdotool", "search", "--onlyvisible", "--name", " - Chromium").split())
+        with tab.expect_event("close"):
+            self.run("xdotool", "windowfocus", "--sync", window[-1], "key", "ctrl+shift+w")
 
 
 def _stop(process):

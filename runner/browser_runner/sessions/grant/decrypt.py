@@ -20,11 +20,15 @@ _ARGUMENTS = [
     "--host-resolver-rules=MAP * ^NOTFOUND",
     "--no-proxy-server",
 ]
+# An error page tests the DNS servers, whatever the resolver rules say. So may secure DNS, as it starts.
+_NO_DNS_PROBE = {"alternate_error_pages": {"enabled": False}}
+_NO_SECURE_DNS: dict[str, object] = {"dns_over_https": {"mode": "off"}}
 
 
 async def decrypt(program: str, profile: Profile, data_folder: Path) -> tuple[list[Any], str]:
     """The cookies in `data_folder`, as a storageState lists them, and the browser's User-Agent."""
-    (data_folder / LOCAL_STATE).write_text(json.dumps({"os_crypt": profile.key_settings}))
+    (data_folder / LOCAL_STATE).write_text(json.dumps(_NO_SECURE_DNS | {"os_crypt": profile.key_settings}))
+    (data_folder / "Default" / "Preferences").write_text(json.dumps(_NO_DNS_PROBE))
     async with async_playwright() as playwright:
         try:
             async with asyncio.timeout(KEYRING_SECONDS):

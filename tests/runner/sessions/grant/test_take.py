@@ -56,9 +56,11 @@ def grant(runner, daily, tmp_path):
 
 def test_one_site_is_taken_and_the_browser_sees_no_other(grant, daily, runner, tmp_path, site):
     bait, netlog = site(), tmp_path / "netlog.json"
-    # The browser is told to open a page that the test's own resolver rules would let it reach.
+    # The browser is given an image that the test's own resolver rules would let it reach. Not a page: the error page
+    # for a name that does not resolve would ask public DNS servers, were the product's guard against that to break.
+    (tmp_path / "bait.html").write_text(f"<img src={bait.url('/')}>")
     flags_only = 'for each; do shift; [ "$each" = about:blank ] || set -- "$@" "$each"; done'
-    result = grant(before=f'{flags_only}; set -- "$@" --log-net-log={netlog} {bait.url("/")}').check()
+    result = grant(before=f'{flags_only}; set -- "$@" --log-net-log={netlog} {tmp_path}/bait.html').check()
 
     exported = runner("session", "export", "mine").check().json["cookies"]
     assert {each["name"]: each["value"] for each in exported} == {"sid": SECRET, "team": "blue"}
@@ -72,7 +74,7 @@ def test_one_site_is_taken_and_the_browser_sees_no_other(grant, daily, runner, t
     opened = tmp_path / "opened"
     assert stat.S_IMODE(opened.stat().st_mode) == 0o700
     files = {str(path.relative_to(opened)): path.read_bytes() for path in opened.rglob("*") if path.is_file()}
-    assert set(files) == {"Local State", "Default/Cookies"}
+    assert set(files) == {"Local State", "Default/Cookies", "Default/Preferences"}
     assert b"bank" not in files["Default/Cookies"]
     assert b"sidv11" in files["Default/Cookies"]  # Sealed with the keyring's key.
     assert b"bank_session" in daily.database.read_bytes()

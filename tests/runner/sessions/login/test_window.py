@@ -1,4 +1,4 @@
-"""A script plays the person: it reads window titles, and types on the keyboard of a virtual screen."""
+"""A script plays the person: it fills in the visible browser, on a virtual screen."""
 
 import signal
 from urllib.parse import urlsplit
@@ -14,7 +14,7 @@ from tests.support.desktop import Desktop
 from tests.support.site import Response, redirect
 from tests.support.waiting import wait_until
 
-FORM = "<title>{title}</title><form method=post><input type=password name=code autofocus></form>"
+FORM = "<form method=post><input type=password name=code></form>"
 STORING = """<script>
   localStorage.theme = "dark";
   const opening = indexedDB.open("app");
@@ -37,7 +37,14 @@ def begin(runner, desktop):
         return command
 
     yield begin
+    runner.close()
     wait_until(lambda: not any(desktop.temporary.glob("playwright*")))  # No profile outlives the command.
+
+
+def submit(tab, **fields):
+    for name, value in fields.items():
+        tab.fill(f"[name={name}]", value)
+    tab.keyboard.press("Enter")
 
 
 def stored():
@@ -47,9 +54,9 @@ def stored():
 
 def test_sign_in_to_gitea_then_run_a_job(begin, desktop, gitea, run_job):
     command = begin(gitea.url("/user/login"), terminal=True)
-    desktop.look_at("^Sign In")
-    desktop.type(f"{gitea.username}\t{gitea.password}\n")
-    desktop.look_at("Dashboard")
+    with desktop.person() as tab:
+        submit(tab, user_name=gitea.username, password=gitea.password)
+        tab.wait_for_url(gitea.url("/"))
     command.send("\n")
     output = command.wait().check().stdout
 
@@ -65,14 +72,12 @@ def test_sign_in_to_gitea_then_run_a_job(begin, desktop, gitea, run_job):
 def test_oauth_app_by_closing_the_window(begin, desktop, oauth_app):
     command = begin(oauth_app.url("/app/"))
     command.close_input()
-    desktop.look_at("Single-page app")
-    issued = len(oauth_app.tokens)
-    desktop.type("\t\n")
-    desktop.look_at("^Log in")
-    desktop.type(f"{oauth_app.username}\t{oauth_app.password}\n")
-    wait_until(lambda: len(oauth_app.tokens) > issued)
-    desktop.look_at("Single-page app")
-    desktop.press("ctrl+shift+w")
+    with desktop.person() as tab:
+        tab.wait_for_selector("text=signed out")
+        tab.click("#sign-in")
+        submit(tab, username=oauth_app.username, password=oauth_app.password)
+        tab.wait_for_selector("text=signed in as")
+        desktop.close_window(tab)
     command.wait().check()
 
     login = stored()
@@ -84,16 +89,17 @@ def test_single_sign_on_keeps_only_the_named_site(begin, desktop, site):
     app, provider = site(), site()
     app.route("/", lambda request: STORING if request.cookies else redirect(provider.url("/authorize")))
     app.route("/back", Response("", 302, {"location": "/", "set-cookie": "sid=of-the-app; HttpOnly"}))
-    provider.route("/authorize", FORM.format(title="Second factor"), method="GET")
+    provider.route("/authorize", FORM, method="GET")
     onwards = {"location": app.url("/back"), "set-cookie": "sso=of-the-provider; Max-Age=999"}
     provider.route("/authorize", Response("", 302, onwards), method="POST")
 
     command = begin(app.url("/"))
-    desktop.look_at("Second factor")
-    command.send("\n")
-    command.wait_for("still asks for a password")
-    desktop.type("123456\n")
-    desktop.look_at("Inbox")
+    with desktop.person() as tab:
+        tab.wait_for_selector("[name=code]")
+        command.send("\n")
+        command.wait_for("still asks for a password")
+        submit(tab, code="123456")
+        tab.wait_for_function("document.title === 'Inbox'")
     command.send("\n")
     assert f"another site, {provider.host}): sso" in command.wait().check().stdout
 
@@ -107,14 +113,16 @@ def test_single_sign_on_keeps_only_the_named_site(begin, desktop, site):
 @pytest.mark.parametrize("ending", ["window", signal.SIGINT, signal.SIGKILL])
 def test_giving_up_leaves_the_earlier_login_and_no_profile(begin, desktop, site, state_file, ending):
     app = site()
-    app.route("/login", FORM.format(title=app.host), headers={"set-cookie": "sid=anonymous"})
+    app.route("/login", FORM, headers={"set-cookie": "sid=anonymous"})
     with Store.open(load_settings()) as store:
         Vault(store).save("work", read_login(state_file(app, {"sid": "earlier"}), [Site.parse(app.name)])[0], ttl=600)
     command = begin(app.url("/login"))
-    desktop.look_at(app.host)
+    wait_until(lambda: app.requests)
     assert any(desktop.temporary.glob("playwright*"))
     if ending == "window":
-        desktop.press("ctrl+shift+w")
+        with desktop.person() as tab:
+            tab.wait_for_selector("[name=code]")
+            desktop.close_window(tab)
     else:
         command.signal(ending)
     result = command.wait().check({"window": 4, signal.SIGINT: 130, signal.SIGKILL: -9}[ending])
