@@ -66,7 +66,7 @@ def _decide_asset(policy: Policy, request: Request) -> Decision:
 
 
 def _apply_rules(policy: Policy, request: Request) -> Decision:
-    near = {rule: answer for rule in policy.rules_near(request.path) if (answer := rule.match_request(request))}
+    near = {rule: answer for rule in policy.rules_near(request) if (answer := rule.match_request(request))}
     if not near and request.is_safe:
         return _READ
     steps: list[Decision] = []
@@ -121,6 +121,8 @@ def _apply_tripwires(decision: Decision, request: Request) -> Decision:
     if not trips:
         return decision
     signs = "; ".join(list(dict.fromkeys(map(str, trips)))[:3])
+    if request.body.problem:
+        signs += f" ({request.body.problem})"
     if decision.tier is Tier.HIGH:
         return replace(decision, why=f"{decision.why}, and {signs}")
     return replace(decision, verdict=Verdict.ASK, tier=Tier.HIGH, reason=Reason.TRIPWIRE, why=signs)

@@ -6,12 +6,15 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-from browser_runner_proxy.policy.paths import Path
-from browser_runner_proxy.policy.rules import Rule, Tier
+from browser_runner_proxy.policy.request import Request
+from browser_runner_proxy.policy.rules import ANY_METHOD, Rule, Tier
 from browser_runner_proxy.policy.sites import Site
+from browser_runner_proxy.policy.tripwires import SAFE_METHODS
 from browser_runner_proxy.web import Origin
 
 __all__ = ["Policy", "Rule", "Tier"]
+
+type _Filed = dict[str | None, list[Rule]]
 
 
 @dataclass(frozen=True)
@@ -50,20 +53,22 @@ class Policy:
     def with_sites(self, sites: Iterable[Site]) -> "Policy":
         return replace(self, allow=tuple(dict.fromkeys([*self.allow, *sites])))
 
-    def rules_near(self, path: Path) -> list[Rule]:
-        """Every rule that might match this path, so that a long policy costs a request little."""
-        if not self.rules:
+    def rules_near(self, request: Request) -> list[Rule]:
+        """Every rule that might match, so that a long policy costs a request little."""
+        filed = self._rules_for_reads if request.is_safe else self._rules_for_anything
+        if not filed:
             return []
-        segments = {None, *(segment for reading in path.readings for segment in reading)}
-        return [rule for segment in segments for rule in self._rules_by_segment.get(segment, ())]
+        segments = {None, *(segment for reading in request.path.readings for segment in reading)}
+        return [rule for segment in segments for rule in filed.get(segment, ())]
 
     @cached_property
-    def _rules_by_segment(self) -> dict[str | None, list[Rule]]:
-        """Each rule is filed under one segment that its path must have, or under None."""
-        filed: dict[str | None, list[Rule]] = defaultdict(list)
-        for rule in dict.fromkeys(self.rules):
-            filed[min(reversed(rule.path.literals), key=lambda segment: len(filed[segment]), default=None)].append(rule)
-        return filed
+    def _rules_for_anything(self) -> _Filed:
+        return _by_segment(self.rules)
+
+    @cached_property
+    def _rules_for_reads(self) -> _Filed:
+        methods = {*SAFE_METHODS, ANY_METHOD}
+        return _by_segment(rule for rule in self.rules if rule.graphql or not methods.isdisjoint(rule.methods))
 
     @classmethod
     def __get_pydantic_core_schema__(cls, source: Any, handler: Any) -> Any:
@@ -77,6 +82,14 @@ class Policy:
             json_schema_input_schema=core_schema.dict_schema(),
             serialization=core_schema.plain_serializer_function_ser_schema(policy_to_table),
         )
+
+
+def _by_segment(rules: Iterable[Rule]) -> _Filed:
+    """Each rule is filed under one segment that a path must have to match it, or else under None."""
+    filed: _Filed = defaultdict(list)
+    for rule in dict.fromkeys(rules):
+        filed[min(reversed(rule.path.literals), key=lambda segment: len(filed[segment]), default=None)].append(rule)
+    return filed
 
 
 def _among(sites: tuple[Site, ...], origin: Origin) -> bool:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import islice
 
 from browser_runner_proxy.policy.bodies import Body
@@ -13,20 +14,24 @@ MAX_SHOWN_FIELDS = 500
 MAX_SHOWN_TEXT = 4_000
 MASK = "••••••"
 
-_SECRET_WORDS = "password passwd passphrase pass pwd pw retype pin secret otp totp cvv cvc apikey privatekey token"
-_SECRETS = frozenset(_SECRET_WORDS.split())
+_SECRETS = frozenset({"pw", "retype", "pin", "secret", "otp", "totp", "cvv", "cvc", "apikey", "privatekey", "token"})
+_PASSWORD = r"(?<!by)(?<!com)pass(?!enger|port|age|ive|ed)|pwd"
 # A value after a secret's name, in text that has no fields: GraphQL, XML, or JSON that does not parse.
 _SECRET_IN_TEXT = re.compile(
-    r"""((?:password|passwd|passphrase|secret)\w{0,20}["']?\s{0,9}[:=>]\s{0,9})("(?:[^"\\]|\\.)*+"|[^\s&<,)$]+)""",
+    rf"""((?:{_PASSWORD}|secret)\w{{0,20}}["']?\s{{0,9}}[:=>]\s{{0,9}})("(?:[^"\\]|\\.)*+"|[^\s&<,)$]+)""",
     re.IGNORECASE,
 )
 
 
 def is_secret_field(name: str) -> bool:
-    return is_csrf_field(name) or not _SECRETS.isdisjoint(words_in(leaf(name))) or "password" in name.lower()
+    is_password = re.search(_PASSWORD, name[-MAX_TEXT:], re.IGNORECASE) is not None
+    return is_password or is_csrf_field(name) or not _SECRETS.isdisjoint(words_in(leaf(name)))
 
 
 def show_fields(fields: Sequence[Field], body: Body) -> list[tuple[str, str]]:
+    if {"u", "p"} <= {field.name for field in fields}:
+        # The shortest names for a user and a password.
+        fields = [replace(field, value=MASK) if field.name == "p" else field for field in fields]
     pairs = (pair for field in fields for pair in _flatten(field.name, field.value, field.certain))
     shown = list(islice(pairs, MAX_FIELDS))
     more = "over " if len(shown) == MAX_FIELDS else ""
@@ -56,7 +61,7 @@ def _flatten(top_name: str, top_value: object, certain: bool) -> Iterator[tuple[
             else:
                 waiting += reversed([(f"{name}[{index}]", item) for index, item in enumerate(entered)])
         else:
-            yield _clip(name or "(body)") + note, _show_value(name, value)
+            yield _clip(_mask_within(name) or "(body)") + note, _show_value(name, value)
 
 
 def _show_value(name: str, value: object) -> str:

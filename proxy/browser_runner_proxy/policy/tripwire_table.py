@@ -34,8 +34,8 @@ TABLE = (
     Row(
         "deleting",
         verbs="delete del destroy remove purge erase wipe expunge obliterate",
-        commands="rm rmdir trash drop truncate prune discard terminate kill unlink shred nuke retire emptytrash rollback "
-        "closeaccount deactivate cancel",
+        commands="rm rmdir trash drop truncate prune discard terminate kill unlink shred nuke retire "
+        "emptytrash rollback closeaccount deactivate cancel",
         areas="deletion deletions removal deleted trashed trashbin empty clear flush reset cleanup archive revert "
         "restore overwrite spam forcepush cancellation cancelled canceled",
         fields="deleted trashed force",
@@ -84,7 +84,8 @@ TABLE = (
         "register signup impersonation masquerade switchuser loginas allowlist whitelist firewall",
         endings="user users account accounts group groups team teams admin block lock unlock leave join",
         fields="admin administrator siteadmin superadmin grafanaadmin staff role roles groups usergroups members "
-        "owner group member access shared moderator scope scopes capabilities prohibitlogin restricted banned suspended",
+        "owner group member access shared moderator scope scopes capabilities prohibitlogin restricted banned "
+        "suspended",
     ),
     Row(
         "credentials",
@@ -108,8 +109,8 @@ TABLE = (
         verbs="exec execute eval install uninstall",
         commands="restart reboot shutdown",
         nouns="sql webhook",
-        areas="terminal terminals shell console tty pty script scripts scripttext hooks webhooks plugin plugins themeeditor "
-        "addons dispatch dispatches trigger rerun cron migrate import createitem configsubmit",
+        areas="terminal terminals shell console tty pty script scripts scripttext hooks webhooks plugin plugins "
+        "themeeditor addons dispatch trigger dispatches rerun cron migrate import createitem configsubmit",
         endings="run runs build builds buildwithparameters pipeline pipelines stop hook channels theme themes",
         fields="script shell",
     ),

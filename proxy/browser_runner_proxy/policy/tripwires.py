@@ -16,6 +16,7 @@ from browser_runner_proxy.policy.words import leaf, split_words, words_in
 SAFE_METHODS = frozenset({"GET", "HEAD", "OPTIONS"})
 MAX_DEPTH = 5
 MAX_NAMES = 50_000
+MAX_CHOICES = 100
 
 
 class Place(StrEnum):
@@ -89,6 +90,7 @@ _PAGE_SUFFIXES = (*SCRIPT_SUFFIXES, ".html", ".htm", ".json", ".xml")
 _MAY_SIGN_OUT = re.compile("log|sign|session")
 _ID = re.compile(r"[^a-z]*|\D*\d\D*\d.*|id", re.DOTALL)
 _IDENTIFIER = re.compile(r"[\w$@.\[\]-]{1,100}")
+_ROUTE_FIELDS = frozenset({"route", "r", "controller", "mode", "page"})
 _OFF = frozenset({"0", "false", "off", "no"})
 _MOMENT = re.compile(r"now([-+/]\w+)*|\d{13}|\d{4}-\d\d-\d\d[\d:.TZ +-]*")
 _SIGN_IN_FIELDS = frozenset({"password", "passwd", "pwd", "pass", "email", "mail", "totp", "redirecturi"})
@@ -105,7 +107,7 @@ def find_trips(
         return
     if "DELETE" in methods:
         yield DELETE
-    if body.kind == "file" or (body.kind == "text" and "PUT" in methods) or any(map(_is_upload, fields)):
+    if body.kind == "file" or (body.kind == "text" and methods[0] == "PUT") or any(map(_is_upload, fields)):
         yield UPLOAD
     if UNKNOWN in roots:
         yield UNREADABLE
@@ -203,8 +205,9 @@ def _in_fields_of_a_get(fields: Sequence[Field], path: Path) -> Iterator[Trip]:
             yield from _trips(Place.ACTION, (words_in(text) | words_in(field.name)) & _ACTS, field.name)
         elif "sql" in words:
             yield from _trips(Place.ACTION, _SQL_VERBS.intersection(split_words(fold(text))[:1]), field.name)
-        elif field.name in ("route", "r", "controller", "title", "_task", "mode", "page"):
-            yield from _trips(Place.ACTION, _SIGN_OUT.intersection(_routed(field.name, text)), field.name)
+        elif field.name in _ROUTE_FIELDS or _is_special_page(field.name, text):
+            last_step = "".join(split_words(re.split("[/:]", text)[-1]))
+            yield from _trips(Place.ACTION, _SIGN_OUT.intersection([last_step]), field.name)
         elif text.lower() not in _OFF and "filter" not in words:
             starts = [*words[:1], *split_words(fold(field.name))[:1], "".join(words)]
             yield from _trips(Place.NAME, _GET_FIELD_VERBS.intersection(starts), field.name)
@@ -213,11 +216,9 @@ def _in_fields_of_a_get(fields: Sequence[Field], path: Path) -> Iterator[Trip]:
         yield CSRF_TOKEN
 
 
-def _routed(name: str, text: str) -> list[str]:
-    """The last step of a route that is carried in the query. A `title` routes only to a wiki's special pages."""
-    if name == "title" and ":" not in text:
-        return []
-    return ["".join(split_words(re.split("[/:]", text)[-1]))]
+def _is_special_page(name: str, value: object) -> bool:
+    """A wiki routes to its own functions by title."""
+    return name == "title" and isinstance(value, str) and value[:8].lower() == "special:"
 
 
 def _is_download(path: Path) -> bool:
@@ -240,10 +241,12 @@ def _nested(field: Field) -> Iterator[tuple[str, object]]:
 
 
 def _in_value(name: str, value: object, at: str) -> Iterator[Trip]:
-    is_action = is_action_field(name)
+    is_action = is_action_field(name) or _is_special_page(name, value)
     if is_action or not _WRITE_ACTION_FIELDS.isdisjoint(split_words(name)[-1:]):
         choices = value if isinstance(value, list) and not isinstance(value, JsonObject) else [value]
-        for choice in choices:
+        if len(choices) > MAX_CHOICES:
+            yield UNREADABLE
+        for choice in choices[:MAX_CHOICES]:
             if isinstance(choice, str):
                 yield from _trips(Place.ACTION, _step_words(choice, is_last=is_action), at)
     elif isinstance(value, str) and len(value) < 32 and leaf(name) not in _TEXT_FIELDS:

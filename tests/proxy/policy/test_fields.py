@@ -116,10 +116,10 @@ def test_uploads_need_a_rule_that_says_so():
 
 
 def test_a_person_sees_decoded_fields_with_secrets_masked():
-    parts = [("to", "Zoë"), ("user[password]", "hunter2"), ("_csrf", "abc"), ("scan", ("bill.pdf", "12345"))]
+    parts = [("passenger", "Zoë"), ("user[password]", "hunter2"), ("_csrf", "abc"), ("scan", ("bill.pdf", "12345"))]
     assert request("POST /pay?amount=1%2C000", parts=parts).shown_fields() == (
         ("amount", "1,000"),
-        ("to", "Zoë"),
+        ("passenger", "Zoë"),
         ("user[password]", MASK),
         ("_csrf", MASK),
         ("scan", "file bill.pdf (5 bytes)"),
@@ -137,6 +137,9 @@ def test_a_person_sees_decoded_fields_with_secrets_masked():
     "how",
     [
         {"json": {"query": 'mutation { signIn(password: "hunter2") { ok } }'}},
+        {"form": '{"password": "hunter2"}'},
+        {"form": "u=demo&p=hunter2"},
+        {"form": "userpass=hunter2&passchk=hunter2&pass1=hunter2&user_pwd=hunter2"},
         {"form": {"variables": '{"password": "hunter2"}'}},
         {"json": {"password": {"first": "hunter2"}}},
         {"json": '{"password": "hunter2",'},

@@ -1,9 +1,12 @@
 import csv
 import re
+from dataclasses import astuple
+from pathlib import Path
 
 import pytest
 
 from browser_runner_proxy.policy.decide import decide
+from browser_runner_proxy.policy.tripwire_table import TABLE
 from tests.support.policy import CARELESS, policy, public_data, request, rule, tier
 
 # Model-written, from the routes that these apps are known to have. After the target comes a form or JSON.
@@ -213,3 +216,10 @@ def test_a_write_from_the_site_itself_is_not_cross_site():
         for port in (1, 2)
     ]
     assert tiers == ["write", "high"]
+
+
+def test_the_manual_shows_the_table_as_it_is():
+    manual = (Path(__file__).parents[3] / "docs" / "policy.md").read_text(encoding="utf-8")
+    for row in TABLE:
+        kind, *columns = astuple(row)
+        assert f"| {' | '.join([kind, *(', '.join(words.split()) for words in columns)])} |" in manual
