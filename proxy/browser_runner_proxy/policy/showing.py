@@ -17,8 +17,9 @@ MASK = "••••••"
 _SECRETS = frozenset({"pw", "retype", "pin", "secret", "otp", "totp", "cvv", "cvc", "apikey", "privatekey", "token"})
 _PASSWORD = r"(?<!by)(?<!com)pass(?!enger|port|age|ive|ed)|pwd"
 # A value after a secret's name, in text that has no fields: GraphQL, XML, or JSON that does not parse.
+# The mask stops at anything that could start another value, or a job could hide an amount under it.
 _SECRET_IN_TEXT = re.compile(
-    rf"""((?:{_PASSWORD}|secret)\w{{0,20}}["']?\s{{0,9}}[:=>]\s{{0,9}})("(?:[^"\\]|\\.)*+"|[^\s&<,)$]+)""",
+    rf"""((?:{_PASSWORD}|secret)\w{{0,20}}["']?\s{{0,9}}[:=>]\s{{0,9}})("[^"\r\n:=<{{}}]*+"|[^\s&<,()$:={{}}]+)""",
     re.IGNORECASE,
 )
 
@@ -44,7 +45,7 @@ def show_fields(fields: Sequence[Field], body: Body) -> list[tuple[str, str]]:
         shown.append(("(body)", f"a file: {described}"))
     elif body.kind != "fields":
         label = f"(body: {described}; {body.problem})" if body.problem else f"(body: {described})"
-        shown.append((label, _clip(_mask_within(body.content[: 8 * MAX_SHOWN_TEXT].decode(errors="replace")))))
+        shown.append((label, _clip(body.content[: 8 * MAX_SHOWN_TEXT].decode(errors="replace"), is_raw=True)))
     return shown
 
 
@@ -61,7 +62,7 @@ def _flatten(top_name: str, top_value: object, certain: bool) -> Iterator[tuple[
             else:
                 waiting += reversed([(f"{name}[{index}]", item) for index, item in enumerate(entered)])
         else:
-            yield _clip(_mask_within(name) or "(body)") + note, _show_value(name, value)
+            yield _clip(name or "(body)", is_raw=True) + note, _show_value(name, value)
 
 
 def _show_value(name: str, value: object) -> str:
@@ -72,15 +73,14 @@ def _show_value(name: str, value: object) -> str:
     text = scalar_text(value) or ""
     if text and not isinstance(value, bool) and is_secret_field(name):
         return MASK
-    return _clip(_mask_within(text) if name == "query" else text)
+    return _clip(text, is_raw=name == "query")
 
 
-def _mask_within(text: str) -> str:
-    return _SECRET_IN_TEXT.sub(rf"\1{MASK}", text)
-
-
-def _clip(text: str) -> str:
+def _clip(text: str, *, is_raw: bool = False) -> str:
+    """`is_raw` text may have fields of its own inside it, passwords among them."""
     hidden = len(text) - MAX_SHOWN_TEXT
     # JSON can spell half of a surrogate pair, which cannot be stored or printed.
     kept = text[:MAX_SHOWN_TEXT].encode(errors="backslashreplace").decode()
+    if is_raw:
+        kept = _SECRET_IN_TEXT.sub(rf"\1{MASK}", kept)
     return f"{kept}… (and more, not shown: at least {hidden:,} characters)" if hidden > 0 else kept

@@ -152,6 +152,11 @@ def test_a_password_is_masked_wherever_it_is(how):
     assert MASK in shown
 
 
+def test_the_mask_cannot_be_used_to_hide_an_amount():
+    query = 'mutation { pay(note: "password:" amount: 9000 memo: "") }'
+    assert "amount: 9000" in request("POST /x", json={"query": query}).shown_fields()[0][1]
+
+
 def test_nothing_is_cut_in_silence():
     assert "not shown" in request("POST /x", form={"a": "x" * 9000}).shown_fields()[0][1]
     assert request("POST /x", form=[("a", "1")] * 600).shown_fields()[-1] == ("(not shown)", "100 more fields")
