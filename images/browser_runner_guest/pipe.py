@@ -6,7 +6,7 @@ The host numbers its streams 1, 3, 5, ... and the guest 2, 4, 6, ...
 Invariants:
 - A sender has at most the receiver's window in flight on a stream, so the pipe is always read and a
   stalled stream stalls no other.
-- The peer holds at most MAX_STREAMS open, and a stream counts until this end has closed it too.
+- The peer holds at most MAX_STREAMS open. A stream counts until both ends have sent CLOSE.
 - A frame that breaks a rule ends the whole pipe.
 """
 
@@ -49,10 +49,11 @@ class Stream:
         self._credit = pipe.peer_window
         self._uncredited = 0
         self._eof_received = self._eof_wanted = self._eof_sent = False
-        self._closed = self._peer_closed = False
+        self._closed = self._close_sent = self._peer_closed = False
         self._readable = asyncio.Event()
         self._drained = asyncio.Event()
         self._closing = asyncio.Event()
+        self._released = asyncio.Event()
 
     async def read(self, n: int = MAX_FRAME) -> bytes:
         """Up to `n` bytes; b"" at the end. Raises ConnectionResetError if the stream was cut short."""
@@ -105,6 +106,10 @@ class Stream:
         """Until either end closes the stream."""
         await self._closing.wait()
 
+    async def wait_released(self) -> None:
+        """Until both ends have closed the stream, and it no longer counts against MAX_STREAMS."""
+        await self._released.wait()
+
     def _stop_reading(self) -> None:
         self._closed = True
         self._closing.set()
@@ -144,12 +149,13 @@ class Stream:
         self._unsent.clear()
         self._readable.set()
         self._drained.set()
+        self._release_if_done()
         self._pipe._schedule(self)
 
     def _flush(self) -> None:
         """Queue one frame of data, so that busy streams take turns, and any ending that is due."""
         if size := min(len(self._unsent), self._credit, MAX_FRAME):
-            self._pipe._send(Kind.DATA, self._number, size, self._unsent[:size])
+            self._pipe._send(Kind.DATA, self._number, size, memoryview(self._unsent)[:size])
             del self._unsent[:size]
             self._credit -= size
             self._drained.set()
@@ -160,8 +166,15 @@ class Stream:
         if self._eof_wanted and not (self._eof_sent or self._peer_closed):
             self._eof_sent = True
             self._pipe._send(Kind.EOF, self._number)
-        if self._closed and self._pipe._forget(self._number) and not self._peer_closed:
+        if self._closed and not self._close_sent:
+            self._close_sent = True
             self._pipe._send(Kind.CLOSE, self._number)
+        self._release_if_done()
+
+    def _release_if_done(self) -> None:
+        if self._close_sent and self._peer_closed and not self._released.is_set():
+            self._released.set()
+            self._pipe._forget(self._number)
 
 
 class Pipe(asyncio.Protocol):
@@ -187,6 +200,7 @@ class Pipe(asyncio.Protocol):
         stream = Stream(self, self._next_number)
         if self._over:
             stream._on_close()
+            stream._released.set()
         else:
             self._streams[self._next_number] = stream
             self._send(Kind.OPEN, self._next_number)
@@ -203,8 +217,9 @@ class Pipe(asyncio.Protocol):
         self._over = True
         if not self.ended.done():
             self.ended.set_result(error)
-        for stream in self._streams.values():
+        for stream in list(self._streams.values()):
             stream._on_close()
+            stream._released.set()
         self._streams.clear()
         if self._transport and not self._transport.is_closing():
             self._transport.abort()
@@ -261,7 +276,7 @@ class Pipe(asyncio.Protocol):
         if kind == Kind.OPEN:
             self._accept(number)
         elif (stream := self._streams.get(number)) is None or stream._peer_closed:
-            pass  # A heartbeat, or a frame that crossed our CLOSE.
+            pass  # A heartbeat, or a frame for a stream that was refused.
         elif kind == Kind.DATA:
             stream._on_data(data)
         elif kind == Kind.CREDIT:
@@ -285,13 +300,12 @@ class Pipe(asyncio.Protocol):
     def _is_ours(self, number: int) -> bool:
         return number % 2 == self._next_number % 2
 
-    def _forget(self, number: int) -> bool:
-        known = self._streams.pop(number, None) is not None
-        if known and not self._is_ours(number):
+    def _forget(self, number: int) -> None:
+        del self._streams[number]
+        if not self._is_ours(number):
             self._peer_streams -= 1
-        return known
 
-    def _send(self, kind: Kind, number: int, size: int = 0, data: bytes | bytearray = b"") -> None:
+    def _send(self, kind: Kind, number: int, size: int = 0, data: bytes | memoryview = b"") -> None:
         if not self._over:
             self._outbox += HEADER.pack(kind, number, size)
             self._outbox += data

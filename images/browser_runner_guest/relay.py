@@ -8,12 +8,12 @@ from browser_runner_guest.pipe import MAX_FRAME, MAX_STREAMS, Pipe, Stream
 
 
 async def serve_proxy(pipe: Pipe) -> asyncio.Server:
-    # Connections past the host's limit wait here. The margin is for streams that the host has yet to close.
-    slots = asyncio.Semaphore(MAX_STREAMS - 32)
+    slots = asyncio.Semaphore(MAX_STREAMS)  # Connections past the host's limit wait here.
 
     async def relay(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         async with slots:
-            await join(pipe.open(), reader, writer)
+            await join(stream := pipe.open(), reader, writer)
+            await stream.wait_released()
 
     return await asyncio.start_server(relay, "127.0.0.1", layout.PROXY_PORT, limit=MAX_FRAME, backlog=1024)
 

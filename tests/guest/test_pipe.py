@@ -202,6 +202,26 @@ async def test_streams_count_until_the_host_has_closed_them():
 
 
 @pytest.mark.anyio
+async def test_an_opener_that_waits_for_each_release_is_never_refused():
+    guest, accepted = joined()
+    streams = [guest.open() for _ in range(MAX_STREAMS)]
+
+    async def reopen(stream):
+        stream.abort()
+        await stream.wait_released()
+        return guest.open()
+
+    reopening = asyncio.gather(*map(reopen, streams))
+    await settle()
+    for _ in streams:
+        accepted.get_nowait().close()
+    reopened = await reopening
+    await settle()
+    assert accepted.qsize() == MAX_STREAMS
+    assert not any(stream.is_closing() for stream in reopened)
+
+
+@pytest.mark.anyio
 async def test_a_peer_that_never_reads_cannot_grow_the_backlog(monkeypatch):
     monkeypatch.setattr("browser_runner_guest.pipe.MAX_BACKLOG", 9000)
     host, _, _ = lone_host()

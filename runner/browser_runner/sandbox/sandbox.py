@@ -84,9 +84,12 @@ class Sandbox:
     ) -> list[str]:
         """Sign the browser in, and open the way to the proxy. Returns the names of cookies that Chromium refused."""
         state = {"cookies": [], "origins": [], **(state or {})}
-        reply = await self._call("claim", state=state, user_agent=user_agent, env=dict(env or {}))
+        async with self._request(
+            self._send("claim", state=state, user_agent=user_agent, env=dict(env or {}))
+        ) as stream:
+            refused = field(await _reply(stream), "refused", list)
         self._on_connection = on_connection
-        return [str(name) for name in reply.get("refused", ())] if isinstance(reply.get("refused"), list) else []
+        return [str(name) for name in refused]
 
     async def put_files(self, inputs: Sequence[files.Input]) -> list[files.Copied]:
         if not inputs:
@@ -203,8 +206,11 @@ class Sandbox:
         return "The sandbox has ended." if self.lost.cancelled() else self.lost.result()
 
     async def _watch(self) -> None:
-        with suppress(RunnerError):
+        try:
             reply = await self._call("watch_browser")
+        except RunnerError:
+            self._lose()
+        else:
             self._lose(_why_chromium_ended(reply.get("started") is True, str(reply.get("log"))))
 
     async def _beat(self) -> None:
