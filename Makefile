@@ -34,7 +34,9 @@ lint: install
 bench: image apps .cache/gitea/bin/gitea
 	$(BIN)/python -m benchmarks $(ARGS)
 
+# Where PYTHONDONTWRITEBYTECODE is set, every command would otherwise compile the sources again.
 install: .venv/.installed
+	@$(BIN)/python -m compileall -q runner proxy images
 
 image: install
 	$(BIN)/runner image build
@@ -45,9 +47,9 @@ test-setup: image apps .cache/gitea/bin/gitea .cache/runtime/.installed
 	@scripts/get-test-programs
 
 lock: | $(UV)
-	$(UV) pip compile $(LOCK) pyproject.toml --group dev --output-file .ci/constraints.txt
+	$(UV) pip compile $(LOCK) pyproject.toml --all-extras --group dev --output-file .ci/constraints.txt
 	$(UV) pip compile $(LOCK) --group apps --output-file .ci/constraints-apps.txt
-LOCK := --quiet --universal --python-version 3.12 --no-header --no-annotate $(ARGS)
+LOCK := --quiet --python-platform linux --python-version 3.12 --no-header --no-annotate $(ARGS)
 
 $(UV):
 	@scripts/get-uv $@
@@ -56,8 +58,7 @@ $(UV):
 	$(UV) venv --quiet --python "$$(scripts/find-python)" .venv
 
 .venv/.installed: pyproject.toml .ci/constraints.txt | .venv/pyvenv.cfg $(UV)
-	$(INSTALL) --python .venv --constraint .ci/constraints.txt --editable . --group dev
-	$(BIN)/python -m compileall -q runner proxy images
+	$(INSTALL) --python .venv --constraint .ci/constraints.txt --editable . --all-extras --requirement pyproject.toml --group dev
 	@touch $@
 
 .cache/apps/.installed: .ci/constraints-apps.txt | .venv/pyvenv.cfg $(UV)
