@@ -70,4 +70,7 @@ class Approver(Protocol):
 
 class Upstream(Protocol):
     async def fetch(self, request: HttpRequest) -> HttpResponse:
-        """Send a request that the gate has allowed, and read its whole response. Raises OSError on failure."""
+        """Send a request that the gate has allowed, and read its whole response.
+
+        Raises ConnectionRefusedError if nothing was sent, and another OSError if it may have been.
+        """

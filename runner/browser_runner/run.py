@@ -29,7 +29,7 @@ from browser_runner_proxy.mitm.proxy import Proxy
 from browser_runner_proxy.mitm.sites import Sites
 from browser_runner_proxy.net.dial import Dialer
 from browser_runner_proxy.secrets.keeper import Keeper
-from browser_runner_proxy.secrets.store import LoginEnded, LoginStore, MemoryLoginStore
+from browser_runner_proxy.secrets.store import LoginEnded, LoginStore
 
 REFUSED_A_WRITE = 3
 # The guest ends itself this long after our own time limit, in case this process hangs.
@@ -132,7 +132,7 @@ class Run:
     async def _lease_login(self, stack: AsyncExitStack) -> LoginStore | None:
         planned = self.plan.login
         if planned.session is None:
-            return MemoryLoginStore(planned.login) if planned.login else None
+            return planned.own
         lease = Vault(self.store).lease(planned.session, self.plan.actor, self.id, on_wait=_say_waiting)
         login = await stack.enter_async_context(lease)
         stack.callback(asyncio.create_task(self._watch_login(login)).cancel)
@@ -144,7 +144,9 @@ class Run:
             return None
         account, timeout = plan.login.account, plan.approval_timeout
         return Person(
-            QueueApprover(self.store, self.id, plan.actor, plan.task, account, timeout, self._clients), self.clock
+            QueueApprover(self.store, self.id, plan.actor, plan.task, account, timeout, self._clients),
+            self.clock,
+            plan.history,
         )
 
     def _build_gate(self, stack: AsyncExitStack, login: LoginStore | None) -> tuple[Keeper, Proxy]:
@@ -160,6 +162,7 @@ class Run:
             approver=self.person,
             await_sign_in=SignIn(plan.login.session, login, self.person).wait,
             writes_ask=plan.login.granted,
+            history=plan.history,
         )
         self.gate.watchers.append(self.report.watch)
         self.gate.stopped.add_done_callback(lambda stopped: self.stop(_as_ending(stopped.result())))

@@ -8,6 +8,7 @@ import ssl
 import httpx
 
 from browser_runner_proxy.gate.gate import Gate
+from browser_runner_proxy.gate.history import History
 from browser_runner_proxy.mitm.proxy import Proxy
 from browser_runner_proxy.mitm.sites import Sites
 from browser_runner_proxy.net.authority import Authority
@@ -53,7 +54,9 @@ class LiveGate:
         pins = {name: ipaddress.ip_address(address) for name, address in pins.items()}
         self.sites = Sites(Dialer(policy, pins=pins, extra_ca=ca_file and ca_file.read_text(), is_ours=is_ours))
         self.keeper = Keeper(login and MemoryLoginStore(login), policy=policy, upstream=self.sites)
-        self.gate = Gate(policy, self.keeper, self.sites, self, approver=person, await_sign_in=_nobody_signs_in)
+        self.gate = Gate(
+            policy, self.keeper, self.sites, self, approver=person, await_sign_in=_nobody_signs_in, history=History()
+        )
         self.proxy = Proxy(self.gate, self.authority)
 
     def write(self, event):

@@ -13,6 +13,7 @@ from browser_runner_proxy.gate.bodies import send_whole
 from browser_runner_proxy.gate.delivery import AwaitSignIn, Delivery, SignedInAgain
 from browser_runner_proxy.gate.ends import Client, Network
 from browser_runner_proxy.gate.flow import Flow, Stage, Watcher
+from browser_runner_proxy.gate.history import History
 from browser_runner_proxy.gate.judge import Judge, refused
 from browser_runner_proxy.gate.record import Record
 from browser_runner_proxy.gate.redirects import Redirects
@@ -50,6 +51,7 @@ class Gate:
         approver: Approver | None,
         await_sign_in: AwaitSignIn,
         writes_ask: bool = False,
+        history: History,
     ) -> None:
         self.watchers: list[Watcher] = []
         self.stopped: asyncio.Future[BaseException] = asyncio.get_running_loop().create_future()
@@ -57,7 +59,7 @@ class Gate:
         self.tunnels = policy.tunnels
         self._keeper = keeper
         self._network = network
-        self._judge = Judge(policy, keeper.is_token_refresh, approver, writes_ask=writes_ask)
+        self._judge = Judge(policy, keeper.is_token_refresh, approver, writes_ask=writes_ask, history=history)
         self._record = Record(log, on_failure=self.stop)
         self._redirects = Redirects()
         self._delivery = Delivery(keeper, network, self._record, self._redirects, self._check_live, await_sign_in)

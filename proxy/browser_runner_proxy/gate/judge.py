@@ -1,13 +1,13 @@
 """The policy's decision, with what only a live run knows: counts so far, and what a person has answered."""
 
-from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
 
+from browser_runner_proxy.gate.history import History
 from browser_runner_proxy.gate.questions import Questions
 from browser_runner_proxy.policy.decide import decide
 from browser_runner_proxy.policy.decision import Decision, Reason, Tier, Verdict
-from browser_runner_proxy.policy.model import Policy, Rule
+from browser_runner_proxy.policy.model import Policy
 from browser_runner_proxy.policy.request import Request
 from browser_runner_proxy.policy.sites import Site
 from browser_runner_proxy.ports import Answer, Approval, Approver
@@ -32,12 +32,13 @@ class Judge:
         approver: Approver | None,
         *,
         writes_ask: bool,
+        history: History,
     ) -> None:
         self._policy = policy
         self._is_token_refresh = is_token_refresh
-        self._questions = Questions(approver) if approver else None
+        self._questions = Questions(approver, history) if approver else None
         self._writes_ask = writes_ask
-        self._used: Counter[Rule] = Counter()
+        self._used = history.rule_uses
         self._visits: dict[Origin, Policy] = {}
 
     def decide(self, request: Request) -> Decision:

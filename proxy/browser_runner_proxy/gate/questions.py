@@ -5,6 +5,7 @@ import hashlib
 import re
 from dataclasses import dataclass
 
+from browser_runner_proxy.gate.history import History
 from browser_runner_proxy.policy.request import Request
 from browser_runner_proxy.ports import Answer, Approver, Question
 from browser_runner_proxy.web import HttpRequest, Origin
@@ -22,11 +23,11 @@ class _Open:
 
 
 class Questions:
-    def __init__(self, approver: Approver) -> None:
+    def __init__(self, approver: Approver, history: History) -> None:
         self._approver = approver
         self._open: dict[bytes | Origin, _Open] = {}
-        self._approved: set[bytes] = set()
-        self._sites: dict[Origin, Answer] = {}
+        self._approved = history.approved_requests
+        self._sites = history.site_answers
 
     async def about_request(self, request: Request, why: str) -> tuple[Answer, bool]:
         """The answer, and whether an identical request that shared the question has already used it."""

@@ -57,9 +57,15 @@ class Sites:
         return await self._send(request, 0 if repeatable else _MAX_IDLE_FOR_WRITES, on_send)
 
     async def fetch(self, request: HttpRequest) -> HttpResponse:
-        async with asyncio.timeout(_FETCH_TIMEOUT):
-            with contextlib.closing(await self.send(request, repeatable=False, on_send=lambda: None)) as response:
-                return await read_whole(response)
+        sent = asyncio.Event()
+        try:
+            async with asyncio.timeout(_FETCH_TIMEOUT):
+                with contextlib.closing(await self.send(request, repeatable=False, on_send=sent.set)) as response:
+                    return await read_whole(response)
+        except OSError as error:
+            if sent.is_set():
+                raise
+            raise ConnectionRefusedError from error
 
     async def aclose(self) -> None:
         for task in self._tasks:

@@ -11,17 +11,17 @@ from browser_runner.spec import RunSpec
 from browser_runner.store.database import Store
 from browser_runner_proxy.policy.model import Policy
 from browser_runner_proxy.policy.sites import Site
-from browser_runner_proxy.secrets.login import Login
+from browser_runner_proxy.secrets.store import MemoryLoginStore
 
 _UNATTENDED = "a login that is lent from a person's own browser needs that person at hand, and nobody can be asked"
 
 
 @dataclass(frozen=True, slots=True)
 class PlannedLogin:
-    """`session` is leased from the vault when the run starts. `login` is for this run only."""
+    """`session` is leased from the vault when the run starts. `own` is a login that is stored nowhere."""
 
     session: str | None = None
-    login: Login | None = field(default=None, repr=False)
+    own: MemoryLoginStore | None = field(default=None, repr=False)
     account: str | None = None
     granted: bool = False
     warnings: Sequence[str] = ()
@@ -62,7 +62,9 @@ def _from_grant(sites: Sequence[Site]) -> PlannedLogin:
     from browser_runner.sessions.grant.take import grant_login
 
     login, report = asyncio.run(grant_login(sites))
-    return PlannedLogin(login=login, account="your own browser's login", granted=True, warnings=report.warnings)
+    return PlannedLogin(
+        own=MemoryLoginStore(login), account="your own browser's login", granted=True, warnings=report.warnings
+    )
 
 
 def _from_state(state: Path | bytes, policy: Policy) -> PlannedLogin:
@@ -73,4 +75,4 @@ def _from_state(state: Path | bytes, policy: Policy) -> PlannedLogin:
     is_file = isinstance(state, Path) and state != Path("-")
     login, report = read_login(state if is_file or isinstance(state, bytes) else "-", policy.allow)
     account = f"the login in {state!s}" if is_file else "the login that was given for this run"
-    return PlannedLogin(login=login, account=account, warnings=report.warnings)
+    return PlannedLogin(own=MemoryLoginStore(login), account=account, warnings=report.warnings)

@@ -4,6 +4,7 @@ import asyncio
 import time
 
 from browser_runner.runs.clock import Clock
+from browser_runner_proxy.gate.history import History
 from browser_runner_proxy.net.streams import first_of
 from browser_runner_proxy.ports import Answer, Approver, Question
 from browser_runner_proxy.secrets.store import LoginEnded, LoginStore
@@ -16,19 +17,19 @@ _POLL = 0.1
 class Person:
     """An Approver whose thinking time is not the job's."""
 
-    def __init__(self, approver: Approver, clock: Clock) -> None:
+    def __init__(self, approver: Approver, clock: Clock, history: History) -> None:
         self._approver = approver
         self._clock = clock
-        self._unanswered = 0
+        self._history = history
 
     async def ask(self, question: Question) -> Answer:
-        if self._unanswered >= MAX_UNANSWERED:
+        if self._history.unanswered_questions >= MAX_UNANSWERED:
             return Answer("too_many")
-        self._unanswered += 1
+        self._history.unanswered_questions += 1
         with self._clock.held():
             answer = await self._approver.ask(question)
         if answer.approval:
-            self._unanswered = 0
+            self._history.unanswered_questions = 0
         return answer
 
 

@@ -10,12 +10,13 @@ from pathlib import Path
 
 from browser_runner.approvals.queue import local_user
 from browser_runner.errors import InputError
-from browser_runner.policies.load import read_policy
+from browser_runner.policies.load import PolicyDraft, read_policy
 from browser_runner.runs.login import PlannedLogin, find_session, plan_login
 from browser_runner.sandbox.files import Input, collect_inputs
 from browser_runner.sessions.vault import Vault
 from browser_runner.spec import Approvals, RunSpec
 from browser_runner.store.database import Store
+from browser_runner_proxy.gate.history import History
 from browser_runner_proxy.policy.model import Policy
 from browser_runner_proxy.policy.sites import Site, canonical_host
 from browser_runner_proxy.secrets.api_keys import ApiKey
@@ -39,26 +40,33 @@ class Plan:
     approvals: Approvals
     timeout: float
     approval_timeout: float
+    # Shared by the runs of one plan, such as an MCP server's.
+    history: History = field(default_factory=History)
 
     @property
     def facts(self) -> dict[str, object]:
         """What the run's first audit event says about it."""
-        sites = {"allow": self.policy.allow, "assets": self.policy.assets, "tunnel": self.policy.tunnel}
+        policy = self.policy
+        sites = {"allow": policy.allow, "assets": policy.assets, "private": policy.private, "tunnel": policy.tunnel}
         return {"approvals": self.approvals, **{key: list(map(str, value)) for key, value in sites.items() if value}}
 
 
-def make_plan(spec: RunSpec, store: Store, *, default_approvals: Approvals = "deny") -> Plan:
-    """Raises InputError, or SignInNeeded for a session that is gone. It may block, so keep it off an event loop."""
+def make_plan(
+    spec: RunSpec, store: Store, *, default_approvals: Approvals = "deny", draft: PolicyDraft | None = None
+) -> Plan:
+    """Raises InputError, or SignInNeeded for a session that is gone. It may block, so keep it off an event loop.
+
+    `draft` is the spec's policy, where that has been read already.
+    """
     settings = store.settings
     approvals = spec.approvals or settings.approvals or default_approvals
-    with _option("--secret"):
-        api_keys = [ApiKey.parse(text, os.environ) for text in spec.secret]
+    api_keys = read_api_keys(spec)
     _check_environment(spec, api_keys)
     _check_outputs(spec)
     inputs = collect_inputs(spec.inputs)
     pins = dict(map(_parse_pin, spec.resolve))
     extra_ca = _read_ca(path) if (path := spec.ca_file or settings.ca_file) else None
-    draft = read_policy(
+    draft = draft or read_policy(
         spec.policy, allow=spec.allow, assets=spec.assets, private=spec.private, read=spec.read, write=spec.write
     )
     actor = spec.actor or settings.actor or draft.policy.actor or local_user()
@@ -85,6 +93,11 @@ def make_plan(spec: RunSpec, store: Store, *, default_approvals: Approvals = "de
         timeout=spec.timeout or settings.timeout,
         approval_timeout=spec.approval_timeout or settings.approval_timeout,
     )
+
+
+def read_api_keys(spec: RunSpec) -> list[ApiKey]:
+    with _option("--secret"):
+        return [ApiKey.parse(text, os.environ) for text in spec.secret]
 
 
 @contextmanager

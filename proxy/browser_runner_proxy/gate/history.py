@@ -1,0 +1,16 @@
+"""What a gate remembers. It can outlive one sandbox, so that an agent gains nothing by asking for a fresh one."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+from browser_runner_proxy.policy.model import Rule
+from browser_runner_proxy.ports import Answer
+from browser_runner_proxy.web import Origin
+
+
+@dataclass(slots=True)
+class History:
+    rule_uses: Counter[Rule] = field(default_factory=Counter)
+    site_answers: dict[Origin, Answer] = field(default_factory=dict)
+    approved_requests: set[bytes] = field(default_factory=set)
+    unanswered_questions: int = 0
