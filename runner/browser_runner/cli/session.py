@@ -16,7 +16,7 @@ from browser_runner.errors import InputError
 from browser_runner.sessions.manage import Sessions
 from browser_runner.sessions.vault import Vault
 from browser_runner.sessions.vault_info import SessionInfo
-from browser_runner.settings import load_settings
+from browser_runner.settings import load_store_settings
 from browser_runner.store.clock import rough_span
 from browser_runner.store.database import Store
 from browser_runner.terminal import print_table, say
@@ -34,7 +34,7 @@ def session() -> None:
 @click.option("--json", "as_json", is_flag=True, help="A JSON list.")
 def list_(as_json: bool) -> None:
     """List the stored sessions. No value is shown."""
-    with Store.open(load_settings()) as store:
+    with Store.open(load_store_settings()) as store:
         found, now = Vault(store).list(), store.now()
     if as_json:
         print(json.dumps([info.as_json() for info in found], indent=2))
@@ -85,7 +85,7 @@ def revoke(name: str | None, sites: Sequence["Site"], everything: bool) -> None:
 def _sessions() -> Iterator[Sessions]:
     from browser_runner.approvals.queue import local_user
 
-    with Store.open(load_settings()) as store:
+    with Store.open(load_store_settings()) as store:
         yield Sessions(store, local_user())
 
 

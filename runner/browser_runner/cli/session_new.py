@@ -10,7 +10,7 @@ from browser_runner.cli.session_options import site_option, terms_options
 from browser_runner.errors import InputError
 from browser_runner.sessions.manage import Sessions, Source, Terms
 from browser_runner.sessions.vault_info import SessionInfo, check_name
-from browser_runner.settings import load_settings
+from browser_runner.settings import load_settings, load_store_settings
 from browser_runner.store.clock import rough_span
 from browser_runner.store.database import Store
 from browser_runner.terminal import one_line, say
@@ -85,7 +85,7 @@ def _add(
     # Whatever would stop the save is found before a person goes through a sign-in.
     check_name(name)
     _check_token_endpoint(terms, sites)
-    with Store.open(load_settings()) as store:
+    with Store.open(load_store_settings()) as store:
         _ = store.keys
         try:
             found, report = obtain()

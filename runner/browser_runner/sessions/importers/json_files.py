@@ -96,8 +96,8 @@ def _add_cookie(contents: Contents, value: object, place: str) -> None:
         return
     partition, cross_site = _partition(given, place)
     cookie = Cookie(
-        given.name,
-        given.value,
+        given.name.strip(" "),  # As a browser does. It refuses to be given a cookie that is not trimmed.
+        given.value.strip(" "),
         host,
         given.path or "/",
         host_only=not domain.strip().startswith(".") if given.host_only is None else given.host_only,

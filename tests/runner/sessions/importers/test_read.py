@@ -171,6 +171,7 @@ def test_expiry(given_as, meaning):
     ("changes", "expected"),
     [
         ({"domain": ".git.example.com"}, {"host_only": False}),
+        ({"name": " sid ", "value": f" {SECRET} ", "domain": " git.example.com "}, {}),
         ({"hostOnly": False}, {"host_only": False}),
         ({"domain": ".git.example.com", "hostOnly": True}, {}),
         ({"session": True, "expires": 5}, {}),

@@ -1,9 +1,11 @@
 """A script plays the person: it fills in the visible browser, on a virtual screen."""
 
 import signal
+from contextlib import suppress
 from urllib.parse import urlsplit
 
 import pytest
+from playwright.sync_api import Error
 
 from browser_runner.sessions.importers.read import read_login
 from browser_runner.sessions.vault import Vault
@@ -128,6 +130,17 @@ def test_giving_up_leaves_the_earlier_login_and_no_profile(begin, desktop, site,
     result = command.wait().check({"window": 4, signal.SIGINT: 130, signal.SIGKILL: -9}[ending])
     assert "Traceback" not in result.stderr
     assert [each.value for each in stored().cookies] == ["earlier"]
+
+
+def test_a_browser_that_quits_stores_nothing(begin, desktop, site):
+    app = site()
+    app.route("/", "<p>Inbox", headers={"set-cookie": "sid=abc"})
+    command = begin(app.url("/"))
+    with desktop.person() as tab:
+        tab.wait_for_selector("text=Inbox")
+        with suppress(Error):
+            tab.context.browser.new_browser_cdp_session().send("Browser.close")
+    assert "nothing was stored" in command.wait().check(4).stderr
 
 
 def test_no_screen_is_a_plain_refusal(runner, desktop):
