@@ -1,0 +1,56 @@
+"""`--confirm actions`: a person agrees to each action before the browser takes it."""
+
+import json
+import re
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from browser_runner.mcp.arguments import Arguments, refs_in
+from browser_runner.mcp.reply import Refusal
+from browser_runner.mcp.snapshots import Snapshots
+from browser_runner_proxy.policy.sites import parse_url
+from browser_runner_proxy.ports import Event, Question
+from browser_runner_proxy.web import Origin
+
+if TYPE_CHECKING:
+    from browser_runner.run import Run
+
+# The model's own account of an element could mislead, and refs are shown with their lines.
+_NOT_SHOWN = ("element", "startElement", "endElement", "target", "startTarget", "endTarget", "fields")
+_PASSWORD = re.compile("password|passphrase|passcode", re.IGNORECASE)
+_NOT_APPROVED = {"denied": "A person said no", "expired": "Nobody answered in time", "too_many": "Nobody can be asked"}
+
+
+async def confirm(run: "Run", tool: str, arguments: Arguments, snapshots: Snapshots, page_url: str) -> None:
+    """Raises Refusal unless a person says yes."""
+    assert run.person
+    origin = _origin(arguments.get("url") or page_url)
+    why = "each action of this agent needs your yes"
+    answer = await run.person.ask(
+        Question("action", tool, str(origin or "no site"), why, _fields(arguments, snapshots))
+    )
+    approved = answer.outcome == "approved"
+    site, refs = origin.site if origin else "", " ".join(refs_in(arguments))
+    run.log.write(Event(site, tool, refs, "allowed" if approved else "denied", answer.approval))
+    if not approved:
+        raise Refusal(f"{_NOT_APPROVED[answer.outcome]}, so this action was not taken. Do not retry it: tell the user.")
+
+
+def _origin(url: str) -> Origin | None:
+    with suppress(ValueError):
+        return parse_url(url)[0]
+    return None
+
+
+def _fields(arguments: Arguments, snapshots: Snapshots) -> tuple[tuple[str, str], ...]:
+    shown = []
+    for holder in (arguments, *arguments.get("fields", ())):
+        elements = [(ref, snapshots.element(ref)) for ref in refs_in({**holder, "fields": ()})]
+        shown += [("ref", f"{ref}, which the page calls: {line}") for ref, line in elements]
+        is_password = any(_PASSWORD.search(line) for _, line in elements)
+        for name, value in holder.items():
+            if is_password and name in ("text", "value"):
+                shown.append((name, "(a password, hidden)"))
+            elif name not in _NOT_SHOWN and (holder is arguments or name == "value"):
+                shown.append((name, value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)))
+    return tuple(shown)

@@ -1,0 +1,46 @@
+"""Serving one client on stdin and stdout, until it leaves or a signal comes."""
+
+import asyncio
+import os
+import signal
+from typing import Any
+
+from mcp.server.lowlevel import Server
+from mcp.server.stdio import stdio_server
+
+from browser_runner.mcp.browser import Browser
+from browser_runner.mcp.options import McpOptions
+from browser_runner.mcp.server import make_server
+from browser_runner.runs.blank import Blank, start_blank
+from browser_runner.runs.plan import Plan
+from browser_runner.store.database import Store
+
+
+async def serve_stdio(plan: Plan, store: Store, options: McpOptions, first: Blank) -> None:
+    unused = [first]
+
+    async def next_blank() -> tuple[Blank, None]:
+        if unused:
+            return unused.pop(), None
+        return await asyncio.to_thread(start_blank, store.settings, plan.spec.image, None, harness=False), None
+
+    leaving = asyncio.Event()
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        asyncio.get_running_loop().add_signal_handler(number, leaving.set)
+    async with Browser(plan, store, next_blank, options) as browser:
+        serving = asyncio.create_task(_serve(make_server(browser)))
+        serving.add_done_callback(lambda _: leaving.set())
+        await leaving.wait()
+    if not serving.done():
+        # The SDK reads stdin in a thread that cannot be interrupted. The run has ended, and all is stored.
+        store.close()
+        os._exit(0)
+    serving.result()
+
+
+async def _serve(server: Server[Any]) -> None:
+    try:
+        async with stdio_server() as (incoming, outgoing):
+            await server.run(incoming, outgoing, server.create_initialization_options())
+    except* BrokenPipeError:
+        pass  # The client left without reading its last reply.

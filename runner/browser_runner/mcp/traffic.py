@@ -1,0 +1,119 @@
+"""Whether the network is quiet, as the gate sees it.
+
+A long poll looks like a slow answer until it has kept us waiting. So each request is waited for only as long as its
+kind deserves, and one that outstays that is remembered, and costs nothing the next time.
+"""
+
+import re
+import time
+from collections import Counter
+from collections.abc import Hashable
+
+from browser_runner_proxy.gate.flow import Flow, Stage
+from browser_runner_proxy.policy.request import Request
+
+# Seconds to wait for a request.
+_FOR_A_WRITE_OR_PAGE = 30.0
+_FOR_A_FETCH = 5.0
+_FOR_A_FETCH_ON_LOAD = 3.0
+_FOR_A_POLL = 0.1
+
+_POLL_WORDS = re.compile(
+    r"(?<![a-z])(?:long-?_?poll|poll(?:ing)?(?![a-z])|comet|subscribe(?![a-z]))|[?&](?:wait|watch|timeout)=",
+    re.IGNORECASE,
+)
+_EVENT_STREAM = "text/event-stream"
+_ROUNDS_OF_A_POLL = 3
+_POLLS_REMEMBERED = 1000
+
+
+class Traffic:
+    def __init__(self) -> None:
+        self.last_change = 0.0
+        self.saw_download = False
+        self._deadlines: dict[Flow, float] = {}  # The open requests of this step.
+        self._held: set[Flow] = set()
+        self._rounds: Counter[Hashable] = Counter()
+        self._polls: set[Hashable] = set()
+        self._loading = False
+
+    def begin_step(self) -> None:
+        """What is open by now is not this step's doing."""
+        self._deadlines.clear()
+        self._rounds.clear()
+        self._loading = self.saw_download = False
+        self.last_change = time.monotonic()
+
+    def watch(self, flow: Flow) -> None:
+        if flow.stage is Stage.HELD:
+            self._held.add(flow)
+        elif flow in self._held:
+            self._held.remove(flow)
+            self._deadlines[flow] = 0.0
+        if flow.stage is not Stage.ARRIVED and flow not in self._deadlines:
+            return
+        self.last_change = time.monotonic()
+        if flow.stage in (Stage.ARRIVED, Stage.ALLOWED):
+            self._loading |= flow.request.is_navigation
+            self._deadlines[flow] = self.last_change + self._patience(flow)
+        elif flow.stage is Stage.ANSWERED and flow.response:
+            headers = flow.response.headers
+            self.saw_download |= (headers.get("content-disposition") or "").lower().startswith("attachment")
+            if flow.request.method == "WS" or _EVENT_STREAM in (headers.get("content-type") or ""):
+                self._deadlines[flow] = 0.0
+        elif flow.stage is Stage.DONE:
+            del self._deadlines[flow]
+            if len(self._rounds) < _POLLS_REMEMBERED:
+                self._rounds[_likeness(flow.request)] += 1
+
+    def is_held(self, *, earlier_too: bool) -> bool:
+        return any(earlier_too or flow in self._deadlines for flow in self._held)
+
+    def is_busy(self) -> bool:
+        now = time.monotonic()
+        return any(now < deadline for deadline in self._deadlines.values())
+
+    def is_writing_or_loading(self) -> bool:
+        now = time.monotonic()
+        return any(now < deadline and _is_weighty(flow) for flow, deadline in self._deadlines.items())
+
+    def open_urls(self) -> set[str]:
+        return {flow.request.http.url for flow in self._deadlines}
+
+    def end_step(self) -> int:
+        """How many reads are left unanswered, not counting streams."""
+        late = [flow for flow, deadline in self._deadlines.items() if deadline and not flow.is_write]
+        late = [flow for flow in late if not _is_stream(flow.request)]
+        if len(self._polls) < _POLLS_REMEMBERED:
+            now = time.monotonic()
+            self._polls.update(_likeness(flow.request) for flow in late if self._deadlines[flow] <= now)
+        return len(late)
+
+    def _patience(self, flow: Flow) -> float:
+        request = flow.request
+        if _is_weighty(flow):
+            return _FOR_A_WRITE_OR_PAGE
+        if _is_stream(request):
+            return _FOR_A_POLL
+        if request.destination in (None, "empty"):
+            likeness = _likeness(request)
+            repeats = likeness in self._polls or self._rounds[likeness] >= _ROUNDS_OF_A_POLL
+            if repeats or _POLL_WORDS.search(request.http.target):
+                return _FOR_A_POLL
+            return _FOR_A_FETCH_ON_LOAD if self._loading else _FOR_A_FETCH
+        return _FOR_A_FETCH
+
+
+def _is_weighty(flow: Flow) -> bool:
+    return flow.is_write or flow.request.is_navigation
+
+
+def _is_stream(request: Request) -> bool:
+    wants_events = _EVENT_STREAM in (request.http.headers.get("accept") or "")
+    return wants_events or request.method == "WS" or request.is_beacon or request.destination in ("audio", "video")
+
+
+def _likeness(request: Request) -> Hashable:
+    """The rounds of a poll differ only in their query, or in the numbers of their body."""
+    http = request.http
+    return hash((http.method, http.origin, http.path, re.sub(rb"\d+", b"", http.body[:4096])))

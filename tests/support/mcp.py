@@ -1,0 +1,133 @@
+"""The official MCP client, talking to a real `runner mcp`."""
+
+import json
+import os
+import re
+import sys
+import tempfile
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from mcp import Client, StdioServerParameters
+from mcp.client.stdio import stdio_client
+from mcp_types import ElicitResult
+
+RUNNER = str(Path(sys.executable).with_name("runner"))
+_FENCED = re.compile(r"(.*?)\n<(untrusted-[0-9a-f]{24})>\n(.*)\n</\2>", re.DOTALL)
+
+
+@dataclass
+class Reply:
+    """`notes` is all that stands outside the fence."""
+
+    notes: str
+    page: str
+    images: list
+    failed: bool
+
+    @classmethod
+    def of(cls, result):
+        text, *images = result.content
+        fenced = _FENCED.fullmatch(text.text)
+        return cls(*((fenced[1], fenced[3]) if fenced else (text.text, "")), images, result.is_error)
+
+
+class Agent:
+    def __init__(self, client, folder):
+        self.client = client
+        self.snapshot = ""
+        self._folder = folder
+
+    async def attempt(self, tool, /, progress=None, **arguments):
+        reply = Reply.of(await self.client.call_tool(f"browser_{tool}", arguments, progress_callback=progress))
+        if "[ref=" in reply.page:
+            self.snapshot = reply.page
+        return reply
+
+    async def call(self, tool, /, **arguments):
+        reply = await self.attempt(tool, **arguments)
+        assert not reply.failed, f"{reply.notes}\n{reply.page}\n{self.stderr}"
+        return reply
+
+    def ref(self, element):
+        return ref_in(self.snapshot, element)
+
+    async def click(self, element):
+        """The reply may be a failure."""
+        return await self.attempt("click", target=self.ref(element))
+
+    @property
+    def stderr(self):
+        return (self._folder / "stderr").read_text()
+
+    @property
+    def events(self):
+        return [json.loads(line) for line in (self._folder / "audit").read_text().splitlines()]
+
+
+class Person:
+    """An elicitation callback that gives these answers in turn, and keeps what it was asked."""
+
+    def __init__(self, *answers):
+        self.asked = []
+        self._answers = iter(answers)
+
+    async def __call__(self, context, params):
+        self.asked.append(params.message)
+        answer = next(self._answers)
+        return (
+            answer if isinstance(answer, ElicitResult) else ElicitResult(action="accept", content={"approve": answer})
+        )
+
+
+def ref_in(snapshot, element):
+    found = re.search(rf"{re.escape(element)}.*?\[ref=(\w+)\]", snapshot)
+    assert found, f"no {element} in:\n{snapshot}"
+    return found[1]
+
+
+def words(options):
+    for option in options:
+        yield from words(option) if isinstance(option, list | tuple) else [str(option)]
+
+
+@asynccontextmanager
+async def connect(*options, person=None, mode="auto", env=None):
+    """`mode="legacy"` uses the handshake of protocols before 2026. The agent's log stays readable afterwards."""
+    folder = Path(tempfile.mkdtemp(dir=Path(os.environ["RUNNER_HOME"]).parent))
+    arguments = ["mcp", "--audit", str(folder / "audit"), *words(options)]
+    server = StdioServerParameters(command=RUNNER, args=arguments, env=os.environ | (env or {}))
+    with (folder / "stderr").open("w") as stderr:
+        async with Client(stdio_client(server, stderr), mode=mode, elicitation_callback=person) as client:
+            yield Agent(client, folder)
+
+
+def issue_rules(gitea):
+    """What opening, commenting on and closing an issue takes."""
+    writes = [f"POST {gitea.name}/*/*/issues/{path}" for path in ("new", "*/comments")]
+    return ["--read", f"POST {gitea.name}/-/fetch-redirect", *(["--write", rule] for rule in writes)]
+
+
+async def gitea_task(agent, gitea, repository):
+    """Ten steps, each using the snapshot of an earlier one: open an issue, comment on it, close it, see the list."""
+
+    async def click(element):
+        await agent.call("click", target=agent.ref(element))
+
+    async def write(element, text):
+        await agent.call("type", target=agent.ref(element), text=text)
+
+    await agent.call("navigate", url=gitea.url(f"/{repository}"))
+    await click('link "Issues 1"')
+    await click('link "New Issue"')
+    await write('textbox "Title"', "Search ignores accents")
+    await write('textbox "Leave a comment"', "Searching for cafe misses café.")
+    await click('button "Create Issue"')
+    await write('textbox "Leave a comment"', "Fixed by the new analyser.")
+    if re.search(r'button "Comment" \[disabled', agent.snapshot):
+        await agent.call("snapshot")  # Plain Playwright MCP gives none after typing.
+    await click('button "Comment"')
+    await click('button "Close Issue"')
+    await click('link "Issues 1"')
+    assert "1 Closed" in agent.snapshot.replace("\xa0", " ")
