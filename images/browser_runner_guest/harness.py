@@ -24,6 +24,7 @@ from browser_runner_guest.messages import LARGE_MESSAGE, Message, encode
 from browser_runner_guest.processes import pipe_reader, pipe_writer
 
 _PLUMBING = ("/browser_runner_guest/", "/site-packages/playwright/", "/asyncio/")
+_FILL_LOCAL_STORAGE = "items => JSON.parse(items).forEach(item => localStorage.setItem(item.name, item.value))"
 
 
 class Session:
@@ -57,6 +58,18 @@ class Session:
         self.wait(page.inner_text("h1"))
         self.wait(page.close())
 
+    def load_storage(self, origins: list[Message]) -> None:
+        if any(origin.get("indexedDB") for origin in origins):
+            self.wait(self.context.set_storage_state({"cookies": [], "origins": origins}))
+            return
+        # The page that is already open fills localStorage in less time than Playwright takes to open another.
+        self.wait(self.page.route("**", lambda route: route.fulfill(content_type="text/html", body="")))
+        for origin in origins:
+            self.wait(self.page.goto(origin["origin"], wait_until="commit"))
+            self.wait(self.page.evaluate(_FILL_LOCAL_STORAGE, json.dumps(origin["localStorage"])))
+        self.wait(self.page.goto("about:blank"))
+        self.wait(self.page.unroute("**"))
+
     def wait(self, result: Any) -> Any:
         return self._runner.run(result) if self.form == "async" and inspect.iscoroutine(result) else result
 
@@ -73,7 +86,7 @@ def serve(form: str, fds: InHarness) -> int:
             elif request["op"] == "rehearse":
                 session.rehearse()
             elif request["op"] == "load_storage":
-                session.wait(session.context.set_storage_state({"cookies": [], "origins": request["origins"]}))
+                session.load_storage(request["origins"])
             else:
                 break
             _reply(control, {})

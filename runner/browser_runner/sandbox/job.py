@@ -53,6 +53,8 @@ class Job:
             ) from None
         except (SyntaxError, UnicodeError):
             raise InputError(f"{path}: this is not UTF-8 text. Save the job as UTF-8.") from None
+        if not source.strip():
+            raise InputError(f"{path}: the file is empty. Write `def run(page):` or a script in it.")
         return cls.from_source(source, path.name, args, trace)
 
     @classmethod

@@ -48,6 +48,7 @@ def test_a_file_is_read_as_python_reads_it(tmp_path, data):
         (b"x = 1\ndef run(page)\n", "job.py, line 2: SyntaxError"),
         ("def run(page): ...".encode("utf-16"), "not UTF-8"),
         (b"def run(): ...", "line 1: run must take the page"),
+        (b"\n", "empty"),
         (None, "No such file"),
     ],
 )

@@ -127,11 +127,12 @@ async def test_a_waiting_sandbox_takes_either_form_and_keeps_a_download_that_out
     job = """
     async def run(page):
         await page.goto("http://app.test/")
+        assert await page.evaluate("localStorage.k") == "v"
         await page.click("a")
     """
     async with Sandbox.open(launch()[1]) as sandbox:
         await sandbox.ready()
-        await sandbox.claim(on_connection=slowly)
+        await sandbox.claim(on_connection=slowly, state={"origins": [{**STATE["origins"][0], "indexedDB": []}]})
         ran = await run(sandbox, job)
         outputs = await sandbox.get_files(tmp_path)
     assert (ran.exit_code, ran.line, ran.stderr) == (0, "null", "")

@@ -1,0 +1,117 @@
+"""The host's side of `--in` and `--out`: which files go in, and saving those that come out."""
+
+import os
+import stat
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO
+
+from browser_runner.errors import InputError, RunnerError
+from browser_runner.terminal import one_line
+
+MAX_FILES = 10_000
+MAX_BYTES = 4 * 1024**3
+MAX_DEPTH = 32
+LIMITS = f"{MAX_FILES:,} files or {MAX_BYTES >> 30} GiB"
+
+
+@dataclass(frozen=True, slots=True)
+class Input:
+    path: Path
+    name: str
+
+
+def collect_inputs(paths: Iterable[Path]) -> list[Input]:
+    """A file or a folder goes in under its own name. Raises InputError, so call it before anything is started."""
+    inputs: dict[str, Input] = {}
+    total = 0
+    for given in paths:
+        try:
+            for found in _walk(given):
+                if not inputs.setdefault(found.name, found).path.samefile(found.path):
+                    other = inputs[found.name].path
+                    raise InputError(f"--in: {other} and {found.path} would both be in/{found.name}. Rename one.")
+                with found.path.open("rb") as file:
+                    total += os.fstat(file.fileno()).st_size
+                if len(inputs) > MAX_FILES or total > MAX_BYTES:
+                    raise InputError(f"--in {given}: more than {LIMITS}. Name only what the job needs.")
+        except OSError as error:
+            raise InputError(f"--in {error.filename or given}: {error.strerror}.") from None
+    return list(inputs.values())
+
+
+def _walk(given: Path) -> Iterator[Input]:
+    def fail(error: OSError) -> None:
+        raise error
+
+    name = Path(os.path.abspath(given)).name  # noqa: PTH100 - a link keeps its own name
+    if stat.S_ISREG(given.stat().st_mode):
+        yield Input(given, name)
+        return
+    if not given.is_dir():
+        raise InputError(f"--in {given}: this is neither a file nor a folder. Save it to a file first.")
+    root = given.resolve()
+    for folder, _, names in root.walk(on_error=fail):
+        for path in (folder / name for name in sorted(names)):
+            # A link must not hand the job a file that the operator never named.
+            if not path.resolve().is_relative_to(root):
+                raise InputError(f"--in {given}: {path} is a link out of the folder. Remove it, or copy the file in.")
+            if path.is_file():
+                yield Input(path, Path(name, path.relative_to(root)).as_posix())
+
+
+def why_unsafe(name: str) -> str | None:
+    parts = name.split("/")
+    if any(part in ("", ".", "..") for part in parts) or "\\" in name:
+        return "its name is not a plain path"
+    if one_line(name) != name:
+        return "its name has control characters, or is not UTF-8"
+    if len(parts) > MAX_DEPTH or any(len(part.encode()) > 255 for part in parts):
+        return "its path is too deep or too long"
+    return None
+
+
+class Obstacle(Exception):
+    """Something that is already in --out stands in this file's way."""
+
+
+@contextmanager
+def saving(out: Path, name: str, mode: int) -> Iterator[IO[bytes]]:
+    """A file appears whole or not at all. Renaming replaces a link that has its name, and never writes through it."""
+    *folders, base = name.split("/")
+    draft = f".{os.urandom(8).hex()}.part"
+    try:
+        with _open_folder(out, folders) as folder:
+            try:
+                with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode, dir_fd=folder), "wb") as file:
+                    yield file
+                os.replace(draft, base, src_dir_fd=folder, dst_dir_fd=folder)
+            finally:
+                with suppress(FileNotFoundError):
+                    os.unlink(draft, dir_fd=folder)
+    except IsADirectoryError:
+        raise Obstacle("--out has a folder of that name") from None
+    except ConnectionError:
+        raise
+    except OSError as error:
+        raise RunnerError(f"--out {out}: {name} could not be written: {error.strerror}.") from None
+
+
+@contextmanager
+def _open_folder(out: Path, parts: Sequence[str]) -> Iterator[int]:
+    """Descend one name at a time, following no link."""
+    out.mkdir(parents=True, exist_ok=True)
+    folder = os.open(out, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        for part in parts:
+            with suppress(FileExistsError):
+                os.mkdir(part, dir_fd=folder)
+            if not stat.S_ISDIR(os.lstat(part, dir_fd=folder).st_mode):
+                raise Obstacle(f"in --out, {part} is a link or a file, not a folder")
+            parent, folder = folder, os.open(part, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=folder)
+            os.close(parent)
+        yield folder
+    finally:
+        os.close(folder)
