@@ -52,6 +52,9 @@ class Settings:
     memory: int = 2 * 1024**3
     cpus: float = 2.0
     pids: int = 1024
+    kubernetes_namespace: str = "browser-runner-sandboxes"
+    kubernetes_uids: range | None = None
+    kubernetes_deadline: float = 86400.0
 
     actor: str | None = None
     session: str | None = None
@@ -63,6 +66,8 @@ class Settings:
     server: str | None = None
     token: str | None = field(default=None, repr=False)
     approver_token: str | None = field(default=None, repr=False)
+    token_file: Path | None = None
+    approver_token_file: Path | None = None
 
 
 def variable(name: str) -> str:

@@ -29,9 +29,10 @@ class _RunCommand(click.Command):
 @click.command(cls=_RunCommand, context_settings={"allow_interspersed_args": False})
 @run_options
 @click.option("--trace", is_flag=True, help="Put a Playwright trace in --out.")
+@click.option("--server", metavar="URL", help="Run it through `runner serve`. --policy then names one of its policies.")
 @click.argument("words", nargs=-1)
 @click.pass_context
-def run(ctx: click.Context, /, words: tuple[str, ...], trace: bool, **options: Any) -> None:
+def run(ctx: click.Context, /, words: tuple[str, ...], trace: bool, server: str | None, **options: Any) -> None:
     """Run a job in a throwaway sandbox.
 
     JOB.py defines `run(page)`, or is a plain Playwright script. Options go before it; what follows it is the job's.
@@ -40,16 +41,21 @@ def run(ctx: click.Context, /, words: tuple[str, ...], trace: bool, **options: A
     Example:
       runner run --allow git.example.com --state state.json job.py
     """
+    job = _read_job(words, is_command=ctx.meta["is_command"], trace=trace)
+    if trace and options["out"] is None:
+        raise InputError("--trace puts its file in --out, which is not given. Add --out DIR.")
+    settings = load_settings()
+    if (server := settings.server if server is None else server) is not None:
+        from browser_runner.cli.remote import run_remotely
+
+        sys.exit(run_remotely(server, job, options, settings))
+
     from browser_runner.approvals.prompt import has_terminal
     from browser_runner.runs.blank import start_blank
     from browser_runner.runs.plan import make_plan
     from browser_runner.store.database import Store
 
-    job = _read_job(words, is_command=ctx.meta["is_command"], trace=trace)
     spec = spec_from(options, job=job)
-    if trace and spec.out is None:
-        raise InputError("--trace puts its file in --out, which is not given. Add --out DIR.")
-    settings = load_settings()
     with Store.open(settings) as store:
         plan = make_plan(spec, store, default_approvals="ask" if has_terminal() else "deny")
         if plan.approvals == "ask" and not has_terminal():

@@ -1,0 +1,92 @@
+"""`runner serve`, and `runner token`."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from browser_runner.cli.run_options import run_options, spec_from
+from browser_runner.errors import InputError
+from browser_runner.settings import load_settings
+from browser_runner.terminal import say
+
+# The options of `runner run` that belong to one run, or to one person's machine.
+_NOT_FOR_A_SERVICE = {"policy_file", "state", "grant", "inputs", "out", "env", "audit", "result", "task", "approvals"}
+
+
+def _number[Command: Callable[..., Any]](
+    name: str, default: int, least: int, help: str, metavar: str = "N"
+) -> Callable[[Command], Command]:
+    return click.option(name, type=click.IntRange(least), default=default, metavar=metavar, help=f"{help} [{default}]")
+
+
+@click.command()
+@click.option("--listen", default="127.0.0.1:8420", metavar="HOST:PORT", help="Where to listen. [127.0.0.1:8420]")
+@click.option("--url", "urls", multiple=True, metavar="URL", help="A URL with a name that clients use. Repeatable.")
+@click.option("--policy", "policies", multiple=True, type=Path, metavar="FILE", help="Offer a policy. Repeatable.")
+@_number("--pool", 2, 0, "Keep this many blank sandboxes warm.")
+@_number("--max-runs", 16, 1, "Carry out this many runs at once.")
+@_number("--max-queue", 64, 0, "Let this many more wait, then answer 429.")
+@_number("--max-disk", 10240, 1, "Hold this much of runs' input and output files.", "MIB")
+@_number("--grace", 5, 0, "At shutdown, give live runs this long to end.", "SECONDS")
+@click.option("--approvals", "mode", type=click.Choice(["queue", "deny"]), help="Queue questions, or refuse at once.")
+@run_options
+def serve(
+    listen: str,
+    urls: tuple[str, ...],
+    policies: tuple[Path, ...],
+    pool: int,
+    max_runs: int,
+    max_queue: int,
+    max_disk: int,
+    grace: int,
+    mode: str | None,
+    **options: Any,
+) -> None:
+    """Run the service: HTTP API, MCP, CDP, console and warm pool.
+
+    The options that it shares with `runner run` apply to every run. A client can only narrow them.
+
+    \b
+    Example:
+      runner serve --policy triage.toml
+    """
+    from browser_runner.service import server
+    from browser_runner.service.config import Config, Limits, read_offers
+    from browser_runner.store.database import Store
+
+    settings = load_settings()
+    spec = spec_from(
+        {"policy_file": None, "env": (), **options},
+        approvals=mode or ("queue" if settings.approvals == "ask" else settings.approvals),
+        session=options["session"] or settings.session,
+        actor=options["actor"] or settings.actor,
+    )
+    limits = Limits(pool, max_runs, max_queue, max_disk << 20, grace)
+    with Store.open(settings) as store:
+        server.serve(Config(settings, spec, read_offers(policies, spec, store), limits), store, listen, urls)
+
+
+serve.params = [parameter for parameter in serve.params if parameter.name not in _NOT_FOR_A_SERVICE]
+
+
+@click.command()
+@click.option("--approver", is_flag=True, help="The token that approves and manages sessions. Keep it from agents.")
+@click.option("--rotate", is_flag=True, help="First replace both tokens. A service takes them up when it restarts.")
+def token(approver: bool, rotate: bool) -> None:
+    """Print the service's client token.
+
+    Run it with the service's RUNNER_HOME and key.
+    """
+    from browser_runner.service import tokens
+    from browser_runner.store.database import Store
+
+    role = tokens.Role.APPROVER if approver else tokens.Role.CLIENT
+    with Store.open(load_settings()) as store:
+        if rotate:
+            if tokens.given_token(store.settings, role):
+                raise InputError(f"--rotate: {role.variable} gives this token. Change that, or unset it.")
+            tokens.rotate(store)
+            say("Both tokens were replaced. Restart the service: until then, it takes the old ones.")
+        print(tokens.find_token(store, role))

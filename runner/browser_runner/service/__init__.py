@@ -1,0 +1,1 @@
+"""`runner serve`: warm sandboxes behind an HTTP API."""

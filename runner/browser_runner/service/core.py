@@ -1,0 +1,202 @@
+"""The service itself: it admits orders, hands each to a worker, and follows the run to its end."""
+
+import asyncio
+import time
+from collections.abc import Callable, Coroutine
+from contextlib import ExitStack, suppress
+from typing import Any
+
+from browser_runner.errors import RunnerError
+from browser_runner.sandbox.engine import Engine
+from browser_runner.service.admission import Admission
+from browser_runner.service.config import Config
+from browser_runner.service.disk import Disk
+from browser_runner.service.feed import Feed
+from browser_runner.service.live import WORKER_DIED, LiveRun
+from browser_runner.service.metrics import Metrics
+from browser_runner.service.models import RunState
+from browser_runner.service.orders import Order
+from browser_runner.service.pool import Pool
+from browser_runner.service.refusals import Refusal
+from browser_runner.service.tokens import Tokens
+from browser_runner.service.wire import error_of
+from browser_runner.service.workers import Worker
+from browser_runner.store import retention, runs
+from browser_runner.store.database import Store
+from browser_runner.terminal import say
+from browser_runner_guest.messages import LARGE_MESSAGE, Message, receive
+from browser_runner_guest.pipe import Stream
+
+# Outside the clients' queue: runs that wait for a sign-in must not keep out the run in which a person signs in.
+APPROVER_RUNS = 4
+# The events of runs that have ended stay for a while, for a client that comes late.
+_PAST_SECONDS, _PAST_RUNS, _PAST_BYTES = 600.0, 200, 64 * 1024 * 1024
+_CHORES_INTERVAL = 60.0
+_TIME_TO_STOP = 5.0
+
+
+class Service:
+    def __init__(self, config: Config, store: Store, engine: Engine, tokens: Tokens) -> None:
+        limits = config.limits
+        self.config = config
+        self.store = store
+        self.tokens = tokens
+        self.runs: dict[str, LiveRun] = {}
+        self.closing = False
+        self.metrics = Metrics()
+        self.disk = Disk(store, limits.max_disk)
+        self.pool = Pool(limits.pool, lambda: Worker(config, store.keys), self._worker_crashed)
+        self.admission = Admission(limits.max_runs, limits.max_queue)
+        self._approver_admission = Admission(APPROVER_RUNS, 0)
+        self._engine = engine
+        self._tasks: set[asyncio.Task[None]] = set()
+        self.metrics.live.set_function(lambda: self.admission.running)
+        self.metrics.queued.set_function(lambda: self.admission.queued)
+        self.metrics.warm.set_function(lambda: self.pool.warm)
+        self.metrics.disk.set_function(lambda: self.disk.used)
+
+    def open(self) -> None:
+        self.pool.fill()
+        self._chores = asyncio.create_task(self._do_chores())
+
+    async def aclose(self, is_urgent: Callable[[], bool]) -> None:
+        """Take no new run, give the live ones their grace, stop the rest, and return when every sandbox is gone."""
+        self.closing = True
+        self._chores.cancel()
+        self.pool.drain()
+        await self._wait_for_runs(self.config.limits.grace, is_urgent)
+        for run in self.live:
+            await run.stop("the run was stopped, because the service is shutting down.")
+        await self._wait_for_runs(_TIME_TO_STOP, lambda: False)
+        await self.pool.aclose()
+
+    async def _wait_for_runs(self, seconds: float, is_urgent: Callable[[], bool]) -> None:
+        deadline = time.monotonic() + seconds
+        while self.live and time.monotonic() < deadline and not is_urgent():
+            await asyncio.sleep(0.02)
+
+    @property
+    def live(self) -> list[LiveRun]:
+        return [run for run in self.runs.values() if not run.ended.is_set()]
+
+    def admit(self, *, is_approver: bool = False) -> ExitStack:
+        """A place in the queue, or a Refusal. Use it in a `with` block, and hand it to `start`."""
+        self._check_open()
+        place = ExitStack()
+        place.enter_context((self._approver_admission if is_approver else self.admission).place())
+        return place
+
+    async def start(self, order: Order, place: ExitStack, *, has_owner: bool = False) -> LiveRun:
+        """Wait for a turn, and start the run. It takes over all that `place` holds, until it ends."""
+        asked_at = time.monotonic()
+        admission = self.admission if order.policy is None else self._approver_admission
+        await admission.wait_for_turn()
+        place.callback(admission.end_turn)
+        if order.request.files:
+            self.disk.check_room()
+        worker, stream, started = await self._hand_over(order)
+        run = self._register(order, worker, started, has_owner)
+        self.metrics.start.observe(run.started_at - asked_at)
+        self._spawn(self._follow(order, run, stream, started, place.pop_all()))
+        return run
+
+    def _register(self, order: Order, worker: Worker, started: Message, has_owner: bool = False) -> LiveRun:
+        run = LiveRun(started["run_id"], worker, Feed(has_owner=has_owner), for_clients=order.for_clients)
+        self.runs[run.id] = run
+        return run
+
+    def _check_open(self) -> None:
+        if self.closing:
+            raise Refusal(503, "The service is shutting down. Try again.")
+
+    async def _hand_over(self, order: Order) -> tuple[Worker, Stream, Message]:
+        """A worker that is lost before its run has started has done nothing, so the order goes to the next."""
+        for _ in range(len(self.pool) + 1):
+            self._check_open()
+            worker = self.pool.take()
+            try:
+                stream = await worker.open("run", order=order.model_dump(mode="json"))
+                reply = await receive(stream, LARGE_MESSAGE)
+            except ConnectionError:
+                await asyncio.wait([worker.gone])
+                continue
+            except asyncio.CancelledError:
+                worker.dismiss()
+                raise
+            if "error" in reply:
+                stream.close()
+                self.pool.put_back(worker)
+                raise error_of(reply)
+            if reply["type"] != "started":
+                raise RunnerError(reply["problem"])
+            return worker, stream, reply
+        raise RunnerError(str(worker.failure or "The service's process for this run died before the run began."))
+
+    async def _follow(self, order: Order, run: LiveRun, stream: Stream, event: Message, place: ExitStack) -> None:
+        """An MCP client's worker starts a new run after each one that closes, until the client leaves."""
+        with place, suppress(ConnectionError):
+            await self._follow_run(run, stream, event)
+            while order.is_mcp:
+                self.pool.replace(run.worker)
+                event = await receive(stream)
+                await self._follow_run(self._register(order, run.worker, event), stream, event)
+        await asyncio.sleep(0.01)  # The result goes out first.
+        self.pool.replace(run.worker)
+
+    async def _follow_run(self, run: LiveRun, stream: Stream, event: Message) -> None:
+        try:
+            while event["type"] != "end":
+                await run.feed.add(event)
+                event = await receive(stream, 2 * LARGE_MESSAGE)
+                self.metrics.count(event)
+            if event["exit_code"] != RunnerError.exit_code:
+                self.pool.note_success()
+        except ConnectionError:
+            event = await self._end_for_worker(run)
+        if event["files"]:
+            await asyncio.to_thread(self.disk.count_outputs, run.id)
+        await run.feed.add(event)
+        run.ended_at = time.monotonic()
+        run.ended.set()
+        self.metrics.duration.observe(seconds := run.ended_at - run.started_at)
+        self._forget_past_runs()
+        say(f"runner: run {run.id}: {event['outcome']} in {seconds:.1f} s")
+
+    async def _end_for_worker(self, run: LiveRun) -> Message:
+        with suppress(RunnerError):
+            if (await asyncio.to_thread(runs.find, self.store, run.id)).ended_at is None:
+                await asyncio.to_thread(runs.Registration(self.store, run.id).finish, RunnerError.outcome)
+        state = RunState.model_validate({"run_id": run.id, "live": False, **WORKER_DIED})
+        self.metrics.count(event := {"type": "end", **state.model_dump(exclude={"live", "cdp_url"})})
+        return event
+
+    def _forget_past_runs(self) -> None:
+        past = sorted((run.ended_at, run.id) for run in self.runs.values() if run.ended_at)
+        size = 0
+        for number, (ended_at, run_id) in enumerate(reversed(past)):
+            size += self.runs[run_id].feed.size
+            if number >= _PAST_RUNS or (number and size > _PAST_BYTES) or time.monotonic() - ended_at > _PAST_SECONDS:
+                del self.runs[run_id]
+
+    def _worker_crashed(self) -> None:
+        self.metrics.crashes.inc()
+        self._spawn(_chore(self._engine.sweep))
+
+    async def _do_chores(self) -> None:
+        while True:
+            for chore in (self._engine.sweep, self.disk.sweep, lambda: retention.sweep(self.store, seconds=2)):
+                await _chore(chore)
+            await asyncio.sleep(_CHORES_INTERVAL)
+            self._forget_past_runs()
+            self.pool.retire_old()
+
+    def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
+        self._tasks.add(task := asyncio.create_task(work))
+        task.add_done_callback(self._tasks.discard)
+
+
+async def _chore(chore: Callable[[], object]) -> None:
+    try:
+        await asyncio.to_thread(chore)
+    except (RunnerError, OSError) as error:
+        say(f"runner: tidying up failed, and will be tried again: {error}")

@@ -1,0 +1,87 @@
+"""The files that the service holds for runs: inputs until the run ends, outputs until they are fetched."""
+
+import fcntl
+import os
+import shutil
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from browser_runner.service.refusals import Refusal
+from browser_runner.store.database import Store
+from browser_runner.store.folders import private_folder
+from browser_runner.store.retention import output_folder
+
+OUTPUTS_KEPT = 86400.0
+
+
+class Disk:
+    """At its limit it takes no more. It never makes room by deleting what another client has yet to fetch."""
+
+    def __init__(self, store: Store, limit: int) -> None:
+        self.outputs = output_folder(store, "")
+        self.input_bytes = 0
+        self._inputs = store.settings.home / "run-inputs"
+        self._limit = limit
+        self._output_bytes: dict[str, int] = {}
+
+    @property
+    def used(self) -> int:
+        return self.input_bytes + sum(self._output_bytes.copy().values())
+
+    def check_room(self) -> None:
+        if self.used >= self._limit:
+            raise Refusal(
+                507,
+                f"The service holds its limit of {self._limit >> 20:,} MiB of files. "
+                "Delete the files of past runs, or ask the operator to raise --max-disk.",
+            )
+
+    @contextmanager
+    def input_folder(self) -> Iterator[Path]:
+        """The lock goes when this process does, which is how `sweep` knows what a crash has left."""
+        private_folder(self._inputs.parent)
+        folder = Path(tempfile.mkdtemp(dir=private_folder(self._inputs)))
+        try:
+            with _locked(folder):
+                yield folder
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
+
+    def count_outputs(self, run_id: str) -> None:
+        with suppress(FileNotFoundError):
+            folder = self.outputs / run_id
+            sizes = [(place / name).lstat().st_size for place, _, names in folder.walk() for name in names]
+            self._output_bytes[run_id] = sum(sizes)
+
+    def delete_outputs(self, run_id: str) -> None:
+        shutil.rmtree(self.outputs / run_id, ignore_errors=True)
+        self._output_bytes.pop(run_id, None)
+
+    def sweep(self) -> None:
+        for folder in self._inputs.glob("*"):
+            # A folder that is new may be about to get its lock.
+            with suppress(OSError), _locked(folder, fcntl.LOCK_NB):
+                if any(folder.iterdir()) or time.time() - folder.stat().st_mtime > 60:
+                    shutil.rmtree(folder)
+        for run_id in {*self._output_bytes, *(folder.name for folder in self.outputs.glob("*"))}:
+            try:
+                is_past = time.time() - (self.outputs / run_id).stat().st_mtime > OUTPUTS_KEPT
+            except FileNotFoundError:
+                is_past = True
+            if is_past:
+                self.delete_outputs(run_id)
+            elif run_id not in self._output_bytes:
+                self.count_outputs(run_id)
+
+
+@contextmanager
+def _locked(folder: Path, flags: int = 0) -> Iterator[None]:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | flags)
+        yield
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,71 @@
+"""A run's events as lines of JSON, for whoever follows it. Only the latest are held."""
+
+import asyncio
+import json
+from collections import deque
+from collections.abc import AsyncIterator, Mapping
+from itertools import islice
+
+MAX_BYTES = 4 * 1024 * 1024
+_BATCH = 64
+_PING_INTERVAL = 15.0
+
+
+class Feed:
+    """Events are numbered from 0. An owner misses none: the run waits for it. Any other reader is told of a gap."""
+
+    def __init__(self, *, has_owner: bool) -> None:
+        self.size = 0
+        self._lines: deque[bytes] = deque()
+        self._first = 0
+        self._owner_at = 0 if has_owner else None
+        self._ended = False
+        self._changed = asyncio.Event()
+
+    async def add(self, event: Mapping[str, object]) -> None:
+        while self.size > MAX_BYTES:
+            if self._owner_at is not None and self._owner_at <= self._first:
+                await self._changed.wait()
+            else:
+                self.size -= len(self._lines.popleft())
+                self._first += 1
+        self._lines.append(_line({**event, "n": self._first + len(self._lines)}))
+        self.size += len(self._lines[-1])
+        self._ended = event["type"] == "end"
+        self._notify()
+
+    def disown(self) -> None:
+        self._owner_at = None
+        self._notify()
+
+    async def read(self, position: int = 0, *, is_owner: bool = False) -> AsyncIterator[bytes]:
+        while True:
+            if position < self._first:
+                missed, position = self._first - position, self._first
+                yield _line({"type": "gap", "missed": missed})
+            elif lines := list(islice(self._lines, position - self._first, position - self._first + _BATCH)):
+                position += len(lines)
+                yield b"".join(lines)
+                if is_owner:
+                    self._owner_at = position
+                    self._notify()
+            elif self._ended:
+                return
+            elif not await self._wait():
+                # Proxies close a silent response, and only writing shows that a client has vanished.
+                yield _line({"type": "ping"})
+
+    async def _wait(self) -> bool:
+        try:
+            async with asyncio.timeout(_PING_INTERVAL):
+                return await self._changed.wait()
+        except TimeoutError:
+            return False
+
+    def _notify(self) -> None:
+        self._changed.set()
+        self._changed = asyncio.Event()
+
+
+def _line(event: Mapping[str, object]) -> bytes:
+    return json.dumps(event).encode() + b"\n"

@@ -1,0 +1,82 @@
+"""The API's JSON. A client can ask for nothing that has no field here."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+from browser_runner.spec import Seconds
+
+type Name = Annotated[str, Field(min_length=1, max_length=255, pattern=r"^[^\x00]*$")]
+type Word = Annotated[str, Field(max_length=100_000, pattern=r"^[^\x00]*$")]
+
+
+class Strict(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", hide_input_in_errors=True, use_attribute_docstrings=True)
+
+
+class RunRequest(Strict):
+    """With neither `source` nor `command`, the run is a signed-in browser that waits for a CDP client."""
+
+    source: str | None = Field(default=None, examples=["def run(page):\n    return page.title()\n"])
+    """Python that defines `run(page)`, or a plain script."""
+    name: Name = "job.py"
+    """The job's file name, in tracebacks."""
+    args: Annotated[list[Word], Field(max_length=10_000)] = []
+    command: Annotated[list[Word], Field(min_length=1, max_length=10_000)] | None = None
+    """A program in the sandbox's image, and its arguments."""
+    env: Annotated[dict[str, str], Field(max_length=1000)] = {}
+    files: bool = False
+    """Keep what the run leaves in /job/out, to be fetched."""
+    trace: bool = False
+    """Put a Playwright trace among the files."""
+
+    policy: Name | None = None
+    """One of the service's policies. It may be left out if there is only one."""
+    allow: Annotated[list[Name], Field(max_length=100)] = []
+    """Allow only these of the policy's sites."""
+    session: Name | None = None
+    """Refuse to start unless this is the policy's session."""
+    task: Annotated[str, Field(max_length=1000)] | None = None
+    """Shown with each question, as the client's own claim."""
+    timeout: Seconds | None = None
+    """At most the service's own."""
+    approval_timeout: Seconds | None = None
+    """At most the service's own."""
+    approvals: Literal["queue", "deny"] | None = None
+    """`deny` refuses at once what would wait for a person."""
+    unattended: bool = False
+    """Makes `deny` the default, unless the operator has chosen a mode."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.command and (self.source is not None or self.args):
+            raise ValueError("give `source` with its `args`, or `command`, but not both")
+        if self.trace and not self.files:
+            raise ValueError("a trace is one of the run's files: set `files` too")
+        return self
+
+
+class RunState(BaseModel):
+    """The fields after `live` are set once the run has ended."""
+
+    model_config = ConfigDict(use_attribute_docstrings=True)
+
+    run_id: str
+    cdp_url: str | None = None
+    """Whoever has this URL can drive the run's browser."""
+    live: bool
+    outcome: str | None = None
+    """ok, failed, refused, signed_out, timeout, stopped or error."""
+    exit_code: int | None = None
+    """What `runner run` would exit with."""
+    job_exit: int | None = None
+    value: Any = None
+    """What `run(page)` returned."""
+    problem: str | None = None
+    summary: str | None = None
+    files: list[str] = []
+
+
+class Problem(BaseModel):
+    error: str
+    exit_code: int

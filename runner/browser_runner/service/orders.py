@@ -1,0 +1,90 @@
+"""What the service asks of a worker, and the plan that comes of it. Here a client is held to narrowing."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from browser_runner.errors import InputError
+from browser_runner.policies.load import PolicyDraft
+from browser_runner.runs.plan import Plan, make_plan
+from browser_runner.sandbox.host_files import Input
+from browser_runner.sandbox.job import MAX_SOURCE, Job
+from browser_runner.service.config import Config
+from browser_runner.service.models import RunRequest, Strict
+from browser_runner.service.narrowing import narrow
+from browser_runner.spec import Approvals
+from browser_runner.store.database import Store
+from browser_runner.store.retention import output_folder
+from browser_runner_proxy.policy.model import Policy
+
+_ONLY_NARROW = "a client can only narrow the service's policy"
+
+
+class Order(Strict):
+    """`request` is the client's. All else is set by the service's own code."""
+
+    request: RunRequest = RunRequest()
+    # The browser is for an MCP client.
+    is_mcp: bool = False
+    inputs: tuple[tuple[Path, str], ...] = ()
+    # For an approver's own run, in place of a named policy. Clients cannot see such a run.
+    policy: Policy | None = None
+
+    @property
+    def for_clients(self) -> bool:
+        """Whether the client token may see the run. An MCP client has its tools, and no other way in."""
+        return self.policy is None and not self.is_mcp
+
+
+def plan_order(order: Order, config: Config, store: Store, run_id: str) -> Plan:
+    request = order.request
+    if order.policy is None:
+        offer = config.offer(request.policy)
+        spec, draft = offer.spec, offer.draft
+    else:
+        spec = config.spec.model_copy(update={"secret": (), "session": None, "actor": None, "save_storage": False})
+        draft = PolicyDraft(order.policy, ("the policy",) * len(order.policy.rules))
+    spec = spec.model_copy(
+        update={
+            "job": _job(request),
+            "env": request.env,
+            "out": output_folder(store, run_id) if request.files else None,
+            "approvals": _approvals(request, spec.approvals),
+        }
+    )
+    plan = make_plan(spec, store, draft=draft)
+    if request.session not in (None, plan.login.session):
+        raise InputError(f"--session: {_ONLY_NARROW}, which has another session or none. Leave it out.")
+    policy = narrow(plan.policy, request.allow)
+    return replace(
+        plan,
+        policy=policy,
+        api_keys=[key for key in plan.api_keys if any(map(key.site.overlaps, policy.allow))],
+        inputs=[Input(path, name) for path, name in order.inputs],
+        task=" ".join(filter(None, [plan.task, request.task and f"(the client says: {request.task})"])) or None,
+        timeout=_at_most(plan.timeout, request.timeout, "--timeout"),
+        approval_timeout=_at_most(plan.approval_timeout, request.approval_timeout, "--approval-timeout"),
+    )
+
+
+def _job(request: RunRequest) -> Job | None:
+    if request.command:
+        return Job.from_command(request.command, request.trace)
+    if request.source is None:
+        return None
+    if len(request.source) > MAX_SOURCE:
+        raise InputError(f"A job may have {MAX_SOURCE >> 20} MiB. Pass data as input files.")
+    if Path(request.name).name in ("", ".."):
+        raise InputError('name: give the name of a file, such as "job.py".')
+    return Job.from_source(request.source, request.name, request.args, request.trace)
+
+
+def _approvals(request: RunRequest, operators: Approvals | None) -> Approvals:
+    if request.approvals == "queue" and operators == "deny":
+        raise InputError(f"--approvals queue: {_ONLY_NARROW}, and this service asks nobody. Leave it out.")
+    return request.approvals or operators or ("deny" if request.unattended else "queue")
+
+
+def _at_most(limit: float, wanted: float | None, option: str) -> float:
+    if wanted and wanted > limit:
+        raise InputError(f"{option} {wanted:g}: {_ONLY_NARROW}, whose limit is {limit:g} s. Ask for that or less.")
+    return wanted or limit

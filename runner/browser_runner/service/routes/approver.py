@@ -1,0 +1,123 @@
+"""What only the approver's token may do: answer questions, list runs, and manage sessions.
+
+All of it goes through the store, so it reaches the runs of every replica, and those of `runner run`.
+"""
+
+import asyncio
+from typing import Annotated, Any, Literal
+
+from fastapi import APIRouter, Query, Request
+
+from browser_runner.approvals import queue
+from browser_runner.errors import InputError
+from browser_runner.service.auth import ApproverService
+from browser_runner.service.guard import BODY_LIMIT
+from browser_runner.service.refusals import Refusal
+from browser_runner.sessions.importers.read import MAX_BYTES, read_login
+from browser_runner.sessions.manage import Sessions, Terms
+from browser_runner.sessions.terms import check_token_endpoint, parse_signed_out, parse_token_endpoint
+from browser_runner.sessions.vault import Vault
+from browser_runner.sessions.vault_info import check_name
+from browser_runner.settings import parse_duration
+from browser_runner.store import runs
+from browser_runner_proxy.policy.sites import Site
+
+router = APIRouter(prefix="/v1")
+
+type Json = dict[str, Any]
+By = Annotated[str | None, Query(max_length=100, description="The person's name, for the audit log.")]
+_LOGIN_FILE = {"required": True, "content": {"application/octet-stream": {"schema": {"type": "string"}}}}
+
+
+def person(by: str | None) -> str:
+    """The token proves only the role, so a name is the holder's own claim, and is shown as such."""
+    return f"approver ({by})" if by else "approver"
+
+
+@router.get("/approvals", tags=["approvals"])
+def list_questions(service: ApproverService) -> list[Json]:
+    """The questions that wait, oldest first. Their text comes from pages and jobs."""
+    return [question.as_json() for question in queue.waiting(service.store)]
+
+
+@router.post("/approvals/{question_id}/{answer}", tags=["approvals"])
+def answer_question(
+    question_id: str, answer: Literal["approve", "deny"], service: ApproverService, by: By = None
+) -> Json:
+    """Answer a question. A yes covers that one request, once."""
+    try:
+        return queue.answer(service.store, question_id, queue.Reply(answer == "approve", person(by))).as_json()
+    except InputError as error:
+        raise Refusal(409, str(error)) from None
+
+
+@router.get("/runs", tags=["runs"])
+def list_runs(
+    service: ApproverService,
+    recent: Annotated[
+        int | None, Query(ge=1, le=1000, description="List this many of the latest, live or not.")
+    ] = None,
+) -> list[Json]:
+    """The live runs."""
+    return [run.as_json() for run in (runs.recent(service.store, recent) if recent else runs.live(service.store))]
+
+
+@router.get("/sessions", tags=["sessions"])
+def list_sessions(service: ApproverService) -> list[Json]:
+    """The stored sessions. No route gives out a value."""
+    return [info.as_json() for info in Vault(service.store).list()]
+
+
+@router.put("/sessions/{name}", tags=["sessions"], openapi_extra={"requestBody": _LOGIN_FILE})
+async def import_session(
+    name: str,
+    request: Request,
+    service: ApproverService,
+    site: Annotated[list[str], Query(description="Keep this site's login; repeatable.")],
+    ttl: str = "7d",
+    shared: bool = False,
+    exclusive: bool = False,
+    account: Annotated[str | None, Query(max_length=200)] = None,
+    readable: Annotated[list[str] | None, Query()] = None,
+    signed_out: str | None = None,
+    token_endpoint: str | None = None,
+    by: By = None,
+) -> Json:
+    """Store a login, as `runner session import` does. The body is a storageState, a cookies.txt or a cookie list."""
+    check_name(name)
+    sites = _parse_sites(site)
+    try:
+        terms = Terms(
+            ttl=parse_duration(ttl),
+            shared=shared,
+            exclusive=exclusive,
+            account=account,
+            readable=tuple(readable or ()),
+            signed_out=parse_signed_out(signed_out) if signed_out else None,
+            token_endpoint=parse_token_endpoint(token_endpoint) if token_endpoint else None,
+        )
+    except ValueError as error:
+        raise InputError(str(error)) from None
+    check_token_endpoint(terms, sites)
+    request.scope[BODY_LIMIT] = MAX_BYTES
+    login, report = await asyncio.to_thread(read_login, await request.body(), sites)
+    info = await asyncio.to_thread(Sessions(service.store, person(by)).keep, name, login, terms, "import")
+    return info.as_json() | {"report": report.text(terms.applied_to(login)), "warnings": report.warnings}
+
+
+@router.delete("/sessions/{name}", tags=["sessions"], status_code=204)
+def revoke_session(
+    name: str,
+    service: ApproverService,
+    site: Annotated[list[str] | None, Query(description="Revoke only this site; repeatable.")] = None,
+    by: By = None,
+) -> None:
+    """Revoke a session. Its runs end within a second."""
+    Sessions(service.store, person(by)).revoke(check_name(name), _parse_sites(site or []))
+
+
+def _parse_sites(texts: list[str]) -> list[Site]:
+    try:
+        return list(map(Site.parse, texts))
+    except ValueError as error:
+        raise InputError(f"site: {error}") from None

@@ -1,0 +1,44 @@
+"""What a run has left behind: its files and its audit log."""
+
+import os
+from collections.abc import Iterator
+from itertools import batched
+
+from fastapi import APIRouter, Response
+from starlette.responses import FileResponse, StreamingResponse
+
+from browser_runner.audit.reading import read_lines
+from browser_runner.sandbox.host_files import why_unsafe
+from browser_runner.service.auth import EitherService
+from browser_runner.service.client import EVENTS, EXECUTABLE
+from browser_runner.service.refusals import Refusal
+from browser_runner.service.routes.runs import RunId
+
+router = APIRouter(prefix="/v1/runs/{run_id}", tags=["runs"])
+
+
+@router.get("/files/{name:path}", response_class=FileResponse)
+def get_file(run_id: RunId, name: str, service: EitherService) -> Response:
+    """One of the `files` in a run's result. It always comes as a download, never as a page."""
+    path = service.disk.outputs / run_id / name
+    if why_unsafe(name) or not os.path.isfile(path):  # noqa: PTH113 - never raises
+        raise Refusal(404, f"Run {run_id} has no such file here. It may have been deleted, or be on another replica.")
+    kind = EXECUTABLE if path.stat().st_mode & 0o100 else "application/octet-stream"
+    return FileResponse(path, media_type=kind, filename=path.name)
+
+
+@router.delete("/files", status_code=204)
+def delete_files(run_id: RunId, service: EitherService) -> None:
+    """Delete a run's files, to make room for others."""
+    service.disk.delete_outputs(run_id)
+
+
+@router.get("/audit", response_class=Response, responses={200: {"content": {EVENTS: {}}}})
+def get_audit_log(run_id: RunId, service: EitherService) -> Response:
+    """The run's audit log so far, as `runner audit verify` reads it."""
+
+    def pages() -> Iterator[str]:
+        for lines in batched(read_lines(service.store, run_id), 500):
+            yield "\n".join([*lines, ""])
+
+    return StreamingResponse(pages(), media_type=EVENTS)

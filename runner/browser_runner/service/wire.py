@@ -1,0 +1,49 @@
+"""What passes between the service and a worker. They share a multiplexed pipe, like a run and its sandbox."""
+
+import re
+from contextlib import suppress
+
+from browser_runner.errors import InputError, RunnerError, SignInNeeded
+from browser_runner.runs.cdp import MAX_MESSAGE
+from browser_runner_guest.messages import Message, read_exactly
+from browser_runner_guest.pipe import Stream
+
+# Sealed records in the store, so that any replica can answer for a run.
+CLIENT_RECORD = "service client"
+RESULT_RECORD = "service result"
+
+HEARTBEAT_INTERVAL = 5.0
+
+_ERRORS = {kind.exit_code: kind for kind in (InputError, SignInNeeded)}
+_PLACE = re.compile(r"\b(?:unix|tcp|ssh|postgres\w*)://\S+|(?<![\w.:/-])/[^\s/:]+(?:/[^\s:]*)?")
+
+
+def error_message(error: RunnerError) -> Message:
+    return {"error": str(error), "exit_code": error.exit_code}
+
+
+def error_of(message: Message) -> RunnerError:
+    return _ERRORS.get(message["exit_code"], RunnerError)(message["error"])
+
+
+def without_places(text: str) -> str:
+    """A failure of the service's own, as a client may read it: with no path or address of the server."""
+    return _PLACE.sub("(on the server)", text)
+
+
+class TextChannel:
+    """Text messages on a stream, each after its length."""
+
+    def __init__(self, stream: Stream) -> None:
+        self._stream = stream
+
+    async def send(self, message: str) -> None:
+        data = message.encode()
+        self._stream.write(len(data).to_bytes(4) + data)
+        await self._stream.drain()
+
+    async def receive(self) -> str | None:
+        with suppress(ConnectionError):
+            if (size := int.from_bytes(await read_exactly(self._stream, 4))) <= MAX_MESSAGE:
+                return (await read_exactly(self._stream, size)).decode()
+        return None

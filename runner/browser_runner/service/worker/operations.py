@@ -1,0 +1,32 @@
+"""What the service can ask of a live run. Each operation has a stream to itself, and returns its reply or None."""
+
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING
+
+from browser_runner.errors import InputError
+from browser_runner.runs.cdp import open_devtools, relay
+from browser_runner.service.wire import TextChannel
+from browser_runner_guest.messages import Message, encode
+from browser_runner_guest.pipe import Stream
+
+if TYPE_CHECKING:
+    from browser_runner.service.worker.served_run import ServedRun
+
+type Operation = Callable[["ServedRun", Message, Stream], Awaitable[Message | None]]
+
+
+async def _cdp(served: "ServedRun", request: Message, stream: Stream) -> None:
+    with served.visitors.visit(is_approver=request["is_approver"]):
+        async with open_devtools(served.run.sandbox) as browser:
+            stream.write(encode({}))
+            await relay(TextChannel(stream), browser)
+
+
+async def _finish(served: "ServedRun", request: Message, stream: Stream) -> Message:
+    if served.run.plan.spec.job:
+        raise InputError("This run has a job, and finishes when that does. To end it sooner, stop it.")
+    served.visitors.dismiss()
+    return {}
+
+
+OPERATIONS: dict[str, Operation] = {"cdp": _cdp, "finish": _finish}

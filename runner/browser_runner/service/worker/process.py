@@ -1,0 +1,142 @@
+"""A worker's life: start a blank sandbox, wait for one order, carry it out, and remove the sandbox.
+
+Whenever the pipe to the service closes, the run is stopped, so a service that crashes leaves nothing running.
+"""
+
+import asyncio
+import os
+import signal
+import socket
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from browser_runner.errors import RunnerError, internal_error
+from browser_runner.run import Run
+from browser_runner.runs.blank import Blank, start_blank
+from browser_runner.runs.plan import Plan
+from browser_runner.sandbox.sandbox import Sandbox, SandboxLost
+from browser_runner.service.config import Config
+from browser_runner.service.orders import Order, plan_order
+from browser_runner.service.wire import HEARTBEAT_INTERVAL, error_message
+from browser_runner.service.worker.served_agent import ServedAgent
+from browser_runner.service.worker.served_run import ServedRun, approval_clients
+from browser_runner.store.database import Store
+from browser_runner.store.keys import Keys
+from browser_runner_guest.messages import LARGE_MESSAGE, encode, receive
+from browser_runner_guest.pipe import Pipe, Stream
+
+# A busy service claims each sandbox sooner than this, and so spends no time on rehearsals.
+_IDLE_BEFORE_REHEARSAL = 0.7
+
+
+def main(sock: socket.socket, config: Config, keys: Keys) -> None:
+    os.setsid()  # Ctrl-C is for the service, which ends its runs in order.
+    asyncio.run(_Process(config, keys).live(sock))
+
+
+class _Process:
+    def __init__(self, config: Config, keys: Keys) -> None:
+        self._config = config
+        self._keys = keys
+        self._orders: asyncio.Queue[tuple[Order, Stream] | None] = asyncio.Queue()
+        self._served: ServedRun | ServedAgent | None = None
+        self._rehearsing = self._is_leaving = False
+        self._tasks: set[asyncio.Task[Any]] = set()
+
+    async def live(self, sock: socket.socket) -> None:
+        loop = asyncio.get_running_loop()
+        self._pipe = pipe = Pipe(self._accept, is_host=False)
+        await loop.create_connection(lambda: pipe, sock=sock)
+        pipe.ended.add_done_callback(self._leave)
+        loop.add_signal_handler(signal.SIGTERM, self._leave)
+        self._status = pipe.open()
+        self._tasks.add(asyncio.create_task(self._beat()))
+        try:
+            await self._own_a_sandbox()
+        except Exception as error:
+            self._status.write(
+                encode(error_message(error if isinstance(error, RunnerError) else internal_error(error)))
+            )
+        self._status.write(encode({"done": True}))
+        await asyncio.wait([pipe.ended], timeout=HEARTBEAT_INTERVAL)
+
+    async def _own_a_sandbox(self) -> None:
+        # RUNNER_SESSION is in the operator's spec already, and must not reach an approver's own run.
+        settings = replace(self._config.settings, session=None, actor=None)
+        blank = start_blank(settings, self._config.spec.image, None, harness=True)
+        try:
+            with Store.open(settings) as store:
+                store.keys = self._keys
+                async with Sandbox.open(blank.launch) as sandbox:
+                    if accepted := await self._wait_for_order(store, blank, sandbox):
+                        self._served = _served(*accepted, store, blank)
+                        await self._served.carry_out(sandbox)
+                if self._served:
+                    await self._served.finish_telling()
+        finally:
+            blank.launch.discard()
+
+    async def _wait_for_order(self, store: Store, blank: Blank, sandbox: Sandbox) -> tuple[Order, Plan, Stream] | None:
+        """A refused order has not touched the sandbox, which goes on waiting."""
+        sandbox.lost.add_done_callback(lambda _: self._orders.put_nowait(None))
+        warming = asyncio.create_task(self._warm(sandbox))
+        try:
+            while waiting := await self._orders.get():
+                order, stream = waiting
+                try:
+                    plan = plan_order(order, self._config, store, blank.run_id)
+                except RunnerError as error:
+                    stream.write(encode(error_message(error)))
+                    stream.close()
+                    continue
+                if self._rehearsing:
+                    await warming
+                    await sandbox.ready()  # One that has just died fails here, and the service takes another.
+                return None if self._is_leaving else (order, plan, stream)
+            if sandbox.lost.done():
+                raise SandboxLost(sandbox.lost.result())
+            return None
+        finally:
+            warming.cancel()
+
+    async def _warm(self, sandbox: Sandbox) -> None:
+        await asyncio.sleep(_IDLE_BEFORE_REHEARSAL)
+        self._rehearsing = True
+        try:
+            await sandbox.ready()
+            self._status.write(encode({"warm": True}))
+        except RunnerError as error:
+            self._status.write(encode(error_message(error)))
+            self._orders.put_nowait(None)
+
+    def _accept(self, stream: Stream) -> None:
+        self._tasks.add(task := asyncio.create_task(self._answer(stream)))
+        task.add_done_callback(self._tasks.discard)
+
+    async def _answer(self, stream: Stream) -> None:
+        with suppress(ConnectionError):
+            request = await receive(stream, 2 * LARGE_MESSAGE)
+            if request["op"] == "run":
+                self._orders.put_nowait((Order.model_validate(request["order"]), stream))
+            elif self._served:
+                await self._served.answer(request, stream)
+            else:
+                stream.abort()
+
+    async def _beat(self) -> None:
+        while True:
+            self._pipe.heartbeat()
+            await asyncio.sleep(HEARTBEAT_INTERVAL)
+
+    def _leave(self, *_: object) -> None:
+        self._is_leaving = True
+        self._orders.put_nowait(None)
+        if self._served:
+            self._served.leave()
+
+
+def _served(order: Order, plan: Plan, stream: Stream, store: Store, blank: Blank) -> ServedRun | ServedAgent:
+    if order.is_mcp:
+        return ServedAgent(order, plan, stream, store, blank)
+    return ServedRun(order, Run(plan, store, blank, approval_clients(stream)), stream)

@@ -1,0 +1,128 @@
+"""An MCP client's browser in a worker. The service passes on the client's HTTP requests, and the SDK answers them."""
+
+import asyncio
+from contextlib import suppress
+from typing import Any
+
+from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
+from starlette.types import Message as AsgiMessage
+
+from browser_runner.errors import RunnerError
+from browser_runner.mcp.browser import Browser
+from browser_runner.mcp.options import McpOptions
+from browser_runner.mcp.server import make_server
+from browser_runner.run import Run
+from browser_runner.runs.blank import Blank, start_blank
+from browser_runner.runs.plan import Plan
+from browser_runner.sandbox.sandbox import Sandbox
+from browser_runner.service.orders import Order
+from browser_runner.service.wire import error_message
+from browser_runner.service.worker.served_run import ServedRun, approval_clients
+from browser_runner.service.worker.visitors import Visitors
+from browser_runner.spec import RunResult
+from browser_runner.store.database import Store
+from browser_runner_guest.messages import Message, encode
+from browser_runner_guest.pipe import Stream
+
+MAX_REQUESTS = 16
+MAX_SESSIONS = 16
+# The browser closes itself when it is idle. Its client keeps its place at least this long after its last request.
+_LEAST_PATIENCE = 60.0
+
+
+class ServedAgent:
+    """The first sandbox is the warm one. After `browser_close` or a fault, the next is started here, as a new run."""
+
+    def __init__(self, order: Order, plan: Plan, stream: Stream, store: Store, blank: Blank) -> None:
+        self._order, self._plan, self._stream, self._store, self._blank = order, plan, stream, store, blank
+        self._requests = Visitors(MAX_REQUESTS, max(plan.timeout, _LEAST_PATIENCE))
+        self._current: ServedRun | None = None
+        self._unused: Sandbox | None = None
+        self._serving = asyncio.Event()
+        self._waking: asyncio.Task[None] | None = None
+        self._browser = Browser(
+            plan,
+            store,
+            self._next_blank,
+            McpOptions.of(plan),
+            clients=approval_clients(stream),
+            on_start=self._started,
+            on_end=self._ended,
+        )
+        self._manager = StreamableHTTPSessionManager(make_server(self._browser), max_sessions=MAX_SESSIONS)
+
+    async def carry_out(self, sandbox: Sandbox) -> None:
+        self._unused = sandbox
+        async with self._browser, self._manager.run():
+            self._serving.set()
+            await self._requests.until_deserted()
+
+    def leave(self) -> None:
+        self._requests.dismiss()
+
+    async def finish_telling(self) -> None:
+        if self._current:
+            await self._current.finish_telling()
+
+    async def answer(self, request: Message, stream: Stream) -> None:
+        if request["op"] == "leave":
+            self.leave()
+        elif request["op"] == "mcp":
+            await self._answer_http(request, stream)
+        elif self._current:
+            await self._current.answer(request, stream)
+        stream.close()
+
+    async def _answer_http(self, request: Message, stream: Stream) -> None:
+        """The reply is a message with the status and the headers, then the body's bytes."""
+        unread: list[AsgiMessage] = [{"type": "http.request", "body": request["body"].encode("latin-1")}]
+
+        async def receive() -> AsgiMessage:
+            if unread:
+                return unread.pop()
+            await stream.wait_closing()
+            return {"type": "http.disconnect"}
+
+        async def send(message: AsgiMessage) -> None:
+            if message["type"] == "http.response.start":
+                headers = {name.decode(): value.decode("latin-1") for name, value in message.get("headers", ())}
+                stream.write(encode({"status": message["status"], "headers": headers}))
+            else:
+                stream.write(message.get("body", b""))
+                with suppress(ConnectionError):
+                    await stream.drain()
+
+        headers = [(name.encode(), value.encode("latin-1")) for name, value in request["headers"]]
+        scope: dict[str, Any] = {"type": "http", "method": request["method"], "path": "/mcp", "headers": headers}
+        await self._serving.wait()
+        try:
+            with self._requests.visit():
+                await self._manager.handle_request(scope | {"query_string": b""}, receive, send)
+        except RunnerError as error:
+            stream.write(encode(error_message(error)))
+
+    async def _next_blank(self) -> tuple[Blank, Sandbox | None]:
+        if sandbox := self._unused:
+            self._unused = None
+            return self._blank, sandbox
+        await self.finish_telling()
+        settings, image = self._store.settings, self._plan.spec.image
+        return await asyncio.to_thread(start_blank, settings, image, None, harness=False), None
+
+    def _started(self, run: Run) -> None:
+        async def wake(served: ServedRun) -> None:
+            await self._browser.session()
+            served.working.set()
+
+        self._current = ServedRun(self._order, run, self._stream)
+        self._current.tell_start()
+        self._waking = asyncio.create_task(wake(self._current))
+
+    def _ended(self, result: RunResult) -> None:
+        if self._current and self._waking:
+            self._waking.cancel()
+            self._waking = None
+            self._current.tell_end(result)
+        elif self._current is None:
+            self._stream.write(encode({"type": "end", "problem": result.problem}))
+            self.leave()

@@ -1,0 +1,158 @@
+"""A run in a worker: its events on their way to the service, and the service's requests to it."""
+
+import asyncio
+import codecs
+import json
+from contextlib import suppress
+from dataclasses import asdict, replace
+from itertools import islice
+
+from browser_runner.approvals.approver import Client
+from browser_runner.approvals.queue import Waiting
+from browser_runner.audit.reading import read_events
+from browser_runner.errors import RunnerError, Stopped
+from browser_runner.run import Run, job_work
+from browser_runner.runs.cdp import MAX_CLIENTS
+from browser_runner.sandbox.job import JobResult
+from browser_runner.sandbox.sandbox import Sandbox
+from browser_runner.service.orders import Order
+from browser_runner.service.wire import CLIENT_RECORD, RESULT_RECORD, error_message, without_places
+from browser_runner.service.worker.operations import OPERATIONS
+from browser_runner.service.worker.visitors import Visitors
+from browser_runner.spec import RunResult
+from browser_runner.store import records
+from browser_runner.terminal import say
+from browser_runner_guest.messages import Message, encode
+from browser_runner_guest.pipe import Stream
+from browser_runner_proxy.net.streams import first_of
+
+MAX_VALUE = 16 * 1024 * 1024
+DESERTED_AFTER = 60.0
+_AUDIT_BATCH = 200
+_AUDIT_DELAY = 0.1
+_LAST_WORDS_TIME = 120.0
+_HEAD_START = 0.03
+
+
+def approval_clients(stream: Stream) -> list[Client]:
+    async def announce(question: Waiting) -> None:
+        """Without the question's id or its content, which are for the approver."""
+        stream.write(encode({"type": "waiting", "kind": question.kind}))
+
+    return [announce]
+
+
+class ServedRun:
+    """`working` is set once the browser is signed in."""
+
+    def __init__(self, order: Order, run: Run, stream: Stream) -> None:
+        self.order = order
+        self.run = run
+        self.visitors = Visitors(MAX_CLIENTS, DESERTED_AFTER)
+        self.working = asyncio.Event()
+        self._stream = stream
+        self._ended = asyncio.Event()
+        self._logged = asyncio.Event()
+        self._told_seq = -1
+        self._following: asyncio.Task[None] | None = None
+        self._outputs = {
+            name: codecs.getincrementaldecoder("utf-8")("surrogateescape") for name in ("stdout", "stderr")
+        }
+
+    async def carry_out(self, sandbox: Sandbox) -> None:
+        """Returns as soon as the sandbox can go. The last events may still be on their way."""
+        try:
+            result = await self.run.carry_out(self._work, on_start=lambda _: self.tell_start(), sandbox=sandbox)
+        except RunnerError as error:
+            result = RunResult(self.run.id, error.outcome, error.exit_code, problem=str(error))
+        self.tell_end(result)
+        await asyncio.sleep(_HEAD_START)  # Removing a container takes the CPU that the client's result needs.
+
+    def leave(self) -> None:
+        self.run.stop()
+
+    def tell_start(self) -> None:
+        if self.order.for_clients:
+            records.add(self.run.store, self.run.id, CLIENT_RECORD, True)
+        self.run.log.subscribe(lambda _: self._logged.set())
+        self._logged.set()
+        self._following = asyncio.create_task(self._follow_log())
+        self._stream.write(encode({"type": "started", "run_id": self.run.id}))
+
+    def tell_end(self, result: RunResult) -> None:
+        self._ended.set()
+        if self._following:
+            self._following.cancel()
+        self._telling = asyncio.create_task(self._tell_end(result))
+
+    async def finish_telling(self) -> None:
+        if self._ended.is_set():
+            with suppress(TimeoutError, ConnectionError):
+                await asyncio.wait_for(self._telling, _LAST_WORDS_TIME)
+
+    async def answer(self, request: Message, stream: Stream) -> None:
+        """An operation starts once the browser is signed in, and is cancelled when the run's work ends."""
+        try:
+            if request["op"] == "stop":
+                self.run.stop(Stopped(request["why"]))
+            else:
+                await first_of(self._operate(request, stream), self._until_ended())
+        except RunnerError as error:
+            stream.write(encode(error_message(error)))
+        finally:
+            stream.close()
+
+    async def _operate(self, request: Message, stream: Stream) -> None:
+        await self.working.wait()
+        if (reply := await OPERATIONS[request["op"]](self, request, stream)) is not None:
+            stream.write(encode(reply))
+
+    async def _until_ended(self) -> None:
+        await self._ended.wait()
+
+    async def _work(self, run: Run) -> JobResult | None:
+        self.working.set()
+        if run.plan.spec.job is None:
+            await self.visitors.until_deserted()
+            return None
+        work = job_work(lambda data: self._tell_output("stdout", data), lambda data: self._tell_output("stderr", data))
+        result = await work(run)
+        if len(result.value or "") > MAX_VALUE:
+            raise RunnerError(f"The job returned more than {MAX_VALUE >> 20} MiB. Write it to a file in out/.")
+        return result
+
+    async def _tell(self, event: Message) -> None:
+        self._stream.write(encode(event))
+        await self._stream.drain()
+
+    async def _tell_output(self, name: str, data: bytes) -> None:
+        if text := self._outputs[name].decode(data, final=not data):
+            with suppress(ConnectionError):  # The service has gone, and the run is being stopped.
+                await self._tell({"type": name, "text": text})
+
+    async def _follow_log(self) -> None:
+        with suppress(ConnectionError, RunnerError):
+            while await self._logged.wait():
+                await asyncio.sleep(_AUDIT_DELAY)
+                self._logged.clear()
+                await self._tell_log()
+
+    async def _tell_log(self) -> None:
+        """Read back from the store, so that events for a slow client pile up nowhere."""
+        while events := list(islice(read_events(self.run.store, self.run.id, self._told_seq), _AUDIT_BATCH)):
+            self._stream.write(b"".join(encode({"type": "audit", "event": event}) for event in events))
+            self._told_seq = events[-1]["seq"]
+            await self._stream.drain()
+            await asyncio.sleep(0)
+
+    async def _tell_end(self, result: RunResult) -> None:
+        if result.problem and result.exit_code == RunnerError.exit_code:
+            say(f"runner: run {result.run_id}: {result.problem}")
+            result = replace(result, problem=without_places(result.problem))
+        ending = asdict(result) | {"value": json.loads(result.value or "null")}
+        for name in self._outputs:
+            await self._tell_output(name, b"")
+        with suppress(RunnerError):  # With the database lost, the client must still hear how its run ended.
+            records.add(self.run.store, result.run_id, RESULT_RECORD, ending)
+            await self._tell_log()
+        await self._tell({"type": "end", **ending})

@@ -1,0 +1,64 @@
+"""What a client or a job can make the service hold."""
+
+import asyncio
+import json
+import os
+
+import pytest
+
+from browser_runner.service import feed
+from browser_runner.service.disk import OUTPUTS_KEPT, Disk
+from browser_runner.service.refusals import Refusal
+from browser_runner.service.wire import without_places
+from browser_runner.settings import load_settings
+from browser_runner.store.database import Store
+
+pytestmark = pytest.mark.anyio
+
+
+async def flood(events):
+    for _ in range(40):
+        await events.add({"type": "stdout", "text": "x" * 2**20})
+    await events.add({"type": "end"})
+
+
+async def types(lines):
+    return [json.loads(line)["type"] async for batch in lines for line in batch.splitlines()]
+
+
+async def test_output_waits_for_the_client_that_owns_the_run():
+    events = feed.Feed(has_owner=True)
+    flooding = asyncio.create_task(flood(events))
+    await asyncio.sleep(0)
+    assert not flooding.done()
+    assert events.size < feed.MAX_BYTES + 2**21
+    assert await types(events.read(is_owner=True)) == ["stdout"] * 40 + ["end"]
+
+
+async def test_output_that_nobody_reads_is_dropped_and_the_gap_is_told():
+    await flood(events := feed.Feed(has_owner=False))
+    assert await types(events.read()) == ["gap", "stdout", "stdout", "stdout", "end"]
+
+
+def test_a_full_disk_refuses_and_is_freed_by_time_but_inputs_in_use_stay():
+    with Store.open(load_settings()) as store:
+        disk = Disk(store, limit=10)
+    (disk.outputs / "run").mkdir()
+    (disk.outputs / "run" / "file").write_bytes(bytes(10))
+    with disk.input_folder() as folder:
+        (folder / "0").touch()
+        disk.sweep()
+        assert (folder / "0").exists()
+    with pytest.raises(Refusal, match="--max-disk"):
+        disk.check_room()
+    past = (disk.outputs / "run").stat().st_mtime - OUTPUTS_KEPT - 1
+    os.utime(disk.outputs / "run", (past, past))
+    disk.sweep()
+    disk.check_room()
+    assert not (disk.outputs / "run").exists()
+
+
+def test_the_servers_places_are_kept_from_clients():
+    text = "--out /srv/state/run-outputs/1: out/a.txt at unix:///run/d.sock, postgresql://db/x, see https://a.test/b"
+    hidden = "(on the server)"
+    assert without_places(text) == f"--out {hidden}: out/a.txt at {hidden} {hidden} see https://a.test/b"
