@@ -12,6 +12,7 @@ from browser_runner.audit.log import Log, open_log
 from browser_runner.errors import RunnerError, SignInNeeded, Stopped, TimedOut, internal_error
 from browser_runner.runs.blank import Blank
 from browser_runner.runs.clock import Clock
+from browser_runner.runs.journal import Journal
 from browser_runner.runs.own_ports import is_ours
 from browser_runner.runs.person import Person, SignIn
 from browser_runner.runs.plan import Plan
@@ -164,7 +165,7 @@ class Run:
             writes_ask=plan.login.granted,
             history=plan.history,
         )
-        self.gate.watchers.append(self.report.watch)
+        self.gate.watchers += [Journal(self.store, self.id, plan).watch, self.report.watch]
         self.gate.stopped.add_done_callback(lambda stopped: self.stop(_as_ending(stopped.result())))
         proxy = Proxy(self.gate, self._blank.authority)
         for closable in (sites, keeper, proxy):

@@ -17,7 +17,7 @@ from browser_runner_proxy.policy.addresses import is_forbidden_host
 from browser_runner_proxy.policy.decision import Decision, Reason, Verdict
 from browser_runner_proxy.policy.fields import JsonObject, Unreadable, looks_like_json, parse_json
 from browser_runner_proxy.policy.globs import Match
-from browser_runner_proxy.policy.model import Policy
+from browser_runner_proxy.policy.model import Policy, exactly
 from browser_runner_proxy.policy.operations import Root
 from browser_runner_proxy.policy.paths import fold
 from browser_runner_proxy.policy.request import Request
@@ -48,6 +48,8 @@ def decide(policy: Policy, request: Request, used: Mapping[Rule, int] = MappingP
         return _decide_asset(policy, request)
     if not policy.allows(origin):
         return Decision.refusal(Reason.SITE_NOT_ALLOWED, "the site is not allowed")
+    if policy.only is not None:
+        return _decide_planned(policy.only.get(exactly(request)), used)
 
     decision = _apply_rules(policy, request)
     if decision.tier.lets_through:
@@ -63,6 +65,13 @@ def _decide_asset(policy: Policy, request: Request) -> Decision:
         return Decision.refusal(Reason.ASSETS_READ_ONLY, "an assets site takes only GET and HEAD")
     decision = _apply_rules(policy, request)
     return _ASSET if decision.tier.lets_through else replace(decision, credentials=False)
+
+
+def _decide_planned(rule: Rule | None, used: Mapping[Rule, int]) -> Decision:
+    """A person has seen the whole request in a plan, so tripwires have nothing to add."""
+    if rule is None or used.get(rule, 0) >= (rule.max or 0):
+        return Decision.refusal(Reason.NOT_PLANNED, "it is not in the plan")
+    return Decision(Verdict.ALLOWED, rule.tier, Reason.PLANNED, rule, "it is in the plan", counted=(rule,))
 
 
 def _apply_rules(policy: Policy, request: Request) -> Decision:

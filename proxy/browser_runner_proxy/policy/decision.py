@@ -31,6 +31,8 @@ class Reason(StrEnum):
     PRIVATE_ADDRESS = "private_address"
     FORBIDDEN_ADDRESS = "forbidden_address"
     MESSAGE_NOT_ADMITTED = "message_not_admitted"
+    PLANNED = "planned"
+    NOT_PLANNED = "not_planned"
 
     # From the gate.
     HOST_MISMATCH = "host_mismatch"

@@ -1,8 +1,8 @@
 """A policy: the sites that a run may reach, and the rules for what it may do there."""
 
 from collections import defaultdict
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -14,12 +14,17 @@ from browser_runner_proxy.web import Origin
 
 __all__ = ["Policy", "Rule", "Tier"]
 
+# A request's methods, URL and body.
+type Exact = tuple[tuple[str, ...], str, bytes]
 type _Filed = dict[str | None, list[Rule]]
 
 
 @dataclass(frozen=True)
 class Policy:
-    """An origin is at most one of three things: allowed, an assets site, or a tunnel."""
+    """An origin is at most one of three things: allowed, an assets site, or a tunnel.
+
+    With `only`, which no file can set, those very requests go, each as its rule says, and all others are denied.
+    """
 
     actor: str | None = None
     task: str | None = None
@@ -30,6 +35,7 @@ class Policy:
     tunnel: tuple[Site, ...] = ()
     tools: tuple[str, ...] = ()
     rules: tuple[Rule, ...] = ()
+    only: Mapping[Exact, Rule] | None = field(default=None, repr=False, hash=False)
 
     def allows(self, origin: Origin) -> bool:
         """Whether requests to this origin are judged by the rules, and may carry its secrets."""
@@ -82,6 +88,10 @@ class Policy:
             json_schema_input_schema=core_schema.dict_schema(),
             serialization=core_schema.plain_serializer_function_ser_schema(policy_to_table),
         )
+
+
+def exactly(request: Request) -> Exact:
+    return request.methods, request.http.url, request.http.body
 
 
 def _by_segment(rules: Iterable[Rule]) -> _Filed:

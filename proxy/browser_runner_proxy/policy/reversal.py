@@ -60,12 +60,14 @@ def _lookup(rule: Rule, request: Request, response: HttpResponse) -> _Lookup:
             found = _single(_json_values(response, name), blank)
         else:
             found = _single(response.headers.get_all("location"), blank)
-            if not blank["number"]:
+            if not (blank["number"] or blank["after"]):
                 found = (unquote(re.split("[?#]", found[0])[0].rstrip("/").rpartition("/")[2]),)
         if blank["number"]:
             # The digits of a host or a port are no id.
             numbers = re.findall("[0-9]+", re.sub(r"^(\w+:)?//[^/]*", "", "/".join(found)))
             found = _single([Number(number) for number in numbers[-1:]], blank)
+        elif blank["after"]:
+            found = _single("/".join(found).split(blank["after"])[1:], blank)
         return found
 
     return find

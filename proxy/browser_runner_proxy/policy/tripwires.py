@@ -115,7 +115,7 @@ def find_trips(
     named = list(islice(((name, value, field.name) for field in fields for name, value in _nested(field)), MAX_NAMES))
     if len(named) == MAX_NAMES:
         yield UNREADABLE
-    signs_in = _is_sign_in(path)
+    signs_in = is_sign_in(path)
     for name, value, at in named:
         if not (signs_in and "".join(split_words(leaf(name))) in _SIGN_IN_FIELDS):
             yield from _in_value(name, value, at)
@@ -169,7 +169,7 @@ def _in_path(path: Path) -> Iterator[Trip]:
         yield from _trips(Place.PATH, found, number)
 
 
-def _is_sign_in(path: Path) -> bool:
+def is_sign_in(path: Path) -> bool:
     """In every reading, so that neither `/profile.login` nor `/profile.php/login` passes for one."""
     last_steps = {reading[-1] for reading in path.readings if reading} - {"", "index", "index.php"}
     return bool(last_steps) and all(_SIGN_IN_PAGES & words_in(step) for step in last_steps)

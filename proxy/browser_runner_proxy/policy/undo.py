@@ -4,8 +4,10 @@ import re
 from dataclasses import dataclass, field
 from typing import Any
 
-# {1} is the path's first wildcard. ":number" keeps only the last run of digits.
-BLANK = re.compile(r"\{(?P<source>[1-9][0-9]?|location|(?:json|field)\.[^{}:]+)(?P<number>:number)?\}")
+# {1} is the path's first wildcard. ":number" keeps only the last run of digits, and ":after=TEXT" what follows TEXT.
+BLANK = re.compile(
+    r"\{(?P<source>[1-9][0-9]?|location|(?:json|field)\.[^{}:]+)(?:(?P<number>:number)|:after=(?P<after>[^{}?]+))?\}"
+)
 
 
 @dataclass(frozen=True, slots=True)
