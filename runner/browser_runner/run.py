@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 from browser_runner.approvals.approver import Client, QueueApprover
+from browser_runner.approvals.webhook import Webhook
 from browser_runner.audit.log import Log, open_log
 from browser_runner.errors import RunnerError, SignInNeeded, Stopped, TimedOut, internal_error
 from browser_runner.runs.blank import Blank
@@ -18,6 +19,7 @@ from browser_runner.runs.person import Person, SignIn
 from browser_runner.runs.plan import Plan
 from browser_runner.runs.report import Report
 from browser_runner.runs.transfers import copy_in, copy_out
+from browser_runner.runs.view.view import View
 from browser_runner.sandbox.job import JobResult
 from browser_runner.sandbox.sandbox import Sandbox, SandboxLost, Sink
 from browser_runner.sessions.vault import Vault
@@ -41,12 +43,13 @@ _SALVAGE_TIME = 10.0
 class Run:
     """`await Run(...).carry_out(work)` starts the sandbox and the gate, does the work, and cleans up.
 
-    `log` exists from `on_start` on; `sandbox`, `gate` and `person` while the work runs.
+    `log` exists from `on_start` on; `sandbox`, `gate`, `keeper` and `person` while the work runs.
     """
 
     log: Log
     sandbox: Sandbox
     gate: Gate
+    keeper: Keeper
     person: Person | None
 
     def __init__(self, plan: Plan, store: Store, blank: Blank, clients: Sequence[Client] = ()) -> None:
@@ -54,9 +57,10 @@ class Run:
         self.plan = plan
         self.store = store
         self.report = Report()
+        self.view = View()
         self.clock = Clock(plan.timeout, self._time_out, lambda held: self.sandbox.hold(held))
         self._blank = blank
-        self._clients = clients
+        self._clients = [*clients, *Webhook.of(store.settings)]
         self._ending: asyncio.Future[RunnerError] = asyncio.get_running_loop().create_future()
         self._job: JobResult | None = None
         self._files: Sequence[str] = ()
@@ -80,6 +84,7 @@ class Run:
             try:
                 await self._until_ended(self._live(work, sandbox), self._watch(entry))
             finally:
+                self.view.end()
                 result = self._result(time.monotonic() - started)
                 self.log.end(result.outcome, exit_code=result.exit_code)
                 entry.finish(result.outcome)
@@ -115,6 +120,7 @@ class Run:
                 env={**plan.spec.env, **keeper.environment()},
                 on_connection=proxy.serve,
             )
+            await stack.enter_async_context(self.view.showing(self.sandbox))
             self.restart_clock()
             stack.callback(self.clock.cancel)
             await copy_in(self.sandbox, plan.inputs, self.log)
@@ -154,7 +160,7 @@ class Run:
         plan = self.plan
         ours = partial(is_ours, self.store.settings.home)
         sites = Sites(Dialer(plan.policy, pins=plan.pins, extra_ca=plan.extra_ca, is_ours=ours))
-        keeper = Keeper(login, api_keys=plan.api_keys, policy=plan.policy, upstream=sites)
+        self.keeper = keeper = Keeper(login, api_keys=plan.api_keys, policy=plan.policy, upstream=sites)
         self.gate = Gate(
             plan.policy,
             keeper,
@@ -164,8 +170,9 @@ class Run:
             await_sign_in=SignIn(plan.login.session, login, self.person).wait,
             writes_ask=plan.login.granted,
             history=plan.history,
+            signs_in_at=plan.signs_in_at,
         )
-        self.gate.watchers += [Journal(self.store, self.id, plan).watch, self.report.watch]
+        self.gate.watchers += [Journal(self.store, self.id, plan).watch, self.report.watch, self.view.addresses.watch]
         self.gate.stopped.add_done_callback(lambda stopped: self.stop(_as_ending(stopped.result())))
         proxy = Proxy(self.gate, self._blank.authority)
         for closable in (sites, keeper, proxy):

@@ -13,6 +13,7 @@ APP_NAME = "browser-runner"
 DEFAULT_RETENTION = 30 * 86400.0
 
 _OF_THE_STORE = ("home", "key", "key_file", "database_url", "retention")
+_URLS = ("webhook", "console_url")
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 _PART = re.compile(r"([0-9]+(?:\.[0-9]+)?)\s*([smhdw])\s*")
 _LONGEST = 3650 * 86400
@@ -62,6 +63,8 @@ class Settings:
     approval_timeout: float = 300.0
     approvals: Literal["ask", "queue", "deny"] | None = None
     ca_file: Path | None = None
+    webhook: str | None = field(default=None, repr=False)
+    console_url: str | None = None
 
     server: str | None = None
     token: str | None = field(default=None, repr=False)
@@ -90,6 +93,8 @@ def _load(wanted: Iterable[Field[Any]]) -> Settings:
     for setting in wanted:
         if not (text := os.environ.get(variable(setting.name), "").strip()):
             continue
+        if setting.name in _URLS and not re.fullmatch(r"https?://[^\s/?#]+\S*", text, re.IGNORECASE):
+            raise InputError(f"{variable(setting.name)}: give a whole URL, such as https://chat.example.com/path.")
         if setting.type == str | None:
             values[setting.name] = text
         elif setting.type in (Path, Path | None):

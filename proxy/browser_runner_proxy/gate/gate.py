@@ -8,6 +8,8 @@ An exception anywhere ends the request. `delivery.py` swaps the secrets in and s
 import asyncio
 import contextlib
 from collections import Counter
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 from browser_runner_proxy.gate.bodies import send_whole
 from browser_runner_proxy.gate.delivery import AwaitSignIn, Delivery, SignedInAgain
@@ -17,23 +19,24 @@ from browser_runner_proxy.gate.history import History
 from browser_runner_proxy.gate.judge import Judge, refused
 from browser_runner_proxy.gate.record import Record
 from browser_runner_proxy.gate.redirects import Redirects
-from browser_runner_proxy.gate.refusal import Malformed, refusal_page
+from browser_runner_proxy.gate.refusal import ADDRESS_REFUSALS, Malformed, refusal_page
+from browser_runner_proxy.gate.websocket import WebSockets
 from browser_runner_proxy.net.dial import AddressRefused
+from browser_runner_proxy.net.rations import Allowance, Pace
 from browser_runner_proxy.net.streams import ByteStream, splice
 from browser_runner_proxy.policy.decide import TUNNELLED
 from browser_runner_proxy.policy.decision import Decision, Reason, Verdict
 from browser_runner_proxy.policy.model import Policy
 from browser_runner_proxy.policy.request import Request
+from browser_runner_proxy.policy.sites import Site
 from browser_runner_proxy.ports import Approver, AuditLog
 from browser_runner_proxy.secrets.keeper import Keeper
 from browser_runner_proxy.secrets.store import LoginEnded
 from browser_runner_proxy.web import HttpRequest, Origin
 
-_LARGE_BODY = 256 * 1024
-_ADDRESS_REFUSALS = {
-    Reason.PRIVATE_ADDRESS: "its name resolves to a private address",
-    Reason.FORBIDDEN_ADDRESS: "its address is one that no run may reach",
-}
+# For all requests and WebSocket messages that are under way.
+MAX_HELD = 256 * 1024 * 1024
+_QUICK_TO_PARSE = 16 * 1024
 
 
 class _Stopped(Exception):
@@ -52,23 +55,30 @@ class Gate:
         await_sign_in: AwaitSignIn,
         writes_ask: bool = False,
         history: History,
+        signs_in_at: Sequence[Site] = (),
     ) -> None:
         self.watchers: list[Watcher] = []
         self.stopped: asyncio.Future[BaseException] = asyncio.get_running_loop().create_future()
         self.faults: Counter[str] = Counter()
         self.tunnels = policy.tunnels
+        self.pace = Pace()
+        self.memory = Allowance(MAX_HELD)
+        self._parser = ThreadPoolExecutor(1, "parser")
         self._keeper = keeper
         self._network = network
-        self._judge = Judge(policy, keeper.is_token_refresh, approver, writes_ask=writes_ask, history=history)
+        self._judge = Judge(
+            policy, keeper.is_token_refresh, approver, writes_ask=writes_ask, history=history, signs_in_at=signs_in_at
+        )
         self._record = Record(log, on_failure=self.stop)
         self._redirects = Redirects()
-        self._delivery = Delivery(keeper, network, self._record, self._redirects, self._check_live, await_sign_in)
+        websockets = WebSockets(self._record, self._check_live, self.pace, self.memory)
+        self._delivery = Delivery(
+            keeper, network, self._record, self._redirects, websockets, self._check_live, await_sign_in
+        )
 
     async def handle(self, http: HttpRequest, client: Client) -> None:
         try:
-            request = (
-                await asyncio.to_thread(Request.parse, http) if len(http.body) > _LARGE_BODY else Request.parse(http)
-            )
+            request = await self._parse(http)
         except ValueError as error:
             return await self.refuse_malformed(Malformed(str(error), origin=http.origin), client)
         try:
@@ -79,6 +89,7 @@ class Gate:
             self.stop(error)
 
     async def _pass(self, request: Request, client: Client) -> None:
+        self._check_live()
         decision = self._judge.decide(request)
         flow = Flow(request, decision, decision, self._redirects.source_of(request.http), self.watchers)
         try:
@@ -96,6 +107,11 @@ class Gate:
                 flow.reach(Stage.REFUSED)
                 what = f"{request.method} {request.http.origin}{request.http.path}"
                 await send_whole(client, refusal_page(what, flow.decision))
+        except asyncio.CancelledError:
+            if flow.stage is Stage.ARRIVED:
+                # The client left during the look-up, which has itself carried a name out.
+                self._record.unsent(flow)
+            raise
         finally:
             if flow.stage is Stage.HELD:
                 self._withdraw(flow)
@@ -108,6 +124,7 @@ class Gate:
 
     async def tunnel(self, origin: Origin, stream: ByteStream, hello: bytes, *, names_agree: bool) -> None:
         """Pass TLS unopened to a site that the policy lists under `tunnel`."""
+        self._check_live()
         if names_agree and self.tunnels(origin):
             decision = await self._check_address(origin, TUNNELLED)
         else:
@@ -130,6 +147,12 @@ class Gate:
         if not self.stopped.done():
             self.faults[type(error).__name__] += 1
 
+    async def _parse(self, http: HttpRequest) -> Request:
+        """A long parse goes to a thread, so that it cannot delay a stop."""
+        if len(http.target) + len(http.body) <= _QUICK_TO_PARSE and not http.headers.get("content-encoding"):
+            return Request.parse(http)
+        return await asyncio.get_running_loop().run_in_executor(self._parser, Request.parse, http)
+
     async def _ask(self, flow: Flow) -> None:
         flow.decision, flow.approval = await self._judge.ask(
             flow.request, flow.decision, lambda: flow.reach(Stage.HELD)
@@ -147,7 +170,7 @@ class Gate:
         try:
             await self._network.check(origin)
         except AddressRefused as refusal:
-            return Decision.refusal(refusal.reason, _ADDRESS_REFUSALS[refusal.reason])
+            return Decision.refusal(refusal.reason, ADDRESS_REFUSALS[refusal.reason])
         except OSError:
             pass  # Sending checks again, and reports that the site cannot be reached.
         return decision

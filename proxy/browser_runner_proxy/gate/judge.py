@@ -1,6 +1,6 @@
 """The policy's decision, with what only a live run knows: counts so far, and what a person has answered."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from browser_runner_proxy.gate.history import History
@@ -33,15 +33,19 @@ class Judge:
         *,
         writes_ask: bool,
         history: History,
+        signs_in_at: Sequence[Site] = (),
     ) -> None:
         self._policy = policy
         self._is_token_refresh = is_token_refresh
         self._questions = Questions(approver, history) if approver else None
         self._writes_ask = writes_ask
+        self._signs_in_at = signs_in_at
         self._used = history.rule_uses
         self._visits: dict[Origin, Policy] = {}
 
     def decide(self, request: Request) -> Decision:
+        if any(site.matches(request.http.origin) for site in self._signs_in_at):
+            return self._decide_for_a_person(request)
         decision = decide(self._visits.get(request.http.origin, self._policy), request, self._used)
         if decision.reason is Reason.SITE_NOT_ALLOWED:
             opens_page = request.is_navigation and request.method == "GET"
@@ -54,6 +58,13 @@ class Judge:
             return replace(decision, verdict=Verdict.ASK, tier=Tier.HIGH, reason=Reason.GRANTED_SESSION, why=why)
         if decision.verdict is Verdict.ALLOWED:
             self._used.update(decision.counted)
+        return decision
+
+    def _decide_for_a_person(self, request: Request) -> Decision:
+        """In a sign-in's sandbox there is no agent, so what goes to one of its sites is the person's own doing."""
+        decision = decide(self._policy.with_sites([Site.of(request.http.origin)]), request)
+        if decision.verdict is Verdict.ASK or decision.reason is Reason.BEACON:
+            return Decision(Verdict.ALLOWED, Tier.WRITE, Reason.SIGN_IN, why="a person is signing in")
         return decision
 
     async def ask(
@@ -83,7 +94,7 @@ class Judge:
         # The keeper still has the run's own policy, so it gives this site none of the login's secrets.
         origin = request.http.origin
         self._visits[origin] = self._policy.with_sites([Site.of(origin)])
-        decision = decide(self._visits[origin], request, self._used)
+        decision = self.decide(request)
         if decision.verdict is Verdict.ASK:
             return await self.ask(request, decision, lambda: None)
         if decision.verdict is Verdict.ALLOWED:

@@ -48,6 +48,7 @@ class Reason(StrEnum):
     TOKEN_REFRESH = "token_refresh"
     SITE_APPROVED = "site_approved"
     GRANTED_SESSION = "granted_session"
+    SIGN_IN = "sign_in"
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,6 +8,7 @@ from browser_runner_proxy.secrets.api_keys import ApiKey
 from browser_runner_proxy.secrets.broker import Broker
 from browser_runner_proxy.secrets.custody import Allowlist, Custody
 from browser_runner_proxy.secrets.exchange import Exchange, ShieldedExchange, answered
+from browser_runner_proxy.secrets.reveal import reveal
 from browser_runner_proxy.secrets.signed_out import shows_sign_in_page
 from browser_runner_proxy.secrets.storage import BrowserStorage
 from browser_runner_proxy.secrets.store import LoginStore
@@ -25,6 +26,8 @@ class Keeper:
         self._storage = BrowserStorage(self._custody)
         self._upstream = upstream
         self._signed_out_of: str | None = None
+        # The cookies whose stand-in a script has read and sent in a header, where it is of no use.
+        self.misused: set[str] = set()
 
     @property
     def _sign_in(self) -> str:
@@ -40,6 +43,14 @@ class Keeper:
         """Raises ValueError for a state that cannot be read. A run that was signed out saves nothing."""
         if self._sign_in not in (self._signed_out_of, self._broker.failed_sign_in):
             self._storage.save(hostile_state)
+
+    def revealed(self, state: Mapping[str, Any]) -> dict[str, Any]:
+        """The state with real values in it. Only for the browser of a sign-in. Raises ValueError."""
+        return reveal(self._custody, state)
+
+    def conceal(self, text: str, mask: str) -> str:
+        """The text with `mask` for each secret and stand-in of this run."""
+        return self._custody.concealer.conceal(text, mask)
 
     def check(self) -> None:
         self._custody.store.check()
@@ -62,12 +73,21 @@ class Keeper:
         """Raises OSError if the request is a refresh and the token endpoint does not answer."""
         if not credentials:
             return Exchange(request)
+        self._note_misuse(request)
         if refresh := self._broker.recognise(request):
             reply = await self._broker.refresh(refresh)
             return answered(request, reply, self._custody.watchlist(request.origin))
         if bearer := self._custody.bearer(request):
             await self._broker.settle(bearer)
         return ShieldedExchange(request, self._custody, self._broker, self._upstream)
+
+    def _note_misuse(self, request: HttpRequest) -> None:
+        jar = self._custody.jar
+        for _, value in request.headers:
+            if key := jar.stand_ins.slot_of(value.rpartition(" ")[2]):
+                cookie = jar.for_host(key.domain.lstrip(".")).get(key)
+                if cookie and not cookie.http_only:
+                    self.misused.add(key.name)
 
     async def aclose(self) -> None:
         """Let a refresh that is under way finish."""

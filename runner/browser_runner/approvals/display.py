@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from browser_runner.approvals.queue import Waiting
 from browser_runner.terminal import one_line
 
-_TITLES = {
+TITLES = {
     "request": "send this request",
     "site": "open a site that is not allowed",
     "file": "bring an executable file out",
@@ -30,7 +30,7 @@ def question_lines(question: Waiting, width: int) -> list[str]:
     if len(request) >= _LONG:
         items.append(("in short", f"{request[: _LONG // 2]}..."))
     items.sort(key=lambda item: len(item[1]) // _LONG, reverse=True)
-    title = f"Question {question.id}: run {question.run_id} wants to {_TITLES[question.kind]}"
+    title = f"Question {question.id}: run {question.run_id} wants to {TITLES[question.kind]}"
     return [title, *(line for label, text in items for line in _labelled(label, text, room))]
 
 

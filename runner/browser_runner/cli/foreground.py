@@ -35,8 +35,8 @@ class _Output:
             await self.write(b"\n")
 
 
-def run_in_foreground(plan: Plan, store: Store, blank: Blank) -> int:
-    result = asyncio.run(_run(plan, store, blank))
+def run_in_foreground(plan: Plan, store: Store, blank: Blank, *, watch: bool = False) -> int:
+    result = asyncio.run(_run(plan, store, blank, watch))
     if result.problem:
         say(f"runner: {result.problem}")
     if result.summary:
@@ -44,13 +44,19 @@ def run_in_foreground(plan: Plan, store: Store, blank: Blank) -> int:
     return result.exit_code
 
 
-async def _run(plan: Plan, store: Store, blank: Blank) -> RunResult:
+async def _run(plan: Plan, store: Store, blank: Blank, watch: bool) -> RunResult:
     prompt = TerminalPrompt() if plan.approvals == "ask" else None
     run = Run(plan, store, blank, [prompt or _announce])
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         asyncio.get_running_loop().add_signal_handler(number, run.stop)
     stdout, stderr = _Output(sys.stdout.buffer, prompt), _Output(sys.stderr.buffer, prompt)
-    result = await run.carry_out(job_work(stdout.write, stderr.write))
+    work = job_work(stdout.write, stderr.write)
+    if watch:
+        from browser_runner.cli.watching import carry_out_watched
+
+        result = await carry_out_watched(run, work)
+    else:
+        result = await run.carry_out(work)
     if result.value not in (None, "null"):
         await stdout.end_line()
         await stdout.write(f"{result.value}\n".encode())

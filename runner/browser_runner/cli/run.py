@@ -29,10 +29,13 @@ class _RunCommand(click.Command):
 @click.command(cls=_RunCommand, context_settings={"allow_interspersed_args": False})
 @run_options
 @click.option("--trace", is_flag=True, help="Put a Playwright trace in --out.")
+@click.option("--watch", is_flag=True, help="Open the console, with a live view of this run.")
 @click.option("--server", metavar="URL", help="Run it through `runner serve`. --policy then names one of its policies.")
 @click.argument("words", nargs=-1)
 @click.pass_context
-def run(ctx: click.Context, /, words: tuple[str, ...], trace: bool, server: str | None, **options: Any) -> None:
+def run(
+    ctx: click.Context, /, words: tuple[str, ...], trace: bool, watch: bool, server: str | None, **options: Any
+) -> None:
     """Run a job in a throwaway sandbox.
 
     JOB.py defines `run(page)`, or is a plain Playwright script. Options go before it; what follows it is the job's.
@@ -48,6 +51,10 @@ def run(ctx: click.Context, /, words: tuple[str, ...], trace: bool, server: str 
     if (server := settings.server if server is None else server) is not None:
         from browser_runner.cli.remote import run_remotely
 
+        if watch:
+            raise InputError(
+                "--watch does not go with --server. The service's own console shows its runs, at /console/."
+            )
         sys.exit(run_remotely(server, job, options, settings))
 
     from browser_runner.approvals.prompt import has_terminal
@@ -57,7 +64,7 @@ def run(ctx: click.Context, /, words: tuple[str, ...], trace: bool, server: str 
 
     spec = spec_from(options, job=job)
     with Store.open(settings) as store:
-        plan = make_plan(spec, store, default_approvals="ask" if has_terminal() else "deny")
+        plan = make_plan(spec, store, default_approvals="ask" if has_terminal() else "queue" if watch else "deny")
         if plan.approvals == "ask" and not has_terminal():
             raise InputError("--approvals ask needs a terminal, and there is none. Use --approvals queue or deny.")
         for warning in plan.login.warnings:
@@ -67,7 +74,7 @@ def run(ctx: click.Context, /, words: tuple[str, ...], trace: bool, server: str 
             # The slow imports come here, while the container starts.
             from browser_runner.cli.foreground import run_in_foreground
 
-            exit_code = run_in_foreground(plan, store, blank)
+            exit_code = run_in_foreground(plan, store, blank, watch=watch)
         finally:
             blank.launch.discard()
     sys.exit(exit_code)

@@ -26,24 +26,44 @@ if TYPE_CHECKING:
 @click.argument("url")
 @site_option("Keep this site's login; repeatable. By default, the site of URL.")
 @click.option("--browser", metavar="NAME", help="chrome, edge, brave or chromium. By default, the first installed.")
+@click.option("--sandbox", "in_sandbox", is_flag=True, help="Use a sandbox and its live view, as with no screen.")
+@site_option("In a sandbox: another site of the sign-in, such as a single sign-on; repeatable.", names=("--via", "via"))
+@click.option("--port", type=click.IntRange(0, 65535), default=0, help="In a sandbox: the live view's local port.")
 @terms_options(ttl="7d")
-def login(name: str, url: str, sites: Sequence["Site"], browser: str | None, **terms: Any) -> None:
+def login(
+    name: str,
+    url: str,
+    sites: Sequence["Site"],
+    browser: str | None,
+    in_sandbox: bool,
+    via: Sequence["Site"],
+    port: int,
+    **terms: Any,
+) -> None:
     """Sign in at URL yourself, in a clean browser."""
     import asyncio
 
+    from browser_runner.sessions.browsers import has_screen
     from browser_runner.sessions.login.start import site_of
-    from browser_runner.sessions.login.window import sign_in
 
     own_site = site_of(url)
     sites = sites or [own_site]
-    sandbox = load_settings().chromium_sandbox
-    _add(
-        name,
-        sites,
-        Terms(**terms),
-        "login",
-        lambda: asyncio.run(sign_in(url, sites, browser, chromium_sandbox=sandbox)),
-    )
+    settings = load_settings()
+    if browser and in_sandbox:
+        raise InputError("--browser names a browser on this machine, and --sandbox has its own. Keep one of them.")
+
+    def obtain() -> tuple["Login", "Report"]:
+        if in_sandbox or not (browser or has_screen()):
+            from browser_runner.cli.watching import sign_in_through_view
+            from browser_runner.runs.sign_in import SignInOrder
+
+            order = SignInOrder(name, url, tuple(map(str, sites)), tuple(map(str, via)), terms["ttl"])
+            return asyncio.run(sign_in_through_view(order, settings, port))
+        from browser_runner.sessions.login.window import sign_in
+
+        return asyncio.run(sign_in(url, sites, browser, chromium_sandbox=settings.chromium_sandbox))
+
+    _add(name, sites, Terms(**terms), "login", obtain)
 
 
 @click.command("import")

@@ -50,10 +50,10 @@ def _signed_out(text: str) -> str:
     return pattern
 
 
-def site_option(help: str, *, required: bool = False) -> Callable[[Command], Command]:
-    return click.option(
-        "--site", "sites", multiple=True, required=required, metavar="SITE", callback=_parsed(_site), help=help
-    )
+def site_option(
+    help: str, *, required: bool = False, names: tuple[str, str] = ("--site", "sites")
+) -> Callable[[Command], Command]:
+    return click.option(*names, multiple=True, required=required, metavar="SITE", callback=_parsed(_site), help=help)
 
 
 def terms_options(*, ttl: str) -> Callable[[Command], Command]:

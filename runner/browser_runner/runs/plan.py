@@ -42,6 +42,8 @@ class Plan:
     approval_timeout: float
     # Shared by the runs of one plan, such as an MCP server's.
     history: History = field(default_factory=History)
+    # Only in a person's sign-in, which has no job: the sites at which nothing is a question. They can add to it.
+    signs_in_at: list[Site] = field(default_factory=list)
 
     @property
     def facts(self) -> dict[str, object]:

@@ -11,8 +11,12 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from browser_runner.errors import RunnerError
+from browser_runner.service.console import api, page
+from browser_runner.service.console.desk import Desk
+from browser_runner.service.console.served import ServiceDesk
 from browser_runner.service.core import Service
 from browser_runner.service.guard import Guard
+from browser_runner.service.metrics import Metrics
 from browser_runner.service.models import Problem, RunRequest
 from browser_runner.service.refusals import Refusal, invalid, response_to
 from browser_runner.service.routes import approver, files, health, mcp, runs
@@ -39,12 +43,23 @@ def create_app(service: Service, urls: Sequence[Origin]) -> FastAPI:
     app.state.mcp_browsers = {}
     for router in ROUTERS:
         app.include_router(router)
-    for kind in (RequestValidationError, HTTPException, ClientDisconnect):
-        app.add_exception_handler(kind, _answer_error)
-    app.add_middleware(Guard, urls=urls, metrics=service.metrics)
+    add_console(app, ServiceDesk(service))
+    add_guard(app, urls, service.metrics)
     describe = app.openapi
     app.openapi = cache(lambda: _completed(describe()))  # type: ignore[method-assign]
     return app
+
+
+def add_console(app: FastAPI, desk: Desk) -> None:
+    app.state.desk = desk
+    app.include_router(page.router)
+    app.include_router(api.router)
+
+
+def add_guard(app: FastAPI, urls: Sequence[Origin], metrics: Metrics) -> None:
+    for kind in (RequestValidationError, HTTPException, ClientDisconnect):
+        app.add_exception_handler(kind, _answer_error)
+    app.add_middleware(Guard, urls=urls, metrics=metrics)
 
 
 async def _answer_error(_: object, error: Exception) -> Response:

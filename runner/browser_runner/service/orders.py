@@ -6,6 +6,7 @@ from pathlib import Path
 from browser_runner.errors import InputError
 from browser_runner.policies.load import PolicyDraft
 from browser_runner.runs.plan import Plan, make_plan
+from browser_runner.runs.sign_in import SignInOrder, plan_sign_in
 from browser_runner.sandbox.host_files import Input
 from browser_runner.sandbox.job import MAX_SOURCE, Job
 from browser_runner.service.config import Config
@@ -28,6 +29,8 @@ class Order(Strict):
     inputs: tuple[tuple[Path, str], ...] = ()
     # For an approver's own run, in place of a named policy. Clients cannot see such a run.
     policy: Policy | None = None
+    # The run is a person's sign-in.
+    sign_in: SignInOrder | None = None
 
     @property
     def for_clients(self) -> bool:
@@ -36,6 +39,8 @@ class Order(Strict):
 
 
 def plan_order(order: Order, config: Config, store: Store, run_id: str) -> Plan:
+    if order.sign_in:
+        return plan_sign_in(order.sign_in, config.spec, store)
     request = order.request
     if order.policy is None:
         offer = config.offer(request.policy)

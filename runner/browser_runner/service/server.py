@@ -111,6 +111,7 @@ def _listen(host: str, port: int) -> socket.socket:
 
 def _introduce(config: Config, own: Origin, *, is_exposed: bool) -> None:
     say(f"runner: serving at {own} with the policies: {', '.join(config.offers)}")
+    say(f"runner: the console is at {own}/console/")
     for role in Role:
         if (token := given_token(config.settings, role)) is None:
             say(f"runner: `{role.command}` prints the {role} token, for {role.variable}.")

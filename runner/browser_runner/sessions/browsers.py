@@ -80,6 +80,10 @@ BROWSERS = (
 )
 
 
+def has_screen() -> bool:
+    return sys.platform != "linux" or bool(os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY"))
+
+
 def named_browser(name: str) -> Browser:
     for browser in BROWSERS:
         if name.lower() in (browser.name, *browser.commands):

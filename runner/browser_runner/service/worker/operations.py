@@ -22,6 +22,11 @@ async def _cdp(served: "ServedRun", request: Message, stream: Stream) -> None:
             await relay(TextChannel(stream), browser)
 
 
+async def _view(served: "ServedRun", request: Message, stream: Stream) -> None:
+    stream.write(encode({}))
+    await served.run.view.attend(TextChannel(stream), request["by"])
+
+
 async def _finish(served: "ServedRun", request: Message, stream: Stream) -> Message:
     if served.run.plan.spec.job:
         raise InputError("This run has a job, and finishes when that does. To end it sooner, stop it.")
@@ -29,4 +34,4 @@ async def _finish(served: "ServedRun", request: Message, stream: Stream) -> Mess
     return {}
 
 
-OPERATIONS: dict[str, Operation] = {"cdp": _cdp, "finish": _finish}
+OPERATIONS: dict[str, Operation] = {"cdp": _cdp, "view": _view, "finish": _finish}

@@ -1,7 +1,7 @@
 """An MCP client's browser in a worker. The service passes on the client's HTTP requests, and the SDK answers them."""
 
 import asyncio
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from typing import Any
 
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
@@ -11,6 +11,7 @@ from browser_runner.errors import RunnerError
 from browser_runner.mcp.browser import Browser
 from browser_runner.mcp.options import McpOptions
 from browser_runner.mcp.server import make_server
+from browser_runner.mcp.takeover import takeover_tools
 from browser_runner.run import Run
 from browser_runner.runs.blank import Blank, start_blank
 from browser_runner.runs.plan import Plan
@@ -45,6 +46,7 @@ class ServedAgent:
             store,
             self._next_blank,
             McpOptions.of(plan),
+            host_tools=takeover_tools(plan, lambda _: nullcontext()),
             clients=approval_clients(stream),
             on_start=self._started,
             on_end=self._ended,

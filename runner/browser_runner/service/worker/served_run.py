@@ -13,6 +13,7 @@ from browser_runner.audit.reading import read_events
 from browser_runner.errors import RunnerError, Stopped
 from browser_runner.run import Run, job_work
 from browser_runner.runs.cdp import MAX_CLIENTS
+from browser_runner.runs.sign_in import SignIn, keep_in_vault
 from browser_runner.sandbox.job import JobResult
 from browser_runner.sandbox.sandbox import Sandbox
 from browser_runner.service.orders import Order
@@ -112,6 +113,8 @@ class ServedRun:
 
     async def _work(self, run: Run) -> JobResult | None:
         self.working.set()
+        if order := self.order.sign_in:
+            return await SignIn(order, keep_in_vault(order, run.store)).work(run)
         if run.plan.spec.job is None:
             await self.visitors.until_deserted()
             return None

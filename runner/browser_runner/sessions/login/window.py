@@ -3,14 +3,13 @@
 import asyncio
 import os
 import re
-import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 from playwright.async_api import Browser, Error, Page, Playwright, async_playwright
 
 from browser_runner.errors import InputError, RunnerError, SignInNeeded
-from browser_runner.sessions.browsers import any_browser, named_browser
+from browser_runner.sessions.browsers import any_browser, has_screen, named_browser
 from browser_runner.sessions.importers.select import check_sites
 from browser_runner.sessions.login.watch import Watch
 from browser_runner.sessions.report import Report, listed
@@ -18,7 +17,7 @@ from browser_runner.terminal import say
 from browser_runner_proxy.policy.sites import Site
 from browser_runner_proxy.secrets.login import Login
 
-_OTHER_WAY = "Or sign in on another machine, and bring the login with `runner session import`."
+_OTHER_WAY = "Or sign in with --sandbox, or on another machine and then use `runner session import`."
 
 
 async def sign_in(
@@ -27,8 +26,8 @@ async def sign_in(
     """Open `url`, wait until the person presses Enter or closes the window, and keep what belongs to `sites`."""
     check_sites(sites)
     program = (named_browser(browser) if browser else any_browser()).installed_program()
-    if sys.platform == "linux" and not (os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")):
-        raise InputError(f"Signing in needs a screen, and DISPLAY is not set. Run this on a desktop.\n{_OTHER_WAY}")
+    if not has_screen():
+        raise InputError("--browser needs a screen, and DISPLAY is not set. Leave it out, to use the live view.")
     # Playwright's driver removes the profile when it ends, which it does even if this process is killed.
     async with async_playwright() as playwright, await _launch(playwright, program, chromium_sandbox) as window:
         try:

@@ -143,6 +143,7 @@ def test_a_browser_that_quits_stores_nothing(begin, desktop, site):
     assert "nothing was stored" in command.wait().check(4).stderr
 
 
-def test_no_screen_is_a_plain_refusal(runner, desktop):
+def test_a_named_browser_with_no_screen_is_a_plain_refusal(runner, desktop):
     env = desktop.env | {"DISPLAY": None, "WAYLAND_DISPLAY": None}
-    assert "needs a screen" in runner("session", "login", "work", "http://localhost/", env=env).check(2).stderr
+    refused = runner("session", "login", "work", "http://localhost/", "--browser", "chromium", env=env)
+    assert "needs a screen" in refused.check(2).stderr

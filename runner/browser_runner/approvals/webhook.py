@@ -1,0 +1,86 @@
+"""Tells a chat or a pager that a question waits. It cannot answer one, and says nothing that a job has written."""
+
+import asyncio
+import threading
+import time
+from contextlib import suppress
+
+from browser_runner.approvals.display import TITLES
+from browser_runner.approvals.queue import Waiting
+from browser_runner.settings import Settings
+from browser_runner.store.clock import iso_time, rough_span
+from browser_runner.terminal import one_line, say
+
+# A run that asks and asks must not page somebody each time.
+MIN_INTERVAL = 30.0
+_TIMEOUT = 10.0
+_PAUSES = (0, 2, 10)
+
+
+class Webhook:
+    """One run's client of the approval queue."""
+
+    def __init__(self, url: str, console_url: str | None) -> None:
+        self._url = url
+        self._console_url = console_url
+        self._told_at: float | None = None
+
+    @classmethod
+    def of(cls, settings: Settings) -> list["Webhook"]:
+        return [cls(settings.webhook, settings.console_url)] if settings.webhook else []
+
+    async def __call__(self, question: Waiting) -> None:
+        """A question that comes soon after another is announced later, if it still waits."""
+        asked_at = time.monotonic()
+        if self._told_at is not None:
+            await asyncio.sleep(self._told_at + MIN_INTERVAL - asked_at)
+            if self._told_at > asked_at:
+                return
+        self._told_at = time.monotonic()
+        # A daemon, so that a receiver that hangs holds up neither the run nor its exit.
+        threading.Thread(target=self._deliver, args=[message(question, self._console_url)], daemon=True).start()
+
+    def _deliver(self, body: dict[str, object]) -> None:
+        import requests
+
+        for pause in _PAUSES:
+            time.sleep(pause)
+            try:
+                with requests.post(self._url, json=body, timeout=_TIMEOUT, allow_redirects=False, stream=True) as reply:
+                    status = reply.status_code
+            except (OSError, ValueError) as error:
+                # Only the type: the text quotes the URL, which is a credential.
+                problem = type(error).__name__
+                continue
+            if status < 300:
+                return
+            problem = f"status {status}"
+            if status < 500 and status != 429:
+                break
+        with suppress(OSError, ValueError):
+            say(f"runner: RUNNER_WEBHOOK was not told of a question ({problem}). See it with `runner approvals`.")
+
+
+def message(question: Waiting, console_url: str | None) -> dict[str, object]:
+    """In the form of Slack's incoming webhooks. Even a host name could carry data out, so none is in it."""
+    who = f"{_as_text(question.actor)} (run {question.run_id})"
+    time_left = rough_span(question.expires_at - question.asked_at)
+    where = f"in the console: {_as_text(console_url)}" if console_url else "with `runner approvals`, or in the console."
+    return {
+        "text": f"{who} wants to {TITLES[question.kind]}, and waits up to {time_left} for a person. See it {where}",
+        "unfurl_links": False,
+        "runner": {
+            "v": 1,
+            "event": "question",
+            "kind": question.kind,
+            "run_id": question.run_id,
+            "actor": question.actor,
+            "expires_at": iso_time(question.expires_at),
+            "console_url": console_url,
+        },
+    }
+
+
+def _as_text(text: str) -> str:
+    """Slack reads <...> as a link or a mention."""
+    return one_line(text[:300]).replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")

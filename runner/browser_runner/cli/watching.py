@@ -1,0 +1,58 @@
+"""The commands that bring their own console: `--watch` and a sign-in with no screen."""
+
+import asyncio
+import os
+import signal
+from collections.abc import Awaitable, Callable
+
+from browser_runner.approvals.queue import local_user
+from browser_runner.errors import RunnerError, SignInNeeded, Stopped, TimedOut
+from browser_runner.run import Run
+from browser_runner.runs.sign_in import SignInOrder
+from browser_runner.sandbox.job import JobResult
+from browser_runner.service.console.local import LocalConsole
+from browser_runner.sessions.browsers import has_screen
+from browser_runner.sessions.report import Report
+from browser_runner.settings import Settings
+from browser_runner.spec import RunResult, RunSpec
+from browser_runner.store.database import Store
+from browser_runner.terminal import say
+from browser_runner_proxy.secrets.login import Login
+
+
+async def carry_out_watched(run: Run, work: Callable[[Run], Awaitable[JobResult]]) -> RunResult:
+    async with LocalConsole(run.store, run.plan.spec) as console:
+
+        async def once_seen(run: Run) -> JobResult:
+            with run.clock.held():
+                await console.wait_for_viewer()
+            return await work(run)
+
+        console.add(run)
+        with console.invitation(run.id):
+            return await run.carry_out(once_seen)
+
+
+async def sign_in_through_view(order: SignInOrder, settings: Settings, port: int) -> tuple[Login, Report]:
+    found: list[tuple[Login, Report]] = []
+
+    def keep(login: Login, report: Report, by: str) -> str:
+        found.append((login, report))
+        return "You are signed in. The terminal says what was kept."
+
+    with Store.open(settings) as store:
+        async with LocalConsole(store, RunSpec(), port) as console:
+            run, ending = await console.sign_in(order, keep)
+            for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+                asyncio.get_running_loop().add_signal_handler(number, run.stop)
+            with console.invitation(run.id):
+                say("Sign in through that link, then press Save sign-in. Ctrl-C gives up.")
+                if not has_screen():
+                    forward = f"{console.port}:127.0.0.1:{console.port} {local_user()}@{os.uname().nodename}"
+                    say(f"From another machine, first run: ssh -N -L {forward}")
+                result = await ending
+    if found:
+        return found[0]
+    if result.outcome == TimedOut.outcome:
+        raise SignInNeeded("The sign-in was not finished in time, so nothing was stored.")
+    raise Stopped("Nothing was stored.") if result.outcome == Stopped.outcome else RunnerError(result.problem)

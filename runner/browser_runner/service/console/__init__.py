@@ -1,0 +1,1 @@
+"""The console: the web page in which a person answers questions, watches runs and signs in."""

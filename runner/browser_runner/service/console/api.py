@@ -1,0 +1,141 @@
+"""What the console's page asks for. It is no public API: programs use /v1."""
+
+import asyncio
+import time
+from contextlib import suppress
+from dataclasses import asdict, replace
+from typing import Annotated, Any, Literal
+
+from fastapi import APIRouter, Depends, Path, Query, WebSocket
+from pydantic import Field
+from starlette.requests import HTTPConnection
+
+from browser_runner.approvals import queue
+from browser_runner.errors import InputError, RunnerError
+from browser_runner.service.console import timeline
+from browser_runner.service.console.desk import Desk
+from browser_runner.service.console.passes import LONG_LIFE, SHORT_LIFE, Holder
+from browser_runner.service.console.sign_in_form import SignInForm, suggest
+from browser_runner.service.models import Strict
+from browser_runner.service.refusals import Refusal
+from browser_runner.service.routes.approver import person
+from browser_runner.service.streaming import WebSocketChannel
+from browser_runner.sessions.manage import Sessions
+from browser_runner.sessions.vault import Vault
+from browser_runner.store import runs
+
+router = APIRouter(prefix="/console/api", include_in_schema=False)
+
+type Json = dict[str, Any]
+
+VIEW_PROTOCOL = "runner.view.1"
+_RECENT_RUNS = 50
+
+
+async def _desk(connection: HTTPConnection) -> Desk:
+    desk: Desk = connection.app.state.desk
+    return desk
+
+
+TheDesk = Annotated[Desk, Depends(_desk)]
+
+
+async def _holder(connection: HTTPConnection, desk: TheDesk) -> Holder:
+    """A page can set no header on a WebSocket but its list of protocols, so there the pass is the last of those."""
+    offered = connection.scope.get("subprotocols") or [connection.headers.get("authorization", "")]
+    if (holder := desk.passes.holder(offered[-1].removeprefix("Bearer "))) is None:
+        raise Refusal(401, "Unlock the console with the approver token.")
+    return replace(holder, name=person(holder.name))
+
+
+Approver = Annotated[Holder, Depends(_holder)]
+RunId = Annotated[str, Path(pattern="^[0-9a-f]{12}$")]
+
+
+class Unlock(Strict):
+    token: str = ""
+    ticket: str = ""
+    name: Annotated[str, Field(max_length=100)] = ""
+    remember: bool = False
+
+
+@router.post("/unlock")
+async def unlock(given: Unlock, desk: TheDesk) -> Json:
+    if given.ticket:
+        if not desk.passes.spend_ticket(given.ticket):
+            raise Refusal(401, "That link has been used, or has expired. The approver token unlocks the console too.")
+        return {"pass": desk.passes.issue(queue.local_user(), SHORT_LIFE)}
+    if not desk.passes.is_token(given.token):
+        raise Refusal(401, "That is not the approver token. `runner token --approver` prints it.")
+    return {"pass": desk.passes.issue(given.name.strip(), LONG_LIFE if given.remember else SHORT_LIFE)}
+
+
+@router.get("/state")
+async def read_state(holder: Approver, desk: TheDesk, known: str = "") -> Json:
+    """A question never changes, so of the `known` ones only the id is given."""
+    store, viewable = desk.store, set(desk.viewable())
+
+    def read() -> Json:
+        listed = {run.run_id: run for run in (*runs.live(store), *runs.recent(store, _RECENT_RUNS))}
+        return {
+            "now": store.now(),
+            "you": holder.name,
+            "questions": [{"id": each.id} if each.id in known else asdict(each) for each in queue.waiting(store)],
+            "runs": [asdict(run) | {"viewable": run.run_id in viewable} for run in listed.values()],
+            "sessions": [asdict(info) for info in Vault(store).list()],
+        }
+
+    return await asyncio.to_thread(read)
+
+
+@router.post("/questions/{question_id}/{answer}", status_code=204)
+def answer_question(question_id: str, answer: Literal["approve", "deny"], holder: Approver, desk: TheDesk) -> None:
+    queue.answer(desk.store, question_id, queue.Reply(answer == "approve", holder.name))
+
+
+@router.get("/runs/{run_id}")
+def read_run(run_id: RunId, _: Approver, desk: TheDesk) -> Json:
+    return asdict(runs.find(desk.store, run_id))
+
+
+@router.get("/runs/{run_id}/events")
+def read_timeline(
+    run_id: RunId,
+    _: Approver,
+    desk: TheDesk,
+    after: Annotated[int, Query(ge=-1, le=2**31 - 1)] = -1,
+    show: timeline.Filter = "notable",
+) -> Json:
+    return timeline.read_page(desk.store, run_id, after, show)
+
+
+@router.post("/runs/{run_id}/stop", status_code=204)
+def stop_run(run_id: RunId, _: Approver, desk: TheDesk) -> None:
+    runs.request_stop(desk.store, run_id)
+
+
+@router.websocket("/runs/{run_id}/view")
+async def view_run(websocket: WebSocket, run_id: RunId, holder: Approver, desk: TheDesk) -> None:
+    if run_id not in desk.viewable():
+        raise Refusal(404, "This run has no live view here.")
+    await websocket.accept(VIEW_PROTOCOL)
+    channel = WebSocketChannel(websocket)
+    with suppress(RunnerError, TimeoutError):
+        await asyncio.wait_for(desk.attend(run_id, channel, holder.name), holder.expires_at - time.time())
+    await channel.aclose()
+
+
+@router.get("/sign-in")
+def suggest_sign_in(session: str, _: Approver, desk: TheDesk) -> SignInForm:
+    return suggest(desk.store, session)
+
+
+@router.post("/sign-in")
+async def start_sign_in(form: SignInForm, _: Approver, desk: TheDesk) -> Json:
+    return {"run_id": await desk.start_sign_in(form.order())}
+
+
+@router.delete("/sessions/{name}", status_code=204)
+def revoke_session(name: str, holder: Approver, desk: TheDesk) -> None:
+    if not Sessions(desk.store, holder.name).revoke(name):
+        raise InputError(f"Session {name} is revoked, but that could not be written to the audit log.")

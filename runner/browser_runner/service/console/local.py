@@ -1,0 +1,154 @@
+"""The console without a service: on a loopback port of the process that has the run, for as long as that lasts."""
+
+import asyncio
+import html
+import os
+import socket
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Iterator
+from contextlib import AsyncExitStack, ExitStack, contextmanager
+from pathlib import Path
+from typing import Self
+
+import uvicorn
+from fastapi import FastAPI
+
+from browser_runner.errors import RunnerError
+from browser_runner.run import Run
+from browser_runner.runs.blank import start_blank
+from browser_runner.runs.cdp import Channel
+from browser_runner.runs.own_ports import announce
+from browser_runner.runs.sign_in import Keep, SignIn, SignInOrder, keep_in_vault, plan_sign_in
+from browser_runner.runs.view.messages import MAX_MESSAGE
+from browser_runner.service.app import add_console, add_guard
+from browser_runner.service.console.passes import Passes
+from browser_runner.service.core import APPROVER_RUNS
+from browser_runner.service.metrics import Metrics
+from browser_runner.service.refusals import Refusal
+from browser_runner.service.tokens import Role, find_token
+from browser_runner.sessions.browsers import has_screen
+from browser_runner.spec import RunResult, RunSpec
+from browser_runner.store.database import Store
+from browser_runner.terminal import say
+
+_TIME_TO_LOOK = 20.0
+
+
+class LocalConsole:
+    """`spec` has the options that a sign-in from this console inherits."""
+
+    def __init__(self, store: Store, spec: RunSpec, port: int = 0) -> None:
+        self.store = store
+        # A new key each time: whatever listens on this port next may find a pass in the browser.
+        self.passes = Passes(os.urandom(32), find_token(store, Role.APPROVER))
+        self.port = port
+        self._spec = spec
+        self._runs: dict[str, Run] = {}
+        self._sign_ins: set[asyncio.Task[RunResult]] = set()
+        self._viewers = 0
+        self._stack = AsyncExitStack()
+
+    async def __aenter__(self) -> Self:
+        try:
+            sock = self._stack.enter_context(socket.create_server(("127.0.0.1", self.port)))
+        except OSError as error:
+            raise RunnerError(
+                f"The live view cannot listen on port {self.port}: {os.strerror(error.errno or 0)}."
+            ) from None
+        self.port = sock.getsockname()[1]
+        self._stack.enter_context(announce(self.store.settings.home, self.port))
+        app = FastAPI(openapi_url=None, redirect_slashes=False)
+        add_console(app, self)
+        add_guard(app, (), Metrics())
+        quiet = {"log_config": None, "log_level": "critical", "access_log": False, "server_header": False}
+        options = uvicorn.Config(app, lifespan="off", ws_max_size=MAX_MESSAGE, timeout_graceful_shutdown=1, **quiet)  # type: ignore[arg-type]
+        self._server = _Server(options)
+        self._serving = asyncio.create_task(self._server.serve([sock]))
+        return self
+
+    async def __aexit__(self, *error: object) -> None:
+        async with self._stack:
+            for sign_in in self._sign_ins:
+                sign_in.cancel()
+            self._server.should_exit = True
+            await asyncio.wait([self._serving, *self._sign_ins])
+
+    def add(self, run: Run) -> None:
+        self._runs = {run_id: other for run_id, other in self._runs.items() if not other.view.ended} | {run.id: run}
+
+    @contextmanager
+    def invitation(self, run_id: str | None) -> Iterator[str]:
+        """Print a link that works once, and open it where there is a screen. Leaving the block cancels it."""
+        ticket = self.passes.new_ticket()
+        # A browser does not send what follows the #.
+        link = f"http://127.0.0.1:{self.port}/console/#/{f'run/{run_id}' if run_id else ''}?ticket={ticket}"
+        say(f"runner: live view (this link works once): {link}")
+        with ExitStack() as stack:
+            stack.callback(self.passes.spend_ticket, ticket)
+            if has_screen() and not self._viewers:
+                stack.enter_context(_opened_in_browser(link))
+            yield link
+
+    async def wait_for_viewer(self) -> None:
+        """So that a short job is not over before the browser that we opened has shown it."""
+        deadline = asyncio.get_running_loop().time() + (_TIME_TO_LOOK if has_screen() else 0)
+        while not self._viewers and asyncio.get_running_loop().time() < deadline:
+            await asyncio.sleep(0.05)
+
+    def viewable(self) -> list[str]:
+        return [run.id for run in self._runs.values() if not run.view.ended]
+
+    async def attend(self, run_id: str, channel: Channel, by: str) -> None:
+        self._viewers += 1
+        try:
+            await self._runs[run_id].view.attend(channel, by)
+        finally:
+            self._viewers -= 1
+
+    async def start_sign_in(self, order: SignInOrder) -> str:
+        if len(self._sign_ins) >= APPROVER_RUNS:
+            raise Refusal(429, f"{APPROVER_RUNS} sign-ins are open. Finish or stop one.")
+        run, _ = await self.sign_in(order, keep_in_vault(order, self.store))
+        return run.id
+
+    async def sign_in(self, order: SignInOrder, keep: Keep) -> tuple[Run, asyncio.Task[RunResult]]:
+        plan = plan_sign_in(order, self._spec, self.store)
+        blank = await asyncio.to_thread(start_blank, self.store.settings, self._spec.image, None, harness=False)
+        self.add(run := Run(plan, self.store, blank))
+
+        async def carry_out() -> RunResult:
+            try:
+                return await run.carry_out(SignIn(order, keep).work)
+            finally:
+                await asyncio.to_thread(blank.launch.discard)
+
+        self._sign_ins.add(task := asyncio.create_task(carry_out()))
+        task.add_done_callback(self._sign_ins.discard)
+        return run, task
+
+
+class _Server(uvicorn.Server):
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        """They are the run's."""
+        yield
+
+
+@contextmanager
+def _opened_in_browser(link: str) -> Iterator[None]:
+    """By way of a private file: other accounts can read a command line, and could use the link first."""
+    with tempfile.NamedTemporaryFile("w", prefix="runner-view-", suffix=".html") as file:
+        file.write(f'<!doctype html><meta http-equiv="refresh" content="0;url={html.escape(link)}">')
+        file.flush()
+        threading.Thread(target=_open_quietly, args=[Path(file.name).as_uri()], daemon=True).start()
+        yield
+
+
+def _open_quietly(url: str) -> None:
+    """In a process of its own, since a browser would write into the stdout of a job or of an MCP server."""
+    nowhere = subprocess.DEVNULL
+    command = [sys.executable, "-I", "-m", "webbrowser", "-t", url]
+    subprocess.run(command, stdin=nowhere, stdout=nowhere, stderr=nowhere, start_new_session=True, check=False)

@@ -1,0 +1,57 @@
+"""What a signed-in console holds in place of the approver's token: a name and an expiry, signed.
+
+It is no cookie, since a host's cookies go to all of its ports. The page sends it in a header.
+"""
+
+import base64
+import hmac
+import secrets
+import time
+from dataclasses import dataclass
+
+SHORT_LIFE = 12 * 3600
+LONG_LIFE = 30 * 86400
+
+
+@dataclass(frozen=True, slots=True)
+class Holder:
+    name: str
+    expires_at: int
+
+
+class Passes:
+    """A pass works for the console alone, and only for as long as `key` and `token` stay the same."""
+
+    def __init__(self, key: bytes, token: str) -> None:
+        self._key = hmac.digest(key, token.encode(), "sha256")
+        self._token_mac = self._mac(f"token {token}")
+        self._tickets: set[str] = set()
+
+    def issue(self, name: str, seconds: int) -> str:
+        body = f"{int(time.time()) + seconds}.{name.encode(errors='replace').hex()}"
+        return f"{body}.{self._mac(f'pass {body}')}"
+
+    def holder(self, text: str) -> Holder | None:
+        body, _, mac = text.rpartition(".")
+        if not (mac.isascii() and hmac.compare_digest(mac, self._mac(f"pass {body}"))):
+            return None
+        expires_at, name = body.split(".")
+        return Holder(bytes.fromhex(name).decode(), int(expires_at)) if int(expires_at) > time.time() else None
+
+    def is_token(self, text: str) -> bool:
+        return hmac.compare_digest(self._mac(f"token {text.strip()}"), self._token_mac)
+
+    def new_ticket(self) -> str:
+        """For a link. It can be traded for a pass once, in this process, so a link that was used is worth nothing."""
+        ticket = secrets.token_urlsafe(24)
+        self._tickets.add(self._mac(f"ticket {ticket}"))
+        return ticket
+
+    def spend_ticket(self, ticket: str) -> bool:
+        is_good = (mac := self._mac(f"ticket {ticket}")) in self._tickets
+        self._tickets.discard(mac)
+        return is_good
+
+    def _mac(self, text: str) -> str:
+        digest = hmac.digest(self._key, text.encode(errors="replace"), "sha256")
+        return base64.urlsafe_b64encode(digest).decode().rstrip("=")
