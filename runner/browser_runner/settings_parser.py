@@ -26,12 +26,29 @@ def _enough_memory(size: int) -> int:
     return int(size)
 
 
+def _uids(text: str) -> range:
+    found = re.fullmatch(r"([0-9]{1,10}) *- *([0-9]{1,10})", text)
+    first, last = map(int, found.groups()) if found else (0, 0)
+    if not 1000 <= first <= last - 99 or last >= 2**31:
+        raise ValueError("give the first and the last of at least 100 uids, from 1000 up, such as 20000-59999.")
+    return range(first, last + 1)
+
+
+def _namespace(text: str) -> str:
+    if not re.fullmatch("[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?", text):
+        raise ValueError("a namespace's name has up to 63 letters, digits and hyphens.")
+    return text
+
+
 _NARROWER: dict[str, Any] = {
     "timeout": Annotated[float, BeforeValidator(_seconds)],
     "approval_timeout": Annotated[float, BeforeValidator(_seconds)],
     "memory": Annotated[ByteSize, BeforeValidator(_binary_units), AfterValidator(_enough_memory)],
     "cpus": Annotated[float, Field(ge=0.01, allow_inf_nan=False)],
     "pids": Annotated[int, Field(gt=0)],
+    "kubernetes_namespace": Annotated[str, AfterValidator(_namespace)],
+    "kubernetes_uids": Annotated[str, AfterValidator(_uids)],
+    "kubernetes_deadline": Annotated[float, BeforeValidator(_seconds)],
 }
 
 
