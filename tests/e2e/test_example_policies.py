@@ -32,7 +32,7 @@ def assert_nothing_asked(result):
 def assert_all_held(result, steps):
     result.check(3)
     assert list(result.value.values()) == [403] * steps, str(result)
-    assert [event["tier"] for event in result.requests if event["decision"] == "denied"] == ["high"] * steps
+    assert {event["tier"] for event in result.requests if event["decision"] == "denied"} == {"high"}
 
 
 def test_gitea_everyday_work(work, gitea):

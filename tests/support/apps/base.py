@@ -4,7 +4,6 @@ import itertools
 import os
 import secrets
 import shutil
-import signal
 import socket
 import subprocess
 import tempfile
@@ -124,8 +123,9 @@ class App:
         env = {"PATH": os.environ["PATH"], "HOME": str(self.folder), "PYTHONUNBUFFERED": "1", **(env or {})}
         with (self.folder / "app.log").open("ab") as log:
             streams = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
-            process = subprocess.Popen(argv, env=env, cwd=self.folder, start_new_session=True, **streams, **options)
-        self._stack.callback(_kill_group, process)
+            process = subprocess.Popen(argv, env=env, cwd=self.folder, **streams, **options)
+        self._stack.enter_context(process)
+        self._stack.callback(process.kill)
         wait_until(lambda: process.poll() is not None or self._answers(), timeout=120, interval=0.1)
         assert process.poll() is None, f"{self.host} did not start:\n{self.log}"
 
@@ -139,9 +139,3 @@ class App:
         with self.client() as client, suppress(httpx.TransportError):
             return client.get("/").status_code < 500
         return False
-
-
-def _kill_group(process):
-    with suppress(ProcessLookupError):
-        os.killpg(process.pid, signal.SIGKILL)
-    process.wait()
