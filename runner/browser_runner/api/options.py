@@ -1,0 +1,89 @@
+"""The keyword arguments of the Python API, and the RunSpec that they make."""
+
+import json
+import os
+from collections.abc import Mapping, Sequence
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any, TypedDict
+
+from pydantic import ValidationError
+
+from browser_runner.errors import InputError
+from browser_runner.sandbox.job import Job
+from browser_runner.spec import Approvals, RunSpec
+
+type StrPath = str | os.PathLike[str]
+
+_LISTS = {name for name, field in RunSpec.model_fields.items() if field.default == ()}
+
+
+class Options(TypedDict, total=False):
+    """The options of `runner run`. Where a list is taken, so is a single item."""
+
+    policy: StrPath | None
+    allow: Sequence[str]
+    assets: Sequence[str]
+    private: Sequence[str]
+    read: Sequence[str]
+    write: Sequence[str]
+
+    session: str | None
+    state: StrPath | bytes | Mapping[str, Any] | None
+    grant: Sequence[str]
+    secret: Sequence[str]
+    readable: Sequence[str]
+    save_storage: bool
+
+    inputs: StrPath | Sequence[StrPath]
+    out: StrPath | None
+    env: Mapping[str, str]
+    audit: StrPath | None
+    result: StrPath | None
+
+    timeout: float | None
+    approval_timeout: float | None
+    approvals: Approvals | None
+    actor: str | None
+    task: str | None
+
+    image: str | None
+    ca_file: StrPath | None
+    resolve: Sequence[str]
+
+
+def make_spec(options: Options, job: Job | None) -> RunSpec:
+    """Raises InputError. No message quotes a value, which could be a login."""
+    values = {name: _as_field(name, value) for name, value in options.items()}
+    try:
+        return RunSpec(**values, job=job)
+    except ValidationError as error:
+        problem = error.errors()[-1]
+        raise InputError(f"{problem['loc'][0]}: {problem['msg']}.") from None
+
+
+def read_job(job: StrPath | Job, args: Sequence[str], trace: bool) -> Job:
+    if isinstance(args, str) or not all(isinstance(argument, str) for argument in args):
+        raise InputError('args: give a list of strings, such as args=["7"].')
+    if isinstance(job, Job):
+        return Job(job.form, (*job.args, *args), job.name, job.source, job.trace or trace)
+    if not isinstance(job, str | os.PathLike) or "\n" in os.fspath(job):
+        raise InputError("job: give a file's path, Job.from_source(text) or Job.from_command(argv).")
+    return Job.from_file(Path(job), args, trace)
+
+
+def _as_field(name: str, value: Any) -> Any:
+    if name not in Options.__annotations__:
+        near = "".join(f" Did you mean {match}?" for match in get_close_matches(name, Options.__annotations__, 1))
+        raise InputError(f"There is no option {name}.{near}")
+    if name in _LISTS and isinstance(value, str | os.PathLike):
+        return (value,)
+    if name == "state" and isinstance(value, str) and value.lstrip().startswith(("{", "[", "#")):
+        # As a path, the login would be quoted in the message that no such file exists.
+        return value.encode()
+    if name == "state" and isinstance(value, Mapping):
+        try:
+            return json.dumps(dict(value)).encode()
+        except (TypeError, ValueError):
+            raise InputError("state: a mapping must be a storageState, of plain JSON values.") from None
+    return value
