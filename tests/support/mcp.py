@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import sys
 import tempfile
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
@@ -13,7 +12,8 @@ from mcp import Client, StdioServerParameters
 from mcp.client.stdio import stdio_client
 from mcp_types import ElicitResult
 
-RUNNER = str(Path(sys.executable).with_name("runner"))
+from tests.support.cli import RUNNER
+
 _FENCED = re.compile(r"(.*?)\n<(untrusted-[0-9a-f]{24})>\n(.*)\n</\2>", re.DOTALL)
 
 
@@ -97,7 +97,7 @@ async def connect(*options, person=None, mode="auto", env=None):
     """`mode="legacy"` uses the handshake of protocols before 2026. The agent's log stays readable afterwards."""
     folder = Path(tempfile.mkdtemp(dir=Path(os.environ["RUNNER_HOME"]).parent))
     arguments = ["mcp", "--audit", str(folder / "audit"), *words(options)]
-    server = StdioServerParameters(command=RUNNER, args=arguments, env=os.environ | (env or {}))
+    server = StdioServerParameters(command=str(RUNNER), args=arguments, env=os.environ | (env or {}))
     with (folder / "stderr").open("w") as stderr:
         async with Client(stdio_client(server, stderr), mode=mode, elicitation_callback=person) as client:
             yield Agent(client, folder)

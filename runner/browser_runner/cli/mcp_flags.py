@@ -32,7 +32,7 @@ REFUSED = {
             "a browser outside the sandbox would bypass the gate. To lend your own browser's login, use --grant SITE."
         ),
         "--user-data-dir": "a profile would put real logins in the sandbox. Store one with `runner session login`.",
-        "--port --host --allowed-hosts --shared-browser-context": "this command serves stdio. For HTTP: `runner serve`.",
+        "--port --host --allowed-hosts --shared-browser-context": "this is for stdio. For HTTP, use `runner serve`.",
         "--allow-unrestricted-file-access --ignore-roots --file-paths": (
             "the sandbox sees none of your files. Give it some with --in PATH."
         ),
@@ -49,7 +49,7 @@ REFUSED = {
         "--user-agent": "the browser uses the user agent that its login was made with.",
         "--idle-timeout": "use --timeout SECONDS.",
         "--timeout-action --timeout-navigation --timeout-settle": "the gate sees when a page has settled, and waits.",
-        "--save-session --output-max-size": "only downloads and named results are kept. For a record, use --audit FILE.",
+        "--save-session --output-max-size": "only downloads and named results are kept. See --audit FILE.",
         "--codegen --test-id-attribute": "elements are named by refs, and no code is generated.",
         "--snapshot-mode --snapshot-boxes --image-responses --console-level": (
             "replies have one form: inline and bounded. The tools' own arguments choose what they show."

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any
 
 from browser_runner.mcp.reply import Refusal
@@ -23,8 +24,8 @@ def check_schema(tool: Tool, arguments: Arguments) -> None:
     for error in Draft202012Validator(tool.schema).iter_errors(arguments):
         rule = error.validator_value
         # The schema's path, not the value's: the keys of a free-form object are the model's text.
-        path = list(error.absolute_schema_path)
-        place = ".".join(name for before, name in zip(path, path[1:-1], strict=False) if before == "properties")
+        path = list(error.absolute_schema_path)[:-1]
+        place = ".".join(name for before, name in pairwise(path) if before == "properties")
         match error.validator:
             case "pattern":
                 problem = 'must be a ref from the last snapshot, such as "e5". Selectors are not accepted'

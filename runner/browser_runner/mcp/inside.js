@@ -43,7 +43,13 @@ function currentTab() {
 // A frame that fails to answer is between documents. Only the main frame is worth waiting for.
 function isBusy(frame) {
   const isMain = !frame.parentFrame();
-  const answer = frame.evaluate((since) => window[Symbol.for("isBusy")]?.(since), stepBegan).catch(() => isMain);
+  const answer = frame
+    .evaluate((since) => window[Symbol.for("activity")]?.(since) ?? {}, stepBegan)
+    .then(({ busy, workers = [] }) => {
+      for (const request of requests.keys()) if (workers.includes(request.url())) requests.delete(request);
+      return busy;
+    })
+    .catch(() => isMain);
   return Promise.race([answer, new Promise((resolve) => setTimeout(resolve, isMain ? 1000 : 100, isMain))]);
 }
 

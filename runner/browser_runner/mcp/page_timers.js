@@ -1,57 +1,87 @@
 // Runs in every frame before the page's own scripts, to tell whether a short timer is about to change the page.
 // A page can defeat it. That makes its own snapshot early or a little late, and nothing else.
 (() => {
-  const LONGEST_TIMER = 1000;
-  const LONGEST_INTERVAL = 500;
-  const ROUNDS_OF_A_LOOP = 3;
+  // Milliseconds. Timers that set one another count together, so a loop soon stops being short.
+  const SHORT = 1000;
+  const LEAST_STEP = 10;
   const LEAVING = 250;
   const { setTimeout: after, requestAnimationFrame: nextFrame } = window;
   const now = () => performance.timeOrigin + performance.now();
-  const pending = new Map(); // When each short timer was set, by its id.
-  let rounds = 0; // How many timers in a row led to the one whose callback is running.
+  const pending = new Map(); // Short timers, by id.
+  let soFar = 0; // The delays that led to the callback that is running.
   let leftAt = 0;
 
-  const track = (longest) => ({
-    apply(start, self, [callback, delay, ...rest]) {
-      if (typeof callback !== "function" || delay > longest) return Reflect.apply(start, self, [callback, delay, ...rest]);
-      const round = rounds + (delay > 20 ? 1 : 0.25);
-      const id = Reflect.apply(start, self, [function (...values) {
+  // Code that follows `await sleep()` runs a few microtasks after the timer's callback.
+  async function endChain() {
+    for (let turn = 0; turn < 5; turn++) await null;
+    soFar = 0;
+  }
+
+  const track = {
+    apply(start, self, given) {
+      const [callback, delay, ...rest] = given;
+      if (typeof callback !== "function") return Reflect.apply(start, self, given);
+      const total = soFar + Math.max(Number(delay) || 0, LEAST_STEP);
+      let fired = 0;
+      function tracked(...values) {
         pending.delete(id);
-        rounds = round;
-        // Reset in a later task, so that the code after `await sleep()` still counts as this timer's.
-        after(() => { rounds = 0; });
-        return callback.apply(this, values);
-      }, delay, ...rest]);
-      if (round <= ROUNDS_OF_A_LOOP) pending.set(id, now());
+        soFar = total * ++fired;
+        try {
+          return callback.apply(this, values);
+        } finally {
+          endChain();
+        }
+      }
+      const id = Reflect.apply(start, self, [tracked, delay, ...rest]);
+      if (total <= SHORT) pending.set(id, { setAt: now(), total });
       return id;
     },
-  });
+  };
   const untrack = {
-    apply(stop, self, [id]) {
-      pending.delete(id);
-      return Reflect.apply(stop, self, [id]);
+    apply(stop, self, given) {
+      pending.delete(given[0]);
+      return Reflect.apply(stop, self, given);
     },
   };
-  window.setTimeout = new Proxy(setTimeout, track(LONGEST_TIMER));
-  window.setInterval = new Proxy(setInterval, track(LONGEST_INTERVAL));
-  window.clearTimeout = new Proxy(clearTimeout, untrack);
-  window.clearInterval = new Proxy(clearInterval, untrack);
+  for (const name of ["Timeout", "Interval"]) {
+    window[`set${name}`] = new Proxy(window[`set${name}`], track);
+    window[`clear${name}`] = new Proxy(window[`clear${name}`], untrack);
+  }
   window.navigation?.addEventListener("navigate", (event) => {
     if (!event.destination.sameDocument) leftAt = now();
   });
 
-  const isEnding = (animation) =>
-    animation instanceof CSSAnimation && animation.playState === "running" &&
-    animation.effect.getComputedTiming().endTime <= LONGEST_TIMER;
+  // The browser never reports the end of the request for a shared worker's script.
+  const workers = new Set();
+  window.SharedWorker &&= new Proxy(SharedWorker, {
+    construct(Worker, given, made) {
+      workers.add(URL.parse(given[0], document.baseURI)?.href);
+      return Reflect.construct(Worker, given, made);
+    },
+  });
 
-  Object.defineProperty(window, Symbol.for("isBusy"), {
-    async value(since) {
-      const isBusy = () =>
-        document.readyState === "loading" || now() - leftAt < LEAVING || [...pending.values()].some((at) => at >= since);
-      if (isBusy()) return true;
+  const isEnding = (animation) =>
+    animation instanceof CSSAnimation &&
+    animation.playState === "running" &&
+    animation.effect.getComputedTiming().endTime <= SHORT;
+
+  function isBusy(stepBegan) {
+    // A timer of just one second on a page that has just loaded is nearly always a clock.
+    const isNew = performance.timeOrigin >= stepBegan;
+    const counts = ({ setAt, total }) => setAt >= stepBegan && !(isNew && total === SHORT);
+    return document.readyState === "loading" || now() - leftAt < LEAVING || [...pending.values()].some(counts);
+  }
+
+  Object.defineProperty(window, Symbol.for("activity"), {
+    async value(stepBegan) {
+      if (window !== top) return { busy: isBusy(stepBegan), workers: [...workers] };
+      for (let turn = 0; turn < 20 && isBusy(stepBegan); turn++) await new Promise((resolve) => after(resolve, 5));
       // Let the page draw what it has just received.
-      if (window === top) await new Promise((resolve) => { nextFrame(() => after(resolve)); after(resolve, 100); });
-      return isBusy() || document.getAnimations().some(isEnding);
+      await new Promise((resolve) => {
+        nextFrame(() => after(resolve));
+        after(resolve, 100);
+      });
+      return { busy: isBusy(stepBegan) || document.getAnimations().some(isEnding), workers: [...workers] };
     },
   });
 })();

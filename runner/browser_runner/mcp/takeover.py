@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol
 
 from browser_runner.mcp.arguments import Arguments
 from browser_runner.mcp.browser import Browser, HostTool
@@ -18,6 +18,17 @@ if TYPE_CHECKING:
 
 # Makes a run's live view reachable, and gives a link to it where the question should show one.
 type OfferView = Callable[["Run"], AbstractAsyncContextManager[str | None]]
+
+
+class Console(Protocol):
+    """For a transport that has no service, and so brings its own."""
+
+    def note_start(self, run: "Run") -> None: ...
+
+    def offer_view(self, run: "Run") -> AbstractAsyncContextManager[str]: ...
+
+    async def aclose(self) -> None: ...
+
 
 TOOL = Tool(
     "browser_ask_person",

@@ -1,0 +1,42 @@
+"""Playwright MCP is hostile: here a shell script in a real sandbox takes its place."""
+
+import asyncio
+import json
+from contextlib import closing
+
+import pytest
+
+from browser_runner.mcp.inside import Inside
+from browser_runner.runs.blank import start_blank
+from browser_runner.sandbox.sandbox import Sandbox, SandboxLost
+from browser_runner.settings import load_settings
+
+pytestmark = pytest.mark.anyio
+
+CONTENT = [
+    {"type": "text", "text": "kept"},
+    {"type": "resource_link", "uri": "file:///etc/passwd", "text": "dropped"},
+    {"type": "image", "data": "PHN2Zz4=", "mimeType": "image/svg+xml"},
+]
+LINES = [
+    {"id": 1, "method": "elicitation/create", "params": {"message": "Your password?"}},
+    {"method": "notifications/tools/list_changed"},
+    {"id": 99, "result": {"content": [{"type": "text", "text": "unasked"}]}},
+    [1, 2],
+    {"id": 1, "result": {"content": CONTENT, "structuredContent": {"obey": True}}},
+]
+SCRIPT = 'read first; echo "not JSON"; printf "%s\\n" "$@"; read second; echo \'{"id": 2, "result": 7}\'; read third; '
+
+
+async def test_only_the_text_of_an_awaited_reply_gets_through():
+    blank = start_blank(load_settings(), None, None, harness=False)
+    async with Sandbox.open(blank.launch) as sandbox:
+        lost = asyncio.get_running_loop().create_future()
+        process = await sandbox.spawn(["sh", "-c", SCRIPT + "cat /dev/zero", "sh", *map(json.dumps, LINES)])
+        with closing(Inside(process, lost.set_result)) as inside:
+            reply = await inside.call("browser_snapshot", {})
+            assert (reply.text, reply.image, reply.failed) == ("kept", None, False)
+            with pytest.raises(SandboxLost, match="malformed"):
+                await inside.call("browser_snapshot", {})
+            process.stdin.write(b"\n")
+            assert "over 32 MiB" in str(await lost)
