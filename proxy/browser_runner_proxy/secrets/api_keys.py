@@ -88,10 +88,14 @@ class HeldKey:
             pair = from_wire(base64.b64decode(encoded, validate=True).decode("latin-1"))
         except ValueError:
             return None
-        if pair not in (self.stand_in, f"{self.stand_in}:") and pair.partition(":")[2] != self.stand_in:
+        user, _, password = pair.partition(":")
+        if pair in (self.stand_in, f"{self.stand_in}:"):
+            real = self.key.value + pair.removeprefix(self.stand_in)
+        elif password == self.stand_in:
+            real = f"{user}:{self.key.value}"
+        else:
             return None
-        real = to_wire(pair.replace(self.stand_in, self.key.value)).encode("latin-1")
-        return f"Basic {base64.b64encode(real).decode()}"
+        return f"Basic {base64.b64encode(to_wire(real).encode('latin-1')).decode()}"
 
 
 def with_keys(request: HttpRequest, keys: Sequence[HeldKey]) -> HttpRequest:
@@ -100,10 +104,12 @@ def with_keys(request: HttpRequest, keys: Sequence[HeldKey]) -> HttpRequest:
     With a key of its own, a job could hand what it has read to another account at that site.
     """
     places = {*USUAL_HEADERS, *(held.key.header for held in keys if held.key.header)}
+    # Many servers read a header's underscores as dashes.
+    places = {place.replace("_", "-") for place in places}
     unused = [held for held in keys if held.may_go_to(request.origin)]
     fields = []
     for name, text in request.headers:
-        if name.lower() not in places:
+        if name.lower().replace("_", "-") not in places:
             fields.append((name, text))
             continue
         for held in unused:

@@ -6,17 +6,19 @@ and stored even if whoever asked has gone. An answer that is lost means signing 
 
 import asyncio
 import time
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from urllib.parse import urlsplit
 
+from browser_runner_proxy.policy.sites import parse_url
 from browser_runner_proxy.ports import Upstream
-from browser_runner_proxy.secrets.codings import decoded
+from browser_runner_proxy.secrets.codings import Withheld, decoded
 from browser_runner_proxy.secrets.custody import Bearer, Custody
 from browser_runner_proxy.secrets.grants import REFRESH, Grant, Reply
 from browser_runner_proxy.secrets.purse import Purse, Slot
 from browser_runner_proxy.secrets.stand_ins import random_text
 from browser_runner_proxy.secrets.token_replies import TokenReply
-from browser_runner_proxy.secrets.token_requests import TokenRequest
+from browser_runner_proxy.secrets.token_requests import TokenRequest, is_post_to
 from browser_runner_proxy.web import Headers, HttpRequest, HttpResponse
 
 TIMEOUT = 25
@@ -49,27 +51,31 @@ class Broker:
         request, custody = TokenRequest.parse(http), self._custody
         if request is None or request.grant_type not in (None, "refresh_token"):
             return None
+        takes_login = custody.takes_login(http.origin)
         if request.refresh_field is None:
             endpoint = custody.login.token_endpoint
-            if custody.is_endpoint(endpoint, http) and request.is_plain(urlsplit(endpoint or "").query):
-                has_cookie = custody.swap_cookies(http).carries_login
-                return Refresh(request, custody.purse, _COOKIE_GRANT, plain=True) if has_cookie else None
+            is_plain = is_post_to(endpoint, http) and request.is_plain(urlsplit(endpoint or "").query)
+            if is_plain and custody.swap_cookies(http).speaks_for_login:
+                return Refresh(request, custody.purse, _COOKIE_GRANT, plain=True)
             return None
-        for purse in (custody.purse, custody.own_purse):
+        for purse in (custody.purse, custody.own_purse) if takes_login else (custody.own_purse,):
             slot = purse.stand_ins.slot_of(request.fields[request.refresh_field])
             if slot and slot.role == REFRESH:
                 endpoint = custody.endpoint_of(purse.grant(slot.grant))
-                if custody.is_endpoint(endpoint, http):
+                if is_post_to(endpoint, http):
                     return Refresh(request, purse, slot.grant, request.is_plain(urlsplit(endpoint or "").query))
         return None
 
     async def refresh(self, refresh: Refresh) -> HttpResponse:
         """The answer for the browser, with stand-ins in it. The caller scrubs it."""
-        known = refresh.purse.grant(refresh.grant).replies.get(refresh.request.scope)
-        task = asyncio.create_task(self._in_turn(refresh, known))
+        known, gone = refresh.purse.grant(refresh.grant).replies.get(refresh.request.scope), asyncio.Event()
+        task = asyncio.create_task(self._in_turn(refresh, known, gone))
         self._tasks.add(task)
         task.add_done_callback(self._forget)
-        return await asyncio.shield(task)
+        try:
+            return await asyncio.shield(task)
+        finally:
+            gone.set()
 
     def _forget(self, task: asyncio.Task[HttpResponse]) -> None:
         self._tasks.discard(task)
@@ -89,8 +95,10 @@ class Broker:
     def note_rejected(self, bearer: Bearer) -> None:
         self._rejected[bearer.slot] = bearer.value
 
-    async def _in_turn(self, refresh: Refresh, known: Reply | None) -> HttpResponse:
+    async def _in_turn(self, refresh: Refresh, known: Reply | None, gone: asyncio.Event) -> HttpResponse:
         async with refresh.purse.store.refresh_lock():
+            if gone.is_set():  # A run that was stopped starts nothing new.
+                raise ConnectionRefusedError
             snapshot = refresh.purse.store.read()
             grant = refresh.purse.grants(snapshot).get(refresh.grant, Grant())
             reply = grant.replies.get(refresh.request.scope)
@@ -99,8 +107,6 @@ class Broker:
                 return self._answer(refresh, grant, reply, cookies, reply.asked_at + reply.life - time.time())
             if (grant.pending and grant.rotates) or (refresh.request.refresh_field and REFRESH not in grant.tokens):
                 return self._sign_in_again(refresh, snapshot.version.sign_in)
-            if reply is None and len(grant.replies) >= MAX_SCOPES:
-                return _error(refresh, b'{"error": "invalid_scope", "error_description": "Too many scopes."}')
             return await self._send(refresh, grant, snapshot.version.sign_in)
 
     def _is_still_good(self, refresh: Refresh, grant: Grant, reply: Reply) -> bool:
@@ -132,6 +138,10 @@ class Broker:
             if _is_signed_out(response.status, body) and refresh.purse is self._custody.purse:
                 self.failed_sign_in = sign_in
             return HttpResponse(response.status, headers, response.body)
+        if not body.tokens and (refresh.request.refresh_field or not body.is_harmless):
+            # It may hold new tokens, which nothing would know to scrub. A rotated cookie has been stored.
+            mark(pending=bool(refresh.request.refresh_field))
+            raise Withheld("the token endpoint's answer cannot be read")
         fields = [list(field) for field in response.headers.without("set-cookie", "date")]
         reply = Reply(response.status, fields, body.text, asked_at, body.life(asked_at))
         rotates = bool(response.headers.get("set-cookie")) and not refresh.request.refresh_field
@@ -151,17 +161,29 @@ class Broker:
             return refresh.purse.stand_ins.issue(Slot(refresh.grant, grant.role_for(role, scope)), token)
 
         headers = Headers((name, value) for name, value in reply.headers)
+        if life_left is not None:
+            headers = self._for_this_page(refresh, headers)
         headers = self._custody.scrub_headers(origin, headers.replacing("set-cookie", *cookies.get_all("set-cookie")))
         return HttpResponse(reply.status, headers, TokenReply(reply.body).shown(stand_in, life_left).encode())
+
+    def _for_this_page(self, refresh: Refresh, headers: Headers) -> Headers:
+        """A stored reply's CORS headers were for whoever asked first."""
+        page = refresh.request.http.headers.get("origin") or ""
+        with suppress(ValueError):
+            if self._custody.takes_login(parse_url(page)[0]):
+                return Headers([*headers.without(*dict(_cors(page))), *_cors(page)])
+        return headers
 
     def _sign_in_again(self, refresh: Refresh, sign_in: str) -> HttpResponse:
         if refresh.purse is self._custody.purse:
             self.failed_sign_in = sign_in
-        return _error(refresh, _SIGN_IN_AGAIN)
+        page = refresh.request.http.headers.get("origin")
+        fields = [("content-type", "application/json"), ("cache-control", "no-store"), *(_cors(page) if page else ())]
+        return HttpResponse(400, Headers(fields), _SIGN_IN_AGAIN)
 
     def issues_tokens(self, http: HttpRequest) -> bool:
         """Whether the request, which is no refresh, may be answered with a new grant."""
-        if self._custody.is_endpoint(self._custody.login.token_endpoint, http):
+        if is_post_to(self._custody.login.token_endpoint, http):
             return True
         may_ask = b"grant_type" in http.body or "grant_type" in http.query
         return bool(may_ask and (request := TokenRequest.parse(http)) and request.grant_type)
@@ -172,7 +194,7 @@ class Broker:
         if not reply.tokens:
             return body
         recorded = self._custody.login.token_endpoint
-        endpoint = recorded if self._custody.is_endpoint(recorded, http) else f"{http.origin}{http.path}"
+        endpoint = recorded if is_post_to(recorded, http) else f"{http.origin}{http.path}"
         purse.change(name, purse.store.read().version.sign_in, lambda _: Grant(reply.tokens, endpoint))
         return reply.shown(lambda role, token: purse.stand_ins.issue(Slot(name, role), token)).encode()
 
@@ -180,7 +202,12 @@ class Broker:
 def _renewed(grant: Grant, scope: str, reply: Reply, body: TokenReply, *, rotates_cookie: bool) -> Grant:
     tokens = {**grant.tokens, **{grant.role_for(role, scope): value for role, value in body.tokens.items()}}
     rotates = rotates_cookie or tokens.get(REFRESH) != grant.tokens.get(REFRESH)
-    return replace(grant, tokens=tokens, replies={**grant.replies, scope: reply}, pending=False, rotates=rotates)
+    replies = {**grant.replies, scope: reply}
+    if len(replies) > MAX_SCOPES:
+        # Refusing the newest instead would let one job shut the others out. The first scope names the plain roles.
+        del replies[oldest := list(replies)[1]]
+        tokens = {role: value for role, value in tokens.items() if not role.endswith(f" for {oldest}")}
+    return replace(grant, tokens=tokens, replies=replies, pending=False, rotates=rotates)
 
 
 def _is_signed_out(status: int, body: TokenReply) -> bool:
@@ -189,8 +216,5 @@ def _is_signed_out(status: int, body: TokenReply) -> bool:
     return status in (400, 401, 403) and body.error not in about_the_request
 
 
-def _error(refresh: Refresh, body: bytes) -> HttpResponse:
-    fields = [("content-type", "application/json"), ("cache-control", "no-store")]
-    if page := refresh.request.http.headers.get("origin"):
-        fields += [("access-control-allow-origin", page), ("access-control-allow-credentials", "true")]
-    return HttpResponse(400, Headers(fields), body)
+def _cors(page: str) -> list[tuple[str, str]]:
+    return [("access-control-allow-origin", page), ("access-control-allow-credentials", "true")]

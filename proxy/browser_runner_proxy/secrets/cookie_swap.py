@@ -1,20 +1,25 @@
 """The cookies of one request and its response.
 
 The browser chooses which cookies a request carries, so SameSite, partitions and `credentials: "omit"` work as ever.
-Here it is checked that each may go there. A response changes the shared login only if its request carried that login.
+Here it is checked that each may go there. A response changes the shared login only if its request carried that login,
+and no rival to it: the job may have an account of its own at the site.
 """
 
+import re
 import time
+from collections.abc import Iterable
 from dataclasses import replace
+from urllib.parse import unquote
 
 from browser_runner_proxy.secrets.cookies import Cookie, CookieKey, is_secure
 from browser_runner_proxy.secrets.jar import Jar
 from browser_runner_proxy.secrets.scrubber import Watchlist
-from browser_runner_proxy.secrets.set_cookie import format_set_cookie, parse_cookies, parse_set_cookie
+from browser_runner_proxy.secrets.set_cookie import format_cookies, format_set_cookie, parse_cookies, parse_set_cookie
 from browser_runner_proxy.secrets.shielding import is_anti_csrf
 from browser_runner_proxy.web import HttpRequest
 
 _STRICTNESS = {"None": 0, "Lax": 1, None: 1, "Strict": 2}
+_NAME = re.compile(r"(?:^|(?<=[\s,]))([^\s,=]++)\s*+=")
 
 
 def is_navigation(request: HttpRequest) -> bool:
@@ -28,10 +33,13 @@ class CookieSwap:
     """`login` is the shared jar, and `own` has what sites have set for this run alone.
 
     Unless `signed_in`, the origin is not one that the login may go to. With `known_only`, a cookie that
-    is in neither jar is left out.
+    is in neither jar is left out. `has_token` says that the request carries the login's access token.
     """
 
-    def __init__(self, request: HttpRequest, login: Jar, own: Jar, *, signed_in: bool, known_only: bool) -> None:
+    def __init__(
+        self, request: HttpRequest, login: Jar, own: Jar, *, signed_in: bool, known_only: bool, has_token: bool
+    ) -> None:
+        self._has_token = has_token
         self._request, self._login, self._own, self._signed_in = request, login, own, signed_in
         self._seen = {jar: jar.sync() for jar in (login, own)}
         self._fitting = {login: self._fitting_in(login) if signed_in else {}, own: self._fitting_in(own)}
@@ -42,12 +50,31 @@ class CookieSwap:
         if signed_in:
             self._add_news()
         if known_only:
-            known = {(c.name, c.value) for cookies in self._fitting.values() for c in cookies.values()}
+            known = _pairs(cookie for cookies in self._fitting.values() for cookie in cookies.values())
             self.pairs = [pair for pair in self.pairs if pair in known]
+        self._secrets = {key: c for key, c in self._fitting[login].items() if c.value and login.shields(c)}
+        self._drop_rivals()
+        # Some servers read an open quote on through the cookies after it, and would take them for its value.
+        real = _pairs(cookie for cookies in self._carried.values() for cookie in cookies.values())
+        self.pairs.sort(key=lambda pair: bool(real) and pair not in real and '"' in "".join(pair))
 
     @property
-    def carries_login(self) -> bool:
-        return bool(self._carried[self._login])
+    def speaks_for_login(self) -> bool:
+        """Whether the request carries secrets of the login, and no other value in the place of one."""
+        return bool(self._carried[self._login]) and not self._rivals(self._secrets.values())
+
+    def _rivals(self, secrets: Iterable[Cookie]) -> set[tuple[str, str]]:
+        """The pairs that a server could take for one of these cookies, but that are not the login's."""
+        names = {_as_read(cookie.name) for cookie in secrets}
+        others = set(self.pairs) - _pairs(self._fitting[self._login].values()) if names else set()
+        return {pair for pair in others if names & {_as_read(pair[0]), *map(_as_read, _names_in(pair))}}
+
+    def _drop_rivals(self) -> None:
+        """Beside a secret, its name takes no other value. Nor does an HttpOnly one's, unless the site set that."""
+        rivals = self._rivals(self._carried[self._login].values())
+        made_up = self._rivals(c for c in self._secrets.values() if c.http_only)
+        rivals |= made_up - _pairs(self._carried[self._own].values())
+        self.pairs = [pair for pair in self.pairs if pair not in rivals]
 
     def watch(self, watchlist: Watchlist) -> None:
         for jar, cookies in self._carried.items():
@@ -90,8 +117,8 @@ class CookieSwap:
         fitting, carried = self._fitting[self._login], self._carried[self._login]
         added = [c for c in changed if c.key in fitting and c.key not in carried and self._may_pass_on(c)]
         names = {cookie.name for cookie in added}
-        stale = {(cookie.name, cookie.value) for cookie in gone if self._may_pass_on(cookie)}
-        kept = {(cookie.name, cookie.value) for cookie in carried.values()}
+        stale = _pairs(cookie for cookie in gone if self._may_pass_on(cookie))
+        kept = _pairs(carried.values())
         self.pairs = [pair for pair in self.pairs if pair in kept or (pair[0] not in names and pair not in stale)]
         self.pairs += [(cookie.name, cookie.value) for cookie in added]
         carried |= {cookie.key: cookie for cookie in added if self._login.shields(cookie)}
@@ -102,8 +129,9 @@ class CookieSwap:
         parsed = [cookie for line in lines if (cookie := parse_set_cookie(line, request.origin, request.path, now))]
         cookies = [self._in_its_partition(cookie) for cookie in parsed]
         told: dict[CookieKey, Cookie] = {}
+        jars = [self._jar_for(cookie) for cookie in cookies]
         for jar in (self._login, self._own):
-            received = [cookie for cookie in cookies if self._jar_for(cookie) is jar]
+            received = [cookie for cookie, its in zip(cookies, jars, strict=True) if its is jar]
             told |= {cookie.key: cookie for cookie in self._store(jar, received, watchlist, now)}
         if self._signed_in:
             changed, gone = self._login.news(request.origin.host)
@@ -120,11 +148,19 @@ class CookieSwap:
 
     def _jar_for(self, cookie: Cookie) -> Jar:
         """A site answers a request that lacks the login with a visitor's cookie, which must not replace the login."""
-        fitting, carried = self._fitting[self._login], self._carried[self._login]
-        if not self._signed_in or (cookie.key in self._carried[self._own] and cookie.key not in carried):
+        carried = self._carried[self._login]
+        if cookie.key in carried:
+            return self._login
+        left_out = [c for key, c in self._secrets.items() if key not in carried]
+        if not self._signed_in or cookie.key in self._carried[self._own] or cookie.key in self._secrets:
             return self._own
-        left_out = {key for key, c in fitting.items() if key not in carried and c.value and self._login.shields(c)}
-        return self._own if cookie.key in left_out or (left_out and not carried) else self._login
+        if carried or self._has_token:
+            # Scripts overwrite and delete their own cookies, and a partition's are not sent from another.
+            is_whole = all(c.http_only is False or c.partition for c in left_out)
+            return self._login if is_whole else self._own
+        held = self._login.for_host(self._request.origin.host).values()
+        displaces = any(c.name == cookie.name and c.value and self._login.shields(c) for c in held)
+        return self._own if left_out or displaces else self._login
 
     def _store(self, jar: Jar, cookies: list[Cookie], watchlist: Watchlist, now: float) -> list[Cookie]:
         jar.sync()
@@ -142,6 +178,20 @@ class CookieSwap:
         # The browser hears what the jar holds now, which is not what this response said if a newer one came first.
         after = jar.for_host(self._request.origin.host)
         return [jar.give(after[c.key]) if c.key in after else jar.take_back(c) for c in cookies]
+
+
+def _pairs(cookies: Iterable[Cookie]) -> set[tuple[str, str]]:
+    return {(cookie.name, cookie.value) for cookie in cookies}
+
+
+def _names_in(pair: tuple[str, str]) -> list[str]:
+    """Some servers also end a cookie at a comma or a space."""
+    return _NAME.findall(format_cookies([pair]))
+
+
+def _as_read(name: str) -> str:
+    """Some servers decode a cookie's name, ignore its case, or turn its dots and spaces into underscores."""
+    return re.sub(r"[. \[]", "_", unquote(name).strip().lower())
 
 
 def _still_shielded(jar: Jar, cookie: Cookie, before: Cookie | None) -> Cookie:

@@ -8,7 +8,9 @@ from typing import Protocol
 
 from browser_runner_proxy.policy.sites import Site, parse_url
 from browser_runner_proxy.secrets.api_keys import ApiKey, HeldKey, with_keys
+from browser_runner_proxy.secrets.charsets import without_charset_wishes
 from browser_runner_proxy.secrets.codings import accept_encoding
+from browser_runner_proxy.secrets.concealer import Concealer
 from browser_runner_proxy.secrets.cookie_swap import CookieSwap
 from browser_runner_proxy.secrets.cookies import is_secure
 from browser_runner_proxy.secrets.grants import REFRESH, Grant
@@ -61,13 +63,18 @@ class Custody:
 
     def __init__(self, store: LoginStore | None, api_keys: Sequence[ApiKey], policy: Allowlist) -> None:
         self.store = store or MemoryLoginStore(Login(()))
-        own = MemoryLoginStore(Login((), readable=self.login.readable))
-        self.jar, self.own_jar = Jar(self.store), Jar(own)
-        self.purse, self.own_purse = Purse(self.store), Purse(own)
+        self.concealer = Concealer()
+        guarded = (*self.login.sites, *(key.site for key in api_keys))
+        own = MemoryLoginStore(Login(guarded, readable=self.login.readable))
+        self.jar, self.own_jar = Jar(self.store, self.concealer), Jar(own, self.concealer)
+        self.purse, self.own_purse = Purse(self.store, self.concealer), Purse(own, self.concealer)
         self.keys = [HeldKey(key) for key in api_keys]
+        for held in self.keys:
+            for part in (held.key.value, held.key.value.rpartition(":")[2], *held.stand_in.split(":")):
+                self.concealer.add(part)
         self._policy = policy
-        # One list for each origin: a site that cannot be sent a secret must not learn of it by what is held back.
-        self._watchlists: defaultdict[Origin, Watchlist] = defaultdict(Watchlist)
+        # One list for each origin: a site that cannot be sent a secret must not be able to test guesses at it.
+        self._watchlists: defaultdict[Origin, Watchlist] = defaultdict(lambda: Watchlist(self.concealer.add))
         self._watched: dict[Origin, tuple[Version, Version]] = {}
 
     @property
@@ -83,15 +90,6 @@ class Custody:
 
     def endpoint_of(self, grant: Grant) -> str | None:
         return grant.endpoint or self.login.token_endpoint
-
-    def is_endpoint(self, url: str | None, request: HttpRequest) -> bool:
-        if url is None or request.method != "POST":
-            return False
-        origin, target = parse_url(url)
-        if (origin, target.partition("?")[0]) != (request.origin, request.path):
-            return False
-        # Any endpoint but the login's is only sent what it gave this run.
-        return url != self.login.token_endpoint or self._may_carry_secrets(origin)
 
     def _takes_access_token(self, origin: Origin, purse: Purse, grant: Grant) -> bool:
         if purse is self.purse or grant.endpoint is None:
@@ -136,7 +134,8 @@ class Custody:
     def swap_cookies(self, request: HttpRequest) -> CookieSwap:
         signed_in = self.takes_login(request.origin)
         has_key = any(held.key.site.matches(request.origin) for held in self.keys)
-        return CookieSwap(request, self.jar, self.own_jar, signed_in=signed_in, known_only=has_key)
+        has_token = (bearer := self.bearer(request)) is not None and bearer.purse is self.purse
+        return CookieSwap(request, self.jar, self.own_jar, signed_in=signed_in, known_only=has_key, has_token=has_token)
 
     def swap(self, request: HttpRequest) -> Sent:
         cookies, bearer = self.swap_cookies(request), self.bearer(request)
@@ -151,8 +150,9 @@ class Custody:
             headers = _with(headers, "authorization", bearer.scheme + bearer.value)
         part = None
         if watchlist:
-            part = Range.parse(headers.get("range"), watchlist.longest) if request.method == "GET" else None
-            headers = _with(headers.without("request-range"), "range", part.widened() if part else "")
+            part = Range.parse(headers.get("range"), watchlist.reach) if request.method == "GET" else None
+            headers = without_charset_wishes(headers).without("request-range")
+            headers = _with(headers, "range", part.widened() if part else "")
         headers = _with(headers, "accept-encoding", "identity" if part else accept_encoding(headers))
         return Sent(replace(request, headers=headers), cookies, bearer, part)
 

@@ -31,6 +31,8 @@ def _json_dialects() -> Iterator[dict[int, str]]:
     yield plain | _escapes("<>&'", "\\u{:04x}")  # Jinja
     yield plain | _escapes("<>&'=", "\\u{:04x}")  # Gson
     yield plain | _escapes("<>&'\"+`", "\\u{:04X}")  # .NET
+    yield plain | _escapes("<>/", "\\u{:04X}")  # Nuxt, serialize-javascript
+    yield plain | _escapes("<>&'\"+`", "\\u{:04x}") | {ord("/"): "\\/"}  # Go's templates
     yield _escapes("<>&'\"=-;`\\", "\\u{:04X}")  # Django
 
 
@@ -40,6 +42,7 @@ def _html_dialects() -> Iterator[dict[int, str]]:
     yield from (text, quoted, quoted | {ord("'"): "&#039;"}, quoted | {ord("'"): "&apos;"})
     for characters in ("'", "'/", "'=`", "'+", "'/=`"):
         yield quoted | _escapes(characters, "&#x{:X};")
+        yield quoted | _escapes(characters, "&#x{:x};")
     for characters in ("'", "'\"", "'\"+"):
         yield quoted | _escapes(characters, "&#{};")
 
@@ -51,18 +54,33 @@ _URL_SAFE = bytes.maketrans(b"+/", b"-_")
 def echoes(secret: str, stand_in: str) -> dict[bytes, bytes]:
     """Each form of the secret, with what takes its place."""
     raw, replacement = secret.encode("utf-8", "surrogateescape"), stand_in.encode()
-    forms = {json.dumps(secret)[1:-1].encode(): replacement}
+    forms = {}
     # Frameworks unquote a cookie before the application sees it.
     for value in dict.fromkeys((raw, raw.strip(b'"'), unquote_to_bytes(raw))):
-        forms[value] = replacement
-        if not value.isalnum():
-            text = value.decode("latin-1")
-            forms |= {text.translate(dialect).encode("latin-1"): replacement for dialect in _dialects_for(text)}
+        forms |= {form: replacement for spelling in _spellings(value) for form in _escaped(spelling)}
         for offset in range(3):
             core, other = _base64_core(value, offset), _base64_core(fitted(replacement, len(value)), offset)
-            forms |= {core: other, core.translate(_URL_SAFE): other.translate(_URL_SAFE)}
-            forms |= {core.replace(b"/", b"\\/"): other, core.replace(b"/", b"%2F").replace(b"+", b"%2B"): other}
+            forms |= dict.fromkeys(_escaped(core), other)
+            forms[core.translate(_URL_SAFE)] = other.translate(_URL_SAFE)
     return forms
+
+
+def _spellings(value: bytes) -> set[bytes]:
+    """A server reads a header as UTF-8 or as Latin-1, and may write what is not ASCII in several ways."""
+    if value.isascii() and value.decode().isprintable():
+        return {value}
+    spellings = {value}
+    for text in (value.decode(errors="replace"), value.decode("latin-1")):
+        spellings |= {text.encode(), text.encode("latin-1", "replace"), text.encode("ascii", "xmlcharrefreplace")}
+    return spellings
+
+
+def _escaped(value: bytes) -> set[bytes]:
+    if value.isalnum():
+        return {value}
+    text = value.decode("latin-1")
+    forms = {value, *(text.translate(dialect).encode("latin-1") for dialect in _dialects_for(text))}
+    return forms | {json.dumps(value.decode(errors="replace"))[1:-1].encode()}
 
 
 def _dialects_for(text: str) -> list[dict[int, str]]:

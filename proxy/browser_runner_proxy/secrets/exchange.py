@@ -7,6 +7,7 @@ from dataclasses import replace
 from browser_runner_proxy.ports import Upstream
 from browser_runner_proxy.secrets.api_keys import USUAL_HEADERS
 from browser_runner_proxy.secrets.broker import Broker
+from browser_runner_proxy.secrets.charsets import charsets_of
 from browser_runner_proxy.secrets.codings import Decoder, Withheld, content_codings, decoded
 from browser_runner_proxy.secrets.custody import Custody
 from browser_runner_proxy.secrets.ranges import Window
@@ -105,11 +106,14 @@ class ShieldedExchange(Exchange):
             return headers
         is_coded = bool(content_codings(headers))
         keep_length = status == 206 or (not is_coded and _is_download(headers))
+        watchlist = self._watchlist.in_charsets(charsets_of(headers))
         if self._has_body(status):
-            self._stream = Decoder(headers), Scrubber(self._watchlist, keep_length=keep_length)
+            self._stream = Decoder(headers), Scrubber(watchlist, keep_length=keep_length)
         if status == 206:
             if self._sent.range is None:
                 raise Withheld("the site sent a part of a file that was not asked for")
+            if watchlist is not self._watchlist and watchlist.reach > self._sent.range.margin:
+                raise Withheld("the site sent a part of a file in a charset that needs a wider margin")
             self._window = self._sent.range.window(headers)
             return self._window.describe(headers)
         if keep_length or headers.get("content-length") == "0" or not (is_coded or self._has_body(status)):
@@ -136,7 +140,7 @@ class ShieldedExchange(Exchange):
 
 
 def answered(request: HttpRequest, reply: HttpResponse, watchlist: Watchlist) -> Exchange:
-    body = watchlist.scrub(reply.body)
+    body = watchlist.in_charsets(charsets_of(reply.headers)).scrub(reply.body)
     return Exchange(
         request, HttpResponse(reply.status, reply.headers.replacing("content-length", str(len(body))), body)
     )

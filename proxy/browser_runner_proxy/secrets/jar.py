@@ -3,7 +3,9 @@
 from collections import defaultdict
 from dataclasses import replace
 
+from browser_runner_proxy.secrets.concealer import Concealer
 from browser_runner_proxy.secrets.cookies import Cookie, CookieKey, domains_of
+from browser_runner_proxy.secrets.login import reaches
 from browser_runner_proxy.secrets.scrubber import Watchlist
 from browser_runner_proxy.secrets.shielding import is_scrubbed, is_shielded
 from browser_runner_proxy.secrets.stand_ins import StandIns
@@ -11,9 +13,9 @@ from browser_runner_proxy.secrets.store import LoginStore, Version
 
 
 class Jar:
-    def __init__(self, store: LoginStore) -> None:
+    def __init__(self, store: LoginStore, concealer: Concealer) -> None:
         self.store = store
-        self.stand_ins = StandIns[CookieKey]()
+        self.stand_ins = StandIns[CookieKey](concealer)
         # By domain: each cookie as this run's browser was last given it.
         self._given: defaultdict[str, dict[CookieKey, Cookie]] = defaultdict(dict)
         self._snapshot = store.read()
@@ -36,7 +38,11 @@ class Jar:
         return {cookie.key: cookie for cookie in cookies if cookie.matches_host(host)}
 
     def shields(self, cookie: Cookie) -> bool:
-        return is_shielded(cookie, self._snapshot.login.readable)
+        """What a site leaves to its scripts is kept from them only where it may stem from a login or a key."""
+        login = self._snapshot.login
+        if not is_shielded(cookie, login.readable):
+            return False
+        return cookie.http_only is not False or any(reaches(cookie, site) for site in login.sites)
 
     def shown(self, cookie: Cookie) -> Cookie:
         """The cookie as the container may see it."""

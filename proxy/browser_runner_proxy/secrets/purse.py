@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
+from browser_runner_proxy.secrets.concealer import Concealer
 from browser_runner_proxy.secrets.grants import Grant, stored_grants
 from browser_runner_proxy.secrets.login import OriginStorage
 from browser_runner_proxy.secrets.scrubber import Watchlist
@@ -19,9 +20,9 @@ class Slot(NamedTuple):
 
 
 class Purse:
-    def __init__(self, store: LoginStore) -> None:
+    def __init__(self, store: LoginStore, concealer: Concealer) -> None:
         self.store = store
-        self.stand_ins = TokenStandIns[Slot]()
+        self.stand_ins = TokenStandIns[Slot](concealer)
         self._origins: tuple[OriginStorage, ...] = ()
         self._stored: dict[str, Grant] = {}
 
@@ -59,7 +60,7 @@ class Purse:
                 return snapshot
             old = self.grants(snapshot).get(name, Grant())
             new = change(old)
-            renewed = {value: new.tokens[role] for role, value in old.tokens.items() if new.tokens[role] != value}
+            renewed = {v: new.tokens[role] for role, v in old.tokens.items() if new.tokens.get(role, v) != v}
             origins = snapshot.login.origins
             if renewed:
                 origins = tuple(_renew(storage, renewed) for storage in origins)

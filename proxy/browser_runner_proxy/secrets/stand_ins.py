@@ -5,6 +5,8 @@ import os
 import re
 from collections.abc import Hashable
 
+from browser_runner_proxy.secrets.concealer import Concealer
+
 _LENGTHS = range(16, 257)
 JWT = re.compile(r"(eyJ[\w-]+\.eyJ[\w-]+\.)([\w-]{16,})", re.ASCII)
 
@@ -17,7 +19,8 @@ def random_text(length: int) -> str:
 class StandIns[Slot: Hashable]:
     """A stand-in belongs to a slot, not to a value, so it stays good when the site rotates the secret."""
 
-    def __init__(self) -> None:
+    def __init__(self, concealer: Concealer) -> None:
+        self._concealer = concealer
         self._texts: dict[Slot, str] = {}
         self._slots: dict[str, Slot] = {}
 
@@ -26,6 +29,7 @@ class StandIns[Slot: Hashable]:
             # As long as the secret where it can be, so that scrubbing seldom moves the bytes of a file.
             text = random_text(max(_LENGTHS[0], min(len(secret), _LENGTHS[-1])))
             self._texts[slot], self._slots[text] = text, slot
+            self._concealer.add(text)
         return self._texts[slot]
 
     def slot_of(self, text: str) -> Slot | None:

@@ -11,6 +11,7 @@ from browser_runner_proxy.secrets.stand_ins import JWT
 from browser_runner_proxy.secrets.tokens import Token, map_tokens
 
 _LIFE_FIELDS = ("expires_in", "expiresIn")
+_LONG_WORD = re.compile(r"[\w.~+/=-]{16}")
 _FORM = re.compile(r"(\w+=[^&\s]*&)*access_token=\S+")
 
 
@@ -18,7 +19,7 @@ class TokenReply:
     """The body is JSON, or a form as some older servers send. Any other body holds no tokens."""
 
     def __init__(self, body: str) -> None:
-        self.text = body
+        self.text = body = body.removeprefix("\ufeff")
         self._is_form = _FORM.fullmatch(body) is not None
         try:
             data = dict(parse_qsl(body, True)) if self._is_form else json.loads(body)
@@ -26,6 +27,11 @@ class TokenReply:
             data = None
         self._data: dict[str, Any] = data if isinstance(data, dict) else {}
         self.tokens = self._find_tokens()
+
+    @property
+    def is_harmless(self) -> bool:
+        """Whether a body in which no token was found is understood, or has nothing in it as long as one."""
+        return bool(self._data) or not _LONG_WORD.search(self.text.replace("\0", ""))
 
     @property
     def error(self) -> object:

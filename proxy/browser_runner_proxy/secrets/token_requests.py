@@ -1,13 +1,15 @@
 """Read and rebuild a request to a token endpoint."""
 
 import json
+import re
 from dataclasses import dataclass, field, replace
 from typing import Any
 from urllib.parse import parse_qsl, urlencode
 
+from browser_runner_proxy.policy.sites import parse_url
 from browser_runner_proxy.secrets.grants import REFRESH
 from browser_runner_proxy.secrets.tokens import role_of
-from browser_runner_proxy.web import HttpRequest
+from browser_runner_proxy.web import Headers, HttpRequest
 
 _MAX_BODY = 64 * 1024
 _MAX_VALUE = 2048
@@ -25,6 +27,21 @@ _REDIRECTING_HEADERS = (
     "x-original-url",
     "x-rewrite-url",
 )
+# With these, a job could have the site spend the refresh token and then send no answer, or one that cannot be read.
+_DISRUPTIVE_HEADER = re.compile(
+    r"^(connection|keep.alive|upgrade|expect|te|trailer|transfer.encoding|prefer|range|if.*|accept(.charset)?"
+    r"|content.(type|length)|x.envoy.*)$|timeout|deadline",
+    re.I,
+)
+_SOUND_HEADER = re.compile(r"[\w-]+: [ -~]*", re.ASCII)
+_FORM = "application/x-www-form-urlencoded"
+
+
+def is_post_to(url: str | None, request: HttpRequest) -> bool:
+    if url is None or request.method != "POST":
+        return False
+    origin, target = parse_url(url)
+    return (origin, target.partition("?")[0]) == (request.origin, request.path)
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,7 +58,7 @@ class TokenRequest:
             return None
         kind = (http.headers.get("content-type") or "").partition(";")[0].strip().lower()
         is_json = bool(http.body) and kind == "application/json"
-        if http.body and not is_json and kind != "application/x-www-form-urlencoded":
+        if http.body and not is_json and kind != _FORM:
             return None
         try:
             text = http.body.decode()
@@ -58,7 +75,7 @@ class TokenRequest:
     @property
     def refresh_field(self) -> str | None:
         names = [name for name, value in self.fields.items() if role_of(name) == REFRESH and isinstance(value, str)]
-        return names[0] if len(names) == 1 else None
+        return names[0] if len(names) == 1 and REFRESH not in map(role_of, self.query) else None
 
     @property
     def scope(self) -> str:
@@ -78,7 +95,16 @@ class TokenRequest:
         """The request as it was read here, so that the site cannot read it another way."""
         fields = self.fields | ({self.refresh_field: refresh_token} if self.refresh_field else {})
         body = (json.dumps(fields) if self.is_json else urlencode(fields)).encode()
-        headers = self.http.headers.without("transfer-encoding").replacing("content-length", str(len(body)))
+        kept = [
+            (name, value)
+            for name, value in self.http.headers
+            if name.lower() == "cookie"
+            or (_SOUND_HEADER.fullmatch(f"{name}: {value}") and not _DISRUPTIVE_HEADER.search(name))
+        ]
+        # Some servers answer */* with a form, which their clients expect.
+        accept = "*/*" if self.http.headers.get("accept") in (None, "*/*") else "application/json"
+        kind = [("content-type", "application/json" if self.is_json else _FORM)] if body else []
+        headers = Headers([*kept, ("accept", accept), *kind, ("content-length", str(len(body)))])
         target = f"{self.http.path}?{urlencode(self.query)}".removesuffix("?")
         return replace(self.http, target=target, headers=headers, body=body)
 

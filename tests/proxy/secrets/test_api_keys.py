@@ -45,7 +45,7 @@ async def test_the_site_takes_no_other_credential():
     browser, fake = holding()
     await browser.go(site=response(headers={"set-cookie": "balancer=1"}))
     headers = {"x-api-key": fake, "authorization": "Bearer mine", "api-key": fake, "cookie": "sid=mine; balancer=1"}
-    await browser.go(f"{APP}/v1?api_key=mine&n=1", headers)
+    await browser.go(f"{APP}/v1?api_key=mine&n=1", {**headers, "X_Goog_Api_Key": "mine"})
     sent = browser.seen[-1]
     assert sent.target == "/v1?n=1"
     assert dict(sent.headers.without("accept-encoding")) == {"x-api-key": SECRET, "cookie": "balancer=1"}
@@ -59,6 +59,12 @@ async def test_http_basic(value, pair):
     assert browser.seen[-1].headers.get("authorization") == real
     assert value.encode()[2:-2] not in base64.b64decode(answer.body.split()[1])
     assert fake.count(":") == value.count(":")
+
+
+async def test_a_password_is_not_put_in_the_user_name_beside_it():
+    browser, fake = holding()
+    await browser.go(APP, {"authorization": basic(f"<{fake}>:{fake}")})
+    assert browser.seen[-1].headers.get("authorization") == basic(f"<{fake}>:{SECRET}")
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import pytest
 
+from browser_runner_proxy.secrets.api_keys import ApiKey
 from browser_runner_proxy.secrets.store import Snapshot
 from tests.support.keepers import APP, NAVIGATION, SECRET, Browser, cookie, response, setting, store_of, stored
 
@@ -180,6 +181,18 @@ async def test_a_job_that_signs_in_elsewhere_is_shielded_and_stores_nothing(has_
     assert answer.body.decode() == browser.cookies["own"] != NEW
     await browser.go()
     assert (browser.sent_cookies, stored(store)) == (f"own={NEW}", {"sid": SECRET})
+
+
+@pytest.mark.parametrize(
+    ("on", "key_site", "shielded"),
+    [(None, None, False), ("wiki", None, False), ("app", None, True), (None, "wiki", False), (None, "app", True)],
+)
+async def test_a_scripts_cookie_is_shielded_only_at_the_site_of_a_login_or_a_key(on, key_site, shielded):
+    store = on and store_of(cookie(domain=f"{on}.example.com"), on=[f"{on}.example.com"])
+    keys = [ApiKey.parse(f"KEY={key_site}.example.com", {"KEY": NEWER})] if key_site else []
+    browser = Browser(store, setting(f"auth_token={NEW}"), api_keys=keys)
+    await browser.go(APP, {"cookie": "anonymous=1"})
+    assert (browser.cookies["auth_token"] != NEW) == shielded
 
 
 @pytest.mark.parametrize("pattern", ["/login", f"{APP}/login", "app.example.com/log*", "*/login/"])

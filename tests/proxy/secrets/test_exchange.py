@@ -46,6 +46,7 @@ async def test_a_compressed_echo_is_scrubbed(browser, coding):
     [
         (200, {"content-encoding": "zstd"}),
         (200, {"content-encoding": "gzip"}),
+        (200, {"content-type": "text/plain; charset=x-IBM1097"}),
         (200, {"transfer-encoding": "gzip, chunked"}),
         (206, {"content-range": "bytes 210-423/424"}),
     ],
@@ -122,8 +123,30 @@ async def test_websocket_messages_are_scrubbed(browser):
     assert exchange.scrub(FILE) == scrubbed(browser)
 
 
-async def test_another_site_cannot_test_guesses_by_what_is_held_back(browser):
+async def test_another_site_cannot_test_guesses(browser):
     await browser.go()
-    exchange = await browser.keeper.prepare(browser.request("https://other.example.com"), credentials=True)
-    exchange.head(200, Headers([("set-cookie", f"own={SECRET[::-1]}; HttpOnly")]))
-    assert list(exchange.body(SECRET[:5].encode())) == [SECRET[:5].encode()]
+    site = response(SECRET, headers={"set-cookie": f"own={SECRET[::-1]}; HttpOnly"})
+    assert (await browser.go("https://other.example.com", site=site)).body == SECRET.encode()
+
+
+@pytest.mark.parametrize("secret", [SECRET, "pä55w0rd/Zq8vK2mXw9Lr4"])
+@pytest.mark.parametrize("charset", ["utf-16", "UTF-16BE", '"utf-32"', "ibm500", "iso-8859-1", "cp850", "utf-7"])
+async def test_an_echo_in_another_charset_is_scrubbed(secret, charset):
+    browser, codec = Browser(store_of(cookie(value=secret))), charset.strip('"')
+    asking = {"accept-charset": charset, "accept": f"text/plain; charset={charset}, */*;q=0.8"}
+    site = response(f"[ {secret} ]".encode(codec), headers={"content-type": f"text/plain; charset={charset}"})
+    answer = await browser.go(APP, asking, site=site)
+    assert answer.body.decode(codec) == f"[ {browser.cookies['sid']} ]"
+    assert [browser.seen[-1].headers.get(name) for name in asking] == [None, "text/plain, */*;q=0.8"]
+
+
+@pytest.mark.parametrize("charset", ["binary", "utf8mb4", "", "base64", "idna", "undefined", "unicode_escape"])
+async def test_a_charset_that_means_nothing_is_read_as_ascii(browser, charset):
+    site = response(FILE, headers={"content-type": f"text/html;charset={charset}"})
+    assert (await browser.go(site=site)).body == scrubbed(browser)
+
+
+async def test_a_range_cannot_split_an_echo_in_a_wider_charset(browser):
+    headers = {"content-type": "text/plain; charset=utf-32", "content-range": "bytes 0-1699/1700"}
+    with pytest.raises(Withheld):
+        await browser.go(APP, {"range": "bytes=0-"}, site=response(FILE.decode().encode("utf-32"), 206, headers))

@@ -4,7 +4,7 @@ import json
 from urllib.parse import quote, quote_plus, unquote
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from browser_runner_proxy.secrets.scrubber import OLD_VALUES_KEPT, Scrubber, Watchlist
@@ -70,11 +70,62 @@ def test_any_split_gives_the_same_output(text, cuts, keep_length):
     assert len(output) == len(data) or not keep_length
 
 
-def test_only_a_tail_that_could_begin_a_secret_is_held():
-    scrubber = Scrubber(watching(SECRET))
-    assert scrubber.feed(b"data: 1\n\n") == b"data: 1\n\n"
-    assert scrubber.feed(b"data: " + SECRET[:10].encode()) == b"data: "
-    assert scrubber.feed(b"\n\n") == SECRET[:10].encode() + b"\n\n"
+def released(secret, chunks):
+    scrubber = Scrubber(watching(secret))
+    return [scrubber.feed(chunk) for chunk in chunks]
+
+
+@settings(derandomize=True, max_examples=100, deadline=None)
+@given(st.lists(st.sampled_from([SECRET[:n].encode() for n in range(24)] + [b" ", b"\n", b"-" * 70, b"WnE4dksy"])))
+def test_what_is_held_back_does_not_depend_on_the_secret(guesses):
+    assume(SECRET.encode() not in b"".join(guesses))
+    assert released(SECRET, guesses) == released(SECRET[::-1], guesses)
+
+
+@pytest.mark.parametrize("message", ["data: 1\n\n", '{"text": "a"}', "<script>swap()</script>", "word ", "日本語"])
+def test_a_whole_message_is_not_held_back(message):
+    assert released(f'"{SECRET}%0A/+="', [message.encode()]) == [message.encode()]
+
+
+def test_lines_flow_whatever_the_secret_holds():
+    chunks = [b"data: 1\n\n", b"data: {a long", b" pass, phrase}\r\n"]
+    assert released("{a long pass, phrase}", chunks) == [chunks[0], b"", f"data: {STAND_IN}\r\n".encode()]
+
+
+def test_what_is_held_back_is_bounded():
+    assert len(released(SECRET, [b"a" * 10_000])[0]) == 10_000 - 64
+
+
+ENCODINGS = [
+    str,
+    quote,
+    quote_plus,
+    html.escape,
+    json.dumps,
+    lambda text: json.dumps(text, ensure_ascii=False),
+    lambda text: json.dumps(text.encode().decode("latin-1")),
+    lambda text: quote(text, safe="", encoding="latin-1"),
+    lambda text: text.encode("ascii", "xmlcharrefreplace").decode(),
+    lambda text: base64.b64encode(text.encode()).decode(),
+]
+
+
+@settings(derandomize=True, max_examples=100, deadline=None)
+@given(st.text("aZ9 \"'<>&/+=\\;:,~*äÿ", min_size=1, max_size=8), st.integers(0, 60))
+def test_a_secret_of_any_characters_is_found_in_each_encoding_however_it_is_split(middle, cut):
+    secret = SECRET[:12] + middle + SECRET[12:]
+    watchlist = watching(secret)
+    for data in (encode(secret).encode() for encode in ENCODINGS):
+        scrubber = Scrubber(watchlist)
+        assert data[2:10] not in scrubber.feed(data[:cut]) + scrubber.feed(data[cut:], last=True)
+
+
+@pytest.mark.parametrize("escapes", [("\\u002F", "+"), ("\\/", "\\u002b"), ("&#x2f;", "+"), ("%2f", "%2b")])
+@pytest.mark.parametrize("secret", ["Zq8v/K2mX+w9Lr4Tn7Bc", "Zq?Zq>8vK2mXw9Lr4Tn7Bc"])
+def test_slashes_and_plus_signs_as_frameworks_escape_them(escapes, secret):
+    text = secret if "/" in secret else base64.b64encode(secret.encode()).decode()
+    echo = text.replace("/", escapes[0]).replace("+", escapes[1])
+    assert echo != text and echo[-14:-4] not in watching(secret).scrub_text(echo)
 
 
 def test_a_value_that_overlaps_a_secret_does_not_uncover_the_rest():

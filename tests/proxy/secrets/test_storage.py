@@ -11,6 +11,7 @@ from tests.support.keepers import APP, SECRET, Browser, cookie, response, store_
 pytestmark = pytest.mark.anyio
 
 ACCESS, RENEW = "Acc3ss/T0ken9Xk2Lm7Qp5Rs8", "R3fr3shT0ken6Yh4Jn8Bv2Cx5"
+DEEP = "[" * 200 + "]" * 200
 PAIR = {"accessToken": ACCESS, "refreshToken": RENEW}
 
 
@@ -61,6 +62,23 @@ def test_other_storage_enters_as_it_is_less_copies_of_secrets():
     browser = Browser(store)
     assert items(browser.state) == {**plain, "copy": f"s={browser.cookies['sid']}"}
     assert describe(store.read().login).shielded == ("cookie sid",)
+
+
+def test_a_copy_of_a_secret_in_a_readable_cookie_or_at_another_origin_is_replaced():
+    profile = cookie("profile", f"id:7|t:{RENEW}|s:{SECRET}", http_only=False)
+    elsewhere = OriginStorage(parse_url("https://other.example.com")[0], {"copy": SECRET})
+    browser = Browser(store_of(cookie(), profile, origins=(local(**PAIR), elsewhere)))
+    assert browser.cookies["profile"] == f"id:7|t:{items(browser.state)['refreshToken']}|s:{browser.cookies['sid']}"
+    assert SECRET not in json.dumps(browser.state)
+
+
+async def test_a_job_cannot_save_the_tokens_of_its_own_sign_in_over_the_login():
+    store = store_of(origins=(local(**PAIR),), token_endpoint=f"{APP}/token")
+    browser = Browser(store, response({"access_token": SECRET, "refresh_token": SECRET[::-1]}))
+    form = {"content-type": "application/x-www-form-urlencoded"}
+    own = json.loads((await browser.go(f"{APP}/token", form, method="POST", body="grant_type=password")).body)
+    save(browser, accessToken=own["access_token"], refreshToken=own["refresh_token"], theme="dark")
+    assert saved(store) == {**PAIR, "theme": "dark"}
 
 
 async def test_a_jwt_keeps_its_header_and_claims():
@@ -114,7 +132,8 @@ def test_cookies_and_other_origins_are_never_saved():
 
 @pytest.mark.parametrize(
     "origins",
-    [None, [1], [{"origin": APP, "localStorage": [{"name": "a", "value": 1}]}], [{"origin": APP, "indexedDB": [1]}]],
+    [None, [1], [{"origin": APP, "localStorage": [{"name": "a", "value": 1}]}], [{"origin": APP, "indexedDB": [1]}]]
+    + [[storage.to_playwright()] for storage in (local(a=DEEP), indexed({"other": json.loads(DEEP)}))],
 )
 def test_a_malformed_state_is_refused(origins):
     with pytest.raises(ValueError, match="was not saved"):
