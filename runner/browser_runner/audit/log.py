@@ -11,7 +11,7 @@ from typing import Any
 
 from browser_runner.audit.chain import END, FORMAT_VERSION, MAX_LINE_BYTES, START, Chain
 from browser_runner.audit.file import AuditFile, open_file
-from browser_runner.audit.masking import mask_path, mask_url
+from browser_runner.audit.masking import MASK, mask_path, mask_url
 from browser_runner.errors import RunnerError
 from browser_runner.store.clock import iso_time
 from browser_runner.store.database import Store
@@ -43,10 +43,15 @@ class Log:
         self._lock = threading.RLock()
         self._count = 0
         self._mac = ""
+        self._conceal: Callable[[str, str], str] | None = None
         self.ended = False
 
     def subscribe(self, callback: Callable[[dict[str, Any]], object]) -> None:
         self._subscribers.append(callback)
+
+    def conceal_with(self, conceal: Callable[[str, str], str]) -> None:
+        """From now on each text that a job can choose is passed through `conceal(text, MASK)`."""
+        self._conceal = conceal
 
     def write(self, event: Event) -> None:
         if self._count >= MAX_EVENTS - 1:
@@ -60,7 +65,7 @@ class Log:
         with self._lock:
             if self.ended:
                 raise RunnerError("This run has ended, and its audit log takes no more events.")
-            entry = self._entry(event)
+            entry = self._entry(_concealed(event, self._conceal) if self._conceal else event)
             if self._count == 0:
                 entry["key_id"] = self._store.keys.id
             if last:
@@ -142,6 +147,18 @@ def session_hash(store: Store, name: str) -> str:
 def _list_log(store: Store, run_id: str, *, is_run: bool) -> None:
     row = (run_id, int(is_run), store.now(), retention_of_new_rows(store))
     store.execute("INSERT INTO logs VALUES (?, ?, ?, ?)", *row)
+
+
+def _concealed(event: Event, conceal: Callable[[str, str], str]) -> Event:
+    def visit(node: Any) -> Any:
+        if isinstance(node, Mapping):
+            return {visit(key): visit(value) for key, value in node.items()}
+        if isinstance(node, list | tuple):
+            return [visit(item) for item in node]
+        return conceal(node, MASK) if isinstance(node, str) else node
+
+    chosen = ("site", "resource", "method", "redirected_from", "details")
+    return replace(event, **{name: visit(getattr(event, name)) for name in chosen})
 
 
 def _clip(text: str, limit: int) -> str:

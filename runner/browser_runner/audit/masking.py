@@ -2,6 +2,7 @@
 
 import re
 from functools import lru_cache
+from itertools import pairwise
 from urllib.parse import unquote
 
 MASK = "{token}"
@@ -15,8 +16,14 @@ _RUN = re.compile(r"[A-Za-z0-9]+")
 _BASE64 = re.compile(r"[A-Za-z0-9_+/=-]{16,}")
 _HEX = re.compile(r"[0-9a-f]+|[0-9A-F]+")
 _PIECE = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|[0-9]+")
-_DIGIT_INSIDE = re.compile(r"[a-z][0-9]+(?=[a-z])|[A-Z][0-9]+(?=[A-Z](?![a-z]))")
-_UNSPEAKABLE = re.compile(r"[b-df-hj-np-tv-xz]{6}|q[^ul]|[jvx][b-df-hj-np-tv-xz]{2}|[b-df-hj-np-tv-xz]{2}[jqx]")
+# Each letter, and those that usually follow it in English words and in identifiers: half of all pairs.
+_FOLLOWERS = """
+    a:bcdfgiklmnprstuvwxy b:abceijloprstuy c:acehiklmorstuy d:abcdefilnoprstuy e:abcdefghiklmnopqrstuvwxy
+    f:aefilorstuy g:aeghilmnorstu h:aeilmorstuy i:abcdefglmnoprstvxz j:aeosu k:aeilnosuw l:abcdefilnopstuvy
+    m:abdeilmopsuy n:acdefghiklmnoprstuvy o:abcdfgiklmnoprstuvwx p:acdehiloprstuy q:lu r:abcdefgiklmnoprstuvwy
+    s:acdefghiklmnoprstuwy t:abcdefhilmnoprstuvwy u:abcdefgilmnoprst v:aeio w:aehinors x:aceipt y:efilmnprst z:aeio
+"""
+_USUAL_PAIRS = {(entry[0], letter) for entry in _FOLLOWERS.split() for letter in entry[2:]}
 _LONGEST_NUMERIC_ID = 20  # 2**64 has 20 digits.
 _LONGEST_WORD = 31
 
@@ -63,8 +70,10 @@ def _is_random(run: str) -> bool:
     pieces = _PIECE.findall(run)
     if len(pieces) >= 5 and len(run) / len(pieces) < 3.3:
         return True
-    oddities = len(_DIGIT_INSIDE.findall(run)) + sum(len(_UNSPEAKABLE.findall(piece.lower())) for piece in pieces)
-    return max(map(len, pieces)) > _LONGEST_WORD or (len(run) >= 16 and oddities >= (2 if len(run) < 26 else 1))
+    words = [piece.lower() for piece in pieces if not piece.isdigit()]
+    oddities = sum(pair not in _USUAL_PAIRS for word in words for pair in pairwise(word))
+    oddities += sum(len(piece) < 3 or piece.isdigit() for piece in pieces)
+    return max(map(len, pieces)) > _LONGEST_WORD or (len(run) >= 16 and oddities * 6 >= len(run))
 
 
 def _is_random_base64(text: str) -> bool:
