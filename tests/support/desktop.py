@@ -15,11 +15,12 @@ from tests.support.waiting import wait_until
 _BUS = """<busconfig><type>session</type><listen>unix:dir={folder}</listen><policy context="default">
 <allow send_destination="*"/><allow receive_sender="*"/><allow own="*"/></policy></busconfig>"""
 
+# Every name leads to loopback. None may fail to resolve: Chromium's error page would then probe outside DNS servers.
 _CHROMIUM = """#!/bin/sh
 case "$*" in *--no-startup-window*) set -- "$@" --remote-debugging-port=0;; esac
 [ -z "$BEFORE_CHROMIUM" ] || . "$BEFORE_CHROMIUM"
 exec {program} --disable-background-networking --no-proxy-server --disable-gpu \\
-  '--host-resolver-rules=MAP *.localhost 127.0.0.1, MAP localhost 127.0.0.1, MAP * ^NOTFOUND' "$@"
+  '--host-resolver-rules=MAP * 127.0.0.1' "$@"
 """
 
 
