@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import ipaddress
+import socket
 import ssl
 
 import httpx
@@ -15,8 +16,11 @@ from browser_runner_proxy.net.authority import Authority
 from browser_runner_proxy.net.dial import Dialer
 from browser_runner_proxy.net.streams import SocketStream
 from browser_runner_proxy.policy.schema import policy_from_table
+from browser_runner_proxy.policy.sites import Site
 from browser_runner_proxy.ports import Answer, Approval
+from browser_runner_proxy.secrets.cookies import Cookie
 from browser_runner_proxy.secrets.keeper import Keeper
+from browser_runner_proxy.secrets.login import Login
 from browser_runner_proxy.secrets.store import LoginEnded, MemoryLoginStore
 
 
@@ -68,6 +72,11 @@ class LiveGate:
     def denied(self):
         return [(event.site, event.reason) for event in self.events if event.decision == "denied"]
 
+    @property
+    def cookie(self):
+        """The header with which a browser would send the login's stand-ins."""
+        return {"Cookie": "; ".join(f"{c['name']}={c['value']}" for c in self.keeper.storage_state()["cookies"])}
+
     def trust(self):
         return ssl.create_default_context(cadata=self.authority.pem)
 
@@ -86,7 +95,7 @@ class LiveGate:
         finally:
             writer.close()
 
-    async def open(self, connect=None, tls_name=None):
+    async def open(self, connect=None, tls_name=None, alpn="http/1.1"):
         reader, writer = await asyncio.open_connection("127.0.0.1", self.port)
         if connect:
             writer.write(f"CONNECT {connect} HTTP/1.1\r\n\r\n".encode())
@@ -94,6 +103,7 @@ class LiveGate:
         if tls_name:
             context = self.trust()
             context.check_hostname = False
+            context.set_alpn_protocols([alpn])
             await writer.start_tls(context, server_hostname=tls_name)
         return reader, writer
 
@@ -110,7 +120,26 @@ async def live_gate(*allow, ca_file=None, login=None, person=None, pins=None, is
         server.close()
         await live.proxy.aclose()
         await live.sites.aclose()
-    assert not live.gate.faults
+    assert not live.gate.faults, live.gate.faults
+
+
+def resolve_as(monkeypatch, answer):
+    """Stand in for DNS with `answer(name)`: an address, or None for no such name. Gives the names looked up."""
+    looked_up = []
+
+    def getaddrinfo(host, *args, real=socket.getaddrinfo, **options):
+        if host not in ("127.0.0.1", b"127.0.0.1"):
+            looked_up.append(host)
+            if (host := answer(host)) is None:
+                raise socket.gaierror
+        return real(host, *args, **{**options, "flags": socket.AI_NUMERICHOST})
+
+    monkeypatch.setattr(socket, "getaddrinfo", getaddrinfo)
+    return looked_up
+
+
+def login_for(site, secret):
+    return Login((Site.parse(site.name),), (Cookie("sid", secret, site.host, http_only=True),))
 
 
 async def eventually(condition):

@@ -3,17 +3,15 @@
 import contextlib
 import time
 from collections.abc import Awaitable, Callable
-from functools import partial
 from http import HTTPStatus
 
-from browser_runner_proxy.gate import websocket
 from browser_runner_proxy.gate.bodies import read_whole, send_whole
 from browser_runner_proxy.gate.ends import Client, Network, Response
 from browser_runner_proxy.gate.flow import Flow, Stage
 from browser_runner_proxy.gate.record import Record
 from browser_runner_proxy.gate.redirects import Redirects
 from browser_runner_proxy.gate.refusal import describe_failure, failure_page
-from browser_runner_proxy.policy.decide import admits_message
+from browser_runner_proxy.gate.websocket import WebSockets
 from browser_runner_proxy.policy.decision import Tier
 from browser_runner_proxy.policy.reversal import needs_body
 from browser_runner_proxy.secrets.codings import Withheld
@@ -24,6 +22,8 @@ from browser_runner_proxy.web import HttpResponse
 # Waits until a person has signed in after the given time.monotonic(), or raises LoginEnded.
 type AwaitSignIn = Callable[[float], Awaitable[None]]
 
+# A body up to this size leaves in one piece, so a client cannot cut it short by leaving.
+_ONE_PIECE = 8 * 1024
 _WITHHELD = "its answer could not be decoded, so it could not be checked for secrets"
 
 
@@ -38,6 +38,7 @@ class Delivery:
         network: Network,
         record: Record,
         redirects: Redirects,
+        websockets: WebSockets,
         check_live: Callable[[], None],
         await_sign_in: AwaitSignIn,
     ) -> None:
@@ -45,6 +46,7 @@ class Delivery:
         self._network = network
         self._record = record
         self._redirects = redirects
+        self._websockets = websockets
         self._check_live = check_live
         self._await_sign_in = await_sign_in
 
@@ -71,7 +73,7 @@ class Delivery:
                 return
             client.respond(answer.status, answer.headers)
             if answer.status == HTTPStatus.SWITCHING_PROTOCOLS:
-                await websocket.relay(client, rest, partial(self._admit, flow), exchange.scrub)
+                await self._websockets.relay(flow, client, rest, exchange.scrub)
             else:
                 with contextlib.suppress(Withheld):
                     await _stream(exchange, rest, client)
@@ -87,8 +89,8 @@ class Delivery:
 
                 def on_send() -> None:
                     self._check_live()
-                    if flow.is_write:
-                        # Its outcome, and any cookie that it rotates, must be kept even if the page moves on.
+                    if flow.is_write or len(exchange.request.body) > _ONE_PIECE:
+                        # Even if the page moves on, it must go whole, and its outcome and cookies must be kept.
                         until_answered.enter_context(client.uninterrupted())
                     flow.sent = True
                     flow.reach(Stage.SENT)
@@ -104,13 +106,6 @@ class Delivery:
         flow.response = answer
         flow.reach(Stage.ANSWERED)
         return exchange, answer, rest
-
-    def _admit(self, flow: Flow, message: bytes) -> bytes | None:
-        self._check_live()
-        if admits_message(flow.decision, message):
-            return message
-        self._record.dropped_message(flow)
-        return None
 
 
 async def _stream(exchange: Exchange, response: Response, client: Client) -> None:

@@ -27,7 +27,7 @@ class Client(Channel, Protocol):
         """End the response. One that is never finished reaches the client as broken off."""
 
     def uninterrupted(self) -> AbstractContextManager[None]:
-        """Within the block, the client's leaving cancels nothing."""
+        """Within the block, the client's leaving cancels nothing. It does so after the block, or a long wait."""
 
 
 class Response(Channel, Protocol):
@@ -44,7 +44,7 @@ class Network(Protocol):
     async def send(self, request: HttpRequest, *, repeatable: bool, on_send: Callable[[], None]) -> Response:
         """`on_send` is called just before the first byte leaves, and may raise to prevent that.
 
-        Only a `repeatable` request is sent again when a kept-alive connection turns out to be closed.
+        Only a `repeatable` request is sent again if the site refuses its stream or closes a kept connection.
         """
 
     async def tunnel(self, origin: Origin) -> ByteStream: ...

@@ -23,7 +23,7 @@ from browser_runner_proxy.gate.refusal import ADDRESS_REFUSALS, Malformed, refus
 from browser_runner_proxy.gate.websocket import WebSockets
 from browser_runner_proxy.net.dial import AddressRefused
 from browser_runner_proxy.net.rations import Allowance, Pace
-from browser_runner_proxy.net.streams import ByteStream, splice
+from browser_runner_proxy.net.streams import ByteStream, first_of, splice
 from browser_runner_proxy.policy.decide import TUNNELLED
 from browser_runner_proxy.policy.decision import Decision, Reason, Verdict
 from browser_runner_proxy.policy.model import Policy
@@ -135,7 +135,7 @@ class Gate:
             with contextlib.closing(await self._network.tunnel(origin)) as site:
                 self._check_live()
                 site.write(hello)
-                await splice(stream, site)
+                await first_of(splice(stream, site), self._until_stopped())
 
     def stop(self, cause: BaseException) -> None:
         """From now on nothing is sent."""
@@ -174,6 +174,9 @@ class Gate:
         except OSError:
             pass  # Sending checks again, and reports that the site cannot be reached.
         return decision
+
+    async def _until_stopped(self) -> None:
+        await asyncio.shield(self.stopped)
 
     def _check_live(self) -> None:
         try:

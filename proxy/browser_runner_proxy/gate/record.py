@@ -39,6 +39,11 @@ class Record:
         status = flow.response.status if flow.response else None
         self._about(flow, "write.outcome", "allowed", {"sent": flow.sent, "status": status})
 
+    def unsent(self, flow: Flow) -> None:
+        self.decision(flow)
+        if flow.is_write:
+            self.outcome(flow)
+
     def dropped_message(self, flow: Flow) -> None:
         self._about(flow, "websocket.message", "denied", {}, Reason.MESSAGE_NOT_ADMITTED)
 

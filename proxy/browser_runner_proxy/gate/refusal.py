@@ -5,8 +5,14 @@ import ssl
 from http import HTTPStatus
 
 from browser_runner_proxy.net.company_proxy import ProxyFailed
+from browser_runner_proxy.net.dial import AddressRefused
 from browser_runner_proxy.policy.decision import Decision, Reason
 from browser_runner_proxy.web import Headers, HttpRequest, HttpResponse, Origin
+
+ADDRESS_REFUSALS = {
+    Reason.PRIVATE_ADDRESS: "its name resolves to a private address",
+    Reason.FORBIDDEN_ADDRESS: "its address is one that no run may reach",
+}
 
 
 class Malformed(Exception):
@@ -43,6 +49,8 @@ def describe_failure(error: OSError) -> str:
             return "the TLS handshake failed"
         case socket.gaierror():
             return "its name does not resolve"
+        case AddressRefused():
+            return ADDRESS_REFUSALS[error.reason]
         case ProxyFailed():
             return str(error)
         case TimeoutError():

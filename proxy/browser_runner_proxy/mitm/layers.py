@@ -1,30 +1,59 @@
-"""Where mitmproxy's layers must behave differently for us."""
+"""Where mitmproxy's layers must behave differently towards the sandbox."""
 
-import re
-import time
-from collections import defaultdict
 from collections.abc import Callable
 
-from h2.config import H2Configuration
+import h2.events
+from h2.utilities import SizeLimitDict
 from mitmproxy.proxy import commands, events
 from mitmproxy.proxy.context import Context
 from mitmproxy.proxy.layer import CommandGenerator
 from mitmproxy.proxy.layers import http, tls
-from mitmproxy.proxy.layers.http._http_h2 import BufferedH2Connection
+from mitmproxy.proxy.layers.http._http2 import StreamState
 from OpenSSL import SSL
 
 from browser_runner_proxy.mitm.link import Flush
+from browser_runner_proxy.mitm.messages import MAX_HEAD
 
-MAX_HEAD = 256 * 1024
-STREAM_WINDOW = 4 * 1024 * 1024
-_INTERIM = re.compile(rb"HTTP/1\.\d 1(?!01)\d\d")
+_CLOSED_STREAMS_REMEMBERED = 1024
+
+
+class SandboxHttp1(http.Http1Server):
+    @property
+    def unparsed(self) -> int:
+        return len(self.buf)
+
+    def read_headers(self, event: events.ConnectionEvent) -> CommandGenerator[None]:
+        # mitmproxy passes over only one empty line for each read, and then waits.
+        while self.buf._data.startswith((b"\n", b"\r\n")):
+            self.buf.maybe_extract_lines()
+        yield from super().read_headers(event)
+
+
+class SandboxHttp2(http.Http2Server):
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self.h2_conn.local_settings.max_header_list_size = self.h2_conn.decoder.max_header_list_size = MAX_HEAD
+        self.h2_conn.local_settings.acknowledge()
+        self.h2_conn._closed_streams = SizeLimitDict(size_limit=_CLOSED_STREAMS_REMEMBERED)
+
+    @property
+    def unparsed(self) -> int:
+        """h2 gathers a whole frame, and a whole block of headers, before it looks at the size."""
+        frames = self.h2_conn.incoming_buffer
+        return len(frames._data) + sum(len(frame.data) for frame in frames._headers_buffer)
+
+    def handle_h2_event(self, event: h2.events.Event) -> CommandGenerator[bool]:
+        if isinstance(event, h2.events.StreamReset):
+            # mitmproxy has forgotten a stream whose reset came in the same read as its end, and would not report it.
+            self.streams.setdefault(event.stream_id, StreamState.HEADERS_RECEIVED)
+        return (yield from super().handle_h2_event(event))
 
 
 class SandboxTls(tls.ClientTLSLayer):
     """Ends the sandbox's TLS, and speaks HTTP/2 inside it where the client can."""
 
     def __init__(self, context: Context, certificate: Callable[[], SSL.Context]) -> None:
-        self.http: http.Http1Server | http.Http2Server = http.Http1Server(context)
+        self.http: SandboxHttp1 | SandboxHttp2 = SandboxHttp1(context)
         super().__init__(context)
         self.child_layer = self.http
         self._certificate = certificate
@@ -38,7 +67,7 @@ class SandboxTls(tls.ClientTLSLayer):
             # Hooks need no waiting here, so they are answered on the spot.
             if isinstance(command, tls.TlsStartClientHook):
                 if b"h2" in self.conn.alpn_offers:
-                    self.child_layer = self.http = http.Http2Server(self.context)
+                    self.child_layer = self.http = SandboxHttp2(self.context)
                 command.data.ssl_conn = SSL.Connection(self._certificate())
                 command.data.ssl_conn.set_accept_state()
             elif not isinstance(command, commands.StartHook):
@@ -53,76 +82,3 @@ class SandboxTls(tls.ClientTLSLayer):
             data = b"".join(self._plain)
             self._plain.clear()
             yield from super().send_data(data)
-
-
-class SiteHttp1(http.Http1Client):
-    """Passes over interim responses, such as 103 Early Hints, and over trailers."""
-
-    def read_headers(self, event: events.ConnectionEvent) -> CommandGenerator[None]:
-        while isinstance(event, events.DataReceived) and _INTERIM.match(self.buf._data):
-            if self.buf.maybe_extract_lines() is None:
-                return
-        yield from super().read_headers(event)
-
-    def read_body(self, event: events.Event) -> CommandGenerator[None]:
-        try:
-            yield from super().read_body(event)
-        except NotImplementedError:
-            assert self.stream_id is not None
-            yield http.ReceiveHttp(http.ResponseEndOfMessage(self.stream_id))
-            yield from self.mark_done(response=True)
-
-
-class _MeteredH2(BufferedH2Connection):
-    """Opens a stream's window when its data has been passed on, not when it arrives."""
-
-    def __init__(self, config: H2Configuration) -> None:
-        super().__init__(config)
-        self.local_settings.enable_push = 0
-        self.local_settings.initial_window_size = STREAM_WINDOW
-        self.local_settings.max_header_list_size = self.decoder.max_header_list_size = MAX_HEAD
-        self.local_settings.acknowledge()
-        self._owed: defaultdict[int, int] = defaultdict(int)
-
-    def acknowledge_received_data(self, acknowledged_size: int, stream_id: int) -> None:
-        self._owed[stream_id] += acknowledged_size
-
-    def passed_on(self, stream_id: int) -> None:
-        if size := self._owed.pop(stream_id, 0):
-            super().acknowledge_received_data(size, stream_id)
-
-
-class PassedOn(events.Event):
-    def __init__(self, stream_id: int) -> None:
-        self.stream_id = stream_id
-
-
-class SiteHttp2(http.Http2Client):
-    """A slow reader slows its own stream, and fills no buffer."""
-
-    h2_conn: _MeteredH2
-
-    def __init__(self, context: Context) -> None:
-        super().__init__(context)
-        self.h2_conn = _MeteredH2(self.h2_conf)
-        self.last_activity = time.time()
-
-    @property
-    def has_free_stream(self) -> bool:
-        limit = self.provisional_max_concurrency or self.h2_conn.remote_settings.max_concurrent_streams
-        return len(self.our_stream_id) < limit
-
-    def backlog(self, stream_id: int) -> bool:
-        return self.our_stream_id.get(stream_id) in self.h2_conn.stream_buffers
-
-    def forget(self, stream_id: int) -> None:
-        if ours := self.our_stream_id.pop(stream_id, None):
-            self.streams.pop(ours, None)
-            del self.their_stream_id[ours]
-
-    def handle_event(self, event: events.Event) -> CommandGenerator[None]:
-        if not isinstance(event, PassedOn):
-            yield from super().handle_event(event)
-        elif ours := self.our_stream_id.get(event.stream_id):
-            self.h2_conn.passed_on(ours)
-            yield commands.SendData(self.conn, self.h2_conn.data_to_send())

@@ -5,7 +5,7 @@ mitmproxy's own driver is left out: it has one global context, and lets a reques
 
 import asyncio
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from types import SimpleNamespace
 from typing import cast
 
@@ -66,6 +66,11 @@ class Link:
             raise ConnectionResetError
         await self._stream.drain()
 
+    async def drain(self) -> None:
+        """A peer that sends pings and reads no answers must not make them pile up here."""
+        if not self.closed:
+            await self._stream.drain()
+
     async def until(self, ready: Callable[[], bool]) -> None:
         while not (self.closed or ready()):
             self._changed.clear()
@@ -75,17 +80,15 @@ class Link:
         """What someone waits for in `until` may have come true."""
         self._changed.set()
 
-    async def run(self, received: bytes, may_read: Callable[[], bool], *, multiplexed: bool) -> None:
-        """Read until either side closes. `may_read` holds the peer back, or raises to end the connection."""
+    async def run(self, received: bytes, step: int, before_step: Callable[[], Awaitable[None]]) -> None:
+        """Read until either side closes, `step` bytes at a time. `before_step` holds the peer back, or raises."""
         try:
             while not self.closed and (data := received or await self._stream.read(READ_SIZE)):
                 received = b""
-                self.feed(events.DataReceived(self._peer, data))
-                self.notify()
-                await self.until(may_read)
-                if multiplexed:
-                    # A peer that sends pings and reads no answers must not make them pile up here.
-                    await self._stream.drain()
+                for start in range(0, len(data), step):
+                    await before_step()
+                    self.feed(events.DataReceived(self._peer, data[start : start + step]))
+                    self.notify()
             self._peer.state &= ~ConnectionState.CAN_READ
             self.feed(events.ConnectionClosed(self._peer))
         finally:
@@ -94,10 +97,13 @@ class Link:
     def close(self) -> None:
         if not self.closed:
             self._flush()
-            self.closed = True
-            self._peer.state = ConnectionState.CLOSED
-            self._stream.close()
-            self.notify()
+            self._shut()
+
+    def _shut(self) -> None:
+        self.closed = True
+        self._peer.state = ConnectionState.CLOSED
+        self._stream.close()
+        self.notify()
 
     def _process(self, event: events.Event) -> None:
         # Layers are generators and cannot be re-entered, so what a callback feeds waits its turn.
@@ -116,6 +122,11 @@ class Link:
                     elif isinstance(command, commands.CloseConnection):
                         closing = True
                     # What remains are log lines, which quote raw traffic and so are dropped.
+        except Exception:
+            # Layers raise on some of what a peer can send, and cannot be trusted afterwards.
+            self._events.clear()
+            self._output.clear()
+            self._shut()
         finally:
             self._feeding = False
         if closing:
@@ -136,16 +147,19 @@ class Inbox:
     """The body of one message, between the connection that receives it and the task that reads it."""
 
     def __init__(self) -> None:
-        self._chunks: list[bytes] = []
+        self._data = bytearray()
         self._arrived = asyncio.Event()
         self._error: OSError | None = None
-        self.size = 0
         self.ended = False
 
+    @property
+    def size(self) -> int:
+        return len(self._data)
+
     def put(self, data: bytes) -> None:
-        self._chunks.append(data)
-        self.size += len(data)
-        self._arrived.set()
+        if data and not self.ended:
+            self._data += data
+            self._arrived.set()
 
     def end(self, error: OSError | None = None) -> None:
         if not self.ended:
@@ -159,7 +173,6 @@ class Inbox:
             await self._arrived.wait()
         if not self.size and self._error:
             raise self._error
-        data = b"".join(self._chunks)
-        self._chunks.clear()
-        self.size = 0
+        data = bytes(self._data)
+        self._data.clear()
         return data

@@ -2,30 +2,34 @@
 
 import asyncio
 import contextlib
+import re
 from functools import lru_cache, partial
 from typing import Any
 
 from mitmproxy.net.http import http1
 from mitmproxy.net.tls import starts_like_tls_record
-from mitmproxy.proxy.layers import http, tls
+from mitmproxy.proxy.layers import tls
 from OpenSSL import SSL
 
 from browser_runner_proxy.gate.gate import Gate
 from browser_runner_proxy.gate.refusal import Malformed
-from browser_runner_proxy.mitm.layers import MAX_HEAD, SandboxTls
+from browser_runner_proxy.mitm.layers import SandboxHttp1, SandboxTls
 from browser_runner_proxy.mitm.link import new_context
-from browser_runner_proxy.mitm.messages import origin_of, read_request
+from browser_runner_proxy.mitm.messages import MAX_HEAD, head_size, origin_of, read_request
 from browser_runner_proxy.mitm.sandbox_connection import SandboxClient, SandboxConnection
 from browser_runner_proxy.net.authority import Authority
+from browser_runner_proxy.net.rations import Share
 from browser_runner_proxy.net.streams import READ_SIZE, ByteStream
+from browser_runner_proxy.policy.bodies import MAX_READ
 from browser_runner_proxy.policy.decision import Reason
 from browser_runner_proxy.policy.sites import ip_literal
 from browser_runner_proxy.web import Origin
 
 MAX_OPEN_REQUESTS = 2000
 MAX_BODY = 128 * 1024 * 1024
-MAX_HELD_BODIES = 256 * 1024 * 1024
 _GRACE_FOR_WRITES = 5.0
+_BEST_COMPRESSION = 1032
+_END_OF_HEAD = re.compile(rb"\n\r?\n")
 
 
 class Proxy:
@@ -34,8 +38,8 @@ class Proxy:
         self._certificate = lru_cache(maxsize=256)(partial(_server_context, authority))
         self._streams: set[ByteStream] = set()
         self._clients: set[SandboxClient] = set()
-        self._held_bytes = 0
         self._closed = False
+        gate.stopped.add_done_callback(lambda _: self._cut())
 
     async def serve(self, stream: ByteStream) -> None:
         """Serve one connection. Whatever goes wrong closes it."""
@@ -50,44 +54,60 @@ class Proxy:
 
     async def aclose(self) -> None:
         """Cut every connection. Unless the gate was stopped, a write that has left gets a moment to be answered."""
-        self._closed = True
+        self._disconnect()
         tasks = [client.task for client in self._clients if client.task]
+        if tasks and not self._gate.stopped.done():
+            await asyncio.wait(tasks, timeout=_GRACE_FOR_WRITES)
+        self._cut()
+        await asyncio.gather(*tasks, return_exceptions=True)
+
+    def _disconnect(self) -> None:
+        self._closed = True
         for client in list(self._clients):
             client.leave()
         for stream in list(self._streams):
             stream.close()
-        if tasks and not self._gate.stopped.done():
-            await asyncio.wait(tasks, timeout=_GRACE_FOR_WRITES)
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
+
+    def _cut(self) -> None:
+        """End all that is under way: held requests, uploads, streams, WebSockets and tunnels."""
+        self._disconnect()
+        for client in self._clients:
+            if client.task:
+                client.task.cancel()
 
     async def _serve(self, stream: ByteStream) -> None:
         received = b""
-        while b"\n\r\n" not in received and b"\n\n" not in received:
-            received += await _more(stream, len(received))
+        while not (end := _END_OF_HEAD.search(received)):
+            received += await self._more(stream, len(received))
         origin = None
         if received.startswith(b"CONNECT "):
-            head, _, received = received.partition(b"\r\n\r\n")
-            authority = http1.read_request_head(head.splitlines()).authority
+            authority = http1.read_request_head(received[: end.start()].splitlines()[:1]).authority
+            received = received[end.end() :]
             # Accepted even for a site that is not allowed: a browser shows a refusal only if it comes inside TLS.
             stream.write(b"HTTP/1.1 200 Connection established\r\n\r\n")
             while len(received) < 3:
-                received += await _more(stream, len(received))
+                received += await self._more(stream, len(received))
             origin = origin_of("https" if starts_like_tls_record(received) else "http", authority)
             if self._gate.tunnels(origin):
                 while (hello := tls.parse_client_hello(received)) is None:
-                    received += await _more(stream, len(received))
+                    received += await self._more(stream, len(received))
                 await self._gate.tunnel(origin, stream, received, names_agree=_agree(origin, hello.sni))
                 return
         context = new_context(strict=True)
         if origin and origin.scheme == "https":
-            layer: SandboxTls | http.Http1Server = SandboxTls(context, partial(self._certificate, origin.host))
+            layer: SandboxTls | SandboxHttp1 = SandboxTls(context, partial(self._certificate, origin.host))
         else:
-            layer = http.Http1Server(context)
-        await SandboxConnection(stream, layer, lambda client: self._start(client, origin, context.client.sni)).run(
-            received
+            layer = SandboxHttp1(context)
+        connection = SandboxConnection(
+            stream, layer, self._gate.pace, lambda client: self._start(client, origin, context.client.sni)
         )
+        await connection.run(received)
+
+    async def _more(self, stream: ByteStream, so_far: int) -> bytes:
+        if so_far > 2 * MAX_HEAD or not (data := await stream.read(READ_SIZE)):
+            raise ConnectionAbortedError
+        await self._gate.pace.wait()
+        return data
 
     def _start(self, client: SandboxClient, origin: Origin | None, tls_name: str | None) -> None:
         if self._closed or len(self._clients) >= MAX_OPEN_REQUESTS:
@@ -104,40 +124,30 @@ class Proxy:
             self._gate.fail(error)
 
     async def _answer(self, client: SandboxClient, origin: Origin | None, tls_name: str | None) -> None:
-        with contextlib.ExitStack() as held:
+        with contextlib.closing(Share(self._gate.memory)) as held:
             try:
                 if origin and not _agree(origin, tls_name):
                     raise Malformed("the connection's target and its TLS name differ", Reason.HOST_MISMATCH, origin)
-                request = read_request(client.head, await self._read_body(client, origin, held), origin)
+                body = await self._read_body(client, origin, held)
+                await self._gate.pace.wait()
+                request = read_request(client.head, body, origin)
             except Malformed as problem:
                 await self._gate.refuse_malformed(problem, client)
             else:
                 await self._gate.handle(request, client)
 
-    async def _read_body(self, client: SandboxClient, origin: Origin | None, held: contextlib.ExitStack) -> bytes:
+    async def _read_body(self, client: SandboxClient, origin: Origin | None, held: Share) -> bytes:
         """All of it, since nothing is sent before all of it is judged."""
         client.invite_body()
-        chunks: list[bytes] = []
-        size = 0
-
-        @held.callback
-        def release() -> None:
-            self._held_bytes -= size
-
-        while chunk := await client.read():
-            chunks.append(chunk)
-            size += len(chunk)
-            self._held_bytes += len(chunk)
-            if size > MAX_BODY or self._held_bytes > MAX_HELD_BODIES:
-                limits = f"{MAX_BODY >> 20} MB for one, {MAX_HELD_BODIES >> 20} MB for all that are under way"
-                raise Malformed(f"the request's body is too large (the limit is {limits})", Reason.TOO_LARGE, origin)
-        return b"".join(chunks)
-
-
-async def _more(stream: ByteStream, so_far: int) -> bytes:
-    if so_far > MAX_HEAD or not (data := await stream.read(READ_SIZE)):
-        raise ConnectionAbortedError
-    return data
+        body, head = bytearray(), head_size(client.head)
+        # A compressed body is also held unpacked, once it is parsed.
+        growth = _BEST_COMPRESSION if "content-encoding" in client.head.headers else 0
+        while held.resize(head + len(body) + min(len(body) * growth, MAX_READ)) and len(body) <= MAX_BODY:
+            if not (chunk := await client.read()):
+                return bytes(body)
+            body += chunk
+        limits = f"{MAX_BODY >> 20} MB for one, {self._gate.memory.limit >> 20} MB for all that are under way"
+        raise Malformed(f"the request's body is too large (the limit is {limits})", Reason.TOO_LARGE, origin)
 
 
 def _agree(origin: Origin, tls_name: str | None) -> bool:

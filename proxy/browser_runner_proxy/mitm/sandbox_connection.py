@@ -9,40 +9,49 @@ from mitmproxy.http import Request
 from mitmproxy.proxy import events
 from mitmproxy.proxy.layers import http
 
-from browser_runner_proxy.mitm.layers import MAX_HEAD, STREAM_WINDOW, SandboxTls
+from browser_runner_proxy.mitm.layers import SandboxHttp1, SandboxHttp2, SandboxTls
 from browser_runner_proxy.mitm.link import Inbox, Link
-from browser_runner_proxy.mitm.messages import write_response
-from browser_runner_proxy.net.streams import ByteStream
+from browser_runner_proxy.mitm.messages import MAX_HEAD, write_response
+from browser_runner_proxy.net.rations import Pace
+from browser_runner_proxy.net.streams import READ_SIZE, ByteStream
 from browser_runner_proxy.web import Headers
+
+# One TLS record. Frames can be so small that more would take long to parse.
+_STEP = 16 * 1024
+# How long a write may wait for its answer once nobody else waits for it.
+ABANDONED_WRITE_TIMEOUT = 120.0
 
 
 class SandboxConnection:
     def __init__(
-        self, stream: ByteStream, layer: SandboxTls | http.Http1Server, start: Callable[["SandboxClient"], None]
+        self, stream: ByteStream, layer: SandboxTls | SandboxHttp1, pace: Pace, start: Callable[["SandboxClient"], None]
     ) -> None:
         self._layer = layer
+        self._pace = pace
         self._start = start
         self.link = Link(stream, layer, layer.conn, self._on_event)
         self.clients: dict[int, SandboxClient] = {}
 
     @property
-    def protocol(self) -> http.Http1Server | http.Http2Server:
+    def protocol(self) -> SandboxHttp1 | SandboxHttp2:
         return self._layer.http if isinstance(self._layer, SandboxTls) else self._layer
 
     async def run(self, received: bytes) -> None:
         try:
             self.link.feed(events.Start())
-            await self.link.run(received, self._may_read, multiplexed=True)
+            await self.link.run(received, _STEP, self._before_step)
         finally:
             for client in list(self.clients.values()):
                 client.leave()
 
-    def _may_read(self) -> bool:
-        unparsed = len(self.protocol.buf) if isinstance(self.protocol, http.Http1Server) else 0
+    async def _before_step(self) -> None:
         hello = len(self._layer.recv_buffer) if isinstance(self._layer, SandboxTls) else 0
-        if max(unparsed, hello) > MAX_HEAD:
+        if max(self.protocol.unparsed, hello) > 2 * MAX_HEAD:
             raise ConnectionAbortedError
-        return all(client.inbox.size < STREAM_WINDOW for client in self.clients.values())
+        await self.link.until(lambda: all(client.inbox.size < READ_SIZE for client in self.clients.values()))
+        if isinstance(self.protocol, SandboxHttp2):
+            await self.link.drain()
+        await self._pace.wait()
 
     def _on_event(self, event: http.HttpEvent) -> None:
         if isinstance(event, http.RequestHeaders):
@@ -65,7 +74,8 @@ class SandboxClient:
         self.head = head
         self.inbox = Inbox()
         self.task: asyncio.Task[None] | None = None
-        self.interruptible = True
+        self._interruptible = True
+        self._give_up: asyncio.TimerHandle | None = None
         self._connection = connection
         self._stream_id = stream_id
         self._has_body = True
@@ -92,8 +102,9 @@ class SandboxClient:
     async def send(self, data: bytes) -> None:
         if not self._open:
             raise ConnectionResetError
-        if data and self._has_body:
-            await self._connection.link.send(http.ResponseData(self._stream_id, data), len(data), self._has_room)
+        for start in range(0, len(data) if self._has_body else 0, READ_SIZE):
+            piece = data[start : start + READ_SIZE]
+            await self._connection.link.send(http.ResponseData(self._stream_id, piece), len(piece), self._has_room)
 
     def finish(self) -> None:
         self._end(http.ResponseEndOfMessage(self._stream_id))
@@ -103,24 +114,29 @@ class SandboxClient:
 
     @contextlib.contextmanager
     def uninterrupted(self) -> Iterator[None]:
-        self.interruptible = False
+        self._interruptible = False
         try:
             yield
         finally:
-            self.interruptible = True
+            self._interruptible = True
+            if self._give_up:
+                self._give_up.cancel()
+                self.leave()
 
     def leave(self) -> None:
         self._forget()
         self.inbox.end(ConnectionResetError())
-        if self.task and self.interruptible:
+        if self.task and self._interruptible:
             self.task.cancel()
+        elif self.task and not self._give_up:
+            self._give_up = asyncio.get_running_loop().call_later(ABANDONED_WRITE_TIMEOUT, self.task.cancel)
 
     def _end(self, event: http.HttpEvent) -> None:
         was_open = self._open
         self._forget()
         if was_open:
             self._connection.link.feed(event)
-            if isinstance(layer := self._connection.protocol, http.Http2Server) and self.inbox.ended:
+            if isinstance(layer := self._connection.protocol, SandboxHttp2) and self.inbox.ended:
                 # mitmproxy would remember every stream for as long as the connection lives.
                 layer.streams.pop(self._stream_id, None)
 
@@ -135,6 +151,4 @@ class SandboxClient:
 
     def _has_room(self) -> bool:
         layer = self._connection.protocol
-        return not (
-            self._open and isinstance(layer, http.Http2Server) and self._stream_id in layer.h2_conn.stream_buffers
-        )
+        return not (self._open and isinstance(layer, SandboxHttp2) and self._stream_id in layer.h2_conn.stream_buffers)

@@ -3,22 +3,27 @@
 import asyncio
 import contextlib
 import time
-from collections import defaultdict
 from collections.abc import Callable
+from weakref import WeakValueDictionary
 
 from browser_runner_proxy.gate.bodies import read_whole
-from browser_runner_proxy.mitm.site_connection import SiteConnection, SiteResponse
-from browser_runner_proxy.net.dial import Dialer
+from browser_runner_proxy.mitm.site_connection import MAX_IDLE, SiteConnection, SiteResponse, Unanswered
+from browser_runner_proxy.net.dial import CONNECT_TIMEOUT, Dialer
+from browser_runner_proxy.net.rations import Allowance, Pace
 from browser_runner_proxy.net.streams import ByteStream
 from browser_runner_proxy.web import HttpRequest, HttpResponse, Origin
 
+MAX_CONNECTIONS = 256
+MAX_UNREAD = 256 * 1024 * 1024
 HTTP1_CONNECTIONS = 8
 # An exchange that takes longer is a stream or a long poll, and no longer counts towards that number.
 _SLOW = 0.5
-_MAX_IDLE = 60.0
 # A server may be closing an idle connection just as we write to it. What must not be sent twice avoids that race.
 _MAX_IDLE_FOR_WRITES = 1.0
 _FETCH_TIMEOUT = 60.0
+# Shorter than a token refresh may take, so that the broker learns that nothing was sent.
+_FETCH_CONNECT_TIMEOUT = 10.0
+_TRIES_FOR_READS = 5
 
 
 class _Pool:
@@ -27,13 +32,11 @@ class _Pool:
         self.turns = asyncio.Semaphore(HTTP1_CONNECTIONS)
         self.dialling = asyncio.Lock()
         self.is_http1 = False
+        self.failure: OSError | None = None
 
     def find(self, max_idle: float) -> SiteConnection | None:
         now = time.monotonic()
-        for connection in self.connections:
-            if connection.idle_since and now - connection.idle_since > _MAX_IDLE:
-                connection.link.close()
-        self.connections = [connection for connection in self.connections if not connection.link.closed]
+        self.connections = [connection for connection in self.connections if not connection.is_ending]
         usable = (each for each in self.connections if each.has_room and now - (each.idle_since or now) <= max_idle)
         return next(usable, None)
 
@@ -41,8 +44,13 @@ class _Pool:
 class Sites:
     def __init__(self, dialer: Dialer) -> None:
         self._dialer = dialer
-        self._pools: defaultdict[Origin, _Pool] = defaultdict(_Pool)
-        self._tasks: set[asyncio.Task[None]] = set()
+        # A pool lasts as long as it has a connection or a request.
+        self._pools: WeakValueDictionary[Origin, _Pool] = WeakValueDictionary()
+        self._open: dict[SiteConnection, _Pool | None] = {}
+        self._opening = 0
+        self._queue_for_room = asyncio.Lock()
+        self._pace = Pace()
+        self._unread = Allowance(MAX_UNREAD)
 
     async def check(self, origin: Origin) -> None:
         await self._dialer.route(origin)
@@ -51,55 +59,45 @@ class Sites:
         return await self._dialer.connect_raw(origin)
 
     async def send(self, request: HttpRequest, *, repeatable: bool, on_send: Callable[[], None]) -> SiteResponse:
-        if repeatable:
-            with contextlib.suppress(_Stale):
-                return await self._send(request, _MAX_IDLE, on_send)
-        return await self._send(request, 0 if repeatable else _MAX_IDLE_FOR_WRITES, on_send)
+        if request.headers.get("upgrade"):
+            connection = await self._dial(request.origin, http2=False, upgrade=True)
+            return await _exchange(connection, connection.link.close, request, on_send)
+        if not repeatable:
+            return await _exchange(*await self._take(request.origin, _MAX_IDLE_FOR_WRITES), request, on_send)
+        for max_idle in (MAX_IDLE, *[0.0] * (_TRIES_FOR_READS - 1)):
+            with contextlib.suppress(Unanswered):
+                return await _exchange(*await self._take(request.origin, max_idle), request, on_send)
+        raise Unanswered
 
     async def fetch(self, request: HttpRequest) -> HttpResponse:
-        sent = asyncio.Event()
+        # On a shared connection, a job's requests could stall or break the answer to a token refresh.
         try:
-            async with asyncio.timeout(_FETCH_TIMEOUT):
-                with contextlib.closing(await self.send(request, repeatable=False, on_send=sent.set)) as response:
-                    return await read_whole(response)
+            async with asyncio.timeout(_FETCH_CONNECT_TIMEOUT):
+                connection = await self._dial(request.origin, http2=True)
         except OSError as error:
-            if sent.is_set():
-                raise
             raise ConnectionRefusedError from error
+        async with asyncio.timeout(_FETCH_TIMEOUT):
+            with contextlib.closing(
+                await _exchange(connection, connection.link.close, request, lambda: None)
+            ) as answer:
+                return await read_whole(answer)
 
     async def aclose(self) -> None:
-        for task in self._tasks:
-            task.cancel()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
-
-    async def _send(self, request: HttpRequest, max_idle: float, on_send: Callable[[], None]) -> SiteResponse:
-        with contextlib.ExitStack() as on_failure:
-            if request.headers.get("upgrade"):
-                connection, end_turn = await self._dial(request.origin, http2=False), _nothing
-                on_failure.callback(connection.link.close)
-            else:
-                connection, end_turn = await self._take(request.origin, max_idle)
-                on_failure.callback(end_turn)
-            reused = connection.idle_since is not None
-            on_send()
-            response = connection.start(request, connection.link.close if end_turn is _nothing else end_turn)
-            on_failure.callback(response.close)
-            await response.send_body(request.body)
-            try:
-                await response.wait_for_head()
-            except ConnectionResetError:
-                if reused:
-                    raise _Stale from None
-                raise
-            on_failure.pop_all()
-            return response
+        tasks = [connection.task for connection in self._open]
+        for connection in self._open:
+            connection.link.close()
+            connection.task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
 
     async def _take(self, origin: Origin, max_idle: float) -> tuple[SiteConnection, Callable[[], None]]:
         """A connection with room for a request, and what to call when the exchange is over."""
-        pool = self._pools[origin]
+        pool = self._pools.get(origin) or self._pools.setdefault(origin, _Pool())
+        earlier_failure = pool.failure
         if origin.scheme == "https" and not pool.is_http1:
             # One at a time: if the site speaks HTTP/2, that connection serves all who wait here.
             async with pool.dialling:
+                if pool.failure and pool.failure is not earlier_failure:
+                    raise pool.failure.with_traceback(None)
                 if not pool.is_http1:
                     connection = await self._multiplexed(pool, origin, max_idle)
                     pool.is_http1 = not connection.http2
@@ -119,23 +117,55 @@ class Sites:
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(busy.link.until(lambda: busy.has_room), _SLOW)
             connection = pool.find(max_idle)
-        return connection or await self._dial(origin, http2=True, into=pool)
+        try:
+            return connection or await self._dial(origin, http2=True, into=pool)
+        except OSError as error:
+            # Those who wait behind this attempt share its failure, or each would wait for a time-out of its own.
+            pool.failure = error
+            raise
 
-    async def _dial(self, origin: Origin, *, http2: bool, into: _Pool | None = None) -> SiteConnection:
-        connection = SiteConnection(*await self._dialer.connect(origin, http2=http2))
-        self._tasks.add(connection.task)
-        connection.task.add_done_callback(self._tasks.discard)
+    async def _dial(
+        self, origin: Origin, *, http2: bool, upgrade: bool = False, into: _Pool | None = None
+    ) -> SiteConnection:
+        await self._make_room()
+        self._opening += 1
+        try:
+            if upgrade and origin.scheme == "http":
+                # Proxies do not pass an upgrade on.
+                stream, proxy = await self._dialer.connect_raw(origin), None
+            else:
+                stream, proxy = await self._dialer.connect(origin, http2=http2)
+        finally:
+            self._opening -= 1
+        connection = SiteConnection(stream, proxy, self._pace, self._unread)
+        self._open[connection] = into
+        connection.task.add_done_callback(lambda _: self._open.pop(connection))
         if into:
             into.connections.append(connection)
         return connection
 
+    async def _make_room(self) -> None:
+        async with asyncio.timeout(CONNECT_TIMEOUT), self._queue_for_room:
+            while len(self._open) + self._opening >= MAX_CONNECTIONS:
+                if idle := next((each for each in self._open if each.idle_since), None):
+                    idle.link.close()
+                    await asyncio.wait([idle.task])
+                else:
+                    await asyncio.sleep(0.05)
 
-class _Stale(ConnectionResetError):
-    """A kept-alive connection ended with no answer."""
 
-
-def _nothing() -> None:
-    pass
+async def _exchange(
+    connection: SiteConnection, on_close: Callable[[], None], request: HttpRequest, on_send: Callable[[], None]
+) -> SiteResponse:
+    with contextlib.ExitStack() as on_failure:
+        on_failure.callback(on_close)
+        on_send()
+        response = connection.start(request, on_close)
+        on_failure.callback(response.close)
+        await response.send_body(request.body)
+        await response.wait_for_head()
+        on_failure.pop_all()
+        return response
 
 
 def _once_within(seconds: float, action: Callable[[], None]) -> Callable[[], None]:

@@ -2,13 +2,18 @@
 
 import asyncio
 import base64
+import ipaddress
 import os
 import re
+import socket
 from dataclasses import dataclass, field
+from http import HTTPStatus
 from urllib.parse import unquote, urlsplit
 
-from browser_runner_proxy.net.streams import READ_SIZE, SocketStream
+from browser_runner_proxy.policy.sites import ip_literal
 from browser_runner_proxy.web import Origin
+
+_MAX_ANSWER = 16 * 1024
 
 
 class ProxyFailed(ConnectionError):
@@ -17,56 +22,77 @@ class ProxyFailed(ConnectionError):
 
 @dataclass(frozen=True, slots=True)
 class CompanyProxy:
+    variable: str
     host: str
     port: int
     authorization: str | None = field(repr=False)
 
     @classmethod
     def parse(cls, variable: str, url: str) -> "CompanyProxy":
-        unusable = ProxyFailed(f"${variable} is not a proxy that the gate can use: write it as http://HOST:PORT")
+        unusable = ProxyFailed(
+            f"${variable} is not a proxy that the gate can use: write it as http://HOST:PORT, "
+            "or http://USER:PASSWORD@HOST:PORT with the password percent-encoded"
+        )
         try:
             parts = urlsplit(url if "://" in url else f"http://{url}")
             port = parts.port or 80
         except ValueError:
             raise unusable from None
-        if parts.scheme != "http" or not parts.hostname:
+        if parts.scheme != "http" or not parts.hostname or "@" in parts.path + parts.query + parts.fragment:
             raise unusable
         login = f"{unquote(parts.username or '')}:{unquote(parts.password or '')}"
-        return cls(parts.hostname, port, f"Basic {base64.b64encode(login.encode()).decode()}" if login != ":" else None)
+        authorization = f"Basic {base64.b64encode(login.encode()).decode()}" if login != ":" else None
+        return cls(variable, parts.hostname, port, authorization)
 
-    async def connect(self) -> SocketStream:
-        return SocketStream(*await asyncio.open_connection(self.host, self.port, limit=READ_SIZE))
+    def failure(self, problem: str) -> ProxyFailed:
+        return ProxyFailed(f"the proxy in ${self.variable} {problem}")
 
-    async def tunnel(self, origin: Origin) -> SocketStream:
+    def refusal(self, status: int) -> ProxyFailed:
+        if status == HTTPStatus.PROXY_AUTHENTICATION_REQUIRED:
+            return self.failure("wants a valid login (407): give it as http://USER:PASSWORD@HOST:PORT")
+        return self.failure(f"answered {status}")
+
+    async def open_tunnel(self, connected: socket.socket, origin: Origin) -> None:
+        """Ask the proxy to join the socket to the origin."""
         target = f"[{origin.host}]:{origin.port}" if ":" in origin.host else f"{origin.host}:{origin.port}"
         login = f"Proxy-Authorization: {self.authorization}\r\n" if self.authorization else ""
-        stream = await self.connect()
-        try:
-            stream.write(f"CONNECT {target} HTTP/1.1\r\nHost: {target}\r\n{login}\r\n".encode())
-            await _expect_success(stream.reader)
-        except BaseException:
-            stream.close()
-            raise
-        return stream
-
-
-async def _expect_success(reader: asyncio.StreamReader) -> None:
-    try:
-        status = re.match(rb"HTTP/1\.\d (\d{3})", await reader.readuntil(b"\r\n\r\n"))
-    except (asyncio.IncompleteReadError, asyncio.LimitOverrunError):
-        status = None
-    if status is None:
-        raise ProxyFailed("the upstream proxy gave no valid answer")
-    if not status[1].startswith(b"2"):
-        raise ProxyFailed(f"the upstream proxy answered {status[1].decode()}")
+        loop = asyncio.get_running_loop()
+        await loop.sock_sendall(connected, f"CONNECT {target} HTTP/1.1\r\nHost: {target}\r\n{login}\r\n".encode())
+        answer = b""
+        # Byte by byte, since what follows the head belongs to the site.
+        while not answer.endswith((b"\n\r\n", b"\n\n")):
+            if len(answer) > _MAX_ANSWER or not (byte := await loop.sock_recv(connected, 1)):
+                raise self.failure("gave no valid answer")
+            answer += byte
+        if not (status := re.match(rb"HTTP/1\.\d +(\d{3})", answer)):
+            raise self.failure("gave no valid answer")
+        if not status[1].startswith(b"2"):
+            raise self.refusal(int(status[1]))
 
 
 def proxy_for(origin: Origin) -> CompanyProxy | None:
-    variable = f"{origin.scheme}_proxy"
-    url = os.environ.get(variable) or os.environ.get(variable.upper())
-    if not url:
+    variable, url = _setting(f"{origin.scheme}_proxy")
+    if not url or any(_exempts(entry, origin) for entry in _setting("no_proxy")[1].replace(",", " ").split()):
         return None
-    # Imported here because few runs need it, and every run would pay for it.
-    from requests.utils import should_bypass_proxies
+    return CompanyProxy.parse(variable, url)
 
-    return None if should_bypass_proxies(str(origin), no_proxy=None) else CompanyProxy.parse(variable.upper(), url)
+
+def _setting(name: str) -> tuple[str, str]:
+    variable = name if os.environ.get(name) else name.upper()
+    return variable, os.environ.get(variable, "").strip()
+
+
+def _exempts(entry: str, origin: Origin) -> bool:
+    """An entry of NO_PROXY is `*`, an address, a network, or a domain with all its subdomains; `:PORT` narrows it."""
+    if entry == "*":
+        return True
+    if entry.count(":") == 1 or "]:" in entry:
+        entry, _, port = entry.rpartition(":")
+        if port != str(origin.port):
+            return False
+    if address := ip_literal(origin.host):
+        try:
+            return address in ipaddress.ip_network(entry.strip("[]"), strict=False)
+        except ValueError:
+            return False
+    return f".{origin.host}".endswith(f".{entry.lower().strip('*.')}")

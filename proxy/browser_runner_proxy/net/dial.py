@@ -5,23 +5,31 @@ import ipaddress
 import socket
 import ssl
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
+from weakref import WeakValueDictionary
 
 from aiohappyeyeballs import start_connection
 
 from browser_runner_proxy.net.company_proxy import CompanyProxy, proxy_for
-from browser_runner_proxy.net.streams import READ_SIZE, SocketStream
+from browser_runner_proxy.net.streams import SocketStream
 from browser_runner_proxy.policy.addresses import is_forbidden_host, refuse_address
 from browser_runner_proxy.policy.decision import Reason
 from browser_runner_proxy.policy.model import Policy
+from browser_runner_proxy.policy.sites import ip_literal
 from browser_runner_proxy.web import Origin
 
 type Address = ipaddress.IPv4Address | ipaddress.IPv6Address
 
 CONNECT_TIMEOUT = 30.0
 _ROUTE_LIFETIME = 60.0
+_MAX_ROUTES = 1024
+_KEEPALIVE = 45
+# Behind a company proxy, the local resolver may never answer for an outside name.
+_LOOKUP_TIMEOUT_WITH_PROXY = 2.0
 _LOOPBACK = (ipaddress.ip_address("127.0.0.1"), ipaddress.ip_address("::1"))
 
 
@@ -56,7 +64,9 @@ class Dialer:
         self._extra_ca = extra_ca
         self._is_ours = is_ours
         self._routes: dict[Origin, Route] = {}
-        self._lookups: dict[Origin, asyncio.Lock] = {}
+        self._lookups: WeakValueDictionary[Origin, asyncio.Lock] = WeakValueDictionary()
+        # Threads of its own, so that slow look-ups hold up no other run.
+        self._resolver = ThreadPoolExecutor(8, "resolver")
         self._tls: dict[bool, asyncio.Future[ssl.SSLContext]] = {}
 
     async def route(self, origin: Origin) -> Route:
@@ -65,6 +75,8 @@ class Dialer:
             route = self._routes.get(origin)
             if route is None or route.expires < time.monotonic():
                 route = self._routes[origin] = await self._find_route(origin)
+                if len(self._routes) > _MAX_ROUTES:
+                    del self._routes[next(iter(self._routes))]
             return route
 
     async def connect(self, origin: Origin, *, http2: bool) -> tuple[SocketStream, CompanyProxy | None]:
@@ -72,68 +84,70 @@ class Dialer:
         route = await self.route(origin)
         async with asyncio.timeout(CONNECT_TIMEOUT):
             if origin.scheme == "http":
-                return await self._open(origin, route), route.proxy
+                return await SocketStream.over(await self._open(origin, route)), route.proxy
             context = self._tls_context(http2)
-            stream = await self._open_through(origin, route)
-            try:
-                await stream.writer.start_tls(await asyncio.shield(context), server_hostname=origin.host)
-            except BaseException:
-                stream.close()
-                raise
-            return stream, None
+            with _closed_on_failure(await self._open_through(origin, route)) as connected:
+                tls = await asyncio.shield(context)
+            # TLS starts on the bare socket: bytes that a stream had read before it would pass for the site's.
+            return await SocketStream.over(connected, tls, origin.host), None
 
     async def connect_raw(self, origin: Origin) -> SocketStream:
+        """A connection to the origin itself, which a company proxy only relays."""
         route = await self.route(origin)
         async with asyncio.timeout(CONNECT_TIMEOUT):
-            return await self._open_through(origin, route)
+            return await SocketStream.over(await self._open_through(origin, route))
 
     async def _find_route(self, origin: Origin) -> Route:
         if is_forbidden_host(origin.host):
             raise AddressRefused(Reason.FORBIDDEN_ADDRESS)
         pinned = origin.host in self._pins
-        proxy = None if pinned else proxy_for(origin)
+        proxy = None if pinned or _is_loopback_name(origin.host) else proxy_for(origin)
         try:
-            addresses = await self._resolve(origin)
-        except socket.gaierror:
+            async with asyncio.timeout(_LOOKUP_TIMEOUT_WITH_PROXY if proxy else CONNECT_TIMEOUT):
+                addresses = await self._resolve(origin.host)
+        except (socket.gaierror, TimeoutError):
             if proxy is None:
                 raise
-            # Behind a company proxy, outside names often resolve only at the proxy.
+            # Outside names often resolve only at the proxy, which alone can then judge their addresses.
             addresses = ()
+        self._refuse_our_own(addresses, origin.port)
         for address in addresses:
             if reason := refuse_address(self._policy, origin, address, pinned=pinned):
                 raise AddressRefused(reason)
         return Route(addresses, None if any(address.is_loopback for address in addresses) else proxy)
 
-    async def _resolve(self, origin: Origin) -> Sequence[Address]:
-        if origin.host in self._pins:
-            addresses: Sequence[Address] = [self._pins[origin.host]]
-        elif origin.host == "localhost" or origin.host.endswith(".localhost"):
-            addresses = _LOOPBACK
-        else:
-            found = await asyncio.get_running_loop().getaddrinfo(origin.host, origin.port, type=socket.SOCK_STREAM)
-            addresses = [ipaddress.ip_address(entry[4][0]) for entry in found]
-        self._refuse_our_own(addresses, origin.port)
-        return addresses
+    async def _resolve(self, host: str) -> Sequence[Address]:
+        if address := self._pins.get(host) or ip_literal(host):
+            return [address]
+        if _is_loopback_name(host):
+            return _LOOPBACK
+        look_up = partial(socket.getaddrinfo, host, None, type=socket.SOCK_STREAM)
+        try:
+            found = await asyncio.get_running_loop().run_in_executor(self._resolver, look_up)
+        except UnicodeError:
+            raise socket.gaierror from None
+        return [ipaddress.ip_address(entry[4][0]) for entry in found]
 
     def _refuse_our_own(self, addresses: Sequence[Address], port: int) -> None:
         if any(self._is_ours(address, port) for address in addresses):
             raise AddressRefused(Reason.FORBIDDEN_ADDRESS)
 
-    async def _open(self, origin: Origin, route: Route) -> SocketStream:
-        if route.proxy:
-            return await route.proxy.connect()
+    async def _open(self, origin: Origin, route: Route) -> socket.socket:
+        if proxy := route.proxy:
+            try:
+                return await _connect(await self._resolve(proxy.host), proxy.port)
+            except OSError:
+                raise proxy.failure("cannot be reached") from None
         # Again, because one of our own servers may have taken the port since the look-up.
         self._refuse_our_own(route.addresses, origin.port)
         # Dial the addresses that were checked: a second look-up could give others.
-        candidates = [
-            (_family(address), socket.SOCK_STREAM, socket.IPPROTO_TCP, "", (str(address), origin.port))
-            for address in route.addresses
-        ]
-        connected = await start_connection(candidates, happy_eyeballs_delay=0.25)
-        return SocketStream(*await asyncio.open_connection(sock=connected, limit=READ_SIZE))
+        return await _connect(route.addresses, origin.port)
 
-    async def _open_through(self, origin: Origin, route: Route) -> SocketStream:
-        return await (route.proxy.tunnel(origin) if route.proxy else self._open(origin, route))
+    async def _open_through(self, origin: Origin, route: Route) -> socket.socket:
+        with _closed_on_failure(await self._open(origin, route)) as connected:
+            if route.proxy:
+                await route.proxy.open_tunnel(connected, origin)
+            return connected
 
     def _tls_context(self, http2: bool) -> asyncio.Future[ssl.SSLContext]:
         # Reading the system's roots takes tens of milliseconds, which a thread can spend without the GIL.
@@ -141,9 +155,6 @@ class Dialer:
             make = partial(verifying_context, self._extra_ca, ["h2", "http/1.1"] if http2 else ["http/1.1"])
             self._tls[http2] = asyncio.get_running_loop().run_in_executor(None, make)
         return self._tls[http2]
-
-    def warm_up(self) -> None:
-        self._tls_context(http2=True)
 
 
 def verifying_context(extra_ca: str | None, protocols: list[str]) -> ssl.SSLContext:
@@ -156,6 +167,30 @@ def verifying_context(extra_ca: str | None, protocols: list[str]) -> ssl.SSLCont
     context.hostname_checks_common_name = False
     context.set_alpn_protocols(protocols)
     return context
+
+
+async def _connect(addresses: Sequence[Address], port: int) -> socket.socket:
+    candidates = [(_family(each), socket.SOCK_STREAM, socket.IPPROTO_TCP, "", (str(each), port)) for each in addresses]
+    connected = await start_connection(candidates, happy_eyeballs_delay=0.25)
+    # A long poll has no time limit, so this is what notices a site that has vanished.
+    connected.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    if hasattr(socket, "TCP_KEEPIDLE"):
+        connected.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, _KEEPALIVE)
+    return connected
+
+
+@contextmanager
+def _closed_on_failure(connected: socket.socket) -> Iterator[socket.socket]:
+    try:
+        yield connected
+    except BaseException:
+        connected.close()
+        raise
+
+
+def _is_loopback_name(host: str) -> bool:
+    address = ip_literal(host)
+    return address.is_loopback if address else f".{host}".endswith(".localhost")
 
 
 def _family(address: Address) -> socket.AddressFamily:

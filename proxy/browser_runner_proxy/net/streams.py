@@ -1,6 +1,10 @@
 """The byte stream that both sides of the gate are reduced to."""
 
 import asyncio
+import contextlib
+import socket
+import ssl
+import struct
 from collections.abc import Coroutine
 from typing import Protocol
 
@@ -22,6 +26,12 @@ class SocketStream:
         self.reader = reader
         self.writer = writer
 
+    @classmethod
+    async def over(
+        cls, connected: socket.socket, tls: ssl.SSLContext | None = None, name: str | None = None
+    ) -> "SocketStream":
+        return cls(*await asyncio.open_connection(sock=connected, ssl=tls, server_hostname=name, limit=READ_SIZE))
+
     @property
     def alpn(self) -> str | None:
         tls = self.writer.get_extra_info("ssl_object")
@@ -40,6 +50,13 @@ class SocketStream:
     def close(self) -> None:
         # Not a graceful close: what is still buffered when a run stops must not go on being sent.
         self.writer.transport.abort()
+
+    def reset_on_close(self) -> None:
+        """Make the peer see an error where it would have seen an end."""
+        if not self.writer.is_closing():
+            with contextlib.suppress(OSError):
+                no_linger = struct.pack("ii", 1, 0)
+                self.writer.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, no_linger)
 
 
 async def splice(one: ByteStream, other: ByteStream) -> None:

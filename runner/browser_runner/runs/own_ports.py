@@ -24,6 +24,7 @@ def announce(home: Path, port: int) -> Iterator[None]:
 
 
 def is_ours(home: Path, address: IPv4Address | IPv6Address, port: int) -> bool:
+    address = getattr(address, "ipv4_mapped", None) or address
     return port in _ENGINE_PORTS or _is_engine(address, port) or (_is_announced(home, port) and _is_local(address))
 
 
@@ -48,7 +49,6 @@ def _is_engine(address: IPv4Address | IPv6Address, port: int) -> bool:
 
 def _is_local(address: IPv4Address | IPv6Address) -> bool:
     """Only this machine's own addresses can be bound. Binding sends nothing."""
-    address = getattr(address, "ipv4_mapped", None) or address
     family = socket.AF_INET if address.version == 4 else socket.AF_INET6
     with suppress(OSError), socket.socket(family, socket.SOCK_DGRAM) as probe:
         probe.bind((str(address), 0))

@@ -2,9 +2,13 @@
 
 import asyncio
 
+import httpx
 import pytest
 
+from browser_runner_proxy.gate.flow import Stage
+from browser_runner_proxy.ports import Answer, Approval
 from tests.support.gate import ScriptedPerson, eventually, live_gate
+from tests.support.wire import Http2
 
 pytestmark = pytest.mark.anyio
 
@@ -71,12 +75,35 @@ async def test_a_question_is_withdrawn_when_its_client_leaves(shop):
     assert (gate.denied, s.connections) == ([(s.name, "question_withdrawn")], 0)
 
 
+async def test_a_write_whose_stream_is_reset_at_once_is_never_asked_about(site):
+    s, person = site(http2=True), ScriptedPerson()
+    async with live_gate(s, person=person) as gate:
+        client = await Http2.through(gate, s)
+        client.h2.reset_stream(client.request(s, "/left", "POST"))
+        client.request(s, "/waiting", "POST")
+        client.flush()
+        await person.answer("denied")
+        assert [question.url for question in person.asked] == [s.url("/waiting")]
+        client.writer.close()
+
+
+async def test_a_stop_after_the_decision_sends_nothing(site):
+    s = site()
+    async with live_gate(s) as gate, gate.client() as client:
+        assert (await client.get(s.url("/before"))).status_code == 200
+        gate.gate.watchers.append(lambda flow: flow.stage is Stage.ALLOWED and gate.gate.stop(Exception()))
+        with pytest.raises(httpx.TransportError):
+            await client.get(s.url("/after"))
+        await asyncio.sleep(0.1)
+    assert [request.path for request in s.requests] == ["/before"]
+
+
 async def test_a_yes_after_a_stop_sends_nothing(shop):
     s, person, gate, client = shop
     paying = pay(client, s, "10")
     await eventually(lambda: person.open)
+    person.open[0].set_result(Answer("approved", Approval("q1", "operator", "now")))
     gate.gate.stop(Exception("stopped"))
-    await person.answer("approved")
     await asyncio.gather(paying, return_exceptions=True)
     assert (gate.denied, s.connections) == ([(s.name, "stopped")], 0)
 
