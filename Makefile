@@ -43,12 +43,14 @@ image: install
 
 apps: .cache/apps/.installed
 
-test-setup: image apps .cache/gitea/bin/gitea .cache/runtime/.installed
+test-setup: image apps .cache/gitea/bin/gitea .cache/runtime/.installed .cache/browser-use/.installed .cache/agent-inside/.installed
 	@scripts/get-test-programs
 
 lock: | $(UV)
 	$(UV) pip compile $(LOCK) pyproject.toml --all-extras --group dev --output-file .ci/constraints.txt
 	$(UV) pip compile $(LOCK) --group apps --output-file .ci/constraints-apps.txt
+	for name in browser-use agent-inside; do \
+		$(UV) pip compile $(LOCK) examples/$$name/requirements.txt --output-file .ci/constraints-$$name.txt || exit; done
 LOCK := --quiet --python-platform linux --python-version 3.12 --no-header --no-annotate $(ARGS)
 
 $(UV):
@@ -69,6 +71,17 @@ $(UV):
 # The declared dependencies and nothing else, for the tests that install the package.
 .cache/runtime/.installed: pyproject.toml .ci/constraints.txt | .venv/pyvenv.cfg $(UV)
 	$(INSTALL) --python .venv --target .cache/runtime --exact --constraint .ci/constraints.txt --requirement pyproject.toml
+	@touch $@
+
+# The examples' own packages. browser-use pins versions that clash with ours.
+.cache/browser-use/.installed: .ci/constraints-browser-use.txt | .venv/pyvenv.cfg $(UV)
+	$(UV) venv --quiet --allow-existing --python .venv .cache/browser-use
+	$(INSTALL) --python .cache/browser-use --constraint $< --requirement examples/browser-use/requirements.txt
+	@touch $@
+
+# For the sandbox image's Python, so that the test builds the example's image without a network.
+.cache/agent-inside/.installed: .ci/constraints-agent-inside.txt | .venv/pyvenv.cfg $(UV)
+	$(UV) pip install --quiet --python .venv --python-version 3.13 --target .cache/agent-inside --exact --constraint $< --requirement examples/agent-inside/requirements.txt
 	@touch $@
 
 .cache/gitea/bin/gitea:
