@@ -57,8 +57,9 @@ class Browser:
         host_tools: Sequence[HostTool] = (),
         clients: Sequence[Client] = (),
         on_start: Callable[["Run"], None] = lambda run: None,
-        on_end: Callable[[RunResult], None] = lambda result: None,
+        on_end: Callable[[RunResult], RunResult | None] = lambda result: None,
     ) -> None:
+        """`on_end` may return a result for the client to see in place of the run's own."""
         self.plan = plan
         self.questions = Questions()
         self.journal = Journal(plan.policy)
@@ -175,8 +176,7 @@ class Browser:
             result = RunResult("", known.outcome, known.exit_code, problem=str(known))
         for text in filter(None, (result.problem and f"runner: {result.problem}", result.summary)):
             say(text)
-        self._on_end(result)
-        return result
+        return self._on_end(result) or result
 
     async def _carry_out(self) -> RunResult:
         blank, sandbox = await self._blanks()
