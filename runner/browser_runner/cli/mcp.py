@@ -47,8 +47,11 @@ class _McpCommand(click.Command):
     type=click.Choice(["actions", "none"]),
     help="Ask a person before each action. [default: actions with a granted login, else none]",
 )
+@click.option("--watch", is_flag=True, help="Open the console, with a live view of the agent's browser.")
 @mcp_flags.playwright_options
-def mcp(confirm: "Confirm | None", viewport_size: str | None, blocked_origins: tuple[str, ...], **options: Any) -> None:
+def mcp(
+    confirm: "Confirm | None", watch: bool, viewport_size: str | None, blocked_origins: tuple[str, ...], **options: Any
+) -> None:
     """Serve a sandboxed browser to an MCP client on stdio, with the tools of Playwright MCP.
 
     \b
@@ -76,8 +79,9 @@ def mcp(confirm: "Confirm | None", viewport_size: str | None, blocked_origins: t
             # The slow imports come here, while the container starts.
             import asyncio
 
+            from browser_runner.cli.mcp_console import McpConsole
             from browser_runner.mcp.stdio import serve_stdio
 
-            asyncio.run(serve_stdio(plan, store, mcp_options, blank))
+            asyncio.run(serve_stdio(plan, store, mcp_options, blank, McpConsole(watch=watch)))
         finally:
             blank.launch.discard()

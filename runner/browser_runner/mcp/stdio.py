@@ -3,6 +3,7 @@
 import asyncio
 import os
 import signal
+from contextlib import aclosing
 from typing import Any
 
 from mcp.server.lowlevel import Server
@@ -11,12 +12,13 @@ from mcp.server.stdio import stdio_server
 from browser_runner.mcp.browser import Browser
 from browser_runner.mcp.options import McpOptions
 from browser_runner.mcp.server import make_server
+from browser_runner.mcp.takeover import Console, takeover_tools
 from browser_runner.runs.blank import Blank, start_blank
 from browser_runner.runs.plan import Plan
 from browser_runner.store.database import Store
 
 
-async def serve_stdio(plan: Plan, store: Store, options: McpOptions, first: Blank) -> None:
+async def serve_stdio(plan: Plan, store: Store, options: McpOptions, first: Blank, console: Console) -> None:
     unused = [first]
 
     async def next_blank() -> tuple[Blank, None]:
@@ -27,7 +29,9 @@ async def serve_stdio(plan: Plan, store: Store, options: McpOptions, first: Blan
     leaving = asyncio.Event()
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         asyncio.get_running_loop().add_signal_handler(number, leaving.set)
-    async with Browser(plan, store, next_blank, options) as browser:
+    host_tools = takeover_tools(plan, console.offer_view)
+    browser = Browser(plan, store, next_blank, options, host_tools=host_tools, on_start=console.note_start)
+    async with aclosing(console), browser:
         serving = asyncio.create_task(_serve(make_server(browser)))
         serving.add_done_callback(lambda _: leaving.set())
         await leaving.wait()

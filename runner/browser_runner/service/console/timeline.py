@@ -4,6 +4,7 @@ from collections.abc import Callable
 from itertools import islice
 from typing import Any, Literal
 
+from browser_runner.audit.chain import END
 from browser_runner.audit.reading import read_events
 from browser_runner.store.database import Store
 
@@ -22,12 +23,12 @@ _FILTERS: dict[Filter, Callable[[Json], bool]] = {
 
 
 def read_page(store: Store, run_id: str, after: int, show: Filter) -> Json:
-    """`after` goes into the next request. `more` says that the log's end has not been reached."""
-    events, scanned = [], 0
+    """`after` goes into the next request. `more` says that it may find more at once, `complete` that none will."""
+    events, scanned, complete = [], 0, False
     for event in islice(read_events(store, run_id, after), SCANNED):
-        after, scanned = event["seq"], scanned + 1
+        after, scanned, complete = event["seq"], scanned + 1, event.get("action") == END and "count" in event
         if _FILTERS[show](event):
             events.append(event)
         if len(events) == PAGE:
             break
-    return {"events": events, "after": after, "more": len(events) == PAGE or scanned == SCANNED}
+    return {"events": events, "after": after, "complete": complete, "more": len(events) == PAGE or scanned == SCANNED}

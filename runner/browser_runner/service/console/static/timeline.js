@@ -1,0 +1,129 @@
+// A run's audit events. The runner filters them, and they are fetched only as far as the person reads.
+
+import { call } from "./api.js";
+import { fill, h, pill } from "./dom.js";
+import { text } from "./text.js";
+
+const FILTERS = { notable: "Highlights", writes: "Writes", refused: "Refusals", all: "Everything" };
+const ROWS_AT_ONCE = 200;
+const CHAINS_REMEMBERED = 256;
+const HAPPENINGS = {
+  "run.start": "The run started", "run.end": "The run ended", "file.in": "File copied in", "file.out": "File copied out",
+  "takeover.request": "The agent asked for a person", "takeover.start": "A person took over",
+  "takeover.end": "The take-over ended", "sign-in.input": "A person began to sign in",
+  "sign-in.site": "Site added to the sign-in",
+};
+const REASONS = {
+  site_not_allowed: "the site is not allowed", nobody_to_ask: "it needed a yes, and there was nobody to ask",
+  person_denied: "a person said no", question_expired: "nobody answered in time", no_rule: "no rule covers it",
+  question_withdrawn: "the page left before an answer", tripwire: "it looked high-impact", rule: "by a rule",
+  over_max: "past the rule's limit", private_address: "its address is private", sign_in: "part of a person's sign-in",
+  stopped: "the run was stopped", site_approved: "a person allowed the site", beacon: "a beacon",
+};
+const PLAIN_ACTIONS = new Set(["read", "navigate", "write", "websocket"]);
+const NOT_DETAILS = new Set(
+  "run_id actor site action resource decision human_approval timestamp method tier reason redirected_from session key_id v seq mac count"
+    .split(" "));
+
+const place = (event) => `${event.site}${event.resource}`;
+
+function notes(event) {
+  const isPlainRead = event.decision === "allowed" && ["safe_method", "assets"].includes(event.reason);
+  const details = event.method ? [] : Object.entries(event).filter(([key, value]) => !NOT_DETAILS.has(key) && `${value ?? ""}`);
+  return [
+    event.method && !PLAIN_ACTIONS.has(event.action) && `rule “${event.action}”`,
+    event.reason && !isPlainRead && (REASONS[event.reason] ?? event.reason.replaceAll("_", " ")),
+    event.human_approval && `answered by ${event.human_approval.by}`,
+    ...details.map(([key, value]) => `${key.replaceAll("_", " ")}: ${Array.isArray(value) ? value.join(", ") : value}`),
+  ];
+}
+
+function verdict(event) {
+  if (event.decision === "denied") return pill("Refused", "bad");
+  if (event.method && event.human_approval) return pill("Approved", "good");
+  return event.tier === "write" && pill("Write", "live");
+}
+
+function line(event, source) {
+  const isOutcome = event.action === "write.outcome";
+  const outcome = event.status ? `The site answered ${event.status}` : event.sent ? "Sent, with no answer" : "Not sent";
+  const title = isOutcome ? outcome : HAPPENINGS[event.action] ?? event.action;
+  const remarks = isOutcome ? "" : [source && `redirected from ${source}`, ...notes(event)].filter(Boolean).join(" · ");
+  return h(`div.event.${event.decision === "denied" ? "refused" : "passed"}`, {},
+    h("time", { title: event.timestamp }, new Date(event.timestamp).toLocaleTimeString([], { hourCycle: "h23" })),
+    h("div.what", {},
+      event.method ? h("span.method", {}, text(event.method)) : h("span.happening", {}, text(title)),
+      h("span.address", {}, h("b", {}, text(event.site)), text(event.resource)),
+      remarks && h("small", {}, text(remarks))),
+    verdict(event));
+}
+
+// The events under one filter. A redirect's hop goes under the request that led to it.
+class Reading {
+  element = h("ol.card.timeline");
+  after = -1;
+  rows = 0;
+  wanted = ROWS_AT_ONCE;
+  isComplete = false;
+  chains = new Map();
+
+  constructor(runId, show) {
+    this.path = `runs/${runId}/events?show=${show}&after=`;
+  }
+
+  async read() {
+    if (this.isReading) return;
+    this.isReading = true;
+    try {
+      while (this.rows < this.wanted && this.element.isConnected) {
+        const page = await call("GET", this.path + this.after);
+        page.events.forEach((event) => this.add(event));
+        ({ after: this.after, complete: this.isComplete } = page);
+        if (!page.more) break;
+      }
+    } finally {
+      this.isReading = false;
+    }
+  }
+
+  add(event) {
+    const source = event.redirected_from?.replace(/^\w+:\/\//, "");
+    const chain = this.chains.get(source);
+    const item = chain ?? this.element.appendChild(h("li"));
+    if (chain) item.append(h("span.unseen", {}, "redirected to"));
+    item.append(line(event, !chain && source));
+    this.chains.delete(source);
+    if (event.method) this.chains.set(place(event), item);
+    if (this.chains.size > CHAINS_REMEMBERED) this.chains.delete(this.chains.keys().next().value);
+    this.rows += 1;
+  }
+}
+
+export function timeline(runId) {
+  const [body, problem] = [h("div"), h("p.problem")];
+  const more = h("button.wide", { hidden: true, click: () => read(ROWS_AT_ONCE) }, "Show more");
+  const buttons = Object.entries(FILTERS).map(([key, label]) => h("button", { value: key, click: () => choose(key) }, label));
+  let reading;
+
+  async function read(further = 0) {
+    if (further) reading.wanted = reading.rows + further;
+    await reading.read().then(() => fill(problem), (error) => fill(problem, error.message));
+    more.hidden = reading.rows < reading.wanted || reading.isComplete;
+  }
+
+  function choose(show) {
+    for (const button of buttons) button.setAttribute("aria-pressed", button.value === show);
+    reading = new Reading(runId, show);
+    fill(body, reading.element, h("p.empty", {}, "No such events so far."));
+    read();
+  }
+
+  function update() {
+    if (!reading) choose("notable");
+    else if (!reading.isComplete) read();
+  }
+
+  const filters = h("div.segments", { role: "group", "aria-label": "Events to show" }, buttons);
+  const head = h("header.page-head", {}, h("h2.heading.grow", {}, "Timeline"), filters);
+  return { element: h("section", {}, head, body, problem, more), update };
+}

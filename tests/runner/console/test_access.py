@@ -1,0 +1,92 @@
+"""Who gets into the console."""
+
+import re
+from importlib.resources import files
+from ipaddress import ip_address
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from websockets import InvalidStatus
+from websockets.sync.client import connect
+
+from browser_runner.approvals import queue
+from browser_runner.runs.own_ports import is_ours
+from browser_runner.service.console import api
+from browser_runner.service.console.passes import Passes
+from browser_runner.service.tokens import Role, find_token
+from tests.support.waiting import wait_until
+
+
+def unlocked(office):
+    return {"authorization": "Bearer " + office.http.post("api/unlock", json={"token": office.token}).json()["pass"]}
+
+
+def test_every_route_needs_a_pass_that_only_the_approver_gets(office):
+    run_id, _, stop_requested = office.start_run()
+    answer = office.ask(run_id)
+    [question] = wait_until(lambda: queue.waiting(office.store))
+    client_token = find_token(office.store, Role.CLIENT)
+    values = {"run_id": run_id, "question_id": question.id, "answer": "approve", "name": "work"}
+
+    for wrong in (client_token, ""):
+        assert office.http.post("api/unlock", json={"token": wrong}).status_code == 401
+    routes = [route for route in api.router.routes if hasattr(route, "methods") and "unlock" not in route.path]
+    assert len(routes) >= 8
+    for route in routes:
+        for headers in ({}, {"authorization": f"Bearer {client_token}"}):
+            path = route.path.format(**values).removeprefix("/console/")
+            assert office.http.request(*route.methods, path, headers=headers).status_code == 401, path
+    view = f"{office.url.replace('http', 'ws')}api/runs/{run_id}/view"
+    with pytest.raises(InvalidStatus, match="401"):
+        connect(view, subprotocols=[api.VIEW_PROTOCOL, client_token])
+
+    approve, headers = f"api/questions/{question.id}/approve", unlocked(office)
+    for foreign in ({"origin": "http://127.0.0.1:1"}, {"host": "rebound.example"}):
+        assert office.http.post(approve, headers=headers | foreign).status_code == 403
+    assert not answer.done() and not stop_requested.done()
+    assert office.http.post(approve, headers=headers).status_code == 204
+    assert answer.result(30).outcome == "approved"
+
+
+def test_the_page_can_load_nothing_from_elsewhere_and_no_run_can_reach_it(office):
+    policy = office.http.get("").headers["content-security-policy"]
+    assert {"default-src 'none'", "script-src 'self'", "trusted-types 'none'", "frame-ancestors 'none'"} < set(
+        policy.split("; ")
+    )
+    assert "require-trusted-types-for 'script'" in policy and "unsafe" not in policy
+    for file in (files("browser_runner.service.console") / "static").iterdir():
+        assert office.http.get(f"static/{file.name}").content == file.read_bytes()
+        assert not re.search(r"innerHTML|outerHTML|insertAdjacentHTML|document\.write|cookie\s*=", file.read_text())
+    assert office.http.get("static/..%2Fpasses.py").status_code == 404
+    assert is_ours(office.store.settings.home, ip_address("127.0.0.1"), office.console.port)
+
+
+@pytest.mark.parametrize(
+    ("form", "message"),
+    [
+        ({"session": "a b"}, "cannot name a session"),
+        ({"url": "javascript://x"}, "Address:"),
+        ({"sites": "com"}, "Sites to keep:"),
+        ({"sites": "*"}, "every site"),
+        ({"via": "*"}, "every site"),
+        ({"ttl": "7"}, "Keep for:"),
+    ],
+)
+def test_a_bad_sign_in_form_starts_nothing(office, form, message):
+    given = {"session": "work", "url": "http://app.localhost:1/"} | form
+    reply = office.http.post("api/sign-in", json=given, headers=unlocked(office))
+    assert reply.status_code == 400 and message in reply.json()["error"]
+    assert office.console.viewable() == []
+
+
+@settings(derandomize=True, max_examples=100, deadline=None)
+@given(st.text(max_size=30), st.integers(0, 500), st.characters())
+def test_a_pass_is_good_only_as_issued(name, position, character):
+    passes = Passes(b"key", "token")
+    issued = passes.issue(name, 60)
+    assert passes.holder(issued).name == name
+    at = position % len(issued)
+    assert character == issued[at] or passes.holder(issued[:at] + character + issued[at + 1 :]) is None
+    assert Passes(b"key", "rotated token").holder(issued) is None
+    assert passes.holder(passes.issue(name, -1)) is None

@@ -1,0 +1,123 @@
+"""The console in a real browser."""
+
+import re
+
+from playwright.sync_api import expect
+
+from browser_runner.approvals import queue
+from browser_runner.sessions.vault import Vault
+from browser_runner_proxy.policy.sites import Site
+from browser_runner_proxy.ports import Event
+from browser_runner_proxy.secrets.cookies import Cookie
+from browser_runner_proxy.secrets.login import Login
+from tests.support.console import PHONE, button
+
+MARKUP = '<img src="/console/static/icon.svg" onerror="document.title=1"><script>document.title=1</script>'
+
+
+def request(path, decision="allowed", source=None, action="navigate", site="git.example.com"):
+    reason = "safe_method" if decision == "allowed" else "site_not_allowed"
+    return Event(site, action, path, decision, method="GET", tier="read", reason=reason, redirected_from=source)
+
+
+def test_a_question_is_shown_as_text_and_answered_on_a_phone(office, visit):
+    run_id, _, _ = office.start_run(actor=MARKUP, task=MARKUP)
+    fields = [("to", "admin\u200b"), ("file", "report\u202efdp.exe"), ("to", MARKUP), ("pad", "x" * 4000 + " " * 99)]
+    answer = office.ask(run_id, f"https://git.example.com/{MARKUP}", fields, actor=MARKUP, task=MARKUP)
+    page = visit(office.url, office.token, color_scheme="dark", **PHONE)
+
+    card = page.get_by_role("article")
+    expect(card.get_by_role("rowheader")).to_have_text(["to", "file", "to", "pad"])
+    expect(card.locator("mark")).to_have_text(["U+200B zero-width space", "U+202E right-to-left override", "space ×99"])
+    assert card.inner_text().count(MARKUP) == 4 and not re.search("[\u200b\u202e]", card.inner_text())
+    assert page.locator("main img, main script").count() == 0 and page.title() == "(1) runner"
+    assert page.evaluate("document.documentElement.scrollWidth") <= PHONE["viewport"]["width"]
+    assert page.context.cookies() == [] and office.token not in page.evaluate("JSON.stringify(sessionStorage)")
+
+    button(card, "Approve once").tap()
+    assert (answer.result(30).outcome, answer.result().approval.by) == ("approved", "approver (admin)")
+    expect(page.get_by_text("Nothing waits for you")).to_be_visible()
+
+
+def test_a_question_that_moves_under_the_finger_gets_no_click(office, visit):
+    run_id, _, _ = office.start_run()
+    first = office.ask(run_id, fields=[("amount", "1")])
+    page = visit(office.url, office.token)
+    approve = button(page, "Approve once")
+    expect(approve).to_be_enabled()
+    place = approve.bounding_box()
+    second = office.ask(run_id, fields=[("amount", "9000")])
+    expect(approve.nth(1)).to_be_enabled()
+
+    # The press lands the moment that the second question has taken the place of the first.
+    page.evaluate(
+        """({x, y}) => new MutationObserver(() => {
+            window.pressed = document.elementFromPoint(x + 9, y + 9);
+            pressed.click();
+        }).observe(document.querySelector(".questions"), {childList: true})""",
+        place,
+    )
+    first.cancel()
+    page.wait_for_function("() => window.pressed")
+    assert page.evaluate("pressed.textContent") == "Approve once"
+    expect(approve).to_be_enabled()
+    assert len(queue.waiting(office.store)) == 1 and not second.done()
+
+    approve.focus()
+    page.keyboard.press("Enter")
+    assert second.result(30).outcome == "approved"
+
+
+def test_the_timeline_joins_redirects_and_finds_a_refusal_in_a_long_log(office, visit):
+    run_id, log, stop_requested = office.start_run()
+    log.write(request("/out"))
+    log.write(request("/between"))
+    log.write(request("/hop", source="git.example.com/out"))
+    with office.store.transaction("test"):
+        for number in range(10_500):
+            log.write(request(f"/assets/{number}", action="read"))
+    log.write(request("/steal", "denied", "git.example.com/hop", site="other.example"))
+    page = visit(f"{office.url}#/run/{run_id}", office.token)
+
+    chain = page.locator(".timeline li", has_text="/steal")
+    expect(chain.locator(".address")).to_have_text(
+        ["git.example.com/out", "git.example.com/hop", "other.example/steal"]
+    )
+    expect(chain).to_contain_text("the site is not allowed")
+    button(page, "Refusals").click()
+    expect(page.locator(".event")).to_have_text([re.compile("other.example/steal.*from git.example.com/hop.*Refused")])
+    button(page, "Everything").click()
+    expect(page.locator(".event")).to_have_count(200)
+    button(page, "Show more").click()
+    expect(page.locator(".event")).to_have_count(400)
+
+    button(page, f"Stop run {run_id}").click()
+    assert not stop_requested.done()
+    button(page, "Stop the run").click()
+    stop_requested.result(30)
+
+
+def test_a_link_works_once_and_a_session_can_be_revoked(office, visit, monkeypatch):
+    login = Login((Site.parse("git.example.com"),), (Cookie("sid", "the-real-value", "git.example.com"),))
+    Vault(office.store).save("work", login, ttl=8 * 3600)
+    monkeypatch.setattr("browser_runner.service.console.local.has_screen", lambda: False)
+    with office.console.invitation(None) as link:
+        page = visit(link)
+        page.get_by_role("link", name="Sessions").click()
+        expect(visit(link).get_by_role("alert").first).to_contain_text("That link has been used")
+    expect(page.get_by_role("listitem")).to_contain_text("8 h left")
+
+    button(page, "Sign in again: work").click()
+    expect(page.locator("[name=url]")).to_have_value("https://git.example.com")
+    page.locator("[name=url]").fill("file:///etc/passwd")
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("dialog")).to_contain_text("Address: give the sign-in page")
+    page.keyboard.press("Escape")
+
+    button(page, "Revoke work").click()
+    button(page, "Revoke the session").click()
+    expect(page.get_by_text("No stored sessions")).to_be_visible()
+    assert Vault(office.store).list() == []
+    button(page, "Lock").click()
+    expect(page.get_by_label("Approver token")).to_be_focused()
+    assert page.evaluate("localStorage.length + sessionStorage.length") == 0
