@@ -11,18 +11,25 @@ from browser_runner.errors import InputError
 from browser_runner.settings import load_settings
 from browser_runner.terminal import say
 
-# The options of `runner run` that belong to one run, or to one person's machine.
-_NOT_FOR_A_SERVICE = {"policy_file", "state", "grant", "inputs", "out", "env", "audit", "result", "task", "approvals"}
+# The options of `runner run` that an operator can give to every run. The others belong to one run, or one machine.
+_SHARED = {"allow", "assets", "private", "read", "write", "session", "secret", "save_storage", "actor"}
+_SHARED |= {"timeout", "approval_timeout", "ca_file", "resolve", "image"}
+
+
+def _shared_options() -> list[click.Parameter]:
+    return [option for option in reversed(run_options(click.Command(None)).params) if option.name in _SHARED]
 
 
 def _number[Command: Callable[..., Any]](
     name: str, default: int, least: int, help: str, metavar: str = "N"
 ) -> Callable[[Command], Command]:
-    return click.option(name, type=click.IntRange(least), default=default, metavar=metavar, help=f"{help} [{default}]")
+    return click.option(
+        name, type=click.IntRange(least), default=default, show_default=True, metavar=metavar, help=help
+    )
 
 
 @click.command()
-@click.option("--listen", default="127.0.0.1:8420", metavar="HOST:PORT", help="Where to listen. [127.0.0.1:8420]")
+@click.option("--listen", default="127.0.0.1:8420", metavar="HOST:PORT", show_default=True, help="Where to listen.")
 @click.option("--url", "urls", multiple=True, metavar="URL", help="A URL with a name that clients use. Repeatable.")
 @click.option("--policy", "policies", multiple=True, type=Path, metavar="FILE", help="Offer a policy. Repeatable.")
 @_number("--pool", 2, 0, "Keep this many blank sandboxes warm.")
@@ -31,7 +38,6 @@ def _number[Command: Callable[..., Any]](
 @_number("--max-disk", 10240, 1, "Hold this much of runs' input and output files.", "MIB")
 @_number("--grace", 5, 0, "At shutdown, give live runs this long to end.", "SECONDS")
 @click.option("--approvals", "mode", type=click.Choice(["queue", "deny"]), help="Queue questions, or refuse at once.")
-@run_options
 def serve(
     listen: str,
     urls: tuple[str, ...],
@@ -68,7 +74,7 @@ def serve(
         server.serve(Config(settings, spec, read_offers(policies, spec, store), limits), store, listen, urls)
 
 
-serve.params = [parameter for parameter in serve.params if parameter.name not in _NOT_FOR_A_SERVICE]
+serve.params += _shared_options()
 
 
 @click.command()

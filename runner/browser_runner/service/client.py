@@ -117,7 +117,7 @@ class Client:
     def _explained(self) -> Iterator[None]:
         try:
             yield
-        except (OSError, HTTPException, ValueError, KeyError) as error:
+        except (OSError, HTTPException, ValueError, KeyError, RecursionError) as error:
             cause = getattr(error, "strerror", None) or error
             if isinstance(error, json.JSONDecodeError | KeyError) or type(error).__name__ == "IncompleteRead":
                 cause = "its answer broke off, or is not that of a runner's service"

@@ -128,7 +128,7 @@ class Service:
                 self.pool.put_back(worker)
                 raise error_of(reply)
             if reply["type"] != "started":
-                raise RunnerError(reply["problem"])
+                raise RunnerError(reply.get("problem") or "The run could not be started.")
             return worker, stream, reply
         raise RunnerError(str(worker.failure or "The service's process for this run died before the run began."))
 

@@ -1,10 +1,10 @@
 """A run's events as lines of JSON, for whoever follows it. Only the latest are held."""
 
 import asyncio
-import json
 from collections import deque
 from collections.abc import AsyncIterator, Mapping
-from itertools import islice
+
+from browser_runner.service.wire import to_json
 
 MAX_BYTES = 4 * 1024 * 1024
 _BATCH = 64
@@ -43,7 +43,8 @@ class Feed:
             if position < self._first:
                 missed, position = self._first - position, self._first
                 yield _line({"type": "gap", "missed": missed})
-            elif lines := list(islice(self._lines, position - self._first, position - self._first + _BATCH)):
+            elif (start := position - self._first) < len(self._lines):
+                lines = [self._lines[index] for index in range(start, min(start + _BATCH, len(self._lines)))]
                 position += len(lines)
                 yield b"".join(lines)
                 if is_owner:
@@ -68,4 +69,4 @@ class Feed:
 
 
 def _line(event: Mapping[str, object]) -> bytes:
-    return json.dumps(event).encode() + b"\n"
+    return to_json(event) + b"\n"

@@ -21,6 +21,7 @@ from browser_runner.service.app import create_app
 from browser_runner.service.config import Config
 from browser_runner.service.core import Service
 from browser_runner.service.guard import parse_own_url
+from browser_runner.service.stderr import drop_what_cannot_be_logged
 from browser_runner.service.tokens import Role, Tokens, find_token, given_token
 from browser_runner.store.database import Store
 from browser_runner.terminal import say
@@ -32,6 +33,7 @@ _SHORT_TOKEN = 16
 
 def serve(config: Config, store: Store, listen: str, url_texts: Sequence[str]) -> None:
     """Returns after SIGTERM or Ctrl-C, when every run has ended and every sandbox is gone."""
+    drop_what_cannot_be_logged()
     urls = [parse_own_url(text) for text in url_texts]
     tokens = Tokens({role: find_token(store, role) for role in Role})
     host, port = _parse_address(listen)
@@ -52,7 +54,6 @@ async def _serve(
     config: Config, store: Store, engine: Engine, tokens: Tokens, sock: socket.socket, urls: Sequence[Origin]
 ) -> None:
     service = Service(config, store, engine, tokens)
-    service.open()
     options = uvicorn.Config(
         create_app(service, urls),
         lifespan="off",
@@ -68,7 +69,11 @@ async def _serve(
         ws_ping_timeout=120,
     )
     gc.freeze()
-    await _Server(options, service).serve([sock])
+    try:
+        service.open()
+        await _Server(options, service).serve([sock])
+    finally:
+        await service.pool.aclose()
 
 
 class _Server(uvicorn.Server):

@@ -1,7 +1,7 @@
 """The service's two credentials. One that is not given is derived from the vault's key, so it is stored nowhere."""
 
 import hmac
-import secrets
+import os
 from collections.abc import Mapping
 from enum import StrEnum
 from typing import TYPE_CHECKING
@@ -73,4 +73,4 @@ def find_token(store: "Store", role: Role) -> str:
 
 def rotate(store: "Store") -> None:
     sql = "INSERT INTO meta VALUES (?, ?) ON CONFLICT (name) DO UPDATE SET value = excluded.value"
-    store.execute(sql, _SALT, secrets.token_hex(16))
+    store.execute(sql, _SALT, os.urandom(16).hex())

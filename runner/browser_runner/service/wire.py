@@ -1,6 +1,8 @@
 """What passes between the service and a worker. They share a multiplexed pipe, like a run and its sandbox."""
 
+import json
 import re
+from collections.abc import Mapping
 from contextlib import suppress
 
 from browser_runner.errors import InputError, RunnerError, SignInNeeded
@@ -24,6 +26,12 @@ def error_message(error: RunnerError) -> Message:
 
 def error_of(message: Message) -> RunnerError:
     return _ERRORS.get(message["exit_code"], RunnerError)(message["error"])
+
+
+def to_json(fields: Mapping[str, object]) -> bytes:
+    """A job's `value` is JSON text that its worker has checked. Parsing it here could stall every run."""
+    text = json.dumps({name: field for name, field in fields.items() if name != "value"})
+    return (f'{text[:-1]}, "value": {fields["value"] or "null"}}}' if "value" in fields else text).encode()
 
 
 def without_places(text: str) -> str:

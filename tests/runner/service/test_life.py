@@ -3,12 +3,14 @@
 import json
 import signal
 import socket
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import httpx
 import pytest
 
+from tests.support.cli import RUNNER
 from tests.support.containers import assert_no_container, engine
 from tests.support.service import running_service
 from tests.support.state import storage_state
@@ -119,3 +121,14 @@ def test_a_bad_start_is_explained(runner, options, env, message):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         result = runner("serve", "--listen", f"127.0.0.1:{taken.getsockname()[1]}", *options, env=env)
     assert message in result.check(2).stderr
+
+
+def test_losing_its_log_does_not_keep_it_from_shutting_down():
+    with subprocess.Popen(
+        [RUNNER, "serve", "--listen", "127.0.0.1:0", "--pool", "0"], stderr=subprocess.PIPE
+    ) as process:
+        url = next(line for line in process.stderr if b"serving at" in line).split()[3].decode()
+        httpx.get(f"{url}/healthz", timeout=60).raise_for_status()
+        process.stderr.close()
+        process.terminate()
+        assert process.wait(60) == 0

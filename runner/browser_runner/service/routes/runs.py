@@ -2,7 +2,6 @@
 
 import asyncio
 import hmac
-import json
 import time
 from typing import Annotated, Any
 
@@ -21,7 +20,7 @@ from browser_runner.service.refusals import Refusal
 from browser_runner.service.streaming import EventResponse, WebSocketChannel, while_connected
 from browser_runner.service.tokens import Role
 from browser_runner.service.uploads import read_order
-from browser_runner.service.wire import CLIENT_RECORD, RESULT_RECORD
+from browser_runner.service.wire import CLIENT_RECORD, RESULT_RECORD, to_json
 from browser_runner.store import records, runs
 
 router = APIRouter(prefix="/v1", tags=["runs"])
@@ -191,5 +190,4 @@ def _read_state(service: Service, run_id: str) -> RunState:
 
 
 def _json(state: RunState, status: int = 200) -> Response:
-    """Not pydantic's own JSON, which refuses the lone surrogates and the depth that a job's value may have."""
-    return Response(json.dumps(dict(state)), status, media_type="application/json")
+    return Response(to_json(dict(state)), status, media_type="application/json")

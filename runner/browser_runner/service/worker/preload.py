@@ -2,8 +2,17 @@
 
 import gc
 
-import browser_runner.sandbox.docker.engine
-import browser_runner.service.worker.process  # noqa: F401
+import browser_runner.service.worker.process
+import browser_runner.sessions.vault_lease  # noqa: F401
+from browser_runner.sandbox.engine import open_engine
+from browser_runner.settings import load_settings
+
+open_engine(load_settings())  # Only for its imports: it connects to nothing.
+from browser_runner_proxy.policy.sites import registrable_domain
+
+# Each top-level domain's part of the public suffix list is read on first use, which would be during a run.
+for top_level in ("com", "org", "net", "io", "dev", "app", "ai", "internal", "local", "localhost", "test"):
+    registrable_domain(f"example.{top_level}")
 
 # A collection would write to every object, and so make each worker copy the pages that it could share.
 gc.freeze()

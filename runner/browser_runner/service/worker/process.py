@@ -18,6 +18,7 @@ from browser_runner.runs.plan import Plan
 from browser_runner.sandbox.sandbox import Sandbox, SandboxLost
 from browser_runner.service.config import Config
 from browser_runner.service.orders import Order, plan_order
+from browser_runner.service.stderr import drop_what_cannot_be_logged
 from browser_runner.service.wire import HEARTBEAT_INTERVAL, error_message
 from browser_runner.service.worker.served_agent import ServedAgent
 from browser_runner.service.worker.served_run import ServedRun, approval_clients
@@ -32,6 +33,7 @@ _IDLE_BEFORE_REHEARSAL = 0.7
 
 def main(sock: socket.socket, config: Config, keys: Keys) -> None:
     os.setsid()  # Ctrl-C is for the service, which ends its runs in order.
+    drop_what_cannot_be_logged()
     asyncio.run(_Process(config, keys).live(sock))
 
 

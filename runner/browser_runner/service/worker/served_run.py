@@ -2,7 +2,6 @@
 
 import asyncio
 import codecs
-import json
 from contextlib import suppress
 from dataclasses import asdict, replace
 from itertools import islice
@@ -152,7 +151,7 @@ class ServedRun:
         if result.problem and result.exit_code == RunnerError.exit_code:
             say(f"runner: run {result.run_id}: {result.problem}")
             result = replace(result, problem=without_places(result.problem))
-        ending = asdict(result) | {"value": json.loads(result.value or "null")}
+        ending = asdict(result)
         for name in self._outputs:
             await self._tell_output(name, b"")
         with suppress(RunnerError):  # With the database lost, the client must still hear how its run ended.
