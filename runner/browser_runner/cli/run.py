@@ -6,11 +6,10 @@ from typing import Any
 
 import click
 
-from browser_runner.cli.run_options import run_options, spec_from
+from browser_runner.cli.run_options import admit_at_terminal, run_options, spec_from
 from browser_runner.errors import InputError
 from browser_runner.sandbox.job import Job
 from browser_runner.settings import load_settings
-from browser_runner.terminal import one_line, say
 
 
 class _RunCommand(click.Command):
@@ -65,10 +64,7 @@ def run(
     spec = spec_from(options, job=job)
     with Store.open(settings) as store:
         plan = make_plan(spec, store, default_approvals="ask" if has_terminal() else "queue" if watch else "deny")
-        if plan.approvals == "ask" and not has_terminal():
-            raise InputError("--approvals ask needs a terminal, and there is none. Use --approvals queue or deny.")
-        for warning in plan.login.warnings:
-            say(f"runner: {one_line(warning)}")
+        admit_at_terminal(plan)
         blank = start_blank(settings, spec.image, job, harness=True)
         try:
             # The slow imports come here, while the container starts.

@@ -8,14 +8,17 @@ import click
 
 from browser_runner.cli.policy_options import policy_options
 from browser_runner.errors import InputError
+from browser_runner.terminal import one_line, say
 
 if TYPE_CHECKING:
+    from browser_runner.runs.plan import Plan
     from browser_runner.spec import RunSpec
 
 _OPTIONS = (
     click.option("--state", type=Path, metavar="FILE", help="A login for this run only; - is stdin."),
     click.option("--grant", multiple=True, metavar="SITE", help="Borrow a site's login from your own browser."),
     click.option("--secret", multiple=True, metavar="VAR=SITE", help="Allow SITE, with the key in $VAR shielded."),
+    click.option("--readable", multiple=True, metavar="COOKIE", help="Give the job this cookie's real value."),
     click.option("--save-storage", is_flag=True, help="Keep the session's localStorage and IndexedDB."),
     click.option("--in", "inputs", multiple=True, type=Path, metavar="PATH", help="Copy a file or folder to /job/in."),
     click.option("--out", type=Path, metavar="DIR", help="Copy /job/out, where downloads land, to this folder."),
@@ -51,6 +54,16 @@ def spec_from(options: Mapping[str, Any], **more: Any) -> "RunSpec":
     values["policy"] = values.pop("policy_file")
     values["env"] = dict(map(_parse_variable, values["env"]))
     return RunSpec.of(**values | more)
+
+
+def admit_at_terminal(plan: "Plan") -> None:
+    """Refuse a plan that would ask at a terminal that is not there, and show its warnings."""
+    from browser_runner.approvals.prompt import has_terminal
+
+    if plan.approvals == "ask" and not has_terminal():
+        raise InputError("--approvals ask needs a terminal, and there is none. Use --approvals queue or deny.")
+    for warning in plan.login.warnings:
+        say(f"runner: {one_line(warning)}")
 
 
 def _parse_variable(text: str) -> tuple[str, str]:

@@ -33,6 +33,14 @@ def test_ids_come_from_a_location_or_from_within_a_text():
     assert reverse("DELETE /n/{location:number}", location="http://app1:3000/login")["kind"] == "none"
 
 
+def test_what_follows_a_marker_is_never_taken_from_a_text_without_it():
+    undo = "DELETE /n/{json.to:after=#note-}"
+    assert reverse(undo, {"to": "/issues/7#note-53"})["url"].endswith("/n/53")
+    assert reverse("DELETE /n/{location:after=#note-}", location="/issues/7#note-52")["url"].endswith("/n/52")
+    for text in ("/issues/7", "/issues/7#note-", "/#note-1/7#note-2", "/7#note-1/../2"):
+        assert reverse(undo, {"to": text})["kind"] == "none"
+
+
 def test_filled_values_stay_text():
     hostile = 'a&admin=1","b":"{2} #?'
     form = reverse({"request": "POST /x/{json.id}?q={json.id}", "form": {"id": "{json.id}"}}, {"id": hostile})

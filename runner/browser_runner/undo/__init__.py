@@ -1,0 +1,1 @@
+"""Reversing the writes of a past run."""

@@ -1,0 +1,129 @@
+"""Undo requests that follow one another. They share a sandbox, whose gate lets through these and nothing else."""
+
+import json
+from collections import Counter, deque
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from browser_runner.errors import InputError
+from browser_runner.sandbox.job import Job
+from browser_runner.terminal import one_line
+from browser_runner.undo.writes import PastRun, Write
+from browser_runner_proxy.gate.flow import Flow, Stage
+from browser_runner_proxy.policy import paths
+from browser_runner_proxy.policy.model import Policy, Rule, Tier, exactly
+from browser_runner_proxy.policy.request import Request
+from browser_runner_proxy.policy.sites import Site, parse_url
+from browser_runner_proxy.policy.tripwires import is_sign_in
+from browser_runner_proxy.web import Headers, HttpRequest, HttpResponse
+
+# Their meaning is "do it over there", so nothing was done here.
+_NOT_CARRIED_OUT = (307, 308)
+
+
+@dataclass(frozen=True, slots=True)
+class Step:
+    """Without a `write`, it loads a site's front page, for a fresh anti-CSRF cookie."""
+
+    request: Request
+    write: Write | None = None
+
+    def for_sender(self) -> dict[str, Any]:
+        http, undo = self.request.http, self.write.undo if self.write else {}
+        return {
+            "method": http.method,
+            "url": http.url,
+            "headers": dict(http.headers),
+            "body": http.body.decode(),
+            "csrf": undo.get("csrf"),
+            "key": undo.get("key"),
+        }
+
+
+class Batch:
+    def __init__(self, writes: Sequence[Write]) -> None:
+        undoing = [Step(_request_of(write), write) for write in writes]
+        origins = dict.fromkeys(step.request.http.origin for step in undoing if step.write and step.write.undo["csrf"])
+        self.first_loads = [Request.parse(HttpRequest("GET", origin, "/")) for origin in origins]
+        self.steps = [*map(Step, self.first_loads), *undoing]
+
+    def job(self) -> Job:
+        argument = json.dumps([step.for_sender() for step in self.steps])
+        return Job.from_file(Path(__file__).with_name("sender.py"), [argument])
+
+    def policy(self, of_run: Policy) -> Policy:
+        times = Counter(exactly(step.request) for step in self.steps)
+        only = {
+            exactly(step.request): _rule(step, times[exactly(step.request)], n) for n, step in enumerate(self.steps)
+        }
+        return replace(of_run, only=only, rules=(), assets=(), tunnel=())
+
+
+class Tracker:
+    """A gate watcher. What counts is what the gate saw, not what the sandbox says.
+
+    `on_end` hears of each write, with None if it is now reversed, or else why not.
+    """
+
+    def __init__(self, past: PastRun, batch: Batch, on_end: Callable[[Write, str | None], None]) -> None:
+        self._past = past
+        self._steps = deque(batch.steps)
+        self._on_end = on_end
+
+    def watch(self, flow: Flow) -> None:
+        if not self._steps or exactly(flow.request) != exactly(self._steps[0].request):
+            return
+        write = self._steps[0].write
+        if flow.stage is Stage.SENT and write:
+            self._past.mark(write, "begun")
+        elif flow.stage in (Stage.ANSWERED, Stage.REFUSED, Stage.FAILED):
+            self._steps.popleft()
+            if write:
+                self._settle(write, flow)
+
+    def _settle(self, write: Write, flow: Flow) -> None:
+        """With no answer or a server's error, a write that was begun stays so: it may have taken effect."""
+        problem = _problem_with(flow.response) if flow.response else flow.failure or flow.decision.why
+        if flow.response and flow.response.status < 500:
+            self._past.mark(write, None if problem else "undone")
+        self._on_end(write, problem)
+
+
+def _problem_with(response: HttpResponse) -> str | None:
+    if response.status >= 400 or response.status in _NOT_CARRIED_OUT:
+        return f"the site answered {response.status}"
+    if response.status >= 300 and _leads_to_sign_in(response.headers.get("location") or ""):
+        return "the site asked for a sign-in"
+    return None
+
+
+def _leads_to_sign_in(location: str) -> bool:
+    try:
+        path = urlsplit(location).path
+    except ValueError:
+        return False
+    return is_sign_in(paths.Path(path)) or path.rstrip("/").endswith(("/auth", "/authorize", "/sso", "/saml"))
+
+
+def _request_of(write: Write) -> Request:
+    undo = write.undo
+    try:
+        origin, target = parse_url(undo["url"])
+        # As a browser does with a page's own write. Some sites refuse one without it.
+        headers = {"origin": str(origin)} | {name.lower(): value for name, value in undo["headers"].items()}
+        body = (undo["body"] or "").encode()
+        return Request.parse(HttpRequest(undo["method"], origin, target, Headers(headers.items()), body))
+    except ValueError as error:
+        raise InputError(
+            f"{one_line(write.title)}: its undo cannot be sent: {error}. Leave it out with --skip {write.number}."
+        ) from None
+
+
+def _rule(step: Step, times: int, number: int) -> Rule:
+    """The gate counts uses by rule, so each request needs one that equals no other: hence the number."""
+    site, path = Site.of(step.request.http.origin), paths.PathPattern.parse(f"/{number}")
+    tier, name = (Tier.WRITE, "undo") if step.write else (Tier.READ, None)
+    return Rule(step.request.methods, site, path, tier, name, max=times)

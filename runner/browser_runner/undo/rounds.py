@@ -1,0 +1,70 @@
+"""An undo as a series of runs: one for each job, and one for each stretch of requests between jobs."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+from browser_runner.errors import InputError
+from browser_runner.policies.load import PolicyDraft
+from browser_runner.runs.plan import Plan, make_plan
+from browser_runner.sandbox.job import Job
+from browser_runner.spec import Approvals, RunSpec
+from browser_runner.undo.batch import Batch
+from browser_runner.undo.writes import PastRun, Write
+from browser_runner_proxy.gate.history import History
+from browser_runner_proxy.policy.schema import policy_from_table
+
+_LOGINS = ("session", "state", "grant")
+
+
+@dataclass(frozen=True, slots=True)
+class Round:
+    """Without a `batch`, it is the undo job of its one write."""
+
+    writes: Sequence[Write]
+    job: Job
+    batch: Batch | None = None
+
+    def plan(self, base: Plan) -> Plan:
+        policy = self.batch.policy(base.policy) if self.batch else base.policy
+        spec = base.spec.model_copy(update={"job": self.job} | ({"image": None} if self.batch else {}))
+        return replace(base, spec=spec, policy=policy, history=History())
+
+
+def into_rounds(pending: Sequence[Write]) -> Iterator[Round]:
+    for kind, stretch in groupby(pending, lambda write: write.undo["kind"]):
+        if kind == "request":
+            batch = Batch(writes := list(stretch))
+            yield Round(writes, batch.job(), batch)
+        else:
+            yield from (Round([write], _job_of(write)) for write in stretch)
+
+
+def base_plan(past: PastRun, options: dict[str, Any], default_approvals: Approvals) -> Plan:
+    """The past run's actor, sites and session. `options` are RunSpec's, and may give another login."""
+    setup = past.setup
+    if not any(options.get(name) for name in _LOGINS):
+        if setup["had_own_login"]:
+            raise InputError(
+                f"Run {past.run_id} had a login that was not stored. Give it again: --state FILE, --session NAME "
+                "or --grant SITE."
+            )
+        options = options | {"session": setup["session"]}
+    kept = {name: setup[name] for name in ("actor", "secret", "resolve", "image")}
+    given = {name: value for name, value in options.items() if value}
+    spec = RunSpec.of(**kept | given, task=f"Undo run {past.run_id}")
+    policy = replace(policy_from_table(setup["policy"]), session=None)
+    draft = PolicyDraft(policy, tuple(map(str, policy.rules)), narrows_session=True)
+    plan = make_plan(spec, past.store, default_approvals=default_approvals, draft=draft)
+    return replace(plan, extra_ca=plan.extra_ca if spec.ca_file else setup["extra_ca"] or plan.extra_ca)
+
+
+def _job_of(write: Write) -> Job:
+    path = Path(write.undo["job"])
+    if not path.is_file():
+        raise InputError(
+            f"The undo job of write {write.number}, {path}, is gone. Restore it, or --skip {write.number}."
+        )
+    return Job.from_file(path, write.undo["args"])

@@ -1,0 +1,177 @@
+"""Recording and undoing through a real gate, with an HTTP client in the sandbox's place."""
+
+import asyncio
+import contextlib
+import json
+
+import pytest
+
+from browser_runner.errors import InputError
+from browser_runner.policies.load import PolicyDraft
+from browser_runner.runs.journal import Journal
+from browser_runner.runs.plan import make_plan
+from browser_runner.spec import RunSpec
+from browser_runner.store import runs
+from browser_runner.undo.batch import Batch, Tracker
+from browser_runner.undo.rounds import base_plan, into_rounds
+from browser_runner.undo.writes import PastRun, plan_lines
+from browser_runner_proxy.policy.decide import decide
+from browser_runner_proxy.policy.schema import policy_from_table
+from tests.support.gate import ScriptedPerson, live_gate
+from tests.support.policy import request
+from tests.support.site import Response, redirect
+from tests.support.stores import on_disk
+
+pytestmark = pytest.mark.anyio
+
+RUN = "0123456789ab"
+
+
+@pytest.fixture
+def notes(site):
+    server = site()
+    server.route("/notes", lambda request: {"id": len(server.seen("/notes"))})
+    server.rules = [{"match": f"POST {server}/notes", "tier": "write", "undo": "DELETE /notes/{json.id}"}]
+    return server
+
+
+@contextlib.asynccontextmanager
+async def recorded(store, *sites, rules, person=None, **options):
+    """A client whose writes are those of the run RUN."""
+    policy = policy_from_table({"allow": list(map(str, sites)), "rule": rules})
+    plan = make_plan(RunSpec(**options), store, draft=PolicyDraft(policy, ("",) * len(rules)))
+    with runs.register(store, RUN, "agent", None):
+        async with live_gate(*sites, rule=rules, person=person) as live, live.client() as client:
+            live.gate.watchers.append(Journal(store, RUN, plan).watch)
+            yield client
+
+
+async def undo(store, site):
+    """Send what is pending as far as the first problem, and return that."""
+    past = PastRun.find(store, RUN)
+    batch, problems = Batch(past.pending()), []
+    only = batch.policy(policy_from_table({"allow": [site.name]}))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("tests.support.gate.policy_from_table", lambda table: only)
+        async with live_gate() as live, live.client() as client:
+            live.gate.watchers.append(Tracker(past, batch, lambda write, problem: problems.append(problem)).watch)
+            for each in json.loads(batch.job().args[0]):
+                await client.request(each["method"], each["url"], headers=each["headers"], content=each["body"])
+                if any(problems):
+                    return problems[-1]
+    return None
+
+
+def shown(store):
+    past = PastRun.find(store, RUN)
+    return "\n".join(plan_lines(past, past.pending()))
+
+
+async def test_a_run_that_only_reads_or_is_refused_records_nothing(sqlite_store, notes):
+    async with recorded(sqlite_store, notes, rules=notes.rules) as client:
+        assert (await client.get(notes.url("/"))).status_code == 200
+        assert (await client.post(notes.url("/other"))).status_code == 403
+    assert sqlite_store.execute("SELECT * FROM run_records") == []
+    assert PastRun.find(sqlite_store, RUN).writes == []
+
+
+async def test_the_plan_accounts_for_every_write(sqlite_store, notes, raw_site, runner_home):
+    silent, person = raw_site(b""), ScriptedPerson()
+    notes.route("/full", "no", status=409)
+    rules = [
+        *notes.rules,
+        {"match": f"POST {notes}/full", "tier": "write", "undo": "DELETE /full"},
+        {"match": f"POST {notes}/tag", "tier": "write", "undo": {"request": "POST /untag", "form": {"n": "{field.n}"}}},
+        {"match": f"POST {silent}/", "tier": "write", "undo": "DELETE /"},
+    ]
+    async with recorded(sqlite_store, notes, silent, rules=rules, person=person) as client:
+        await client.post(notes.url("/notes"))
+        await asyncio.gather(client.post(notes.url("/pay")), person.answer("approved"))
+        await client.post(silent.url("/"))
+        await client.post(notes.url("/full"))
+        await client.post(notes.url("/tag"), data={"n": "confidential\x1b[2J"})
+        with pytest.raises(InputError, match=f"runner stop {RUN}"):
+            PastRun.find(sqlite_store, RUN)
+
+    assert shown(sqlite_store).splitlines() == [
+        "To reverse, newest first:",
+        f"  5. POST {notes}/tag",
+        f"       send POST {notes.url('/untag')}",
+        "            n=confidential%1B%5B2J",
+        f"  1. POST {notes}/notes",
+        f"       send DELETE {notes.url('/notes/1')}",
+        "Cannot be reversed:",
+        f"  4. POST {notes}/full",
+        "       the site answered 409, so it may have changed nothing",
+        f"  2. POST {notes}/pay (approved by operator)",
+        "       no rule covered it",
+        "Outcome unknown:",
+        f"  3. POST {silent}/",
+        "       it was sent and got no answer, so it may or may not have taken effect: look at the site",
+    ]
+    assert b"confidential" not in on_disk(runner_home)
+    past = PastRun.find(sqlite_store, RUN)
+    assert [write.number for write in past.pending(skip=[5])] == [1]
+    with pytest.raises(InputError, match="no such write"):
+        past.pending(skip=[6])
+
+
+async def test_the_gate_lets_through_the_planned_requests_once_each_and_nothing_else(sqlite_store, notes):
+    rules = [{**notes.rules[0], "undo": {"request": "POST /notes/{json.id}/delete", "form": {"sure": "yes"}}}]
+    async with recorded(sqlite_store, notes, rules=rules) as client:
+        await client.post(notes.url("/notes"))
+    past = PastRun.find(sqlite_store, RUN)
+    (only_round,) = into_rounds(past.pending())
+    policy = only_round.plan(base_plan(past, {}, "deny")).policy
+
+    def reason(line, used=(), **how):
+        return decide(policy, request(line, origin=notes.origin, **{"form": "sure=yes"} | how), dict(used)).reason
+
+    assert reason("POST /notes/1/delete") == "planned"
+    assert {
+        reason("POST /notes/1/delete", used=dict.fromkeys(policy.only.values(), 1)),
+        reason("POST /notes/2/delete"),
+        reason("POST /notes/1/delete?all=1"),
+        reason("POST /notes/1/delete", form="sure=yes&all=1"),
+        reason("POST /notes/1/delete", headers={"X-HTTP-Method-Override": "PURGE"}),
+        reason("POST /notes"),
+        reason("GET /", form=None),
+    } == {"not_planned"}
+
+
+@pytest.mark.parametrize(
+    ("reply", "problem", "is_tried_again"),
+    [
+        (Response("gone", 404), "the site answered 404", True),
+        (redirect("/user/login?next=/notes", 303), "the site asked for a sign-in", True),
+        (redirect("/notes/2/", 308), "the site answered 308", True),
+        (Response("late", 504), "the site answered 504", False),
+    ],
+)
+async def test_only_an_undo_that_surely_did_nothing_is_sent_again(sqlite_store, notes, reply, problem, is_tried_again):
+    async with recorded(sqlite_store, notes, rules=notes.rules) as client:
+        for _ in range(3):
+            await client.post(notes.url("/notes"))
+    replies = [reply, redirect("/notes", 303)]
+    notes.route("/notes/2", lambda request: replies.pop(0))
+
+    assert await undo(sqlite_store, notes) == problem
+    assert await undo(sqlite_store, notes) is None
+
+    sent = [each.path[-1] for each in notes.seen(method="DELETE")]
+    assert sent == (["3", "2", "2", "1"] if is_tried_again else ["3", "2", "1"])
+    assert ("Outcome unknown:\n  2." in shown(sqlite_store)) != is_tried_again
+    assert PastRun.find(sqlite_store, RUN).pending() == []
+
+
+async def test_a_login_that_was_not_stored_must_be_given_again(sqlite_store, notes, state_file):
+    state = state_file(notes, cookies={"sid": "real-login-0123456789abcdef"})
+    async with recorded(sqlite_store, notes, rules=notes.rules, state=state, actor="agent") as client:
+        await client.post(notes.url("/notes"))
+    past = PastRun.find(sqlite_store, RUN)
+
+    assert "real-login" not in repr(past.setup)
+    with pytest.raises(InputError, match="Give it again: --state FILE"):
+        base_plan(past, {"state": None}, "deny")
+    plan = base_plan(past, {"state": state}, "deny")
+    assert (plan.actor, plan.login.own.read().login.cookies[0].name) == ("agent", "sid")
