@@ -1,14 +1,14 @@
 """What every front door asks for, and what it gets back."""
 
 import json
-import os
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, InstanceOf, ValidationError
 
-from browser_runner.errors import InputError, RunnerError
+from browser_runner.errors import InputError
+from browser_runner.runs.outputs import write_result
 from browser_runner.sandbox.job import Job
 
 type Seconds = Annotated[float, Field(gt=0, le=30 * 86400, allow_inf_nan=False)]
@@ -36,6 +36,7 @@ class RunSpec(BaseModel):
     state: InstanceOf[bytes] | Path | None = Field(default=None, repr=False)
     grant: tuple[str, ...] = ()
     secret: tuple[str, ...] = ()
+    readable: tuple[str, ...] = ()
     save_storage: bool = False
 
     inputs: tuple[Path, ...] = ()
@@ -80,10 +81,4 @@ class RunResult:
     def write(self, path: Path) -> None:
         """The file of `--result`."""
         value = json.loads(self.value) if self.value else None
-        content = {"run_id": self.run_id, "outcome": self.outcome, "job_exit": self.job_exit, "value": value}
-        try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            with open(path, "w", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-                print(json.dumps(content), file=file)
-        except OSError as error:
-            raise RunnerError(f"--result {path}: {error.strerror}.") from None
+        write_result(path, self.run_id, self.outcome, self.job_exit, value)

@@ -157,10 +157,26 @@ class Dialer:
         return self._tls[http2]
 
 
-def verifying_context(extra_ca: str | None, protocols: list[str]) -> ssl.SSLContext:
+_read_ahead: list[ssl.SSLContext] = []
+
+
+def read_roots_ahead() -> None:
+    """For a process that forks runs. Each gets its own copy of these, one for each of its two TLS contexts."""
+    _read_ahead.extend([_trusting_the_system(), _trusting_the_system()])
+
+
+def _trusting_the_system() -> ssl.SSLContext:
     # Not ssl.create_default_context(), which would write session keys to $SSLKEYLOGFILE.
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.load_default_certs()
+    return context
+
+
+def verifying_context(extra_ca: str | None, protocols: list[str]) -> ssl.SSLContext:
+    try:
+        context = _read_ahead.pop()
+    except IndexError:
+        context = _trusting_the_system()
     if extra_ca:
         context.load_verify_locations(cadata=extra_ca)
     context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN

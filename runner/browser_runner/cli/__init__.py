@@ -13,6 +13,7 @@ COMMANDS = {
     "run": ("run", "Run a job in a throwaway sandbox."),
     "mcp": ("mcp", "Serve a sandboxed browser to an MCP client on stdio."),
     "serve": ("serve", "Run the service: HTTP API, MCP, CDP, console and warm pool."),
+    "token": ("serve", "Print a token of the service."),
     "session": ("session", "Store, list and revoke logins."),
     "approvals": ("approvals", "List the questions that wait for a person."),
     "approve": ("approvals", "Answer a question with yes."),

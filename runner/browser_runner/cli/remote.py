@@ -9,8 +9,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import IO, Any
 
-from browser_runner.audit.file import open_file
-from browser_runner.cli.run_options import _parse_variable
+from browser_runner.cli.run_options import parse_variable
 from browser_runner.errors import InputError, RunnerError, Stopped
 from browser_runner.runs.outputs import check_outputs, write_result
 from browser_runner.sandbox.host_files import Obstacle, collect_inputs, saving, why_unsafe
@@ -72,7 +71,7 @@ def _request(job: Job, options: Mapping[str, Any], settings: Settings) -> dict[s
         "policy": policy and str(policy),
         "allow": options["allow"],
         "task": options["task"],
-        "env": dict(map(_parse_variable, options["env"])),
+        "env": dict(map(parse_variable, options["env"])),
         "files": options["out"] is not None,
         "trace": job.trace,
         "unattended": not sys.stderr.isatty(),
@@ -111,7 +110,11 @@ def _follow(
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, interrupt)
     with ExitStack() as stack:
-        log = stack.enter_context(open_file(audit)) if audit else None
+        log = None
+        if audit:
+            from browser_runner.audit.file import open_file
+
+            log = stack.enter_context(open_file(audit))
         for event in client.run(request, inputs):
             if event["type"] == "started":
                 run_id = event["run_id"]

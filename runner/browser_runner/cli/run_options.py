@@ -52,7 +52,7 @@ def spec_from(options: Mapping[str, Any], **more: Any) -> "RunSpec":
 
     values = dict(options)
     values["policy"] = values.pop("policy_file")
-    values["env"] = dict(map(_parse_variable, values["env"]))
+    values["env"] = dict(map(parse_variable, values["env"]))
     return RunSpec.of(**values | more)
 
 
@@ -66,7 +66,7 @@ def admit_at_terminal(plan: "Plan") -> None:
         say(f"runner: {one_line(warning)}")
 
 
-def _parse_variable(text: str) -> tuple[str, str]:
+def parse_variable(text: str) -> tuple[str, str]:
     name, equals, value = text.partition("=")
     if not equals:
         raise InputError('--env takes KEY=VALUE. To pass on a variable of yours, write --env KEY="$KEY".')

@@ -9,6 +9,7 @@ import click
 from browser_runner.cli.session_options import site_option, terms_options
 from browser_runner.errors import InputError
 from browser_runner.sessions.manage import Sessions, Source, Terms
+from browser_runner.sessions.terms import check_token_endpoint
 from browser_runner.sessions.vault_info import SessionInfo, check_name
 from browser_runner.settings import load_settings, load_store_settings
 from browser_runner.store.clock import rough_span
@@ -104,7 +105,7 @@ def _add(
 
     # Whatever would stop the save is found before a person goes through a sign-in.
     check_name(name)
-    _check_token_endpoint(terms, sites)
+    check_token_endpoint(terms, sites)
     with Store.open(load_store_settings()) as store:
         _ = store.keys
         try:
@@ -123,15 +124,6 @@ def _add(
     print(*_notes(found, info), report.text(found), sep="\n", flush=True)
     for warning in report.warnings:
         say(f"Warning: {one_line(warning)}")
-
-
-def _check_token_endpoint(terms: Terms, sites: Sequence["Site"]) -> None:
-    from browser_runner_proxy.policy.sites import parse_url
-
-    if terms.token_endpoint:
-        origin, _ = parse_url(terms.token_endpoint)
-        if not any(site.matches(origin) for site in sites):
-            raise InputError(f"--token-endpoint: tokens go only to the session's sites. Add --site {origin.site}.")
 
 
 def _notes(found: "Login", info: SessionInfo) -> list[str]:

@@ -1,12 +1,12 @@
 """The options that the `runner session` commands share, each checked as it is read."""
 
-import re
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from browser_runner.errors import InputError
+from browser_runner.sessions.terms import parse_signed_out, parse_token_endpoint
 from browser_runner.settings import parse_duration
 
 if TYPE_CHECKING:
@@ -33,23 +33,6 @@ def _site(text: str) -> "Site":
     return Site.parse(text)
 
 
-def _token_endpoint(text: str) -> str:
-    from browser_runner_proxy.policy.sites import parse_url
-
-    origin, target = parse_url(text)
-    return f"{origin}{target.partition('?')[0]}"
-
-
-def _signed_out(text: str) -> str:
-    pattern = text.strip()
-    example = 'Name the sign-in page, such as "/user/login" or "example.com/sso/*".'
-    if re.search(r"\s", pattern) or not re.search(r"[/*.:]", pattern):
-        raise ValueError(f"this is neither a path nor a URL.\n{example}")
-    if re.fullmatch(r"\*+|/?\*+/?\**", pattern):
-        raise ValueError(f"this matches every page.\n{example}")
-    return pattern
-
-
 def site_option(
     help: str, *, required: bool = False, names: tuple[str, str] = ("--site", "sites")
 ) -> Callable[[Command], Command]:
@@ -73,13 +56,13 @@ def terms_options(*, ttl: str) -> Callable[[Command], Command]:
         click.option(
             "--signed-out",
             metavar="URL-PATTERN",
-            callback=_parsed(_signed_out),
+            callback=_parsed(parse_signed_out),
             help="The sign-in page: a run that is sent there is signed out.",
         ),
         click.option(
             "--token-endpoint",
             metavar="URL",
-            callback=_parsed(_token_endpoint),
+            callback=_parsed(parse_token_endpoint),
             help="Where an OAuth login refreshes its tokens.",
         ),
     ]

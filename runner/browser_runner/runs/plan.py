@@ -12,7 +12,8 @@ from browser_runner.approvals.queue import local_user
 from browser_runner.errors import InputError
 from browser_runner.policies.load import PolicyDraft, read_policy
 from browser_runner.runs.login import PlannedLogin, find_session, plan_login
-from browser_runner.sandbox.files import Input, collect_inputs
+from browser_runner.runs.outputs import check_outputs
+from browser_runner.sandbox.host_files import Input, collect_inputs
 from browser_runner.sessions.vault import Vault
 from browser_runner.spec import Approvals, RunSpec
 from browser_runner.store.database import Store
@@ -64,7 +65,7 @@ def make_plan(
     approvals = spec.approvals or settings.approvals or default_approvals
     api_keys = read_api_keys(spec)
     _check_environment(spec, api_keys)
-    _check_outputs(spec)
+    check_outputs(spec.out, spec.audit, spec.result)
     inputs = collect_inputs(spec.inputs)
     pins = dict(map(_parse_pin, spec.resolve))
     extra_ca = _read_ca(path) if (path := spec.ca_file or settings.ca_file) else None
@@ -118,20 +119,6 @@ def _check_environment(spec: RunSpec, api_keys: Sequence[ApiKey]) -> None:
             raise InputError(f"--env {name}: a value is text of up to {_MAX_VARIABLE:,} bytes. Pass data with --in.")
         if any(name == key.variable for key in api_keys):
             raise InputError(f"--env {name}: --secret already sets it, to a stand-in. Remove the --env.")
-
-
-def _check_outputs(spec: RunSpec) -> None:
-    """A run's results must not be lost to a path that turns out to be unwritable once the work is done."""
-    for option, path in (("--out", spec.out), ("--audit", spec.audit), ("--result", spec.result)):
-        if path is None:
-            continue
-        wants_folder = option == "--out"
-        nearest = next(each for each in (path.absolute(), *path.absolute().parents) if os.path.exists(each))  # noqa: PTH110
-        if nearest.is_dir() != (wants_folder or nearest != path.absolute()):
-            kind = "folder" if nearest.is_dir() else "file"
-            raise InputError(f"{option} {path}: {nearest} is a {kind}. Name a {'folder' if wants_folder else 'file'}.")
-        if not os.access(nearest, os.W_OK):
-            raise InputError(f"{option} {path}: you may not write to {nearest}. Name another place.")
 
 
 def _parse_pin(text: str) -> tuple[str, ipaddress.IPv4Address | ipaddress.IPv6Address]:

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from browser_runner.runs.report import Report
-from browser_runner.sandbox.files import Copied, Input
+from browser_runner.sandbox.files import Copied
+from browser_runner.sandbox.host_files import Input
 from browser_runner.sandbox.sandbox import Sandbox
 from browser_runner_proxy.ports import Approval, Approver, AuditLog, Event, Question
 

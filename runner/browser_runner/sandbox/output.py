@@ -1,7 +1,7 @@
 """A job's output, on its way to a terminal."""
 
-import asyncio
 import codecs
+import json
 import os
 import re
 from collections.abc import Awaitable, Callable
@@ -39,6 +39,14 @@ class ControlFilter:
         return _strip(text)
 
 
+def json_line(value: object) -> str:
+    """One line of JSON, with nothing in it that a terminal would obey."""
+    line = json.dumps(value, ensure_ascii=False, allow_nan=False)
+    if line.isprintable():
+        return line
+    return line.translate({ord(c): c if c.isprintable() else json.dumps(c)[1:-1] for c in set(line)})
+
+
 def _strip(text: str) -> bytes:
     # A lone carriage return would let the job write over a line, so a progress bar gets a line for each step.
     return _SEQUENCE.sub("", re.sub("\r\n?", "\n", text)).encode()
@@ -46,6 +54,13 @@ def _strip(text: str) -> bytes:
 
 def terminal_sink(file: IO[bytes]) -> Callable[[bytes], Awaitable[None]]:
     """Writes a job's output to `file`. A slow reader slows the job, and never stalls the event loop."""
+    import asyncio
+
+    write = terminal_writer(file)
+    return lambda data: asyncio.to_thread(write, data)
+
+
+def terminal_writer(file: IO[bytes]) -> Callable[[bytes], None]:
     controls = ControlFilter() if file.isatty() else None
 
     def write(data: bytes) -> None:
@@ -56,4 +71,4 @@ def terminal_sink(file: IO[bytes]) -> Callable[[bytes], Awaitable[None]]:
             # As after `| head`: the job goes on, and the rest of its output goes nowhere.
             os.dup2(os.open(os.devnull, os.O_WRONLY), file.fileno())
 
-    return lambda data: asyncio.to_thread(write, data)
+    return write

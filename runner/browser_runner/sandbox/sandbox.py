@@ -15,15 +15,27 @@ from typing import Any
 from browser_runner.errors import RunnerError
 from browser_runner.sandbox import files
 from browser_runner.sandbox.engine import Launch
+from browser_runner.sandbox.host_files import Input
 from browser_runner.sandbox.job import Job, JobResult
+from browser_runner.sandbox.output import json_line
 from browser_runner.terminal import one_line
 from browser_runner_guest import layout
-from browser_runner_guest.messages import LARGE_MESSAGE, SMALL_MESSAGE, Message, encode, field, receive
+from browser_runner_guest.messages import (
+    MAX_RETURNED,
+    MAX_STORAGE,
+    Message,
+    encode,
+    field,
+    receive,
+    receive_text,
+    why_too_large,
+)
 from browser_runner_guest.pipe import Pipe, ProtocolError, Stream
 
 type Sink = Callable[[bytes], Awaitable[object] | object]
 type OnConnection = Callable[[Stream], Awaitable[None]]
 
+START_LIMIT = 180.0  # A run's own time limit begins only once its browser is signed in.
 _NO_CHROMIUM_SANDBOX = re.compile("No usable sandbox|namespace|zygote_host_impl|credentials\\.cc")
 
 
@@ -72,7 +84,7 @@ class Sandbox:
 
     async def ready(self) -> None:
         """For a sandbox that waits in a pool: warm it fully. A run that needs it now should claim it at once."""
-        await self._call("ready")
+        await self._call_in_time("ready")
 
     async def claim(
         self,
@@ -84,14 +96,13 @@ class Sandbox:
     ) -> list[str]:
         """Sign the browser in, and open the way to the proxy. Returns the names of cookies that Chromium refused."""
         state = {"cookies": [], "origins": [], **(state or {})}
-        async with self._request(
-            self._send("claim", state=state, user_agent=user_agent, env=dict(env or {}))
-        ) as stream:
-            refused = field(await _reply(stream), "refused", list)
+        reply = await self._call_in_time("claim", state=state, user_agent=user_agent, env=dict(env or {}))
+        async with self._while_alive():
+            refused = field(reply, "refused", list)
         self._on_connection = on_connection
         return [str(name) for name in refused]
 
-    async def put_files(self, inputs: Sequence[files.Input]) -> list[files.Copied]:
+    async def put_files(self, inputs: Sequence[Input]) -> list[files.Copied]:
         if not inputs:
             return []
         async with self._request(self._send("put_files")) as stream:
@@ -103,9 +114,12 @@ class Sandbox:
                 )
             return copied
 
-    async def get_files(self, out_dir: Path, *, admit: files.Admit | None = None) -> files.Outputs:
+    async def get_files(
+        self, out_dir: Path, *, admit: files.Admit | None = None, outputs: files.Outputs | None = None
+    ) -> files.Outputs:
+        """`outputs` is filled as files come, so it also tells what came before a failure."""
         async with self._request(self._send("get_files")) as stream:
-            return await files.receive_outputs(stream, out_dir, admit)
+            return await files.receive_outputs(stream, out_dir, admit, outputs)
 
     async def run_job(
         self, job: Job, on_stdout: Sink, on_stderr: Sink, stdin: AsyncIterable[bytes] | None = None
@@ -125,9 +139,11 @@ class Sandbox:
         return self._run(Job.from_command(argv))
 
     async def storage_state(self) -> dict[str, Any]:
-        """What the container says that its browser holds."""
+        """What the container says that its browser holds. Raises ValueError if that is too much."""
         async with self._request(self._send("storage_state")) as stream:
-            return field(await _reply(stream, LARGE_MESSAGE), "state", dict)
+            if why := (await _reply(stream)).get("too_large"):
+                raise ValueError(one_line(str(why)[:100]))
+            return field({"state": await _job_json(stream, MAX_STORAGE)}, "state", dict)
 
     async def open_cdp(self) -> tuple[Stream, str]:
         """A connection to Chromium's debugging port, and the path of its WebSocket."""
@@ -158,11 +174,10 @@ class Sandbox:
 
         async def result() -> JobResult:
             async with self._request(control):
-                reply = await _reply(control, LARGE_MESSAGE)
+                reply = await _reply(control)
                 if not 0 <= (exit_code := field(reply, "exit_code", int)) <= 255:
                     raise ProtocolError("an impossible exit code")
-                has_value = reply.get("value") is not None
-                return JobResult(exit_code, _json_line(field(reply, "value", str)) if has_value else None)
+                return JobResult(exit_code, await _returned(control) if reply.get("has_value") else None)
 
         return Process(stdin, stdout, stderr, control, self._start(result()))
 
@@ -174,6 +189,14 @@ class Sandbox:
     async def _call(self, op: str, **request: object) -> Message:
         async with self._request(self._send(op, **request)) as stream:
             return await _reply(stream)
+
+    async def _call_in_time(self, op: str, **request: object) -> Message:
+        try:
+            async with asyncio.timeout(START_LIMIT):
+                return await self._call(op, **request)
+        except TimeoutError:
+            why = f"The sandbox's browser did not start in {START_LIMIT:g} s. Check the engine's load, and RUNNER_CPUS."
+            raise SandboxLost(self._lose(why)) from None
 
     @asynccontextmanager
     async def _request(self, stream: Stream) -> AsyncIterator[Stream]:
@@ -244,8 +267,8 @@ class Sandbox:
         await asyncio.gather(*tasks, return_exceptions=True)
 
 
-async def _reply(stream: Stream, limit: int = SMALL_MESSAGE) -> Message:
-    reply = await receive(stream, limit)
+async def _reply(stream: Stream) -> Message:
+    reply = await receive(stream)
     if "error" in reply:
         detail = str(reply["error"]).strip()
         raise RunnerError(f"The sandbox failed: {one_line(detail[-1000:])}")
@@ -289,13 +312,21 @@ async def _read_or_end(stream: Stream) -> bytes:
     return b""
 
 
-def _json_line(text: str) -> str:
-    """Write the value anew, so that it is one line of JSON with nothing in it that a terminal would obey."""
+async def _job_json(stream: Stream, limit: int) -> object:
+    text = await receive_text(stream, limit)
+    if why := why_too_large(text, limit):
+        raise ProtocolError(f"too much JSON ({why})")
     try:
-        line = json.dumps(json.loads(text), ensure_ascii=False, allow_nan=False)
+        return json.loads(text)
     except (ValueError, RecursionError):
-        raise ProtocolError("a returned value that is not JSON") from None
-    return re.sub(r"[^ -~\w]", lambda mark: mark[0] if mark[0].isprintable() else json.dumps(mark[0])[1:-1], line)
+        raise ProtocolError("a value that is not JSON") from None
+
+
+async def _returned(stream: Stream) -> str:
+    try:
+        return json_line(await _job_json(stream, MAX_RETURNED))
+    except (ValueError, RecursionError):
+        raise ProtocolError("a value that is not JSON") from None
 
 
 def _why_chromium_ended(started: bool, log: str) -> str:

@@ -12,7 +12,7 @@ from pathlib import Path
 from browser_runner.service.refusals import Refusal
 from browser_runner.store.database import Store
 from browser_runner.store.folders import private_folder
-from browser_runner.store.retention import output_folder
+from browser_runner.store.retention import outputs_root
 
 OUTPUTS_KEPT = 86400.0
 
@@ -21,7 +21,7 @@ class Disk:
     """At its limit it takes no more. It never makes room by deleting what another client has yet to fetch."""
 
     def __init__(self, store: Store, limit: int) -> None:
-        self.outputs = output_folder(store, "")
+        self.outputs = outputs_root(store)
         self.input_bytes = 0
         self._inputs = store.settings.home / "run-inputs"
         self._limit = limit

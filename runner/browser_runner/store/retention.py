@@ -24,9 +24,13 @@ def retention_of_new_rows(store: Store) -> float:
     return store.settings.retention or DEFAULT_RETENTION
 
 
+def outputs_root(store: Store) -> Path:
+    return private_folder(private_folder(store.settings.home) / _OUTPUTS)
+
+
 def output_folder(store: Store, run_id: str) -> Path:
     """A private folder for a registered run's files, which goes when the run's entry does."""
-    return private_folder(private_folder(private_folder(store.settings.home) / _OUTPUTS) / run_id)
+    return private_folder(outputs_root(store) / run_id)
 
 
 def sweep(store: Store, seconds: float = math.inf) -> None:

@@ -17,7 +17,7 @@ from browser_runner.mcp.arguments import check_schema, confine, web_url
 from browser_runner.mcp.reply import Outcome, Refusal
 from browser_runner.mcp.snapshots import OTHER_TEXT_SIZE, Snapshots, bounded, split
 from browser_runner.mcp.tools import CLOSE, OPTIONAL, STANDARD
-from browser_runner.sandbox.files import Input
+from browser_runner.sandbox.host_files import Input
 
 TOOLS = {tool.name: tool for tool in (*STANDARD, CLOSE, *OPTIONAL)}
 PLAYWRIGHT_MCP = [*compute_driver_executable(), "mcp"]

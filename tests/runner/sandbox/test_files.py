@@ -7,7 +7,7 @@ import os
 import pytest
 
 from browser_runner.errors import InputError, RunnerError
-from browser_runner.sandbox import files
+from browser_runner.sandbox import files, host_files
 from browser_runner.sandbox.executables import why_executable
 from browser_runner_guest.messages import encode
 from browser_runner_guest.pipe import ProtocolError
@@ -46,7 +46,7 @@ async def test_files_go_in_and_only_regular_and_admitted_ones_come_out(tmp_path)
         return name == "yes"
 
     async with claimed(harness=False) as sandbox:
-        sent = await sandbox.put_files(files.collect_inputs([tmp_path / "data", tool]))
+        sent = await sandbox.put_files(host_files.collect_inputs([tmp_path / "data", tool]))
         assert (await run(sandbox, ["sh", "-c", "in/tool && cp in/tool out/yes && cp in/tool out/no"])).exit_code == 0
         outputs = await sandbox.get_files(tmp_path / "out", admit=admit)
     assert files.Copied("data/deep/é 1.bin", len(large), hashlib.sha256(large).hexdigest()) in {*sent} & {
@@ -86,7 +86,7 @@ async def test_a_file_that_is_cut_short_leaves_the_old_one(tmp_path):
 
 async def test_counts_and_sizes_are_bounded(tmp_path):
     with pytest.raises(RunnerError, match="4 GiB"):
-        await files.receive_outputs(claims({"name": "sparse", "size": files.MAX_BYTES + 1}), tmp_path, None)
+        await files.receive_outputs(claims({"name": "sparse", "size": host_files.MAX_BYTES + 1}), tmp_path, None)
     with pytest.raises(RunnerError, match="10,000 files"):
         await files.receive_outputs(claims(*[{"name": "x", "skipped": "no"}] * 10_001), tmp_path, None)
     for size in (-1, "1", True):
@@ -119,7 +119,7 @@ def test_inputs_that_cannot_go_in_are_named(tmp_path):
         (tmp_path / name).touch()
     (tmp_path / "b/link").symlink_to(tmp_path / "a/same")
     os.mkfifo(tmp_path / "fifo")
-    assert [one.name for one in files.collect_inputs([tmp_path / "a", tmp_path / "a"])] == ["a/same"]
+    assert [one.name for one in host_files.collect_inputs([tmp_path / "a", tmp_path / "a"])] == ["a/same"]
     for names, cause in [
         (["missing"], "missing: No such file"),
         (["a/same", "b/same"], "would both be in/same"),
@@ -127,4 +127,4 @@ def test_inputs_that_cannot_go_in_are_named(tmp_path):
         (["fifo"], "neither a file nor a folder"),
     ]:
         with pytest.raises(InputError, match=cause):
-            files.collect_inputs([tmp_path / name for name in names])
+            host_files.collect_inputs([tmp_path / name for name in names])

@@ -18,7 +18,7 @@ from browser_runner.runs.plan import Plan
 from browser_runner.sandbox.sandbox import Sandbox
 from browser_runner.service.orders import Order
 from browser_runner.service.wire import error_message
-from browser_runner.service.worker.served_run import ServedRun, approval_clients
+from browser_runner.service.worker.served_run import ServedRun, approval_clients, for_client
 from browser_runner.service.worker.visitors import Visitors
 from browser_runner.spec import RunResult
 from browser_runner.store.database import Store
@@ -120,7 +120,7 @@ class ServedAgent:
         self._current.tell_start()
         self._waking = asyncio.create_task(wake(self._current))
 
-    def _ended(self, result: RunResult) -> None:
+    def _ended(self, result: RunResult) -> RunResult:
         if self._current and self._waking:
             self._waking.cancel()
             self._waking = None
@@ -128,3 +128,4 @@ class ServedAgent:
         elif self._current is None:
             self._stream.write(encode({"type": "end", "problem": result.problem}))
             self.leave()
+        return for_client(result)

@@ -42,6 +42,11 @@ def approval_clients(stream: Stream) -> list[Client]:
     return [announce]
 
 
+def for_client(result: RunResult) -> RunResult:
+    is_our_failure = result.outcome == RunnerError.outcome
+    return replace(result, problem=without_places(result.problem)) if is_our_failure and result.problem else result
+
+
 class ServedRun:
     """`working` is set once the browser is signed in."""
 
@@ -148,10 +153,9 @@ class ServedRun:
             await asyncio.sleep(0)
 
     async def _tell_end(self, result: RunResult) -> None:
-        if result.problem and result.exit_code == RunnerError.exit_code:
+        if (shown := for_client(result)) is not result:
             say(f"runner: run {result.run_id}: {result.problem}")
-            result = replace(result, problem=without_places(result.problem))
-        ending = asdict(result)
+        ending = asdict(shown)
         for name in self._outputs:
             await self._tell_output(name, b"")
         with suppress(RunnerError):  # With the database lost, the client must still hear how its run ended.
