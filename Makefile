@@ -8,7 +8,7 @@ WORKERS ?= 3
 
 export PATH := $(CURDIR)/.cache/bin:$(PATH)
 
-.PHONY: help demo test lint bench install image apps test-setup lock
+.PHONY: help demo test test-cluster lint bench bench-cluster install image service-image apps test-setup lock
 .DELETE_ON_ERROR:
 
 help:
@@ -18,12 +18,21 @@ help:
 	@echo "make bench     measure beside an unprotected browser (ARGS name rows)"
 	@echo "make install   only install the command, as $(BIN)/runner"
 	@echo "make lock      pin new dependencies in .ci/constraints*.txt (ARGS=--upgrade moves the old pins)"
+	@echo "make service-image   build the image of the service, for compose and Kubernetes"
+	@echo "make test-cluster    test on the Kubernetes cluster that KUBECONFIG names (TESTS chooses which)"
+	@echo "make bench-cluster   measure on that cluster, beside Docker"
 
 demo: image apps
 	$(BIN)/python -m examples.demo
 
 test: lint test-setup
 	$(BIN)/pytest --numprocesses $(WORKERS) --dist loadfile $(ARGS)
+
+TESTS ?= tests/cluster tests/e2e tests/runner/sandbox/test_jobs.py tests/runner/sandbox/test_isolation.py \
+	tests/runner/service tests/runner/store tests/runner/audit tests/runner/approvals tests/runner/sessions/vault
+
+test-cluster: test-setup
+	$(BIN)/pytest -p tests.support.cluster -m "not docker" --numprocesses $(WORKERS) --dist loadfile $(TESTS) $(ARGS)
 
 lint: install
 	$(BIN)/ruff check
@@ -34,12 +43,18 @@ lint: install
 bench: image apps .cache/gitea/bin/gitea
 	$(BIN)/python -m benchmarks $(ARGS)
 
+bench-cluster: image apps
+	$(BIN)/python -m benchmarks.cluster $(ARGS)
+
 # Where PYTHONDONTWRITEBYTECODE is set, every command would otherwise compile the sources again.
 install: .venv/.installed
 	@$(BIN)/python -m compileall -q runner proxy images
 
 image: install
 	$(BIN)/runner image build
+
+service-image: install
+	$(BIN)/python -m images.service $(ARGS)
 
 apps: .cache/apps/.installed
 

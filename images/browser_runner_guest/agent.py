@@ -17,7 +17,15 @@ from typing import NoReturn
 from browser_runner_guest import boot, files, layout, relay
 from browser_runner_guest.browser import Browser, read_log
 from browser_runner_guest.hold import HoldClock
-from browser_runner_guest.messages import LARGE_MESSAGE, Message, encode, receive
+from browser_runner_guest.messages import (
+    LARGE_MESSAGE,
+    MAX_STORAGE,
+    Message,
+    encode,
+    encode_text,
+    receive,
+    why_too_large,
+)
 from browser_runner_guest.pipe import GUEST_WINDOW, Pipe, Stream
 from browser_runner_guest.processes import Harness, Process, Reaper, pipe_reader, pipe_writer
 
@@ -139,8 +147,10 @@ class Agent:
         # Cookies come second, because loading the origins clears them.
         return {"refused": (await self._browser.add_cookies(state.get("cookies", [])))[:100]}
 
-    async def op_storage_state(self, request: Message, stream: Stream) -> Message:
-        return {"state": json.loads(await self._run_storage("save", sorted(self._browser.visited)))}
+    async def op_storage_state(self, request: Message, stream: Stream) -> None:
+        state = (await self._run_storage("save", sorted(self._browser.visited))).decode()
+        why = why_too_large(state, MAX_STORAGE)
+        stream.write(encode({"too_large": why}) if why else encode({}) + encode_text(state))
 
     async def _run_storage(self, action: str, given: object) -> bytes:
         child = boot.start([layout.PYTHON, "-I", "-m", "browser_runner_guest.storage", action], os.environ)
@@ -168,7 +178,7 @@ class Agent:
         stream.write(encode({"path": path}))
         await relay.join(stream, *connection)
 
-    async def op_run(self, request: Message, stream: Stream) -> Message:
+    async def op_run(self, request: Message, stream: Stream) -> Message | None:
         """The host has opened the process's stdin, stdout and stderr just before. Ending `stream` kills it."""
         stdio = [self._stdio.pop((request["process"], fd)) for fd in range(3)]
         if request["source"] is not None:
@@ -180,7 +190,7 @@ class Agent:
             if not self._harness:
                 raise LookupError("a run(page) job needs a sandbox that was launched with a harness")
             process = self._harness.process
-            value = asyncio.create_task(self._harness.ask(**request, env=self._environment))
+            value = asyncio.create_task(self._harness.run(**request, env=self._environment))
             self._harness = None
         else:
             try:
@@ -193,7 +203,11 @@ class Agent:
         exit_code = await process.attend(*stdio, control=stream)
         if exit_code == 0:
             await self._browser.downloads.finish()
-        return {"exit_code": exit_code, "value": (await value).get("value") if value and not exit_code else None}
+        text = await value if value and not exit_code else None
+        stream.write(encode({"exit_code": exit_code, "has_value": text is not None}))
+        if text is not None:
+            stream.write(encode_text(text))
+        return None
 
     def _start(self, argv: list[str], environment: dict[str, str]) -> Process:
         program = argv[0] if "/" in argv[0] else shutil.which(argv[0], path=environment["PATH"])

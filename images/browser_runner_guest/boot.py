@@ -29,7 +29,7 @@ InHarness = namedtuple("InHarness", "control driver_in driver_out")
 def take_pipe() -> tuple[int, int]:
     """Move the pipe to descriptors that no child inherits, and put it out of the job's reach."""
     # The job has our uid. Not being dumpable closes /proc/1/fd, /proc/1/mem and ptrace to it.
-    _set_dumpable(False)
+    set_dumpable(False)
     # PID 1 gets only the signals that it handles, and Python handles this one.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     pipe = _private(0), _private(1)
@@ -125,7 +125,7 @@ def fork_harness(driver: Child) -> Harness | InHarness:
     for target, fd in kept.items():
         os.dup2(fd, target, inheritable=target < 3)
     os.closerange(len(kept), 1024)
-    _set_dumpable(True)
+    set_dumpable(True)
     _make_expendable(os.getpid())
     signal.signal(signal.SIGINT, signal.default_int_handler)
     return InHarness(3, 4, 5)
@@ -173,6 +173,6 @@ def _private(fd: int) -> int:
     return moved
 
 
-def _set_dumpable(dumpable: bool) -> None:
+def set_dumpable(dumpable: bool) -> None:
     if ctypes.CDLL(None).prctl(_PR_SET_DUMPABLE, int(dumpable), 0, 0, 0):
         sys.exit("the guest could not protect itself: prctl failed")

@@ -76,7 +76,7 @@ class Browser:
         if name == "Browser.downloadWillBegin":
             self.downloads.begin(event["guid"], event["suggestedFilename"])
         elif name == "Browser.downloadProgress":
-            self.downloads.progress(event["guid"], event["state"], event.get("filePath"))
+            self.downloads.progress(event["guid"], event["state"], event["receivedBytes"], event.get("filePath"))
         elif name == "Target.targetInfoChanged" and event["targetInfo"]["url"].startswith(("http://", "https://")):
             self.visited.add("/".join(event["targetInfo"]["url"].split("/", 3)[:3]))
         elif name == "Target.attachedToTarget" and self._user_agent:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from browser_runner_guest import layout
 
-_STALL_LIMIT = 10.0
+STALL_LIMIT = 10.0
 
 
 def publish(source: Path, suggested: str) -> None:
@@ -32,14 +32,18 @@ class Downloads:
 
     def __init__(self) -> None:
         self._under_way: dict[str, str] = {}
+        self._received: dict[str, float] = {}
         self._failed: list[str] = []
         self._progress = asyncio.Event()
 
     def begin(self, guid: str, suggested: str) -> None:
         self._under_way[guid] = suggested
 
-    def progress(self, guid: str, state: str, path: str | None) -> None:
-        self._progress.set()
+    def progress(self, guid: str, state: str, received: float, path: str | None) -> None:
+        # Chromium also reports on a download that is standing still.
+        if state != "inProgress" or received != self._received.get(guid):
+            self._progress.set()
+        self._received[guid] = received
         if state == "completed" and guid in self._under_way:
             with suppress(OSError):
                 publish(Path(path or f"{layout.DOWNLOADS}/{guid}"), self._under_way[guid])
@@ -52,7 +56,7 @@ class Downloads:
         with suppress(TimeoutError):
             while self._under_way:
                 self._progress.clear()
-                await asyncio.wait_for(self._progress.wait(), _STALL_LIMIT)
+                await asyncio.wait_for(self._progress.wait(), STALL_LIMIT)
 
     def unfinished(self) -> list[str]:
         return [*self._failed, *self._under_way.values()]

@@ -20,7 +20,7 @@ from typing import Any, BinaryIO
 
 from browser_runner_guest import layout
 from browser_runner_guest.boot import InHarness
-from browser_runner_guest.messages import LARGE_MESSAGE, Message, encode
+from browser_runner_guest.messages import MAX_RETURNED, Message, encode, encode_text, why_too_large
 from browser_runner_guest.processes import pipe_reader, pipe_writer
 
 _PLUMBING = ("/browser_runner_guest/", "/site-packages/playwright/", "/asyncio/")
@@ -89,7 +89,7 @@ def serve(form: str, fds: InHarness) -> int:
                 session.load_storage(request["origins"])
             else:
                 break
-            _reply(control, {})
+            _reply(control, encode({}))
         if request["form"] != form:
             session.wait(session.playwright.stop())
             session = Session(request["form"])
@@ -130,12 +130,12 @@ def _run_job(session: Session, job: Message, control: BinaryIO) -> int:
             _save_trace(session)
     try:
         text = json.dumps(value, allow_nan=False, default=_plain)
-        if len(text) > LARGE_MESSAGE // 4:
-            raise ValueError("it is longer than 16 MiB; write it to a file in out/")
+        if why := why_too_large(text, MAX_RETURNED):
+            raise ValueError(f"{why}; write it to a file in out/")
     except (TypeError, ValueError, RecursionError) as error:
         print(f"{job['path']}: what run() returned cannot be printed as JSON: {error}", file=sys.stderr)
         return 1
-    _reply(control, {"value": text})
+    _reply(control, encode_text(text))
     return 0
 
 
@@ -188,5 +188,7 @@ def _receive(control: BinaryIO) -> Message:
     return dict(json.loads(read(int.from_bytes(read(4)))))
 
 
-def _reply(control: BinaryIO, message: Message) -> None:
-    control.write(encode(message))
+def _reply(control: BinaryIO, data: bytes) -> None:
+    rest = memoryview(data)
+    while rest:  # A signal, such as a child's end, cuts a write short.
+        rest = rest[control.write(rest) :]

@@ -1,7 +1,7 @@
 """What the host, the guest and the job agree on: the pipe's version, ports and paths."""
 
 # Raise this with any change to frames or messages: images built on an older one are then refused.
-PIPE_VERSION = 1
+PIPE_VERSION = 2
 PIPE_LABEL = "browser-runner.pipe"  # Also named in the Dockerfile.
 
 HEARTBEAT_INTERVAL = 2.0
@@ -9,6 +9,7 @@ HEARTBEAT_LIMIT = 30.0
 
 PYTHON = "/opt/venv/bin/python"
 GUEST_COMMAND = (PYTHON, "-I", "-m", "browser_runner_guest")
+POD_GREETING = b"\n"  # A Pod's first byte on the pipe, once its walls stand: see pod.py.
 
 # Below 1024, a port would need a capability; these two stay clear of what jobs and their tools listen on.
 PROXY_PORT = 19080

@@ -15,6 +15,10 @@ type Message = dict[str, Any]
 
 SMALL_MESSAGE = 64 * 1024
 LARGE_MESSAGE = 64 * 1024 * 1024
+# For JSON of a job's making: what it returns, and the browser's storage.
+MAX_RETURNED = 16 * 1024 * 1024
+MAX_STORAGE = 32 * 1024 * 1024
+MAX_VALUES = 1_000_000
 
 
 class Reader(Protocol):
@@ -28,16 +32,39 @@ class Writer(Protocol):
 
 
 def encode(message: Message) -> bytes:
-    data = json.dumps(message).encode()
-    return len(data).to_bytes(4) + data
+    return encode_text(json.dumps(message))
 
 
-async def receive(reader: Reader, limit: int = SMALL_MESSAGE) -> Message:
+def encode_text(text: str) -> bytes:
+    return len(text).to_bytes(4) + text.encode("ascii")
+
+
+def why_too_large(text: str, limit: int) -> str | None:
+    """Ask before parsing a job's JSON: three bytes of it can become an object of seventy."""
+    if len(text) > limit:
+        return f"it is longer than {limit >> 20} MiB"
+    if sum(map(text.count, ",[{")) > MAX_VALUES:
+        # Those inside strings do not count. A value and its key have four quotes at most.
+        outside = text.replace("\\\\", "").replace('\\"', "").split('"', 4 * MAX_VALUES)[::2]
+        if sum(map("".join(outside).count, ",[{")) > MAX_VALUES:
+            return f"it holds more than {MAX_VALUES:,} values"
+    return None
+
+
+async def receive_text(reader: Reader, limit: int) -> str:
+    """A message, or the JSON that follows one, still unparsed."""
     size = int.from_bytes(await read_exactly(reader, 4))
     if size > limit:
         raise ProtocolError(f"a message of more than {limit:,} bytes")
     try:
-        message = json.loads(await read_exactly(reader, size))
+        return (await read_exactly(reader, size)).decode("ascii")
+    except UnicodeError:
+        raise ProtocolError("a message that is not JSON") from None
+
+
+async def receive(reader: Reader, limit: int = SMALL_MESSAGE) -> Message:
+    try:
+        message = json.loads(await receive_text(reader, limit))
     except (ValueError, RecursionError):
         raise ProtocolError("a message that is not JSON") from None
     if not isinstance(message, dict):

@@ -8,6 +8,7 @@ Invariants:
   stalled stream stalls no other.
 - The peer holds at most MAX_STREAMS open. A stream counts until both ends have sent CLOSE.
 - A frame that breaks a rule ends the whole pipe.
+- One turn of the event loop reads few frames, so that a flood of tiny ones delays nothing else.
 """
 
 import asyncio
@@ -19,6 +20,7 @@ from enum import IntEnum
 HEADER = struct.Struct("!BII")
 MAX_FRAME = 256 * 1024
 MAX_STREAMS = 256
+FRAMES_PER_TURN = 512
 HOST_WINDOW = 256 * 1024
 GUEST_WINDOW = 1024 * 1024
 # Data waits while the pipe is congested, so only a peer that provokes replies and never reads can queue this much.
@@ -191,10 +193,11 @@ class Pipe(asyncio.Protocol):
         self._streams: dict[int, Stream] = {}
         self._peer_streams = 0
         self._transport: asyncio.WriteTransport | None = None
+        self._source: asyncio.ReadTransport | None = None
         self._inbox = bytearray()
         self._outbox = bytearray()
         self._due: dict[Stream, None] = {}
-        self._flush_pending = self._congested = self._over = False
+        self._flush_pending = self._congested = self._behind = self._over = False
 
     def open(self) -> Stream:
         stream = Stream(self, self._next_number)
@@ -225,7 +228,9 @@ class Pipe(asyncio.Protocol):
             self._transport.abort()
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        # The guest has one transport for each direction.
+        # The guest has one transport for each direction, and connects the one that it reads second.
+        if isinstance(transport, asyncio.ReadTransport):
+            self._source = transport
         if isinstance(transport, asyncio.WriteTransport):
             self._transport = transport
             transport.set_write_buffer_limits(high=2 * MAX_FRAME)
@@ -246,17 +251,27 @@ class Pipe(asyncio.Protocol):
             return
         self.last_heard = time.monotonic()
         self._inbox += data
+        if not self._behind:
+            self._take_turn()
+
+    def _take_turn(self) -> None:
         try:
-            used = self._read_frames()
+            used, frames = self._read_frames()
         except ProtocolError as error:
             self.close(error)
-        else:
-            del self._inbox[:used]
+            return
+        del self._inbox[:used]
+        was_behind, self._behind = self._behind, frames == FRAMES_PER_TURN
+        if self._behind:
+            self._loop.call_soon(self._take_turn)
+        if self._source and self._behind != was_behind and not self._over:
+            (self._source.pause_reading if self._behind else self._source.resume_reading)()
 
-    def _read_frames(self) -> int:
-        start = 0
+    def _read_frames(self) -> tuple[int, int]:
+        """How many bytes it took from the inbox, and how many frames."""
+        start = frames = 0
         with memoryview(self._inbox) as inbox:
-            while len(inbox) - start >= HEADER.size and not self._over:
+            while len(inbox) - start >= HEADER.size and frames < FRAMES_PER_TURN and not self._over:
                 kind, number, size = HEADER.unpack_from(inbox, start)
                 body = end = start + HEADER.size
                 if kind == Kind.DATA:
@@ -267,8 +282,8 @@ class Pipe(asyncio.Protocol):
                         break
                 with inbox[body:end] as data:
                     self._dispatch(kind, number, size, data)
-                start = end
-        return start
+                start, frames = end, frames + 1
+        return start, frames
 
     def _dispatch(self, kind: int, number: int, size: int, data: memoryview) -> None:
         if not Kind.OPEN <= kind <= Kind.HEARTBEAT:

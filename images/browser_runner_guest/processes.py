@@ -5,11 +5,12 @@ import asyncio
 import fcntl
 import os
 import signal
+import socket
 import termios
 from contextlib import suppress
 
 from browser_runner_guest.boot import Child
-from browser_runner_guest.messages import LARGE_MESSAGE, Message, copy, encode, receive
+from browser_runner_guest.messages import MAX_RETURNED, Message, copy, encode, receive, receive_text
 from browser_runner_guest.pipe import MAX_FRAME, Stream
 
 
@@ -97,12 +98,26 @@ class Harness:
         try:
             async with self._turn:
                 self._writer.write(encode(request))
-                return await receive(self._reader, LARGE_MESSAGE)
+                return await receive(self._reader)
         except ConnectionError:
-            if request["op"] == "run":
-                return {}
             await self.process.exited
             raise ChildProcessError(os.read(self.process.child.stderr, 65536).decode()[-2000:]) from None
+
+    async def run(self, **request: object) -> str | None:
+        """What the job returned, as JSON."""
+        # A process that the job forked could keep the socket open for ever. What was sent can still be read.
+        control = self._writer.get_extra_info("socket")
+        self.process.exited.add_done_callback(lambda _: _stop_receiving(control))
+        with suppress(ConnectionError):
+            async with self._turn:
+                self._writer.write(encode(request))
+                return await receive_text(self._reader, MAX_RETURNED)
+        return None
+
+
+def _stop_receiving(sock: socket.socket) -> None:
+    with suppress(OSError):
+        sock.shutdown(socket.SHUT_RD)
 
 
 def _bytes_waiting(fd: int) -> int:

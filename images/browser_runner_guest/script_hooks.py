@@ -4,6 +4,7 @@ import asyncio
 import functools
 import itertools
 import os
+import shutil
 import sys
 from contextlib import suppress
 from pathlib import Path
@@ -14,7 +15,7 @@ from playwright._impl.browser import Browser
 from playwright._impl.client_instrumentation import ClientInstrumentation
 
 from browser_runner_guest import layout
-from browser_runner_guest.downloads import publish
+from browser_runner_guest.downloads import STALL_LIMIT, publish
 
 _downloads: dict[Any, list[asyncio.Task[None]]] = {}  # By context, while it is open.
 
@@ -62,8 +63,22 @@ async def _follow(context: Any) -> None:
 
 
 async def _keep(download: Any) -> None:
-    with suppress(Error, OSError):  # It was cancelled, or the script deleted it.
-        publish(await download.path(), download.suggested_filename)
+    try:
+        with suppress(Error, OSError):  # It was cancelled, or the script deleted it.
+            publish(await download.path(), download.suggested_filename)
+    except asyncio.CancelledError:
+        print(f"The download of {download.suggested_filename} did not finish.", file=sys.stderr)
+
+
+async def _wait_while_moving(downloads: list[asyncio.Task[None]]) -> None:
+    """Playwright tells nothing of a download's progress, but the file systems do."""
+    used, still = None, 0
+    while downloads and (unfinished := (await asyncio.wait(downloads, timeout=1))[1]):
+        before, used = used, [shutil.disk_usage(folder).used for folder in (layout.HOME, layout.JOB)]
+        still = still + 1 if used == before else 0
+        if still >= STALL_LIMIT:
+            for download in unfinished:
+                download.cancel()
 
 
 async def _finish_on(connection: object) -> None:
@@ -74,7 +89,7 @@ async def _finish(contexts: list[Any]) -> None:
     for context in contexts:
         if (pending := _downloads.pop(context, None)) is None:
             continue
-        await asyncio.gather(*pending)
+        await _wait_while_moving(pending)
         if os.environ[layout.SCRIPT_VARIABLE] == "trace":
             paths = (Path(layout.TRACE).with_stem(f"trace-{n}" if n > 1 else "trace") for n in itertools.count(1))
             try:

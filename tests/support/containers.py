@@ -1,5 +1,6 @@
 """What the engine holds for a run."""
 
+import os
 from functools import cache
 
 from tests.support.waiting import wait_until
@@ -14,6 +15,10 @@ def engine():
 
 def containers_of(run_id):
     """The run's containers in any state, as the engine lists them."""
+    if os.environ.get("RUNNER_ENGINE") == "kubernetes":
+        from tests.support.cluster import pods_of
+
+        return pods_of(run_id)
     return engine().api.containers(all=True, filters={"label": f"browser-runner.run={run_id}"})
 
 

@@ -10,7 +10,7 @@ from textwrap import dedent
 from browser_runner.sandbox.engine import SandboxSpec, open_engine
 from browser_runner.sandbox.job import Job
 from browser_runner.sandbox.sandbox import Sandbox
-from browser_runner.settings import Settings
+from browser_runner.settings import load_settings
 from browser_runner_proxy.net.authority import Authority
 from tests.support.containers import containers_of
 
@@ -55,7 +55,7 @@ class Ran:
 
 def launch(*, settings=None, **spec):
     spec = SandboxSpec(secrets.token_hex(6), **spec)
-    started = open_engine(replace(Settings(), **settings or {})).launch(spec)
+    started = open_engine(replace(load_settings(), **settings or {})).launch(spec)
     authority = Authority()
     started.trust(authority.pem, authority.spki)
     return spec.run_id, started

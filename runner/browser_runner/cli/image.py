@@ -1,5 +1,8 @@
 """`runner image`."""
 
+from dataclasses import replace
+from pathlib import Path
+
 import click
 
 from browser_runner.sandbox.engine import open_engine
@@ -14,5 +17,17 @@ def image() -> None:
 @image.command()
 @click.option("--refresh", is_flag=True, help="Build it anew, to get Debian's latest Chromium and security fixes.")
 def build(refresh: bool) -> None:
-    """Build the image if it is missing, and print its name."""
-    click.echo(open_engine(load_settings()).build_image(refresh=refresh))
+    """Build the image with Docker if it is missing, and print its name."""
+    click.echo(open_engine(replace(load_settings(), engine="docker")).build_image(refresh=refresh))
+
+
+@image.command()
+@click.argument("folder", type=Path)
+def seccomp(folder: Path) -> None:
+    """Put the sandbox's seccomp profile on a Kubernetes node, and print its path.
+
+    FOLDER is the kubelet's, usually /var/lib/kubelet/seccomp.
+    """
+    from browser_runner.sandbox.kubernetes.seccomp import install_profile
+
+    click.echo(install_profile(folder))

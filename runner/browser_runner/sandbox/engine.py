@@ -42,7 +42,7 @@ class Launch(Protocol):
         """The end of the guest's own stderr. Hostile."""
 
     def discard(self) -> None:
-        """Remove the container, and return when it is gone. Safe to repeat."""
+        """End the container and have it removed. Docker's is gone when this returns. Safe to repeat."""
 
 
 class Engine(Protocol):
@@ -62,8 +62,13 @@ class Engine(Protocol):
 
 
 def open_engine(settings: Settings) -> Engine:
-    if settings.engine != "docker":
-        raise InputError(f"RUNNER_ENGINE={settings.engine} is not supported. Unset it, to use Docker.")
-    from browser_runner.sandbox.docker.engine import DockerEngine
+    if settings.engine == "docker":
+        from browser_runner.sandbox.docker.engine import DockerEngine
 
-    return DockerEngine(settings)
+        return DockerEngine(settings)
+    try:
+        from browser_runner.sandbox.kubernetes.engine import KubernetesEngine
+    except ModuleNotFoundError:
+        advice = "Run `pip install 'browser-runner[kubernetes]'`."
+        raise InputError(f"RUNNER_ENGINE=kubernetes needs more packages. {advice}") from None
+    return KubernetesEngine(settings)

@@ -14,10 +14,12 @@ import pytest
 import trustme
 
 from browser_runner.errors import InputError
+from browser_runner.sandbox import recipe
 from browser_runner.sandbox.docker import client, image, sweep
-from browser_runner.sandbox.docker.container import OWNER_LABEL, RUN_LABEL
 from browser_runner.sandbox.engine import open_engine
+from browser_runner.sandbox.ownership import OWNER_LABEL, RUN_LABEL
 from browser_runner.settings import Settings
+from browser_runner.store.processes import pid_space
 from browser_runner_guest.messages import copy
 from tests.support.containers import containers_of, engine
 from tests.support.sandbox import claimed, launch, run
@@ -46,11 +48,11 @@ def test_the_image_holds_nothing_of_the_hosts(ours):
 
 
 def test_the_name_follows_the_inputs(monkeypatch, tmp_path):
-    monkeypatch.setattr(image, "GUEST", tmp_path)
+    monkeypatch.setattr(recipe, "GUEST", tmp_path)
     names = set()
     for name, text in [("Dockerfile", "FROM a"), ("Dockerfile", "FROM b"), ("agent.py", ""), ("driver.js", "")]:
         (tmp_path / name).write_text(text)
-        names.add(image.name.__wrapped__())
+        names.add(recipe.image_name.__wrapped__())
     assert len(names) == 4
 
 
@@ -144,7 +146,7 @@ def test_a_launch_that_is_discarded_at_once_leaves_nothing(ours):
     ],
 )
 def test_which_containers_are_abandoned(owner, state, age, abandoned):
-    space = "another-machine" if owner == "elsewhere" else sweep._pid_space()
+    space = "another-machine" if owner == "elsewhere" else pid_space()
     label = f"{space} {os.getpid() if owner == 'alive' else ended_pid()}"
     found = {"Labels": {OWNER_LABEL: label}, "State": state, "Created": time.time() - age}
     assert sweep.is_abandoned(found) is abandoned
@@ -157,7 +159,7 @@ async def test_a_start_sweeps_and_a_users_image_cannot_loosen_the_container(ours
     api.remove_container(draft)
     owners = {secrets.token_hex(6): pid for pid in (ended_pid(), os.getpid())}
     for run_id, pid in owners.items():
-        api.create_container(ours, "true", labels={RUN_LABEL: run_id, OWNER_LABEL: f"{sweep._pid_space()} {pid}"})
+        api.create_container(ours, "true", labels={RUN_LABEL: run_id, OWNER_LABEL: f"{pid_space()} {pid}"})
     try:
         async with claimed(harness=False, image=tag) as sandbox:
             ran = await run(sandbox, ["sh", "-c", "echo $FROM_IMAGE $(stat -fc %T /data); test $(id -u) != 0"])

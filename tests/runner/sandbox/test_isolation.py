@@ -77,6 +77,7 @@ print(json.dumps({
 """
 
 
+@pytest.mark.docker
 async def test_the_job_has_no_network_no_privileges_and_no_hold_on_the_guest(monkeypatch):
     monkeypatch.setenv("HOST_ONLY", "1")
     async with claimed(harness=False) as sandbox:
@@ -98,6 +99,7 @@ async def test_the_job_has_no_network_no_privileges_and_no_hold_on_the_guest(mon
     assert all(renderer == [True, True] for renderer in renderers)
 
 
+@pytest.mark.docker
 async def test_where_chromiums_sandbox_is_forbidden_the_run_stops_and_names_the_setting(monkeypatch):
     forbidding = container.seccomp_profile(chromium_sandbox=False)
     monkeypatch.setattr(container, "seccomp_profile", lambda chromium_sandbox: forbidding)
@@ -108,6 +110,7 @@ async def test_where_chromiums_sandbox_is_forbidden_the_run_stops_and_names_the_
         assert (await run(sandbox, "def run(page): return page.evaluate('1 + 1')")).value == 2
 
 
+@pytest.mark.docker
 async def test_a_job_that_takes_all_the_memory_is_killed_and_a_killed_browser_is_reported():
     async with claimed(harness=False, settings={"memory": 500 << 20}) as sandbox:
         assert (await run(sandbox, ["python", "-c", "b'x' * (1 << 30)"])).exit_code == 137
@@ -133,6 +136,7 @@ async def test_the_guest_ends_when_the_runner_falls_silent(monkeypatch):
         assert "the runner was silent for 1 s" in await sandbox.lost
 
 
+@pytest.mark.docker
 async def test_a_killed_runner_leaves_no_container():
     script = """
 import asyncio

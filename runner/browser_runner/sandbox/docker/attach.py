@@ -9,11 +9,11 @@ import threading
 from contextlib import closing, suppress
 from typing import Any
 
+from browser_runner.sandbox.launch import KEPT_STDERR
 from browser_runner_guest.pipe import MAX_FRAME, Pipe
 
 _HEADER = struct.Struct("!B3xI")
 _STDOUT = 1
-_KEPT_STDERR = 2000
 
 
 def plain_socket(attached: Any) -> socket.socket:
@@ -70,7 +70,7 @@ class Demultiplexer(asyncio.Protocol):
             if self._kind == _STDOUT:
                 self._pipe.data_received(part)
             else:
-                self.stderr = (self.stderr + part)[-_KEPT_STDERR:]
+                self.stderr = (self.stderr + part)[-KEPT_STDERR:]
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._pipe.connection_made(transport)

@@ -1,4 +1,4 @@
-"""Building the sandbox image, with the engine's classic builder."""
+"""Building images, with the engine's classic builder."""
 
 import fcntl
 import io
@@ -18,6 +18,7 @@ import platformdirs
 from docker.errors import APIError
 
 from browser_runner.errors import RunnerError
+from browser_runner.sandbox import recipe
 from browser_runner.sandbox.docker import image
 from browser_runner.settings import APP_NAME
 from browser_runner.terminal import one_line, say
@@ -32,29 +33,36 @@ _PROXY_VARIABLES = ("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "http_proxy", "http
 
 
 def build_image(api: docker.APIClient, *, refresh: bool) -> None:
+    name = recipe.image_name()
     with _build_lock():
-        if not refresh and image.exists(api, image.name()):
+        if not refresh and image.exists(api, name):
             return
-        say(f"Building the sandbox image {image.name()}. The first build takes a minute or two.")
-        started = time.monotonic()
-        events = api.build(
-            fileobj=_context(),
-            custom_context=True,
-            tag=image.name(),
-            buildargs={
-                "BASE": _base(api, refresh=refresh),
-                "PLAYWRIGHT": image.PLAYWRIGHT,
-                "PIPE_VERSION": str(layout.PIPE_VERSION),
-                **{name: os.environ[name] for name in _PROXY_VARIABLES if name in os.environ},
-            },
-            network_mode="host",
-            nocache=refresh,
-            forcerm=True,
-            rm=True,
-            decode=True,
-        )
-        _show_progress(events)
-        say(f"Built in {time.monotonic() - started:.0f} s.")
+        say(f"Building the sandbox image {name}. The first build takes a minute or two.")
+        files = {f"guest/{path.name}": path.read_bytes() for path in recipe.inputs()}
+        files["Dockerfile"] = files.pop("guest/Dockerfile")
+        arguments = {"PLAYWRIGHT": recipe.PLAYWRIGHT, "PIPE_VERSION": str(layout.PIPE_VERSION)}
+        build(api, name, files, arguments, refresh=refresh)
+
+
+def build(
+    api: docker.APIClient, tag: str, files: dict[str, bytes], arguments: dict[str, str], *, refresh: bool
+) -> None:
+    """`files` has a Dockerfile, which is also given the argument BASE and the folder `host`."""
+    started = time.monotonic()
+    proxies = {name: os.environ[name] for name in _PROXY_VARIABLES if name in os.environ}
+    events = api.build(
+        fileobj=_archive(files | _host_files()),
+        custom_context=True,
+        tag=tag,
+        buildargs={"BASE": _base(api, refresh=refresh), **arguments, **proxies},
+        network_mode="host",
+        nocache=refresh,
+        forcerm=True,
+        rm=True,
+        decode=True,
+    )
+    _show_progress(events)
+    say(f"Built in {time.monotonic() - started:.0f} s.")
 
 
 @contextmanager
@@ -81,7 +89,7 @@ def _show_progress(events: Iterator[dict[str, str]]) -> None:
     shown = time.monotonic()
     for event in events:
         if "error" in event:
-            raise RunnerError("\n".join(["The sandbox image could not be built:", *recent, event["error"][-200:]]))
+            raise RunnerError("\n".join(["The image could not be built:", *recent, event["error"][-200:]]))
         for line in filter(None, event.get("stream", "").splitlines()):
             recent.append(f"  {one_line(line)}")
             if line.startswith("Step ") or time.monotonic() - shown > 3:
@@ -89,10 +97,7 @@ def _show_progress(events: Iterator[dict[str, str]]) -> None:
                 shown = time.monotonic()
 
 
-def _context() -> io.BytesIO:
-    files = {f"guest/{path.name}": path.read_bytes() for path in image.inputs()}
-    files["Dockerfile"] = files.pop("guest/Dockerfile")
-    files |= _host_files()
+def _archive(files: dict[str, bytes]) -> io.BytesIO:
     archive = io.BytesIO()
     with tarfile.open(fileobj=archive, mode="w") as tar:
         for name, data in files.items():

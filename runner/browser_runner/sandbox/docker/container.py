@@ -1,37 +1,19 @@
 """The container's isolation, as one request to the engine."""
 
 import json
-import pwd
-import secrets
 from collections.abc import Iterable
-from contextlib import suppress
-from importlib.resources import files
 from typing import Any
 
+from browser_runner.sandbox.recipe import SECCOMP
 from browser_runner.settings import Settings
 from browser_runner_guest import layout
 
-RUN_LABEL = "browser-runner.run"
-OWNER_LABEL = "browser-runner.owner"
-
-# Above every range that Linux systems give to accounts and to containers, and below 2**31.
-UIDS = range(0x7000_0000, 0x7FFE_0000)
-# A rootless or remapping engine has only 65,536, and maps them all to ids that no account has.
+# A rootless or remapping engine has only 65,536 uids, and maps them all to ids that no account has.
 REMAPPED_UIDS = range(20_000, 60_000)
 
 
-def pick_uid(uids: range) -> int:
-    """One that no account here has. The container's name keeps it apart from other live runs."""
-    while True:
-        uid = secrets.choice(uids)
-        with suppress(KeyError):
-            pwd.getpwuid(uid)
-            continue
-        return uid
-
-
 def seccomp_profile(*, chromium_sandbox: bool) -> str:
-    profile = json.loads((files("browser_runner_guest") / "seccomp.json").read_text())
+    profile = json.loads(SECCOMP.read_text())
     if not chromium_sandbox:
         rules = profile["syscalls"]
         profile["syscalls"] = [rule for rule in rules if not rule["comment"].startswith("Chromium's sandbox")]

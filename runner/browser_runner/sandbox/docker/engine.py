@@ -1,10 +1,8 @@
-"""Starting and removing containers. A start has its own thread, so that it overlaps the host's imports."""
+"""Starting and removing containers."""
 
-import asyncio
 import socket
 import threading
 import time
-from concurrent.futures import Future
 from contextlib import suppress
 from functools import cached_property
 
@@ -12,22 +10,21 @@ import docker
 from docker.errors import APIError, NotFound
 
 from browser_runner.errors import RunnerError
+from browser_runner.sandbox import recipe
 from browser_runner.sandbox.docker import container, image, sweep
 from browser_runner.sandbox.docker.attach import Demultiplexer, plain_socket
 from browser_runner.sandbox.docker.client import connect, explained
 from browser_runner.sandbox.engine import SandboxSpec
+from browser_runner.sandbox.launch import SWEEP_INTERVAL, BaseLaunch, Discarded
+from browser_runner.sandbox.ownership import OWNER_LABEL, RUN_LABEL, UIDS, pick_uid, this_runner
 from browser_runner.settings import Settings
-from browser_runner_guest import layout
-from browser_runner_guest.messages import encode
 from browser_runner_guest.pipe import Pipe
-
-_SWEEP_INTERVAL = 60
 
 
 class DockerEngine:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
-        self.uids = container.UIDS
+        self.uids = UIDS
         self._next_sweep = 0.0
 
     @cached_property
@@ -43,7 +40,7 @@ class DockerEngine:
 
     def built_image(self) -> str | None:
         with explained():
-            return image.name() if image.exists(self.api, image.name()) else None
+            return recipe.image_name() if image.exists(self.api, recipe.image_name()) else None
 
     def describe(self) -> str:
         with explained():
@@ -51,7 +48,7 @@ class DockerEngine:
         return f"Docker {version['Version']} ({version['Os']}/{version['Arch']})"
 
     def sweep(self) -> int:
-        self._next_sweep = time.monotonic() + _SWEEP_INTERVAL
+        self._next_sweep = time.monotonic() + SWEEP_INTERVAL
         with explained():
             return sweep.sweep(self.api)
 
@@ -65,32 +62,21 @@ class DockerEngine:
         return any(option.startswith(("name=rootless", "name=userns")) for option in options)
 
 
-class DockerLaunch:
+class DockerLaunch(BaseLaunch):
     def __init__(self, engine: DockerEngine, spec: SandboxSpec) -> None:
+        super().__init__(engine.settings, spec)
         self._engine = engine
-        self._spec = spec
-        self._authority: tuple[str, str] | None = None
-        self._trusted = threading.Event()
-        self._started: Future[socket.socket] = Future()
-        self._started.set_running_or_notify_cancel()
         # Held while a container is being made, so that `discard` never misses one.
         self._lock = threading.Lock()
         self._discarded = False
         self._container: str | None = None
-        self._socket: socket.socket | None = None
         self._demultiplexer: Demultiplexer | None = None
         self._sweeping = threading.Lock()
         threading.Thread(target=self._launch, name="sandbox-launch", daemon=True).start()
 
-    def trust(self, ca_pem: str, ca_spki: str) -> None:
-        self._authority = ca_pem, ca_spki
-        self._trusted.set()
-
     async def connect(self, pipe: Pipe) -> None:
-        sock = await asyncio.wrap_future(self._started)
-        self._socket = None  # The loop closes it from here on.
         self._demultiplexer = demultiplexer = Demultiplexer(pipe)
-        await asyncio.get_running_loop().create_connection(lambda: demultiplexer, sock=sock)
+        await self._join(lambda: demultiplexer)
 
     def last_words(self) -> str:
         return self._demultiplexer.stderr.decode(errors="replace") if self._demultiplexer else ""
@@ -98,7 +84,7 @@ class DockerLaunch:
     def discard(self) -> None:
         with self._lock:
             self._discarded = True
-            self._trusted.set()
+            self._settle_authority(None)
             # If the engine is out of reach, the closed pipe ends the container.
             with suppress(RunnerError), explained():
                 self._remove()
@@ -109,7 +95,6 @@ class DockerLaunch:
         try:
             with explained():
                 sock = self._start_with_image()
-                self._trusted.wait()
                 sock.sendall(self._boot_order())
         except Exception as error:
             self._started.set_exception(error)
@@ -118,25 +103,11 @@ class DockerLaunch:
             self._started.set_result(sock)
             self._engine.sweep_if_due()
 
-    def _boot_order(self) -> bytes:
-        if self._authority is None:
-            raise RunnerError("The sandbox was discarded.")
-        return encode(
-            {
-                "version": layout.PIPE_VERSION,
-                "ca_pem": self._authority[0],
-                "ca_spki": self._authority[1],
-                "harness": self._spec.harness_form,
-                "heartbeat_limit": layout.HEARTBEAT_LIMIT,
-                "chromium_sandbox": self._engine.settings.chromium_sandbox,
-            }
-        )
-
     def _start_with_image(self) -> socket.socket:
         if custom := self._spec.image or self._engine.settings.image:
             return self._start(*image.check_custom(self._engine.api, custom))
         try:
-            return self._start(image.name(), [])
+            return self._start(recipe.image_name(), [])
         except NotFound:
             return self._start(self._engine.build_image(), [])
 
@@ -144,11 +115,11 @@ class DockerLaunch:
         engine = self._engine
         with self._lock:
             if self._discarded:
-                raise RunnerError("The sandbox was discarded.")
+                raise Discarded
             while True:
                 uids = engine.uids
                 try:
-                    return self._create_and_start(image_name, volumes, container.pick_uid(uids))
+                    return self._create_and_start(image_name, volumes, pick_uid(uids))
                 except APIError as error:
                     self._remove()
                     if error.status_code == 409:
@@ -159,7 +130,7 @@ class DockerLaunch:
 
     def _create_and_start(self, image_name: str, volumes: list[str], uid: int) -> socket.socket:
         api = self._engine.api
-        labels = {container.RUN_LABEL: self._spec.run_id, container.OWNER_LABEL: sweep.this_runner()}
+        labels = {RUN_LABEL: self._spec.run_id, OWNER_LABEL: this_runner()}
         config = container.container_config(
             self._engine.settings, image=image_name, volumes=volumes, uid=uid, labels=labels
         )

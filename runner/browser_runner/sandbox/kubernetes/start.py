@@ -1,0 +1,78 @@
+"""Creating a Pod, and reaching its guest."""
+
+import asyncio
+import time
+
+from browser_runner.errors import RunnerError
+from browser_runner.sandbox.engine import SandboxSpec
+from browser_runner.sandbox.kubernetes import status
+from browser_runner.sandbox.kubernetes.api import Api, Json, Refused
+from browser_runner.sandbox.kubernetes.channel import Channel
+from browser_runner.sandbox.kubernetes.pod import CONTAINER, LEND_COMMAND, pod_manifest
+from browser_runner.sandbox.ownership import UIDS, pick_uid
+from browser_runner.settings import Settings
+from browser_runner.terminal import one_line, say
+from browser_runner_guest import layout
+
+_NAME_TRIES = 50
+_QUIET_WAIT = 10.0
+
+
+async def create_pod(api: Api, settings: Settings, spec: SandboxSpec) -> Json:
+    for _ in range(_NAME_TRIES):
+        try:
+            return await api.create(pod_manifest(settings, spec, pick_uid(settings.kubernetes_uids or UIDS)))
+        except Refused as error:
+            if error.status != 409:  # Else another run has that uid.
+                raise
+    raise RunnerError("Nearly every uid of RUNNER_KUBERNETES_UIDS belongs to a live run. Give a wider range.")
+
+
+async def reach_guest(api: Api, pod: Json) -> Channel:
+    """The kubelet reports a container up to a second after it has started, so this knocks and does not wait to hear."""
+    name, began = pod["metadata"]["name"], time.monotonic()
+    unhindered_at, has_spoken, last_knock = began, False, ""
+    while (now := await api.reread(pod)) and not status.is_deleted(now):
+        obstacle, waited = status.obstacle(now), time.monotonic() - began
+        if obstacle is None or obstacle.patience == status.START_LIMIT:
+            unhindered_at = time.monotonic()
+        if obstacle is None and now["spec"].get("nodeName"):
+            if isinstance(answer := await _knock(api, pod), Channel):
+                return answer
+            last_knock = answer if now["status"]["phase"] == "Running" else ""
+        why = obstacle.why if obstacle else f"{last_knock or 'its node may still be pulling the image'}."
+        if waited > status.START_LIMIT or (obstacle and time.monotonic() - unhindered_at >= obstacle.patience):
+            raise RunnerError(f"The sandbox's Pod could not start: {why}")
+        if waited > _QUIET_WAIT and not has_spoken:
+            has_spoken = True
+            say(f"runner: still waiting for the Pod {name}: {why.splitlines()[0]}")
+        await asyncio.sleep(min(0.03 + waited / 15, 2))
+    raise RunnerError(f"The sandbox's Pod, {name}, was deleted as it started.")
+
+
+async def _knock(api: Api, pod: Json) -> Channel | str:
+    """The line to the guest, or why there is none yet."""
+    try:
+        channel = Channel(await api.exec(pod, CONTAINER, LEND_COMMAND))
+    except Refused as error:
+        if error.status in (401, 403):
+            raise
+        return f"the API server cannot exec in it (status {error.status})"
+    try:
+        async with asyncio.timeout(layout.HEARTBEAT_LIMIT * 2):
+            if await channel.read() == layout.POD_GREETING:
+                return channel
+    except TimeoutError:
+        raise RunnerError("The sandbox's Pod started, but its guest does not answer.") from None
+    await channel.aclose()
+    if said := channel.stderr.decode(errors="replace").strip().rpartition("\n")[2]:
+        raise RunnerError(f"The sandbox refused to start: {one_line(said)}.\n{_advice(said)}")
+    return one_line(channel.status.decode(errors="replace")) or "the exec in it broke off"
+
+
+def _advice(said: str) -> str:
+    if "network" in said:
+        return "No job runs with the Pod's own network. The nodes must allow unprivileged user namespaces."
+    if "disk" in said:
+        return "Use an image that has no VOLUME and keeps /root closed, and add no volume to these Pods."
+    return status.NOT_OUR_IMAGE

@@ -1,0 +1,67 @@
+"""What every engine's launch does alike. A start has its own thread, so that it overlaps the host's imports."""
+
+import asyncio
+import socket
+from collections.abc import Callable
+from concurrent.futures import Future, InvalidStateError
+from contextlib import suppress
+
+from browser_runner.errors import RunnerError
+from browser_runner.sandbox.engine import SandboxSpec
+from browser_runner.settings import Settings
+from browser_runner_guest import layout
+from browser_runner_guest.messages import encode
+
+KEPT_STDERR = 2000
+SWEEP_INTERVAL = 60
+
+
+class Discarded(RunnerError):
+    def __init__(self) -> None:
+        super().__init__("The sandbox was discarded.")
+
+
+class BaseLaunch:
+    """The thread resolves `_started` with a socket to the guest, on which the boot order comes first."""
+
+    def __init__(self, settings: Settings, spec: SandboxSpec) -> None:
+        self._settings = settings
+        self._spec = spec
+        self._authority: Future[tuple[str, str] | None] = _promise()
+        self._started: Future[socket.socket] = _promise()
+        self._socket: socket.socket | None = None
+
+    def trust(self, ca_pem: str, ca_spki: str) -> None:
+        self._settle_authority((ca_pem, ca_spki))
+
+    def _settle_authority(self, authority: tuple[str, str] | None) -> None:
+        """The first call counts. None releases a thread that waits for a CA that will never come."""
+        with suppress(InvalidStateError):
+            self._authority.set_result(authority)
+
+    def _boot_order(self) -> bytes:
+        """Waits for the CA."""
+        if (authority := self._authority.result()) is None:
+            raise Discarded
+        return encode(
+            {
+                "version": layout.PIPE_VERSION,
+                "ca_pem": authority[0],
+                "ca_spki": authority[1],
+                "harness": self._spec.harness_form,
+                "heartbeat_limit": layout.HEARTBEAT_LIMIT,
+                "chromium_sandbox": self._settings.chromium_sandbox,
+            }
+        )
+
+    async def _join(self, protocol: Callable[[], asyncio.Protocol]) -> None:
+        sock = await asyncio.wrap_future(self._started)
+        self._socket = None  # The loop closes it from here on.
+        await asyncio.get_running_loop().create_connection(protocol, sock=sock)
+
+
+def _promise[T]() -> Future[T]:
+    """A future that stays as it is when a task that waits for it is cancelled."""
+    future: Future[T] = Future()
+    future.set_running_or_notify_cancel()
+    return future

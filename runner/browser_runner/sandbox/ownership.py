@@ -1,0 +1,35 @@
+"""Whose a sandbox is: the marks by which it is found and swept, and the uid that it runs as."""
+
+import os
+import pwd
+import secrets
+from collections.abc import Mapping
+from contextlib import suppress
+
+from browser_runner.store.processes import is_gone, pid_space
+
+RUN_LABEL = "browser-runner.run"
+OWNER_LABEL = "browser-runner.owner"
+
+# Above every range that Linux systems give to accounts and to containers, and below 2**31.
+UIDS = range(0x7000_0000, 0x7FFE_0000)
+
+
+def pick_uid(uids: range) -> int:
+    """One that no account here has. The sandbox's name keeps it apart from other live runs."""
+    while True:
+        uid = secrets.choice(uids)
+        with suppress(KeyError):
+            pwd.getpwuid(uid)
+            continue
+        return uid
+
+
+def this_runner() -> str:
+    return f"{pid_space()} {os.getpid()}"
+
+
+def owner_is_gone(marks: Mapping[str, str]) -> bool:
+    """True only when that is certain, which it can be only on the owner's own machine."""
+    space, _, pid = marks.get(OWNER_LABEL, "").rpartition(" ")
+    return pid.isdecimal() and is_gone(space, int(pid))
