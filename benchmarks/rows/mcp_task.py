@@ -6,7 +6,7 @@ import os
 import re
 import shutil
 import time
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 
 from anyio.from_thread import start_blocking_portal
 from mcp import Client, StdioServerParameters
@@ -31,10 +31,13 @@ class Plain:
         assert not result.is_error, result
         if link := re.search(r"\[Snapshot\]\((.*)\)", result.content[0].text):
             self.snapshot = (self._folder / link[1]).read_text()
-        elif tool == "snapshot":
-            self.snapshot = result.content[0].text
 
-    def ref(self, element):
+    async def find(self, element):
+        """It gives no snapshot after typing, and at times one of a page that is still loading."""
+        for _ in range(20):
+            with suppress(AssertionError):
+                return ref_in(self.snapshot, element)
+            self.snapshot = (await self.client.call_tool("browser_snapshot", {})).content[0].text
         return ref_in(self.snapshot, element)
 
 

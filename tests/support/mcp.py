@@ -53,6 +53,10 @@ class Agent:
     def ref(self, element):
         return ref_in(self.snapshot, element)
 
+    async def find(self, element):
+        """It does not look twice: a stale snapshot fails."""
+        return self.ref(element)
+
     async def click(self, element):
         """The reply may be a failure."""
         return await self.attempt("click", target=self.ref(element))
@@ -113,10 +117,10 @@ async def gitea_task(agent, gitea, repository):
     """Ten steps, each using the snapshot of an earlier one: open an issue, comment on it, close it, see the list."""
 
     async def click(element):
-        await agent.call("click", target=agent.ref(element))
+        await agent.call("click", target=await agent.find(element))
 
     async def write(element, text):
-        await agent.call("type", target=agent.ref(element), text=text)
+        await agent.call("type", target=await agent.find(element), text=text)
 
     await agent.call("navigate", url=gitea.url(f"/{repository}"))
     await click('link "Issues 1"')
@@ -125,9 +129,7 @@ async def gitea_task(agent, gitea, repository):
     await write('textbox "Leave a comment"', "Searching for cafe misses café.")
     await click('button "Create Issue"')
     await write('textbox "Leave a comment"', "Fixed by the new analyser.")
-    if re.search(r'button "Comment" \[disabled', agent.snapshot):
-        await agent.call("snapshot")  # Plain Playwright MCP gives none after typing.
     await click('button "Comment"')
     await click('button "Close Issue"')
     await click('link "Issues 1"')
-    assert "1 Closed" in agent.snapshot.replace("\xa0", " ")
+    await agent.find('link "1 Closed"')

@@ -24,6 +24,10 @@ class Journal:
     def __init__(self, policy: Policy) -> None:
         self._sites = (*policy.allow, *policy.assets)
         self._open: dict[Flow, None] = {}
+        self._clear()
+
+    def _clear(self) -> None:
+        self._lost_a_page = False
         self._lines: dict[str, Counter[tuple[str, str, str]]] = {kind: Counter() for kind in _KINDS}
         self._left_out: Counter[str] = Counter()
         self._unjudged = 0
@@ -34,6 +38,7 @@ class Journal:
         elif flow.stage is not Stage.SENT:
             was_open = flow in self._open
             self._open.pop(flow, None)
+            self._lost_a_page |= flow.stage in (Stage.REFUSED, Stage.FAILED) and flow.request.is_navigation
             if flow.stage is Stage.REFUSED:
                 self._refused(flow)
             elif flow.stage is Stage.FAILED or (was_open and flow.is_write):
@@ -47,8 +52,8 @@ class Journal:
             "websocket.message",
         )
 
-    def drain(self) -> Outcome:
-        """`failed` says that a write or a page was refused."""
+    def drain(self, *, after_input: bool) -> Outcome:
+        """A step has failed if a page did not load, or if it gave the page input and a request was refused."""
         for flow in self._open:
             if flow.stage is Stage.HELD:
                 self._add("HELD", flow, f"Not sent: a person has yet to decide ({flow.asked.why}). Do not repeat it")
@@ -63,10 +68,10 @@ class Journal:
                 notes.append(f"- {kind}: {self._left_out[kind]} more.")
         if self._unjudged:
             notes.append(f"- BLOCKED: {self._unjudged} WebSocket message(s) or malformed request(s). Not sent.")
-        failed = bool(self._lines["REFUSED"])
-        if failed:
+        failed = self._lost_a_page or (after_input and bool(self._lines["REFUSED"]))
+        if self._lines["REFUSED"]:
             notes.append("What was refused did not happen, whatever the page shows. Do not retry it: tell the user.")
-        self._lines, self._left_out, self._unjudged = {kind: Counter() for kind in _KINDS}, Counter(), 0
+        self._clear()
         if not notes:
             return Outcome(("Gate: no write was sent, and nothing was refused or held.",))
         page = "\n".join(["### Requests in the gate's notes", *urls]) if urls else ""

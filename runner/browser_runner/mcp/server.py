@@ -32,6 +32,7 @@ _FORM = {
     "properties": {"approve": {"type": "boolean", "title": "Approve", "description": "Allow this, once"}},
     "required": ["approve"],
 }
+_ONLY_MOVE = ("browser_navigate", "browser_navigate_back", "browser_tabs")
 _TICK = 0.05
 _PROGRESS_INTERVAL = 1.0
 _MAX_PARKED = 100
@@ -96,7 +97,9 @@ class _Calls:
         finally:
             for task in asking:
                 task.cancel()
-        return _result(self._browser.journal.drain().then(step.result()))
+        tool = self._browser.tools.get(params.name)
+        gave_input = tool is not None and tool.acts and tool.name not in _ONLY_MOVE
+        return _result(self._browser.journal.drain(after_input=gave_input).then(step.result()))
 
     def _step_of(self, params: types.CallToolRequestParams) -> asyncio.Task[Outcome] | None:
         if params.request_state is None:
