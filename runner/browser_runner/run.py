@@ -13,6 +13,7 @@ from browser_runner.audit.log import Log, open_log
 from browser_runner.errors import RunnerError, SignInNeeded, Stopped, TimedOut, internal_error
 from browser_runner.runs.blank import Blank
 from browser_runner.runs.clock import Clock
+from browser_runner.runs.cookie_notes import note_cookies
 from browser_runner.runs.journal import Journal
 from browser_runner.runs.own_ports import is_ours
 from browser_runner.runs.person import Person, SignIn
@@ -114,12 +115,14 @@ class Run:
             self.person = self._find_person()
             keeper, proxy = self._build_gate(stack, login)
 
-            await self.sandbox.claim(
+            self.log.conceal_with(keeper.conceal)
+            refused = await self.sandbox.claim(
                 state=keeper.storage_state(),
                 user_agent=login.read().login.user_agent if login else None,
                 env={**plan.spec.env, **keeper.environment()},
                 on_connection=proxy.serve,
             )
+            stack.callback(note_cookies, self.report, refused, keeper.misused)
             await stack.enter_async_context(self.view.showing(self.sandbox))
             self.restart_clock()
             stack.callback(self.clock.cancel)
@@ -134,7 +137,7 @@ class Run:
             if plan.spec.save_storage and self._job and self._job.exit_code == 0:
                 await self._save_storage(keeper)
             await proxy.aclose()
-            self._files = await copy_out(self.sandbox, plan.spec.out, self.person, self.log, self.report)
+            self._files = await copy_out(self.sandbox, plan, self.store.settings, self.person, self.log, self.report)
 
     async def _lease_login(self, stack: AsyncExitStack) -> LoginStore | None:
         planned = self.plan.login
@@ -220,7 +223,7 @@ class Run:
         """What a job that timed out has left, such as screenshots, often tells why."""
         with suppress(TimeoutError, RunnerError):
             async with asyncio.timeout(_SALVAGE_TIME):
-                self._files = await copy_out(self.sandbox, self.plan.spec.out, None, self.log, self.report)
+                self._files = await copy_out(self.sandbox, self.plan, self.store.settings, None, self.log, self.report)
 
     def _sandbox_lost(self, lost: asyncio.Future[str]) -> None:
         if not lost.cancelled():

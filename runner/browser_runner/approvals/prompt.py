@@ -4,7 +4,7 @@ import asyncio
 import os
 import termios
 import time
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
 
 from browser_runner.approvals.display import question_lines
@@ -16,6 +16,11 @@ _CODE_LENGTH = 4
 # A job could withdraw a harmless question and ask another just as the person types y.
 _WARY_SECONDS = 10.0
 _SCROLLBACK_ROWS = 200
+# A job could print a false question, and ask its real one just as the person answers that.
+_READING_SECONDS = 0.75
+# Output that was piped on to this terminal is unfiltered. This ends any open sequence, and restores the style, the
+# character set, wrapping, the scrolling region and the colours. Then it erases what lies below the cursor.
+_SANE = "\x18\x1b\\\x1b[0m\x0f\x1b(B\x1b[4l\x1b[?7h\x1b7\x1b[?69l\x1b[r\x1b8\x1b]110\x07\x1b]111\x07\x1b[J"
 
 
 def has_terminal() -> bool:
@@ -28,9 +33,14 @@ def has_terminal() -> bool:
 
 
 class TerminalPrompt:
-    """An approval client that shows one question at a time."""
+    """An approval client that shows one question at a time.
 
-    def __init__(self) -> None:
+    Each of `outputs` waits for one of the job's outputs to reach the screen, and says whether all of it has.
+    """
+
+    def __init__(self, *outputs: Callable[[], Awaitable[bool]]) -> None:
+        self._outputs = outputs
+        self._job_has_written = False
         self._turn = asyncio.Lock()
         self._free = asyncio.Event()
         self._free.set()
@@ -40,6 +50,7 @@ class TerminalPrompt:
         """Return when no question is on screen. Write at once, with no await in between."""
         while not self._free.is_set():
             await self._free.wait()
+        self._job_has_written = True
 
     async def __call__(self, question: Waiting) -> Reply | None:
         async with self._turn:
@@ -64,12 +75,18 @@ class TerminalPrompt:
         wary = time.monotonic() < self._wary_until
         if wary:
             lines.append("This is a NEW question: the one before it was closed.")
+        if not all([await settle() for settle in self._outputs]):
+            wary = True
+            lines.append("The job's piped output may still write over this. Check it with `runner approvals`.")
         if len(lines) >= (rows or 24):
             lines.append(f"This question has {len(lines)} lines. Scroll up, or read it with `runner approvals`.")
         code = question.id[:_CODE_LENGTH] if wary or len(lines) > _SCROLLBACK_ROWS else None
         prompt = f"Type {code} to approve, or n to deny: " if code else "Approve? [y/N] "
+        await _write(terminal, "\n".join([_SANE if self._job_has_written else "", *lines, ""]))
+        if self._job_has_written:
+            await asyncio.sleep(_READING_SECONDS)
         termios.tcflush(terminal, termios.TCIFLUSH)  # What was typed before the question is no answer to it.
-        await _write(terminal, "\n".join(["", *lines, prompt]))
+        await _write(terminal, prompt)
         while typed := await _read_line(terminal):
             word = typed.strip().lower()
             if word in ("", "n", "no"):

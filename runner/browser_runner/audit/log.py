@@ -20,6 +20,7 @@ from browser_runner.store.retention import retention_of_new_rows
 from browser_runner_proxy.ports import Event
 
 MAX_EVENTS = 1_000_000
+MAX_BYTES = 1024**3
 # In bytes of JSON. With the other keys, these always fit in MAX_LINE_BYTES.
 _MAX_PATH = 2048
 _MAX_NAME = 300
@@ -41,7 +42,7 @@ class Log:
         self._copy = copy
         self._subscribers: list[Callable[[dict[str, Any]], object]] = []
         self._lock = threading.RLock()
-        self._count = 0
+        self._count = self._size = 0
         self._mac = ""
         self._conceal: Callable[[str, str], str] | None = None
         self.ended = False
@@ -56,6 +57,8 @@ class Log:
     def write(self, event: Event) -> None:
         if self._count >= MAX_EVENTS - 1:
             raise RunnerError(f"This run has reached its limit of {MAX_EVENTS:,} audit events. Split the job.")
+        if self._size >= MAX_BYTES:
+            raise RunnerError(f"This run's audit log has reached its limit of {MAX_BYTES >> 30} GiB. Split the job.")
         self._append(event, last=False)
 
     def end(self, outcome: str, **details: object) -> None:
@@ -75,6 +78,7 @@ class Log:
             line = _to_json(entry)
             self._store.execute("INSERT INTO events VALUES (?, ?, ?)", self._run_id, self._count, line)
             self._count, self._mac, self.ended = self._count + 1, entry["mac"], last
+            self._size += len(line)
             if self._copy:
                 self._copy.write(line)
             for callback in self._subscribers:

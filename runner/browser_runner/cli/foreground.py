@@ -3,66 +3,81 @@
 import asyncio
 import signal
 import sys
-from typing import IO
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 
 from browser_runner.approvals.prompt import TerminalPrompt
 from browser_runner.approvals.queue import Waiting
+from browser_runner.errors import RunnerError, Stopped
 from browser_runner.run import Run, job_work
 from browser_runner.runs.blank import Blank
 from browser_runner.runs.plan import Plan
-from browser_runner.sandbox.output import terminal_sink
+from browser_runner.sandbox.outlet import Outlet
 from browser_runner.spec import RunResult
 from browser_runner.store.database import Store
-from browser_runner.terminal import say
+from browser_runner.terminal import one_line
+
+# How long the last words of a run that ended early wait for a reader that has stalled.
+_PATIENCE = 2.0
 
 
-class _Output:
-    """One of the job's outputs. While a question is on the screen, the job cannot write to it."""
+class _Screen:
+    """Everything that a run writes goes through here, so that a stalled reader never blocks the event loop."""
 
-    def __init__(self, file: IO[bytes], prompt: TerminalPrompt | None) -> None:
-        self._sink = terminal_sink(file)
-        self._prompt = prompt
-        self._in_a_line = False
+    def __init__(self, *, asks: bool) -> None:
+        self.stdout, self.stderr = Outlet(sys.stdout.buffer), Outlet(sys.stderr.buffer)
+        self.prompt = TerminalPrompt(self.stdout.settle, self.stderr.settle) if asks else None
 
-    async def write(self, data: bytes) -> None:
-        if self._prompt:
-            await self._prompt.screen_free()
-        self._in_a_line = not data.endswith(b"\n")
-        await self._sink(data)
+    async def write(self, outlet: Outlet, data: bytes) -> None:
+        if self.prompt:
+            await self.prompt.screen_free()
+        await outlet.write(data)
 
-    async def end_line(self) -> None:
-        if self._in_a_line:
-            await self.write(b"\n")
+    async def line(self, outlet: Outlet, text: str) -> None:
+        await self.write(outlet, b"\n" * outlet.in_a_line + f"{text}\n".encode())
+
+    async def say(self, text: str) -> None:
+        with suppress(RunnerError):  # There is nowhere left to report it.
+            await self.line(self.stderr, "\n".join(map(one_line, text.split("\n"))))
+
+    async def announce(self, question: Waiting) -> None:
+        await self.say(f"runner: run {question.run_id} waits for a person. See its question with `runner approvals`.")
+
+    async def conclude(self, result: RunResult) -> None:
+        if result.value not in (None, "null"):
+            await self.line(self.stdout, f"{result.value}")
+        if result.problem:
+            await self.say(f"runner: {result.problem}")
+        if result.summary:
+            await self.say(result.summary)
 
 
 def run_in_foreground(plan: Plan, store: Store, blank: Blank, *, watch: bool = False) -> int:
-    result = asyncio.run(_run(plan, store, blank, watch))
-    if result.problem:
-        say(f"runner: {result.problem}")
-    if result.summary:
-        say(result.summary)
-    return result.exit_code
+    return asyncio.run(_run(plan, store, blank, watch))
 
 
-async def _run(plan: Plan, store: Store, blank: Blank, watch: bool) -> RunResult:
-    prompt = TerminalPrompt() if plan.approvals == "ask" else None
-    run = Run(plan, store, blank, [prompt or _announce])
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        asyncio.get_running_loop().add_signal_handler(number, run.stop)
-    stdout, stderr = _Output(sys.stdout.buffer, prompt), _Output(sys.stderr.buffer, prompt)
-    work = job_work(stdout.write, stderr.write)
+async def _run(plan: Plan, store: Store, blank: Blank, watch: bool) -> int:
+    screen = _Screen(asks=plan.approvals == "ask")
+    run = Run(plan, store, blank, [screen.prompt or screen.announce])
+    _on_signals(run.stop)
+    work = job_work(partial(screen.write, screen.stdout), partial(screen.write, screen.stderr))
     if watch:
         from browser_runner.cli.watching import carry_out_watched
 
         result = await carry_out_watched(run, work)
     else:
         result = await run.carry_out(work)
-    if result.value not in (None, "null"):
-        await stdout.end_line()
-        await stdout.write(f"{result.value}\n".encode())
-    await stderr.end_line()
-    return result
+    concluding = asyncio.create_task(screen.conclude(result))
+    _on_signals(concluding.cancel)
+    await asyncio.wait([concluding], timeout=_PATIENCE if result.problem else None)
+    if concluding.cancelled():
+        return result.exit_code or Stopped.exit_code
+    if concluding.done():
+        concluding.result()
+    return result.exit_code
 
 
-async def _announce(question: Waiting) -> None:
-    say(f"runner: run {question.run_id} waits for a person. See its question with `runner approvals`.")
+def _on_signals(stop: Callable[[], object]) -> None:
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        asyncio.get_running_loop().add_signal_handler(number, stop)

@@ -14,7 +14,7 @@ from browser_runner.errors import InputError, RunnerError, Stopped
 from browser_runner.runs.outputs import check_outputs, write_result
 from browser_runner.sandbox.host_files import Obstacle, collect_inputs, saving, why_unsafe
 from browser_runner.sandbox.job import Job
-from browser_runner.sandbox.output import terminal_writer
+from browser_runner.sandbox.output import json_line, terminal_writer
 from browser_runner.service.client import Client
 from browser_runner.service.tokens import Role, given_token
 from browser_runner.settings import Settings, variable
@@ -127,14 +127,9 @@ def _follow(
     run_id = None
     if event["value"] is not None:
         outputs["stdout"].end_line()
-        outputs["stdout"].write(f"{_value_line(event['value'])}\n")
+        outputs["stdout"].write(f"{json_line(event['value'])}\n")
     outputs["stderr"].end_line()
     return event
-
-
-def _value_line(value: object) -> str:
-    line = json.dumps(value, ensure_ascii=False)
-    return line if line.isprintable() else "".join(c if c.isprintable() else json.dumps(c)[1:-1] for c in line)
 
 
 def _fetch_files(client: Client, run_id: str, names: list[str], out: Path) -> None:

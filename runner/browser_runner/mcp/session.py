@@ -99,7 +99,7 @@ class Session:
         run = self.run
         if not (names := await self._inside.files()):
             return Outcome()
-        copied = await copy_out(run.sandbox, run.plan.spec.out, run.person, run.log, run.report)
+        copied = await copy_out(run.sandbox, run.plan, run.store.settings, run.person, run.log, run.report)
         await self._inside.ask("retire", names=names)
         if run.plan.spec.out is None:
             return Outcome((f"{len(names)} file(s) were NOT kept: this server was started without --output-dir.",))

@@ -3,10 +3,12 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from browser_runner.runs.plan import Plan
 from browser_runner.runs.report import Report
-from browser_runner.sandbox.files import Copied
+from browser_runner.sandbox.files import Copied, Outputs
 from browser_runner.sandbox.host_files import Input
 from browser_runner.sandbox.sandbox import Sandbox
+from browser_runner.settings import Settings
 from browser_runner_proxy.ports import Approval, Approver, AuditLog, Event, Question
 
 
@@ -16,9 +18,9 @@ async def copy_in(sandbox: Sandbox, inputs: Sequence[Input], log: AuditLog) -> N
 
 
 async def copy_out(
-    sandbox: Sandbox, out: Path | None, person: Approver | None, log: AuditLog, report: Report
+    sandbox: Sandbox, plan: Plan, settings: Settings, person: Approver | None, log: AuditLog, report: Report
 ) -> list[str]:
-    if out is None:
+    if (out := plan.spec.out) is None:
         return []
     answers: dict[str, Approval | None] = {}
 
@@ -32,13 +34,22 @@ async def copy_out(
         answers[name] = answer.approval
         return answer.outcome == "approved"
 
-    outputs = await sandbox.get_files(out, admit=admit)
-    for file in outputs.copied:
-        log.write(_copied("file.out", file, answers.get(file.name)))
-    for name, why in outputs.skipped:
-        log.write(Event("", "file.out", name, "denied", answers.get(name), reason="file_not_admitted"))
-        report.note(f"out/{name} was not copied: {why}")
+    outputs = Outputs()
+    try:
+        await sandbox.get_files(out, admit=admit, outputs=outputs, reserved=_own_files(plan, settings))
+    finally:
+        for file in outputs.copied:
+            log.write(_copied("file.out", file, answers.get(file.name)))
+        for name, why in outputs.skipped:
+            log.write(Event("", "file.out", name, "denied", answers.get(name), reason="file_not_admitted"))
+            report.note(f"out/{name} was not copied: {why}")
     return [file.name for file in outputs.copied]
+
+
+def _own_files(plan: Plan, settings: Settings) -> list[Path]:
+    spec = plan.spec
+    named = (spec.policy, spec.state, spec.audit, spec.ca_file, settings.ca_file, settings.key_file, settings.home)
+    return [path for path in named if isinstance(path, Path)]
 
 
 def _copied(action: str, file: Copied, approval: Approval | None) -> Event:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Protocol
 
 from browser_runner.errors import InputError
-from browser_runner.sandbox.job import Form, form_of
+from browser_runner.sandbox.forms import Form, form_of
 
 if TYPE_CHECKING:
     from browser_runner.settings import Settings

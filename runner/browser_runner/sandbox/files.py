@@ -9,7 +9,16 @@ from pathlib import Path
 
 from browser_runner.errors import RunnerError
 from browser_runner.sandbox.executables import HEAD_SIZE, why_executable
-from browser_runner.sandbox.host_files import LIMITS, MAX_BYTES, MAX_FILES, Input, Obstacle, saving, why_unsafe
+from browser_runner.sandbox.host_files import (
+    LIMITS,
+    MAX_BYTES,
+    MAX_FILES,
+    Input,
+    Obstacle,
+    saving,
+    why_reserved,
+    why_unsafe,
+)
 from browser_runner.terminal import one_line
 from browser_runner_guest import messages
 from browser_runner_guest.pipe import MAX_FRAME, ProtocolError, Stream
@@ -55,7 +64,9 @@ async def send_inputs(stream: Stream, inputs: Sequence[Input]) -> list[Copied]:
     return copied
 
 
-async def receive_outputs(stream: Stream, out: Path, admit: Admit | None, outputs: Outputs | None = None) -> Outputs:
+async def receive_outputs(
+    stream: Stream, out: Path, admit: Admit | None, outputs: Outputs | None = None, reserved: Sequence[Path] = ()
+) -> Outputs:
     outputs = outputs or Outputs()
     total = 0
     while header := await messages.receive(stream):
@@ -75,7 +86,8 @@ async def receive_outputs(stream: Stream, out: Path, admit: Admit | None, output
         head = await messages.read_exactly(stream, min(size, HEAD_SIZE))
         rest = messages.chunks(stream, size - len(head))
         has_mode_bit = header.get("executable") is True
-        if not (why := why_unsafe(name)) and (kind := why_executable(name, head, has_mode_bit=has_mode_bit)):
+        why = why_unsafe(name) or why_reserved(out, name, reserved)
+        if not why and (kind := why_executable(name, head, has_mode_bit=has_mode_bit)):
             why = None if admit and await admit(name, size, kind) else f"{kind}, and that was not approved"
         if not why:
             try:

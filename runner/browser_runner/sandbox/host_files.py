@@ -73,6 +73,17 @@ def why_unsafe(name: str) -> str | None:
     return None
 
 
+def why_reserved(out: Path, name: str, reserved: Sequence[Path]) -> str | None:
+    """With `--out .`, a job could otherwise rewrite its own policy for the next run, or this run's audit log."""
+    parts = name.split("/")
+    for place in (out.joinpath(*parts[:depth]) for depth in range(1, len(parts) + 1)):
+        for path in reserved:
+            with suppress(OSError):
+                if place.samefile(path):
+                    return f"it would change {path}, which the runner itself uses"
+    return None
+
+
 class Obstacle(Exception):
     """Something that is already in --out stands in this file's way."""
 

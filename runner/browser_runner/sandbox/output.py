@@ -1,11 +1,15 @@
 """A job's output, on its way to a terminal."""
 
 import codecs
+import errno
 import json
 import os
 import re
-from collections.abc import Awaitable, Callable
+import select
+from collections.abc import Callable
 from typing import IO
+
+from browser_runner.errors import RunnerError
 
 # Removing whole sequences is for tidiness. Safety comes from the last alternative, which leaves no control
 # character but tab and newline, and none of the marks that reorder text.
@@ -52,23 +56,21 @@ def _strip(text: str) -> bytes:
     return _SEQUENCE.sub("", re.sub("\r\n?", "\n", text)).encode()
 
 
-def terminal_sink(file: IO[bytes]) -> Callable[[bytes], Awaitable[None]]:
-    """Writes a job's output to `file`. A slow reader slows the job, and never stalls the event loop."""
-    import asyncio
-
-    write = terminal_writer(file)
-    return lambda data: asyncio.to_thread(write, data)
-
-
 def terminal_writer(file: IO[bytes]) -> Callable[[bytes], None]:
+    """It bypasses the file's buffer, whose lock a stalled write would hold when Python exits."""
     controls = ControlFilter() if file.isatty() else None
 
     def write(data: bytes) -> None:
-        try:
-            file.write(controls.feed(data) if controls else data)
-            file.flush()
-        except BrokenPipeError:
-            # As after `| head`: the job goes on, and the rest of its output goes nowhere.
-            os.dup2(os.open(os.devnull, os.O_WRONLY), file.fileno())
+        rest = memoryview(controls.feed(data) if controls else data)
+        while rest:
+            try:
+                rest = rest[os.write(file.fileno(), rest) :]
+            except BlockingIOError:
+                select.select([], [file], [])
+            except OSError as error:
+                # After `| head`, or a closed terminal, the job goes on and the rest of its output goes nowhere.
+                if error.errno not in (errno.EPIPE, errno.ECONNRESET) and not (controls and error.errno == errno.EIO):
+                    raise RunnerError(f"The job's output could not be written: {error.strerror}.") from None
+                return
 
     return write

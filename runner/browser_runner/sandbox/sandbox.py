@@ -115,11 +115,16 @@ class Sandbox:
             return copied
 
     async def get_files(
-        self, out_dir: Path, *, admit: files.Admit | None = None, outputs: files.Outputs | None = None
+        self,
+        out_dir: Path,
+        *,
+        admit: files.Admit | None = None,
+        outputs: files.Outputs | None = None,
+        reserved: Sequence[Path] = (),
     ) -> files.Outputs:
-        """`outputs` is filled as files come, so it also tells what came before a failure."""
+        """`outputs` is filled as files come, so it also tells what came before a failure. `reserved` are left alone."""
         async with self._request(self._send("get_files")) as stream:
-            return await files.receive_outputs(stream, out_dir, admit, outputs)
+            return await files.receive_outputs(stream, out_dir, admit, outputs, reserved)
 
     async def run_job(
         self, job: Job, on_stdout: Sink, on_stderr: Sink, stdin: AsyncIterable[bytes] | None = None

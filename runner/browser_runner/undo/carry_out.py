@@ -12,7 +12,7 @@ from browser_runner.run import Run
 from browser_runner.runs.blank import start_blank
 from browser_runner.runs.plan import Plan
 from browser_runner.sandbox.job import JobResult
-from browser_runner.sandbox.output import terminal_sink
+from browser_runner.sandbox.outlet import Outlet
 from browser_runner.spec import RunResult
 from browser_runner.store import leases
 from browser_runner.store.ids import new_id
@@ -54,8 +54,8 @@ class _Undoing:
         self._past = past
         self._round = round_
         self._plan = round_.plan(base)
-        self._prompt = TerminalPrompt() if base.approvals == "ask" else None
-        self._sink = terminal_sink(sys.stderr.buffer)
+        self._outlet = Outlet(sys.stderr.buffer)
+        self._prompt = TerminalPrompt(self._outlet.settle) if base.approvals == "ask" else None
 
     async def run(self) -> RunResult:
         store = self._past.store
@@ -101,7 +101,7 @@ class _Undoing:
     async def _show(self, data: bytes) -> None:
         if self._prompt:
             await self._prompt.screen_free()
-        await self._sink(data)
+        await self._outlet.write(data)
 
 
 def _say_waiting(holder: str) -> None:

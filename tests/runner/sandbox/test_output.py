@@ -1,14 +1,17 @@
 """A job's output cannot steer a terminal."""
 
 import asyncio
-import io
+import os
 import re
+from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from browser_runner.sandbox.output import ControlFilter, terminal_sink
+from browser_runner.errors import RunnerError
+from browser_runner.sandbox.outlet import Outlet
+from browser_runner.sandbox.output import ControlFilter, terminal_writer
 
 
 def filtered(*pieces):
@@ -37,9 +40,30 @@ def test_no_control_character_gets_through(pieces):
     assert not re.search("[\x00-\x08\x0b-\x1f\x7f-\x9f]", filtered(*pieces).decode())
 
 
-@pytest.mark.parametrize(("is_terminal", "shown"), [(True, "a\ufffd".encode()), (False, b"\x1b[1ma\xff")])
-def test_only_a_terminal_is_filtered(is_terminal, shown):
-    file = io.BytesIO()
-    file.isatty = lambda: is_terminal
-    asyncio.run(terminal_sink(file)(b"\x1b[1ma\xff"))
-    assert file.getvalue() == shown
+@pytest.mark.parametrize(("ends", "shown"), [(os.openpty, "a\ufffd".encode()), (os.pipe, b"\x1b[1ma\xff")])
+def test_only_a_terminal_is_filtered(ends, shown):
+    reader, writer = ends()
+    with os.fdopen(reader, "rb", 0) as screen, os.fdopen(writer, "wb") as file:
+        asyncio.run(Outlet(file).write(b"\x1b[1ma\xff"))
+        assert screen.read(100) == shown
+
+
+def test_an_outlet_settles_only_once_its_reader_has_taken_everything():
+    async def main(screen, outlet):
+        await outlet.write(b"late")
+        assert not await outlet.settle()
+        screen.read(100)
+        assert await outlet.settle()
+
+    reader, writer = os.pipe()
+    with os.fdopen(reader, "rb", 0) as screen, os.fdopen(writer, "wb") as file:
+        asyncio.run(main(screen, Outlet(file)))
+
+
+def test_a_full_disk_is_a_plain_error_and_a_closed_reader_is_none():
+    with Path("/dev/full").open("wb") as full, pytest.raises(RunnerError, match="No space left"):
+        terminal_writer(full)(b"x")
+    reader, writer = os.pipe()
+    os.close(reader)
+    with os.fdopen(writer, "wb") as file:
+        terminal_writer(file)(b"x")
