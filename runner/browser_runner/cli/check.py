@@ -1,0 +1,44 @@
+"""`runner check`."""
+
+import json
+import sys
+from collections import Counter
+from dataclasses import asdict
+from itertools import chain
+from typing import Any
+
+import click
+
+from browser_runner.cli.run_options import run_options, spec_from
+from browser_runner.settings import load_settings
+
+
+@click.command()
+@run_options
+@click.option("--json", "as_json", is_flag=True, help="{ok, items: [{id, title, status, findings}]}")
+@click.argument("job", nargs=-1)
+def check(as_json: bool, job: tuple[str, ...], **options: Any) -> None:
+    """Check the set-up of a run with these options, and prove a real sandbox's isolation on this engine.
+
+    Each item is a pass, a fail, or yours to confirm. It exits 1 on a fail. It runs no JOB and dials none of your sites.
+    """
+    from browser_runner.approvals.prompt import has_terminal
+    from browser_runner.preflight.login import login_items
+    from browser_runner.preflight.reach import reach_items
+    from browser_runner.preflight.walls import sandbox_items
+    from browser_runner.runs.plan import make_plan
+    from browser_runner.store.database import Store
+
+    items = []
+    with Store.open(load_settings()) as store:
+        plan = make_plan(spec_from(options), store, default_approvals="ask" if has_terminal() else "deny")
+        for item in chain(login_items(plan, store), reach_items(plan), sandbox_items(plan, store)):
+            items.append(item)
+            if not as_json:
+                print(*item.lines(), sep="\n", flush=True)
+    counts = Counter(item.status for item in items)
+    if as_json:
+        print(json.dumps({"ok": not counts["fail"], "items": list(map(asdict, items))}, indent=2))
+    else:
+        print(f"\n{counts['pass']} passed, {counts['fail']} failed, {counts['confirm']} yours to confirm.")
+    sys.exit(1 if counts["fail"] else 0)

@@ -1,0 +1,1 @@
+"""What `runner check` looks at before a run is trusted with a login."""

@@ -1,0 +1,1 @@
+from tests.support.stores import sqlite_store  # noqa: F401
