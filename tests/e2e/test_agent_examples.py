@@ -11,7 +11,8 @@ from pathlib import Path
 
 import pytest
 
-from browser_runner.sandbox.docker import image
+from browser_runner.sandbox.engine import open_engine
+from browser_runner.settings import Settings
 from tests.support.apps.base import installed
 from tests.support.apps.gitea import ISSUES
 from tests.support.containers import engine
@@ -111,7 +112,7 @@ def test_browser_use_reads_a_private_repository_and_reaches_nothing_else(gitea, 
 def build_offline(folder):
     """Build the example's Dockerfile as it is, on a base in which pip finds its packages already there."""
     context = io.BytesIO()
-    dockerfile = f"""FROM {image.build(engine().api, refresh=False)}
+    dockerfile = f"""FROM {open_engine(Settings()).build_image()}
 COPY packages /opt/packages
 RUN echo /opt/packages > "$(echo /opt/venv/lib/*/site-packages)/packages.pth"
 """.encode()

@@ -62,7 +62,6 @@ def test_a_comment_a_label_and_a_star_on_gitea(runner, gitea, tmp_path):
     accepted.wait_for(r"\[y/N\]")
     accepted.send("y\n")
     undone = accepted.wait().check()
-    print(undone.stdout)
 
     assert found() == ["Worth keeping"]
     sent = [(event["action"], event["resource"].rpartition("/")[2], event["reason"]) for event in undone.requests]
