@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from browser_runner_proxy.gate.history import History
 from browser_runner_proxy.policy.request import Request
-from browser_runner_proxy.ports import Answer, Approver, Question
+from browser_runner_proxy.ports import Answer, Approver, Question, QuestionKind
 from browser_runner_proxy.web import HttpRequest, Origin
 
 # A browser varies these between a request and its retry. Nothing else may differ.
@@ -34,9 +34,7 @@ class Questions:
         key = _fingerprint(request.http)
         if key in self._approved:
             why = f"REPEAT: this run already had an identical request approved. {why}"
-        shared = await self._ask(
-            key, Question("request", request.method, request.http.url, why, request.shown_fields())
-        )
+        shared = await self._ask(key, "request", request, why)
         answer, used = shared.answer.result(), shared.used
         shared.used = True
         if answer.outcome == "approved":
@@ -48,16 +46,15 @@ class Questions:
         origin = request.http.origin
         if origin not in self._sites:
             why = f"{origin.site} is not an allowed site. Yes allows it for this run, without the login."
-            question = Question("site", request.method, request.http.url, why, request.shown_fields())
-            answer = (await self._ask(origin, question)).answer.result()
+            answer = (await self._ask(origin, "site", request, why)).answer.result()
             if answer.approval is None:
                 return answer
             self._sites[origin] = answer
         return self._sites[origin]
 
-    async def _ask(self, key: bytes | Origin, question: Question) -> _Open:
+    async def _ask(self, key: bytes | Origin, kind: QuestionKind, request: Request, why: str) -> _Open:
         if key not in self._open:
-            self._open[key] = _Open(asyncio.create_task(self._approver.ask(question)))
+            self._open[key] = _Open(asyncio.create_task(self._put(kind, request, why)))
         shared = self._open[key]
         shared.waiting += 1
         try:
@@ -68,6 +65,11 @@ class Questions:
                 del self._open[key]
                 shared.answer.cancel()
         return shared
+
+    async def _put(self, kind: QuestionKind, request: Request, why: str) -> Answer:
+        # Laying out a large body takes long enough to delay a stop.
+        fields = await asyncio.to_thread(request.shown_fields) if request.http.body else request.shown_fields()
+        return await self._approver.ask(Question(kind, request.method, request.http.url, why, fields))
 
 
 def _fingerprint(request: HttpRequest) -> bytes:

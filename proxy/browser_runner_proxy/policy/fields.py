@@ -9,6 +9,7 @@ from urllib.parse import parse_qsl
 
 from browser_runner_proxy.policy.paths import fold
 
+MAX_ESCAPES = 3_000_000
 MAX_FIELDS = 20_000
 MAX_JSON_VALUES = 1_000_000
 
@@ -106,6 +107,9 @@ def form_fields(text: str, *, certain: bool = True) -> list[Field]:
 
 
 def _pairs(text: str) -> list[tuple[str, str]]:
+    # Decoding splits the text at each one, in a single call that no stop can interrupt.
+    if text.count("%") > MAX_ESCAPES:
+        raise Unreadable(f"it has more than {MAX_ESCAPES:,} percent escapes")
     try:
         return parse_qsl(text, keep_blank_values=True, max_num_fields=MAX_FIELDS)
     except ValueError:

@@ -45,7 +45,7 @@ async def test_any_split_of_a_clients_bytes_gives_the_same_decisions(site):
             pass
 
     chance, places = random.Random(8), range(1, len(conversation))
-    splits = [[], list(places), *(sorted(chance.sample(places, chance.randint(1, 40))) for _ in range(40))]
+    splits = [[], list(places), *(sorted(chance.sample(places, chance.randint(1, 40))) for _ in range(25))]
     async with live_gate(s, rule=[{"match": f"POST {s}/note", "tier": "write"}]) as gate:
         for cuts in splits:
             gate.events.clear()

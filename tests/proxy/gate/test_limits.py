@@ -93,6 +93,15 @@ async def test_a_compressed_body_is_parsed_off_the_loop_and_counted_unpacked(sit
     assert threading.current_thread() not in threads
 
 
+async def test_a_form_that_would_take_too_long_to_decode_matches_no_rule(site, monkeypatch):
+    monkeypatch.setattr("browser_runner_proxy.policy.fields.MAX_ESCAPES", 100)
+    s = site()
+    rule = [{"match": f"POST {s}/note", "tier": "write", "fields": {"text": "*"}}]
+    async with live_gate(s, rule=rule) as gate, gate.client() as client:
+        assert [(await client.post(s.url("/note"), data={"text": "é" * n})).status_code for n in (51, 50)] == [403, 200]
+    assert len(s.requests) == 1
+
+
 async def test_unread_answers_share_one_limit(site, ca_file, monkeypatch):
     monkeypatch.setattr("browser_runner_proxy.mitm.sites.MAX_UNREAD", 2_000_000)
     s, other = site(http2=True), site()
