@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, InstanceOf, ValidationError
 
 from browser_runner.errors import InputError
-from browser_runner.runs.outputs import write_result
+from browser_runner.sandbox.destinations import write_result
 from browser_runner.sandbox.job import Job
 
 type Seconds = Annotated[float, Field(gt=0, le=30 * 86400, allow_inf_nan=False)]

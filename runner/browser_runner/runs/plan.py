@@ -12,7 +12,7 @@ from browser_runner.approvals.queue import local_user
 from browser_runner.errors import InputError
 from browser_runner.policies.load import PolicyDraft, read_policy
 from browser_runner.runs.login import PlannedLogin, find_session, plan_login
-from browser_runner.runs.outputs import check_outputs
+from browser_runner.sandbox.destinations import check_outputs
 from browser_runner.sandbox.host_files import Input, collect_inputs
 from browser_runner.sessions.vault import Vault
 from browser_runner.spec import Approvals, RunSpec
