@@ -84,6 +84,12 @@ async def test_the_job_has_no_network_no_privileges_no_token_and_no_disk():
     assert set(pod["spec"]["containers"][0]["resources"]["limits"]) == {"cpu", "memory"}
 
 
+def test_runner_check_proves_the_walls(runner):
+    items = runner("check", "--json").check().json["items"]
+    assert "Kubernetes" in json.dumps(items)
+    assert {item["status"] for item in items if item["id"] in ("network", "files", "chromium")} == {"pass"}
+
+
 def _on_the_node(text):
     """Files that hold the text, where the node is this machine and NODE_FILES names its logs, volumes and etcd."""
     if not (folders := os.environ.get("NODE_FILES", "").split()):

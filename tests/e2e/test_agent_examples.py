@@ -129,6 +129,7 @@ RUN echo /opt/packages > "$(echo /opt/venv/lib/*/site-packages)/packages.pth"
     return built.tags[0]
 
 
+@pytest.mark.docker
 def test_an_agent_inside_uses_a_key_and_a_login_that_it_never_holds(runner, gitea, login, model):
     def click_issues(text):
         return {"click": re.search(r'link "Issues 3" \[ref=(\w+)\]', text)[1]}

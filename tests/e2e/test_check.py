@@ -1,10 +1,13 @@
 """`runner check` and `runner status`, on the real engine."""
 
+import pytest
+
 from tests.support.containers import assert_no_container
 
 WALLS = ["engine", "network", "files", "privileges", "chromium", "stand-ins", "audit"]
 
 
+@pytest.mark.docker
 def test_a_sound_set_up_passes_and_none_of_its_sites_is_dialled(runner, site, state_file):
     app = site()
     state = state_file(app, cookies={"sid": "real-login-0123456789abcdef"})
@@ -32,6 +35,7 @@ def test_a_wall_that_is_really_off_fails(runner):
     assert any("unset RUNNER_CHROMIUM_SANDBOX" in line for line in lines)
 
 
+@pytest.mark.docker
 def test_without_an_engine_the_rest_is_still_told(runner, tmp_path):
     env = {"DOCKER_HOST": f"unix://{tmp_path}/absent.sock"}
     items = runner("check", "--json", env=env).check(1).json["items"]

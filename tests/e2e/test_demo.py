@@ -2,11 +2,14 @@ import re
 import sys
 from pathlib import Path
 
+import pytest
+
 from tests.support.cli import Runner
 
 ROOT = Path(__file__).parents[2]
 
 
+@pytest.mark.docker
 def test_the_demo_reads_a_private_page_and_is_refused_twice(tmp_path):
     result = Runner(tmp_path, command=sys.executable)("-m", "examples.demo", env={"PYTHONPATH": ROOT}).check()
 

@@ -23,6 +23,7 @@ def runs(events, action="run.start"):
     return [event for event in events if event["action"] == action]
 
 
+@pytest.mark.docker
 async def test_a_fresh_sandbox_follows_a_close_or_a_crash_but_not_a_stop(site, state_file, runner):
     app = site()
     app.route("/", "<button onclick=\"fetch('/note', {method: 'POST'})\">Note</button>")
@@ -67,6 +68,7 @@ async def test_the_time_limit_counts_only_idle_time(site):
     assert "about:blank" in fresh.page
 
 
+@pytest.mark.docker
 async def test_tools_are_listed_without_docker(tmp_path):
     async with connect(env={"DOCKER_HOST": f"unix://{tmp_path}/no-engine"}) as agent:
         assert "browser_click" in [tool.name for tool in (await agent.client.list_tools()).tools]

@@ -52,6 +52,7 @@ def git_url(dist, folder):
 
 
 @pytest.mark.parametrize("source", [wheel, git_url])
+@pytest.mark.docker
 def test_an_installed_package_runs_a_signed_in_job(source, dist, tmp_path, site, state_file):
     environment = tmp_path / "venv"
     venv.create(environment, symlinks=True)

@@ -128,6 +128,7 @@ def test_a_killed_runner_leaves_no_container_and_an_unfinished_log(runner):
     ],
     ids=str,
 )
+@pytest.mark.docker
 def test_bad_input_is_named_before_the_engine_is_needed(run_job, tmp_path, options, exit_code, says):
     (tmp_path / "taken").write_text("text")
     result = run_job("def run(page): pass", *options, env={"DOCKER_HOST": f"unix://{tmp_path}/none.sock"})

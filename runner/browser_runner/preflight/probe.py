@@ -22,7 +22,8 @@ def run(page: Page) -> dict[str, object]:
         "interfaces": [line.partition(":")[0].strip() for line in _read("/proc/net/dev").splitlines()[2:]],
         "routes": len(_read("/proc/net/route").splitlines()[1:]),
         "mounts": [
-            {"at": at, "type": kind, "read_only": "ro" in flags.split(",")} for _, at, kind, flags, *_ in mounts
+            {"at": at, "type": kind, "read_only": "ro" in flags.split(","), "writable": os.access(at, os.W_OK)}
+            for _, at, kind, flags, *_ in mounts
         ],
         "uid": os.getuid(),
         "job": _status("self"),

@@ -19,7 +19,7 @@ from browser_runner.store.database import Store
 _ENGINE = "The engine did not apply what the runner asked for. Look at its configuration and plug-ins, or use another."
 _REPORT = "This is a fault in the runner. Do not give it a login, and please report it."
 _KERNEL_FOLDERS = ("/proc", "/sys", "/dev")
-_ENGINE_FILES = ("/etc/hosts", "/etc/hostname", "/etc/resolv.conf")
+_ENGINE_FILES = ("/etc/hosts", "/etc/hostname", "/etc/resolv.conf", "/root/termination-log")
 _STARTS = "A sandbox starts on this engine"
 
 
@@ -27,6 +27,7 @@ class Mount(BaseModel):
     at: str
     type: str
     read_only: bool
+    writable: bool = True
 
 
 class Seen(BaseModel):
@@ -92,8 +93,9 @@ def _is_its_own(mount: Mount) -> bool:
     place = PurePosixPath(mount.at)
     if mount.at == "/" or any(map(place.is_relative_to, _KERNEL_FOLDERS)):
         return True
+    is_closed = mount.read_only or not mount.writable
     # The host's /run is a tmpfs too, and so is an engine's socket that is mounted from it.
-    return (mount.type == "tmpfs" and place.suffix != ".sock") or (mount.at in _ENGINE_FILES and mount.read_only)
+    return (mount.type == "tmpfs" and place.suffix != ".sock") or (mount.at in _ENGINE_FILES and is_closed)
 
 
 def _privileges(seen: Seen, settings: Settings) -> Iterator[Finding]:
@@ -111,7 +113,8 @@ def _privileges(seen: Seen, settings: Settings) -> Iterator[Finding]:
         yield passed(f"Its memory is limited to {seen.memory >> 20:,} MiB.")
     else:
         yield confirm(
-            "No memory limit shows inside it.", "Let the engine use cgroups: `docker info` says what it lacks."
+            "No memory limit shows inside it.",
+            "Let the engine use cgroups. On Docker, `docker info` says what it lacks.",
         )
 
 

@@ -35,6 +35,7 @@ def containers(service):
     }
 
 
+@pytest.mark.docker
 def test_a_queue_then_429_a_dead_blank_and_a_clean_shutdown(runner):
     options = ["--pool", 1, "--max-runs", 1, "--max-queue", 1, "--allow", "127.0.0.1:*"]
     with running_service(runner, *options) as service, ThreadPoolExecutor() as threads:
@@ -100,6 +101,7 @@ def test_replicas_share_the_store_and_a_crash_leaves_nothing(runner, site, runne
     assert runner("token", "--rotate").check().stdout.strip() not in tokens
 
 
+@pytest.mark.docker
 def test_sandboxes_that_cannot_start_show_in_health_and_in_the_answer(runner):
     with running_service(runner, "--pool", 1, "--image", "browser-runner-absent:0") as service:
         wait_until(lambda: service.anonymous.get("/healthz").status_code == 503)
