@@ -15,6 +15,7 @@ const CONFIG = {
   outputDir: "/tmp/playwright-mcp",
   outputMaxSize: 8 << 20, // It keeps each screenshot there, in memory.
   snapshot: { mode: "none" }, // The host asks for one when the page has settled.
+  timeouts: { action: 10_000 }, // A click waits for the answer to its form, and 5 s fails a slow site.
   webmcp: false,
 };
 const requests = new Map(); // The open requests of this step, and whether each has had its answer's head.
