@@ -55,8 +55,8 @@ class CookieSwap:
         self._secrets = {key: c for key, c in self._fitting[login].items() if c.value and login.shields(c)}
         self._drop_rivals()
         # Some servers read an open quote on through the cookies after it, and would take them for its value.
-        real = _pairs(cookie for cookies in self._carried.values() for cookie in cookies.values())
-        self.pairs.sort(key=lambda pair: bool(real) and pair not in real and '"' in "".join(pair))
+        swapped = _pairs(cookie for cookies in self._carried.values() for cookie in cookies.values())
+        self.pairs.sort(key=lambda pair: bool(swapped) and pair not in swapped and '"' in "".join(pair))
 
     @property
     def speaks_for_login(self) -> bool:
@@ -88,8 +88,7 @@ class CookieSwap:
 
     def _swap(self, name: str, value: str) -> tuple[str, str] | None:
         for jar, fitting in self._fitting.items():
-            key = jar.stand_ins.slot_of(value)
-            if key is not None and key.name == name:
+            if key := jar.key_of(name, value):
                 if key not in fitting:
                     return None
                 self._carried[jar][key] = fitting[key]
@@ -134,8 +133,8 @@ class CookieSwap:
             received = [cookie for cookie, its in zip(cookies, jars, strict=True) if its is jar]
             told |= {cookie.key: cookie for cookie in self._store(jar, received, watchlist, now)}
         if self._signed_in:
-            changed, gone = self._login.news(request.origin.host)
-            told |= {c.key: self._login.give(c) for c in changed if c.key not in told and self._may_pass_on(c)}
+            (changed, gone), give = self._login.news(request.origin.host), self._login.give
+            told |= {c.key: give(c, watchlist) for c in changed if c.key not in told and self._may_pass_on(c)}
             told |= {c.key: self._login.take_back(c) for c in gone if c.key not in told and self._may_pass_on(c)}
         return [format_set_cookie(cookie, now) for cookie in told.values()]
 
@@ -177,7 +176,7 @@ class CookieSwap:
         jar.sync()
         # The browser hears what the jar holds now, which is not what this response said if a newer one came first.
         after = jar.for_host(self._request.origin.host)
-        return [jar.give(after[c.key]) if c.key in after else jar.take_back(c) for c in cookies]
+        return [jar.give(after[c.key], watchlist) if c.key in after else jar.take_back(c) for c in cookies]
 
 
 def _pairs(cookies: Iterable[Cookie]) -> set[tuple[str, str]]:

@@ -54,7 +54,7 @@ _URL_SAFE = bytes.maketrans(b"+/", b"-_")
 def echoes(secret: str, stand_in: str) -> dict[bytes, bytes]:
     """Each form of the secret, with what takes its place."""
     raw, replacement = secret.encode("utf-8", "surrogateescape"), stand_in.encode()
-    forms = {}
+    forms: dict[bytes, bytes] = {}
     # Frameworks unquote a cookie before the application sees it.
     for value in dict.fromkeys((raw, raw.strip(b'"'), unquote_to_bytes(raw))):
         forms |= {form: replacement for spelling in _spellings(value) for form in _escaped(spelling)}

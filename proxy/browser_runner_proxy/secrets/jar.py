@@ -18,6 +18,8 @@ class Jar:
         self.stand_ins = StandIns[CookieKey](concealer)
         # By domain: each cookie as this run's browser was last given it.
         self._given: defaultdict[str, dict[CookieKey, Cookie]] = defaultdict(dict)
+        # By name and value in the browser: the readable cookies in which a copy of a secret was replaced.
+        self._altered: dict[tuple[str, str], CookieKey] = {}
         self._snapshot = store.read()
         self._by_domain: dict[str, list[Cookie]] | None = None
 
@@ -54,10 +56,18 @@ class Jar:
         if self.shields(cookie) and is_scrubbed(cookie):
             watchlist.add(cookie.value, self.stand_ins.issue(cookie.key, cookie.value))
 
-    def give(self, cookie: Cookie) -> Cookie:
+    def give(self, cookie: Cookie, copies: Watchlist) -> Cookie:
         """Note that the browser is being given the cookie, and return what it gets."""
         self._given[cookie.domain][cookie.key] = cookie
-        return self.shown(cookie)
+        shown = self.shown(cookie)
+        if (value := copies.scrub_text(shown.value)) != shown.value:
+            self._altered[cookie.name, value] = cookie.key
+        return replace(shown, value=value)
+
+    def key_of(self, name: str, value: str) -> CookieKey | None:
+        """The cookie that a pair from the browser stands for. A stand-in counts only under its own name."""
+        key = self.stand_ins.slot_of(value)
+        return key if key and key.name == name else self._altered.get((name, value))
 
     def take_back(self, cookie: Cookie) -> Cookie:
         """Note that the browser is being told to delete the cookie, and return the deletion."""

@@ -42,8 +42,7 @@ class BrowserStorage:
         def stand_in(token: Token) -> str:
             return purse.stand_ins.issue(slots[token.value], token.value)
 
-        given = (jar.give(cookie) for cookie in login.cookies if not cookie.expired(now))
-        cookies = tuple(replace(cookie, value=copies.scrub_text(cookie.value)) for cookie in given)
+        cookies = tuple(jar.give(cookie, copies) for cookie in login.cookies if not cookie.expired(now))
         self._given = {s.origin: map_strings(map_storage(s, stand_in), copies.scrub_text) for s in login.origins}
         return Login((), cookies, tuple(self._given.values())).to_storage_state()
 

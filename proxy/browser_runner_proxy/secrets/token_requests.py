@@ -75,7 +75,8 @@ class TokenRequest:
     @property
     def refresh_field(self) -> str | None:
         names = [name for name, value in self.fields.items() if role_of(name) == REFRESH and isinstance(value, str)]
-        return names[0] if len(names) == 1 and REFRESH not in map(role_of, self.query) else None
+        in_query = any(role_of(name) == REFRESH for name in self.query)
+        return names[0] if len(names) == 1 and not in_query else None
 
     @property
     def scope(self) -> str:

@@ -22,6 +22,22 @@ async def test_the_browser_holds_a_stand_in_and_the_site_gets_the_secret():
     assert browser.sent_cookies.startswith(f"sid={SECRET}; _csrf={NEW}")
 
 
+async def test_a_value_too_short_to_scrub_has_a_stand_in_too():
+    browser = Browser(store_of(cookie(value="one")), setting("pin=two; HttpOnly"))
+    await browser.go()
+    await browser.go()
+    assert browser.sent_cookies == "sid=one; pin=two"
+    assert not {"one", "two"} & set(browser.cookies.values())
+
+
+async def test_a_readable_cookie_that_holds_a_secret_reaches_the_site_as_it_was_set():
+    browser = Browser(store_of(cookie(), cookie("copy", http_only=False)), setting(f"me=7|{SECRET}"))
+    await browser.go()
+    await browser.go()
+    assert browser.sent_cookies == f"sid={SECRET}; copy={SECRET}; me=7|{SECRET}"
+    assert SECRET not in str(browser.cookies)
+
+
 async def test_a_stand_in_is_swapped_only_in_its_place():
     browser = Browser(store_of(cookie()))
     fake = browser.cookies["sid"]
