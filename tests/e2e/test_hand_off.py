@@ -119,8 +119,9 @@ def test_a_signed_out_run_goes_on_after_a_sign_in_with_totp(runner, runner_home,
 
 def test_with_no_screen_a_phone_signs_in_through_a_single_sign_on_pop_up(runner, site, visit):
     app, sso = site(), site()
-    start = f"""<button style="width: 100%; height: 90%; opacity: 0" onclick="open('{sso.url("/form")}')"></button>"""
-    app.route("/", coloured(RED, start))
+    start = f"""<button style="width: 100%; height: 90%; opacity: 0"
+        onclick="window.open('{sso.url("/form")}')"></button>"""
+    app.route("/", coloured(RED, start), headers={"set-cookie": "sid=of-a-visitor-0123456789; HttpOnly"})
     form = '<form method="post"><input name="password" type="password" autofocus></form>'
     sso.route("/form", coloured(BLUE, form), method="GET")
     sso.route("/form", Response("", 303, {"location": app.url("/back"), "set-cookie": "idp=of-the-idp"}), method="POST")
@@ -144,6 +145,8 @@ def test_with_no_screen_a_phone_signs_in_through_a_single_sign_on_pop_up(runner,
     page.locator("canvas").tap()
     expect(page.get_by_text("did not load: the site is not allowed")).to_be_visible()
     assert sso.connections == 0
+    button(page, "Save sign-in").tap()
+    expect(page.get_by_text("nothing that it did not have on the first page")).to_be_visible()
     button(page, "Allow for this sign-in").tap()
     wait_for_colour(page, BLUE)
     expect(page.locator(".where")).to_have_text(sso.url("/form"))
@@ -176,7 +179,7 @@ def test_watch_shows_a_job_and_takes_its_answer_but_no_input(runner, site, visit
     command = runner.start_job(job, "--allow", app, "--watch", env=NO_SCREEN | {"RUNNER_WEBHOOK": chat.direct_url("/")})
     page = visit(command.wait_for(LINK)[0])
     wait_for_colour(page, RED)
-    assert "ticket" not in page.url
+    assert page.url.endswith(f"#/run/{command.run_id}")
     page.locator("canvas").click()
     expect(page.get_by_role("row", name="amount 12")).to_be_visible()
     assert "wants to send this request" in wait_until(lambda: chat.requests)[0].json["text"]
@@ -219,7 +222,7 @@ def test_a_person_takes_over_while_the_agents_tools_are_locked(runner, site, vis
         reply = asking.result(60)
         expect(page.get_by_text("You have the page")).to_be_hidden()
 
-    assert "You are human" in reply.page and "ticket" not in reply.notes + reply.page
+    assert "You are human" in reply.page and "/console/" not in reply.notes + reply.page
     assert app.seen("/passed")[0].query_string == "answer=W7x" and app.seen("/meanwhile") == []
     request, start, end = [event for event in agent.events if event["action"].startswith("takeover")]
     assert [request["action"], start["action"], end["action"]] == ["takeover.request", "takeover.start", "takeover.end"]

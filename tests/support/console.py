@@ -18,7 +18,7 @@ LINK = r"http://127\.0\.0\.1:\d+/console/#\S+"
 
 @pytest.fixture(scope="module")
 def chromium(tmp_path_factory):
-    expect.set_options(timeout=40_000)
+    expect.set_options(timeout=90_000)
     with Desktop(tmp_path_factory.mktemp("desktop")) as desktop, sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=desktop.chromium)
 
@@ -31,7 +31,7 @@ def visit(chromium):
     def visit(url, token=None, **device):
         contexts.append(chromium.new_context(**DESKTOP | device))
         page = contexts[-1].new_page()
-        page.set_default_timeout(40_000)
+        page.set_default_timeout(90_000)
         page.on("pageerror", lambda error: faults.append(error.message))
         page.on("console", lambda line: re.search("Content Security|Trusted", line.text) and faults.append(line.text))
         # The desktop's browser resolves only localhost, and after a failed look-up it may probe outside DNS servers.

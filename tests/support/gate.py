@@ -51,7 +51,7 @@ class _GracefulStream(SocketStream):
 
 
 class LiveGate:
-    def __init__(self, policy, ca_file, login, person, pins, is_ours):
+    def __init__(self, policy, ca_file, login, person, pins, is_ours, signs_in_at):
         self.events = []
         self.log_failure = None
         self.authority = Authority()
@@ -59,7 +59,14 @@ class LiveGate:
         self.sites = Sites(Dialer(policy, pins=pins, extra_ca=ca_file and ca_file.read_text(), is_ours=is_ours))
         self.keeper = Keeper(login and MemoryLoginStore(login), policy=policy, upstream=self.sites)
         self.gate = Gate(
-            policy, self.keeper, self.sites, self, approver=person, await_sign_in=_nobody_signs_in, history=History()
+            policy,
+            self.keeper,
+            self.sites,
+            self,
+            approver=person,
+            await_sign_in=_nobody_signs_in,
+            history=History(),
+            signs_in_at=signs_in_at,
         )
         self.proxy = Proxy(self.gate, self.authority)
 
@@ -109,9 +116,11 @@ class LiveGate:
 
 
 @contextlib.asynccontextmanager
-async def live_gate(*allow, ca_file=None, login=None, person=None, pins=None, is_ours=lambda *_: False, **table):
+async def live_gate(
+    *allow, ca_file=None, login=None, person=None, pins=None, is_ours=lambda *_: False, signs_in_at=(), **table
+):
     policy = policy_from_table({"allow": [str(site) for site in allow], **table})
-    live = LiveGate(policy, ca_file, login, person, pins or {}, is_ours)
+    live = LiveGate(policy, ca_file, login, person, pins or {}, is_ours, signs_in_at)
     server = await asyncio.start_server(lambda *ends: live.proxy.serve(_GracefulStream(*ends)), "127.0.0.1", 0)
     live.port = server.sockets[0].getsockname()[1]
     try:

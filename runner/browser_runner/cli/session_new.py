@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from browser_runner.cli.session_options import site_option, terms_options
-from browser_runner.errors import InputError
+from browser_runner.errors import InputError, SignInNeeded
 from browser_runner.sessions.manage import Sessions, Source, Terms
 from browser_runner.sessions.terms import check_token_endpoint
 from browser_runner.sessions.vault_info import SessionInfo, check_name
@@ -62,7 +62,9 @@ def login(
             return asyncio.run(sign_in_through_view(order, settings, port))
         from browser_runner.sessions.login.window import sign_in
 
-        return asyncio.run(sign_in(url, sites, browser, chromium_sandbox=settings.chromium_sandbox))
+        found = asyncio.run(sign_in(url, sites, browser, chromium_sandbox=settings.chromium_sandbox))
+        _check_replacement(name, *found)
+        return found
 
     _add(name, sites, Terms(**terms), "login", obtain)
 
@@ -96,6 +98,18 @@ def grant(name: str, sites: Sequence["Site"], browser: str | None, profile: str 
     from browser_runner.sessions.grant.take import grant_login
 
     _add(name, sites, Terms(**terms), "grant", lambda: asyncio.run(grant_login(sites, browser, profile)))
+
+
+def _check_replacement(name: str, found: "Login", report: "Report") -> None:
+    """A window that is closed too early must not cost a good login."""
+    from browser_runner.sessions.login.doubt import find_doubt, stored_login
+
+    with Store.open(load_store_settings()) as store:
+        stored = stored_login(store, name)
+    if stored and (doubt := find_doubt(found, report, stored)):
+        say(f"The sign-in looks unfinished. {doubt}")
+        if not (sys.stdin.isatty() and click.confirm(f"Replace session {name} all the same?", err=True)):
+            raise SignInNeeded(f"Session {name} was left as it was. To replace it unasked, revoke it first.")
 
 
 def _add(

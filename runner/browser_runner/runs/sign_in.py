@@ -20,11 +20,11 @@ from browser_runner.runs.view.devtools import Devtools
 from browser_runner.runs.view.view import Control
 from browser_runner.sandbox.job import JobResult
 from browser_runner.sessions.importers.select import check_sites
+from browser_runner.sessions.login.doubt import find_doubt, stored_login
 from browser_runner.sessions.login.journey import Journey
 from browser_runner.sessions.login.start import site_of
 from browser_runner.sessions.manage import Sessions, Terms
 from browser_runner.sessions.report import Report
-from browser_runner.sessions.vault import Vault
 from browser_runner.sessions.vault_info import check_name
 from browser_runner.spec import RunSpec
 from browser_runner.store.database import Store
@@ -43,9 +43,9 @@ if TYPE_CHECKING:
 TIME_LIMIT = 900.0
 _STRANGERS_SHOWN = 4
 _TIME_TO_LOOK = 5.0
-_ASKS_FOR_A_SECRET = """[...document.querySelectorAll("input[type=password], input[autocomplete=one-time-code]")]
+_HAS_FIELD = """[...document.querySelectorAll("input[type=password], input[autocomplete=one-time-code]")]
     .some(field => field.checkVisibility())"""
-_DOUBT = "The page still asks for a password or a code. Finish signing in first, or save it as it is."
+_ADVICE = "Finish signing in first, or save it as it is."
 
 # Is given the login and the person's name, and returns what to tell them.
 type Keep = Callable[[Login, Report, str], str]
@@ -100,10 +100,9 @@ def keep_in_vault(order: SignInOrder, store: Store) -> Keep:
         sessions, terms = Sessions(store, by), Terms(order.ttl)
         if earlier := sessions.find(order.session):
             terms = replace(terms, shared=earlier.shared, exclusive=earlier.exclusive, account=earlier.account)
-            with suppress(RunnerError):
-                old = Vault(store).export(order.session)
-                login = replace(login, token_endpoint=login.token_endpoint or old.token_endpoint)
-                terms = replace(terms, readable=tuple(old.readable), signed_out=old.signed_out)
+        if old := stored_login(store, order.session):
+            login = replace(login, token_endpoint=login.token_endpoint or old.token_endpoint)
+            terms = replace(terms, readable=tuple(old.readable), signed_out=old.signed_out)
         sessions.keep(order.session, login, terms, "login")
         return "\n".join([f"Session {order.session} is stored. Runs that wait for it now go on.", *report.warnings])
 
@@ -136,16 +135,23 @@ class SignIn:
         with run.view.handed_over(control := self._control):
             while control.stage != "saved":
                 by, insists = await control.finishes.get()
-                tabs = await _tabs(devtools)
-                if not insists and await self._is_unfinished(devtools, tabs):
-                    control.stage, control.notice = "doubted", _DOUBT
-                    continue
                 try:
-                    run.view.last_words = self._keep(*await self._read_login(run, [url for _, url in tabs]), by)
-                    control.stage = "saved"
+                    doubt = await self._finish(run, devtools, by, insists)
+                    control.stage, control.notice = ("doubted", f"{doubt} {_ADVICE}") if doubt else ("saved", "")
                 except SignInNeeded as error:
                     control.stage, control.notice = "driving", str(error)
         return JobResult(0, None)
+
+    async def _finish(self, run: "Run", devtools: Devtools, by: str, insists: bool) -> str | None:
+        """Keep the login, or say why not. Half a sign-in must not replace a good one by a slip of the finger."""
+        tabs = await _tabs(devtools)
+        if not insists and await _asks_for_a_secret(devtools, tabs):
+            return "The page still asks for a password or a code."
+        login, report = await self._read_login(run, [url for _, url in tabs])
+        if not insists and (doubt := find_doubt(login, report, stored_login(run.store, self._order.session))):
+            return doubt
+        run.view.last_words = self._keep(login, report, by)
+        return None
 
     async def _read_login(self, run: "Run", final_urls: list[str]) -> tuple[Login, Report]:
         try:
@@ -156,20 +162,10 @@ class SignIn:
         # Runs use this same browser, so they need not be told to pass for it.
         return replace(login, user_agent=None), report
 
-    async def _is_unfinished(self, devtools: Devtools, tabs: list[tuple[str, str]]) -> bool:
-        """Half a sign-in must not replace a login by a slip of the finger."""
-        with suppress(TimeoutError):  # A page with a dialog open does not answer.
-            async with asyncio.timeout(_TIME_TO_LOOK):
-                for tab, _ in tabs:
-                    session = await _attach(devtools, tab)
-                    match await devtools.call("Runtime.evaluate", session, expression=_ASKS_FOR_A_SECRET):
-                        case {"result": {"value": True}}:
-                            return True
-                return False
-        return True
-
     def _note_driver(self, by: str) -> None:
         self._run.log.write(Event("", "sign-in.input", "", details={"by": by}))
+        if self._journey.first_cookies is None and (jar := self._run.plan.login.own):
+            self._journey.first_cookies = {(cookie.name, cookie.value) for cookie in jar.read().login.cookies}
 
     def _add_site(self, origin: str, by: str) -> None:
         site = Site.of(parse_url(origin)[0])
@@ -210,3 +206,13 @@ async def _tabs(devtools: Devtools) -> list[tuple[str, str]]:
 
 async def _attach(devtools: Devtools, tab: str) -> str:
     return str((await devtools.call("Target.attachToTarget", targetId=tab, flatten=True)).get("sessionId"))
+
+
+async def _asks_for_a_secret(devtools: Devtools, tabs: list[tuple[str, str]]) -> bool:
+    with suppress(TimeoutError):  # A page with a dialog open does not answer.
+        async with asyncio.timeout(_TIME_TO_LOOK):
+            for tab, _ in tabs:
+                match await devtools.call("Runtime.evaluate", await _attach(devtools, tab), expression=_HAS_FIELD):
+                    case {"result": {"value": True}}:
+                        return True
+    return False

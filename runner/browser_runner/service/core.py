@@ -89,7 +89,7 @@ class Service:
     async def start(self, order: Order, place: ExitStack, *, has_owner: bool = False) -> LiveRun:
         """Wait for a turn, and start the run. It takes over all that `place` holds, until it ends."""
         asked_at = time.monotonic()
-        admission = self.admission if order.policy is None else self._approver_admission
+        admission = self._approver_admission if order.sign_in else self.admission
         await admission.wait_for_turn()
         place.callback(admission.end_turn)
         if order.request.files:

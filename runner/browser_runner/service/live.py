@@ -61,7 +61,7 @@ class LiveRun:
             stream.close()
 
     @asynccontextmanager
-    async def cdp(self, *, is_approver: bool = False) -> AsyncIterator[Channel]:
+    async def cdp(self) -> AsyncIterator[Channel]:
         """A connection to the run's browser. Its messages are checked, but their content is the sandbox's own."""
-        async with self.open("cdp", is_approver=is_approver) as (_, stream):
+        async with self.open("cdp") as (_, stream):
             yield TextChannel(stream)

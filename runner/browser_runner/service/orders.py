@@ -4,7 +4,6 @@ from dataclasses import replace
 from pathlib import Path
 
 from browser_runner.errors import InputError
-from browser_runner.policies.load import PolicyDraft
 from browser_runner.runs.plan import Plan, make_plan
 from browser_runner.runs.sign_in import SignInOrder, plan_sign_in
 from browser_runner.sandbox.host_files import Input
@@ -15,7 +14,6 @@ from browser_runner.service.narrowing import narrow
 from browser_runner.spec import Approvals
 from browser_runner.store.database import Store
 from browser_runner.store.retention import output_folder
-from browser_runner_proxy.policy.model import Policy
 
 _ONLY_NARROW = "a client can only narrow the service's policy"
 
@@ -27,36 +25,29 @@ class Order(Strict):
     # The browser is for an MCP client.
     is_mcp: bool = False
     inputs: tuple[tuple[Path, str], ...] = ()
-    # For an approver's own run, in place of a named policy. Clients cannot see such a run.
-    policy: Policy | None = None
-    # The run is a person's sign-in.
+    # The run is a person's sign-in, which clients cannot see.
     sign_in: SignInOrder | None = None
 
     @property
     def for_clients(self) -> bool:
         """Whether the client token may see the run. An MCP client has its tools, and no other way in."""
-        return self.policy is None and not self.is_mcp
+        return self.sign_in is None and not self.is_mcp
 
 
 def plan_order(order: Order, config: Config, store: Store, run_id: str) -> Plan:
     if order.sign_in:
         return plan_sign_in(order.sign_in, config.spec, store)
     request = order.request
-    if order.policy is None:
-        offer = config.offer(request.policy)
-        spec, draft = offer.spec, offer.draft
-    else:
-        spec = config.spec.model_copy(update={"secret": (), "session": None, "actor": None, "save_storage": False})
-        draft = PolicyDraft(order.policy, ("the policy",) * len(order.policy.rules))
-    spec = spec.model_copy(
+    offer = config.offer(request.policy)
+    spec = offer.spec.model_copy(
         update={
             "job": _job(request),
             "env": request.env,
             "out": output_folder(store, run_id) if request.files else None,
-            "approvals": _approvals(request, spec.approvals),
+            "approvals": _approvals(request, offer.spec.approvals),
         }
     )
-    plan = make_plan(spec, store, draft=draft)
+    plan = make_plan(spec, store, draft=offer.draft)
     if request.session not in (None, plan.login.session):
         raise InputError(f"--session: {_ONLY_NARROW}, which has another session or none. Leave it out.")
     policy = narrow(plan.policy, request.allow)

@@ -7,6 +7,7 @@ import signal
 import socket
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from ipaddress import ip_address
 from types import FrameType
 from urllib.parse import urlsplit
@@ -35,6 +36,8 @@ def serve(config: Config, store: Store, listen: str, url_texts: Sequence[str]) -
     """Returns after SIGTERM or Ctrl-C, when every run has ended and every sandbox is gone."""
     drop_what_cannot_be_logged()
     urls = [parse_own_url(text) for text in url_texts]
+    if urls and not config.settings.console_url:
+        config = replace(config, settings=replace(config.settings, console_url=f"{urls[0]}/console/"))
     tokens = Tokens({role: find_token(store, role) for role in Role})
     host, port = _parse_address(listen)
     with _listen(host, port) as sock, announce(config.settings.home, port := sock.getsockname()[1]):

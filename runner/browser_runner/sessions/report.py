@@ -18,6 +18,8 @@ class Report:
     other_sites: dict[str, list[str]] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
     source: str | None = None
+    # Of a sign-in: it has no secret but those that its first page gave.
+    is_as_it_began: bool = False
 
     def text(self, login: Login) -> str:
         """All but the warnings."""

@@ -3,6 +3,7 @@
 import re
 from importlib.resources import files
 from ipaddress import ip_address
+from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
@@ -90,3 +91,16 @@ def test_a_pass_is_good_only_as_issued(name, position, character):
     assert character == issued[at] or passes.holder(issued[:at] + character + issued[at + 1 :]) is None
     assert Passes(b"key", "rotated token").holder(issued) is None
     assert passes.holder(passes.issue(name, -1)) is None
+
+
+def test_the_link_reaches_the_browser_by_a_private_file_and_ends_with_its_block(office, tmp_path, monkeypatch):
+    browser, told = tmp_path / "browser", tmp_path / "told"
+    browser.write_text(f'#!/bin/sh\necho "$@" > {told}\n')
+    browser.chmod(0o700)
+    monkeypatch.setenv("BROWSER", str(browser))
+    monkeypatch.setenv("DISPLAY", ":made-up")
+    with office.console.invitation("0" * 12) as link:
+        file = Path(wait_until(lambda: told.exists() and told.read_text()).strip().removeprefix("file://"))
+        assert link in file.read_text() and file.stat().st_mode & 0o077 == 0
+    assert not file.exists()
+    assert office.http.post("api/unlock", json={"ticket": link.partition("#")[2]}).status_code == 401

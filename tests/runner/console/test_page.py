@@ -101,7 +101,7 @@ def test_a_link_works_once_and_a_session_can_be_revoked(office, visit, monkeypat
     login = Login((Site.parse("git.example.com"),), (Cookie("sid", "the-real-value", "git.example.com"),))
     Vault(office.store).save("work", login, ttl=8 * 3600)
     monkeypatch.setattr("browser_runner.service.console.local.has_screen", lambda: False)
-    with office.console.invitation(None) as link:
+    with office.console.invitation(office.start_run()[0]) as link:
         page = visit(link)
         page.get_by_role("link", name="Sessions").click()
         expect(visit(link).get_by_role("alert").first).to_contain_text("That link has been used")

@@ -14,6 +14,7 @@ _LONGEST_ID = 100
 _LONGEST_TEXT = 2000
 _FRAME_INTERVAL = 0.06
 _QUIET = 0.3
+_RETRY = 1.5
 
 
 @dataclass(slots=True)
@@ -34,6 +35,7 @@ class Screen:
         self.frame: Frame | None = None
         self.dialog: Json | None = None
         self.follows = True
+        self.takes_new_tabs = True
         self._devtools = devtools
         self._numbers = itertools.count(1)
         self._session: str | None = None
@@ -50,11 +52,12 @@ class Screen:
         may_be_stale = False
         while True:
             try:
-                await asyncio.wait_for(self._frame_came.wait(), _QUIET if may_be_stale else None)
+                await asyncio.wait_for(self._frame_came.wait(), _QUIET if may_be_stale else _RETRY)
             except TimeoutError:
+                # Chromium also refuses to start while a tab is between two pages.
+                if may_be_stale or self.frame is None:
+                    await self._start_frames()
                 may_be_stale = False
-                await self._tell_page("Page.stopScreencast")
-                await self._start_frames()
                 continue
             await asyncio.sleep(_FRAME_INTERVAL)
             self._frame_came.clear()
@@ -116,7 +119,7 @@ class Screen:
             has_moved, tab.url = tab.url != url, url
             if has_moved and self.follows:
                 await self.show(tab)
-        elif len(self.tabs) < MAX_TABS:
+        elif self.takes_new_tabs and len(self.tabs) < MAX_TABS:
             tab = self.tabs[target] = Tab(next(self._numbers), target, url)
             # A job that opens a page of its own leaves the first one blank.
             if self.shown is None or url != "about:blank" or self.shown.url == url or not self.follows:
@@ -128,10 +131,11 @@ class Screen:
             return
         self._session = session
         await self._tell_page("Page.enable")
-        await self.fit(self._fit)
         await self._start_frames()
 
     async def _start_frames(self) -> None:
+        await self._tell_page("Page.stopScreencast")
+        await self.fit(self._fit)
         await self._tell_page("Page.startScreencast", format="jpeg", quality=75, maxWidth=MAX_SIDE, maxHeight=MAX_SIDE)
 
     async def _tell_page(self, method: str, /, **params: object) -> None:

@@ -47,7 +47,9 @@ class Viewer:
         told: Json | None = None
         sent: Frame | None = None
         while not self._view.ended:
-            screen.follows = self._view.control is None and not self._chose_a_tab
+            control = self._view.control
+            screen.follows = control is None and not self._chose_a_tab
+            screen.takes_new_tabs = control is None or control.takes_input  # Saving a sign-in opens a tab of ours.
             if (state := self._state(screen)) != told:
                 await self._tell(told := state)
             elif (frame := screen.frame) and frame != sent and not self._is_drawing:

@@ -62,9 +62,9 @@ class Unlock(Strict):
 @router.post("/unlock")
 async def unlock(given: Unlock, desk: TheDesk) -> Json:
     if given.ticket:
-        if not desk.passes.spend_ticket(given.ticket):
+        if (place := desk.passes.spend_ticket(given.ticket)) is None:
             raise Refusal(401, "That link has been used, or has expired. The approver token unlocks the console too.")
-        return {"pass": desk.passes.issue(queue.local_user(), SHORT_LIFE)}
+        return {"pass": desk.passes.issue(queue.local_user(), SHORT_LIFE), "place": place}
     if not desk.passes.is_token(given.token):
         raise Refusal(401, "That is not the approver token. `runner token --approver` prints it.")
     return {"pass": desk.passes.issue(given.name.strip(), LONG_LIFE if given.remember else SHORT_LIFE)}

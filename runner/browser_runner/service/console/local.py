@@ -80,11 +80,11 @@ class LocalConsole:
         self._runs = {run_id: other for run_id, other in self._runs.items() if not other.view.ended} | {run.id: run}
 
     @contextmanager
-    def invitation(self, run_id: str | None) -> Iterator[str]:
+    def invitation(self, run_id: str) -> Iterator[str]:
         """Print a link that works once, and open it where there is a screen. Leaving the block cancels it."""
-        ticket = self.passes.new_ticket()
-        # A browser does not send what follows the #.
-        link = f"http://127.0.0.1:{self.port}/console/#/{f'run/{run_id}' if run_id else ''}?ticket={ticket}"
+        ticket = self.passes.new_ticket(f"/run/{run_id}")
+        # A browser does not send what follows the #. It is short enough for one line of a question.
+        link = f"http://127.0.0.1:{self.port}/console/#{ticket}"
         say(f"runner: live view (this link works once): {link}")
         with ExitStack() as stack:
             stack.callback(self.passes.spend_ticket, ticket)

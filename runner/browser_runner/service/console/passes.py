@@ -25,7 +25,7 @@ class Passes:
     def __init__(self, key: bytes, token: str) -> None:
         self._key = hmac.digest(key, token.encode(), "sha256")
         self._token_mac = self._mac(f"token {token}")
-        self._tickets: set[str] = set()
+        self._tickets: dict[str, str] = {}
 
     def issue(self, name: str, seconds: int) -> str:
         body = f"{int(time.time()) + seconds}.{name.encode(errors='replace').hex()}"
@@ -41,16 +41,15 @@ class Passes:
     def is_token(self, text: str) -> bool:
         return hmac.compare_digest(self._mac(f"token {text.strip()}"), self._token_mac)
 
-    def new_ticket(self) -> str:
+    def new_ticket(self, place: str) -> str:
         """For a link. It can be traded for a pass once, in this process, so a link that was used is worth nothing."""
-        ticket = secrets.token_urlsafe(24)
-        self._tickets.add(self._mac(f"ticket {ticket}"))
+        ticket = secrets.token_urlsafe(16)
+        self._tickets[self._mac(f"ticket {ticket}")] = place
         return ticket
 
-    def spend_ticket(self, ticket: str) -> bool:
-        is_good = (mac := self._mac(f"ticket {ticket}")) in self._tickets
-        self._tickets.discard(mac)
-        return is_good
+    def spend_ticket(self, ticket: str) -> str | None:
+        """The place in the console that it leads to; None if it is no ticket, or spent."""
+        return self._tickets.pop(self._mac(f"ticket {ticket}"), None)
 
     def _mac(self, text: str) -> str:
         digest = hmac.digest(self._key, text.encode(errors="replace"), "sha256")

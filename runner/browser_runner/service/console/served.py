@@ -7,7 +7,6 @@ from browser_runner.service.core import Service
 from browser_runner.service.orders import Order
 from browser_runner.service.tokens import Role, find_token
 from browser_runner.service.wire import TextChannel
-from browser_runner_proxy.policy.model import Policy
 
 
 class ServiceDesk:
@@ -26,4 +25,4 @@ class ServiceDesk:
 
     async def start_sign_in(self, order: SignInOrder) -> str:
         with self._service.admit(is_approver=True) as place:
-            return (await self._service.start(Order(policy=Policy(), sign_in=order), place)).id
+            return (await self._service.start(Order(sign_in=order), place)).id

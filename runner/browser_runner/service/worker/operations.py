@@ -16,7 +16,7 @@ type Operation = Callable[["ServedRun", Message, Stream], Awaitable[Message | No
 
 
 async def _cdp(served: "ServedRun", request: Message, stream: Stream) -> None:
-    with served.visitors.visit(is_approver=request["is_approver"]):
+    with served.visitors.visit():
         async with open_devtools(served.run.sandbox) as browser:
             stream.write(encode({}))
             await relay(TextChannel(stream), browser)

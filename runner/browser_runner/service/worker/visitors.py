@@ -6,9 +6,6 @@ from contextlib import contextmanager, suppress
 
 from browser_runner.errors import InputError
 
-# A client that takes every connection must not be able to keep a person from watching.
-_FOR_APPROVERS = 4
-
 
 class Visitors:
     def __init__(self, most: int, patience: float) -> None:
@@ -19,8 +16,8 @@ class Visitors:
         self._changed = asyncio.Event()
 
     @contextmanager
-    def visit(self, *, is_approver: bool = False) -> Iterator[None]:
-        if self._count >= self._most + _FOR_APPROVERS * is_approver:
+    def visit(self) -> Iterator[None]:
+        if self._count >= self._most:
             raise InputError(f"A browser takes {self._most} connections at once. Close one.")
         self._count += 1
         self._changed.set()

@@ -11,6 +11,7 @@ from browser_runner.sessions.importers.select import select
 from browser_runner.sessions.login.signed_out import Step, is_sign_in_path, sign_in_page
 from browser_runner.sessions.report import Report
 from browser_runner_proxy.policy.sites import Site, parse_url
+from browser_runner_proxy.secrets.describe import describe
 from browser_runner_proxy.secrets.login import Login
 from browser_runner_proxy.web import Origin
 
@@ -21,6 +22,8 @@ _GRANT = re.compile(rb"""\bgrant_type["'=:\s]+(authorization_code|refresh_token|
 class Journey:
     def __init__(self, sites: Sequence[Site]) -> None:
         self._sites = sites
+        # The name and value of each cookie that the first page gave. None while that is not known.
+        self.first_cookies: set[tuple[str, str]] | None = None
         self._steps: list[Step] = []
         self._token_endpoints: dict[bytes, Step] = {}
 
@@ -49,6 +52,9 @@ class Journey:
         except ValueError as error:
             raise SignInNeeded(f"Nothing was stored: in the browser, {error}") from None
 
+        if self.first_cookies is not None:
+            gained = tuple(cookie for cookie in login.cookies if (cookie.name, cookie.value) not in self.first_cookies)
+            report.is_as_it_began = not describe(replace(login, cookies=gained)).shielded
         ends = list(filter(None, map(_step, final_urls)))
         if ends and not any(self._is_ours(end.origin) for end in ends):
             report.warnings.append(f"You ended on {ends[0].origin.site}, which is not kept. To keep it, use --site.")

@@ -62,6 +62,8 @@ class Watch:
         with suppress(Error):  # The tab is navigating, or has closed.
             await tab.wait_for_load_state("domcontentloaded")
             url = tab.url
+            if self._journey.first_cookies is None and url != "about:blank":
+                self._journey.first_cookies = {(each["name"], each["value"]) for each in await self._context.cookies()}
             self._without_form[tab] = None if await tab.locator(_PASSWORD_FIELD).count() else url
 
     def _on_response(self, response: Response) -> None:

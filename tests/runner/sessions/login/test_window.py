@@ -147,3 +147,16 @@ def test_a_named_browser_with_no_screen_is_a_plain_refusal(runner, desktop):
     env = desktop.env | {"DISPLAY": None, "WAYLAND_DISPLAY": None}
     refused = runner("session", "login", "work", "http://localhost/", "--browser", "chromium", env=env)
     assert "needs a screen" in refused.check(2).stderr
+
+
+def test_a_window_closed_before_signing_in_does_not_replace_a_login(begin, desktop, runner, site, state_file):
+    app = site()
+    app.route("/", "<p>Welcome", headers={"set-cookie": "sid=visitor"})
+    runner("session", "import", "work", state_file(app, cookies={"sid": "good"}), "--site", app).check()
+    command = begin(app.url("/"))
+    with desktop.person() as tab:
+        tab.wait_for_selector("text=Welcome")
+        tab.wait_for_timeout(500)
+        desktop.close_window(tab)
+    assert "was left as it was" in command.wait().check(4).stderr
+    assert [cookie.value for cookie in stored().cookies] == ["good"]

@@ -14,6 +14,7 @@ export async function unlock(given, remember) {
   const reply = await call("POST", "unlock", given);
   sessionStorage.removeItem(KEY);
   (remember ? localStorage : sessionStorage).setItem(KEY, reply.pass);
+  return reply;
 }
 
 export function lock() {

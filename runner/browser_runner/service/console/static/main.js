@@ -26,10 +26,11 @@ function choosePage(problem) {
 
 // A link's ticket leaves the address bar and the history before it is spent.
 async function spendTicket() {
-  const [path, ticket] = location.hash.split("?ticket=");
-  if (!ticket) return null;
-  history.replaceState(null, "", path);
-  return unlock({ ticket }, true).catch((error) => error.message);
+  const ticket = location.hash.slice(1);
+  if (!ticket || ticket.startsWith("/")) return null;
+  const goTo = (place) => history.replaceState(null, "", `#${place}`);
+  goTo("/");
+  return unlock({ ticket }, true).then(({ place }) => goTo(place), (error) => error.message);
 }
 
 async function route() {

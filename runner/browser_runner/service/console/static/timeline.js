@@ -44,15 +44,17 @@ function verdict(event) {
   return event.tier === "write" && pill("Write", "live");
 }
 
+const outcome = ({ status, sent }) => status ? `The site answered ${status}` : sent ? "Sent, with no answer" : "Not sent";
+
 function line(event, source) {
   const isOutcome = event.action === "write.outcome";
-  const outcome = event.status ? `The site answered ${event.status}` : event.sent ? "Sent, with no answer" : "Not sent";
-  const title = isOutcome ? outcome : HAPPENINGS[event.action] ?? event.action;
+  const title = isOutcome ? outcome(event) : HAPPENINGS[event.action] ?? event.action;
   const remarks = isOutcome ? "" : [source && `redirected from ${source}`, ...notes(event)].filter(Boolean).join(" · ");
   return h(`div.event.${event.decision === "denied" ? "refused" : "passed"}`, {},
     h("time", { title: event.timestamp }, new Date(event.timestamp).toLocaleTimeString([], { hourCycle: "h23" })),
     h("div.what", {},
       event.method ? h("span.method", {}, text(event.method)) : h("span.happening", {}, text(title)),
+      " ",
       h("span.address", {}, h("b", {}, text(event.site)), text(event.resource)),
       remarks && h("small", {}, text(remarks))),
     verdict(event));
@@ -87,11 +89,17 @@ class Reading {
   }
 
   add(event) {
+    // A write's outcome goes on the write's own line, if nothing has come between them.
+    if (event.action === "write.outcome" && this.last?.event.method && place(this.last.event) === place(event)) {
+      this.last.element.querySelector(".what").append(h("small", {}, outcome(event)));
+      this.last = null;
+      return;
+    }
     const source = event.redirected_from?.replace(/^\w+:\/\//, "");
     const chain = this.chains.get(source);
     const item = chain ?? this.element.appendChild(h("li"));
     if (chain) item.append(h("span.unseen", {}, "redirected to"));
-    item.append(line(event, !chain && source));
+    this.last = { event, element: item.appendChild(line(event, !chain && source)) };
     this.chains.delete(source);
     if (event.method) this.chains.set(place(event), item);
     if (this.chains.size > CHAINS_REMEMBERED) this.chains.delete(this.chains.keys().next().value);

@@ -1,0 +1,26 @@
+"""Signs that a sign-in was not finished. None is proof, so the person has the last word."""
+
+from contextlib import suppress
+
+from browser_runner.errors import RunnerError
+from browser_runner.sessions.report import Report, listed
+from browser_runner.sessions.vault import Vault
+from browser_runner.store.database import Store
+from browser_runner_proxy.secrets.describe import describe
+from browser_runner_proxy.secrets.login import Login
+
+
+def stored_login(store: Store, name: str) -> Login | None:
+    with suppress(RunnerError):
+        return Vault(store).export(name)
+    return None
+
+
+def find_doubt(login: Login, report: Report, stored: Login | None) -> str | None:
+    """`stored` is the login that this one would replace."""
+    if report.is_as_it_began:
+        return "The browser holds nothing that it did not have on the first page."
+    had = describe(stored.for_sites(login.sites)).shielded if stored else ()
+    if missing := sorted(set(had) - set(describe(login).shielded)):
+        return f"The stored login has {listed(missing)}, and this one has not."
+    return None
