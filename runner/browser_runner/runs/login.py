@@ -1,7 +1,7 @@
 """Which login a run gets: a stored session, a state file, a grant, or none."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from browser_runner.errors import InputError
@@ -35,6 +35,12 @@ def find_session(spec: RunSpec, policy: Policy, store: Store) -> SessionInfo | N
     name = spec.session if options else store.settings.session or policy.session
     if spec.save_storage and name is None:
         raise InputError("--save-storage saves to a stored session, and this run has none. Add --session NAME.")
+    if spec.readable and spec.state is None and not spec.grant:
+        # What a stored session shields is for whoever stored it to say.
+        raise InputError(
+            "--readable goes with --state or --grant. For a session, give it to `runner session login` or `import`.\n"
+            "With no login, pages and jobs can read every cookie that is not HttpOnly."
+        )
     return Vault(store).info(name) if name is not None else None
 
 
@@ -52,22 +58,21 @@ def plan_login(
     if granted_sites:
         if not attended:
             raise InputError(f"--grant: {_UNATTENDED}.\nRun it at a terminal or with --approvals queue.")
-        return _from_grant(granted_sites)
-    return PlannedLogin() if spec.state is None else _from_state(spec.state, policy)
+        return _from_grant(granted_sites, frozenset(spec.readable))
+    return PlannedLogin() if spec.state is None else _from_state(spec.state, policy, frozenset(spec.readable))
 
 
-def _from_grant(sites: Sequence[Site]) -> PlannedLogin:
+def _from_grant(sites: Sequence[Site], readable: frozenset[str]) -> PlannedLogin:
     import asyncio
 
     from browser_runner.sessions.grant.take import grant_login
 
     login, report = asyncio.run(grant_login(sites))
-    return PlannedLogin(
-        own=MemoryLoginStore(login), account="your own browser's login", granted=True, warnings=report.warnings
-    )
+    own = MemoryLoginStore(replace(login, readable=readable))
+    return PlannedLogin(own=own, account="your own browser's login", granted=True, warnings=report.warnings)
 
 
-def _from_state(state: Path | bytes, policy: Policy) -> PlannedLogin:
+def _from_state(state: Path | bytes, policy: Policy, readable: frozenset[str]) -> PlannedLogin:
     from browser_runner.sessions.importers.read import read_login
 
     if not policy.allow:
@@ -75,4 +80,5 @@ def _from_state(state: Path | bytes, policy: Policy) -> PlannedLogin:
     is_file = isinstance(state, Path) and state != Path("-")
     login, report = read_login(state if is_file or isinstance(state, bytes) else "-", policy.allow)
     account = f"the login in {state!s}" if is_file else "the login that was given for this run"
-    return PlannedLogin(own=MemoryLoginStore(login), account=account, warnings=report.warnings)
+    own = MemoryLoginStore(replace(login, readable=readable))
+    return PlannedLogin(own=own, account=account, warnings=report.warnings)
