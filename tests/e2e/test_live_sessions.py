@@ -1,7 +1,7 @@
-"""A stored session across runs: rotation, revocation, being signed out, and API keys."""
+"""A stored session across runs: rotation, revocation and being signed out."""
 
 import itertools
-import json
+import threading
 import time
 
 import pytest
@@ -22,7 +22,7 @@ def app(site, runner, state_file):
         return s.valid
 
     def sign_in():
-        state = state_file(s, cookies={"sid": renew()})
+        state = state_file(s, cookies={"sid": renew(), "old": "1"})
         runner("session", "import", "work", state, "--site", s, "--signed-out", "/login").check()
 
     s.route("/me", lambda request: "signed in" if request.cookies.get("sid") == s.valid else redirect("/login"))
@@ -39,17 +39,50 @@ def visits(app, *paths):
     """
 
 
-def test_a_rotation_in_one_run_reaches_another_and_the_vault(runner, run_job, app):
-    app.route("/pause", lambda request: wait_until(lambda: app.seen("/go")) and "ok")
-    first = runner.start_job(visits(app, "/me", "/pause", "/me"), "--session", "work")
-    wait_until(lambda: app.seen("/pause"))
-    keeps = visits(app, "/rotate", "/go").replace(
-        "return", f"page.goto('{app.url('/')}'); page.evaluate('localStorage.a = 1');"
-    )
-    run_job(keeps, "--session", "work", "--save-storage").check()
-    assert first.wait().check().value == ["signed in", "ok", "signed in"]
+WAITER = """
+    import sys
+
+    def run(page):
+        site = sys.argv[1]
+        page.goto(f"{site}/wait", timeout=120_000)
+        page.evaluate("fetch('/anonymous', {credentials: 'omit'})")
+        page.goto(f"{site}/me")
+        part = page.evaluate("fetch('/file', {headers: {Range: 'bytes=510-'}}).then(reply => reply.text())")
+        return {"cookies": {cookie["name"]: cookie["value"] for cookie in page.context.cookies()}, "part": part}
+"""
+
+
+def test_what_a_site_sets_in_one_run_reaches_another_and_the_vault(runner, run_job, app):
+    added, rotated = "Cq8vK2mXw9Lr4Tn7Bc5Hd3Jf", threading.Event()
+    app.route("/add", "ok", headers=[("set-cookie", f"extra={added}; HttpOnly"), ("set-cookie", "old=; Max-Age=0")])
+    app.route("/wait", lambda request: str(rotated.wait(120)))
+    app.route("/anonymous", "ok", headers={"set-cookie": "sid=a-visitor-with-no-login; HttpOnly"})
+
+    @app.route("/file")
+    def file(request):
+        whole = "-" * 500 + SECRET.format(0)
+        first = int(request.headers["range"].removeprefix("bytes=").removesuffix("-"))
+        return Response(whole[first:], 206, {"content-range": f"bytes {first}-{len(whole) - 1}/{len(whole)}"})
+
+    waiter = runner.start_job(WAITER, "--session", "work", args=[app.origin])
+    wait_until(lambda: app.seen("/wait"), timeout=120)
+    changes = f"""
+        def run(page):
+            page.goto("{app.url("/rotate")}")
+            page.goto("{app.url("/add")}")
+            page.evaluate("localStorage.a = 1")
+    """
+    run_job(changes, "--session", "work", "--save-storage").check()
+    rotated.set()
+    value = waiter.wait().check().value
+
+    real = {"sid": SECRET.format(1), "extra": added}
+    assert (app.seen("/anonymous")[0].cookies, app.seen("/me")[0].cookies) == ({}, real)
+    assert value["cookies"].keys() == real.keys()
+    assert not {SECRET.format(0), *real.values()} & set(value["cookies"].values())
+    assert value["part"] == value["cookies"]["sid"][10:]
     exported = runner("session", "export", "work").json
-    assert [cookie["value"] for cookie in exported["cookies"]] == [SECRET.format(1)]
+    assert {cookie["name"]: cookie["value"] for cookie in exported["cookies"]} == real
     assert exported["origins"][0]["localStorage"] == [{"name": "a", "value": "1"}]
 
 
@@ -84,30 +117,3 @@ def test_signed_out_waits_for_a_person_and_goes_on(runner, app):
     app.sign_in()
     assert running.wait().check().value == ["signed in"]
     assert [request.path for request in app.requests] == ["/me", "/me"]
-
-
-def test_a_model_api_streams_to_a_job_that_holds_a_stand_in(runner, site, ca_file):
-    api, key = site(http2=True), "sk-real-key-0123456789abcdef"
-
-    def reply(request):
-        yield f"data: {request.headers['authorization']}\n\n".encode()
-        wait_until(lambda: api.seen("/next"))
-        yield b"data: done\n\n"
-
-    api.route("/v1/chat", lambda request: Response(reply(request), headers={"content-type": "text/event-stream"}))
-    agent = f"""
-import json, os, urllib.request as u
-key = os.environ["MODEL_KEY"]
-stream = u.urlopen(u.Request("{api.url("/v1/chat")}", json.dumps({{"prompt": key}}).encode(),
-                             {{"Authorization": "Bearer " + key, "Content-Type": "application/json"}}))
-first = stream.readline().decode()
-u.urlopen("{api.url("/next")}")
-print(json.dumps([key, first, stream.read().decode()]))
-"""
-    options = ["--secret", f"MODEL_KEY={api}", "--read", f"POST {api}/v1/chat", "--ca-file", ca_file]
-    result = runner("run", *options, "--", "python3", "-c", agent, env={"MODEL_KEY": key}).check()
-    stand_in, first, rest = result.value
-    assert (first, rest) == (f"data: Bearer {stand_in}\n", "\ndata: done\n\n")
-    [request] = api.seen("/v1/chat")
-    assert (request.headers["authorization"], request.json) == (f"Bearer {key}", {"prompt": stand_in})
-    assert key not in result.stdout + result.stderr + json.dumps(result.events)

@@ -12,7 +12,8 @@ JOB = """
 
     def run(page):
         model, wiki = sys.argv[1:]
-        request = urllib.request.Request(f"{model}/v1/messages", b"{}", {"x-api-key": os.environ["MODEL_KEY"]})
+        key = os.environ["MODEL_KEY"]
+        request = urllib.request.Request(f"{model}/v1/messages", f"prompt={key}".encode(), {"x-api-key": key})
         with urllib.request.urlopen(request) as reply:
             first = reply.readline()
             urllib.request.urlopen(f"{model}/heard").read()
@@ -40,8 +41,9 @@ def test_a_job_streams_a_models_reply_and_signs_in_with_basic_holding_no_key(run
     result = run_job(JOB, *options, "--ca-file", ca_file, args=[model.origin, wiki.origin], env=env).check()
 
     basic = base64.b64encode(PASSWORD.encode()).decode()
-    assert model.seen("/v1/messages")[0].headers["x-api-key"] == KEY
+    [request], stand_in = model.seen("/v1/messages"), result.value["environment"]["MODEL_KEY"]
+    assert (request.headers["x-api-key"], request.body) == (KEY, f"prompt={stand_in}".encode())
     assert wiki.seen("/echo")[0].headers["authorization"] == f"Basic {basic}"
-    assert result.value["stream"] == f"data: first\n\ndata: {result.value['environment']['MODEL_KEY']}\n\n"
+    assert result.value["stream"] == f"data: first\n\ndata: {stand_in}\n\n"
     everything = result.stdout + result.stderr + json.dumps(result.events)
     assert not any(secret in everything for secret in (KEY, PASSWORD, basic[:-4]))
