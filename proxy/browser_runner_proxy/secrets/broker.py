@@ -14,7 +14,7 @@ from browser_runner_proxy.policy.sites import parse_url
 from browser_runner_proxy.ports import Upstream
 from browser_runner_proxy.secrets.codings import Withheld, decoded
 from browser_runner_proxy.secrets.custody import Bearer, Custody
-from browser_runner_proxy.secrets.grants import REFRESH, Grant, Reply
+from browser_runner_proxy.secrets.grants import COOKIE_GRANT, REFRESH, Grant, Reply
 from browser_runner_proxy.secrets.purse import Purse, Slot
 from browser_runner_proxy.secrets.stand_ins import random_text
 from browser_runner_proxy.secrets.token_replies import TokenReply
@@ -23,7 +23,6 @@ from browser_runner_proxy.web import Headers, HttpRequest, HttpResponse
 
 TIMEOUT = 25
 MAX_SCOPES = 32
-_COOKIE_GRANT = "refresh cookie"
 # A gateway gives these when it has passed the request on and heard nothing.
 _OUTCOME_UNKNOWN = (502, 504)
 _SIGN_IN_AGAIN = b'{"error": "invalid_grant", "error_description": "A person must sign in again."}'
@@ -56,7 +55,7 @@ class Broker:
             endpoint = custody.login.token_endpoint
             is_plain = is_post_to(endpoint, http) and request.is_plain(urlsplit(endpoint or "").query)
             if is_plain and custody.swap_cookies(http).speaks_for_login:
-                return Refresh(request, custody.purse, _COOKIE_GRANT, plain=True)
+                return Refresh(request, custody.purse, COOKIE_GRANT, plain=True)
             return None
         for purse in (custody.purse, custody.own_purse) if takes_login else (custody.own_purse,):
             slot = purse.stand_ins.slot_of(request.fields[request.refresh_field])

@@ -10,6 +10,8 @@ from browser_runner_proxy.secrets.login import OriginStorage
 from browser_runner_proxy.secrets.tokens import Place, Token, stored_tokens
 
 REFRESH = "refresh"
+# The name of the grant whose refresh token is a cookie of the token endpoint.
+COOKIE_GRANT = "refresh cookie"
 
 
 @dataclass(frozen=True, slots=True)

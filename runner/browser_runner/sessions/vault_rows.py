@@ -102,11 +102,11 @@ def write(store: Store, row: SessionRow) -> SessionRow:
 def _narrowed(snapshot: "Snapshot", sites: tuple[str, ...]) -> "Snapshot":
     """Without the cookies and storage of other sites, and the OAuth tokens that those stored or issued."""
     from browser_runner_proxy.policy.sites import parse_url
-    from browser_runner_proxy.secrets.grants import stored_grants
+    from browser_runner_proxy.secrets.grants import COOKIE_GRANT, stored_grants
 
     login = snapshot.login.for_sites(site for site in snapshot.login.sites if str(site) in sites)
-    gone = stored_grants(snapshot.login.origins).keys() - stored_grants(login.origins).keys()
-    issuers = {name: parse_url(grant.endpoint)[0] for name, grant in snapshot.grants.items() if grant.endpoint}
-    gone |= {name for name, issuer in issuers.items() if snapshot.login.covers(issuer) and not login.covers(issuer)}
-    grants = {name: grant for name, grant in snapshot.grants.items() if name not in gone}
+    kept = set(stored_grants(login.origins))
+    if login.token_endpoint and login.covers(parse_url(login.token_endpoint)[0]):
+        kept.add(COOKIE_GRANT)
+    grants = {name: grant for name, grant in snapshot.grants.items() if name in kept}
     return replace(snapshot.advanced(login), grants=grants)

@@ -14,7 +14,7 @@ from browser_runner.store.database import Store
 from browser_runner.store.keys import KeyUnavailable, new_key
 from browser_runner_proxy.policy.sites import Site, parse_url
 from browser_runner_proxy.secrets.cookies import Cookie
-from browser_runner_proxy.secrets.grants import Grant, stored_grants
+from browser_runner_proxy.secrets.grants import COOKIE_GRANT, Grant, stored_grants
 from browser_runner_proxy.secrets.login import Login, OriginStorage
 from browser_runner_proxy.secrets.store import LoginEnded
 from tests.support.stores import on_disk
@@ -146,20 +146,20 @@ async def test_what_ends_an_open_run(store, vault, monkeypatch):
             assert store.execute("SELECT * FROM sessions") == before
 
 
-async def test_revoking_a_site_deletes_its_oauth_tokens(sqlite_store):
+@pytest.mark.parametrize(("issuer", "kept"), [("app.test", [COOKIE_GRANT]), ("wiki.test", [])])
+async def test_revoking_a_site_deletes_its_oauth_tokens(sqlite_store, issuer, kept):
     vault = Vault(sqlite_store)
     token = "5f1e0c9d8b7a6f5e4d3c2b1a0f9e8d7c"
     origins = (OriginStorage(parse_url("https://wiki.test")[0], {"refresh_token": token}),)
     grants = stored_grants(origins)
     assert grants
-    grants["issued"] = Grant({"refresh": token}, "https://wiki.test/token")
-    grants["kept"] = Grant({"refresh": "another"}, "https://app.test/token")
-    vault.save("app", replace(login(), origins=origins), ttl=60)
+    grants[COOKIE_GRANT] = Grant({"access": "another"})
+    vault.save("app", replace(login(), origins=origins, token_endpoint=f"https://{issuer}/token"), ttl=60)
     async with vault.lease("app", "agent", "a1") as held:
         held.update(lambda snapshot: replace(snapshot, grants=grants))
     vault.revoke("app", [WIKI])
     async with vault.lease("app", "agent", "a2") as held:
-        assert list(held.read().grants) == ["kept"]
+        assert list(held.read().grants) == kept
         assert token.encode() not in held.read().to_bytes()
 
 
