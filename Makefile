@@ -8,12 +8,14 @@ WORKERS ?= 3
 
 export PATH := $(CURDIR)/.cache/bin:$(PATH)
 
-.PHONY: help demo test test-cluster lint bench bench-cluster install image service-image apps test-setup lock
+.PHONY: help demo test soak fuzz test-cluster lint bench bench-cluster install image service-image apps test-setup lock
 .DELETE_ON_ERROR:
 
 help:
 	@echo "make demo      run a signed-in job against a real app, and show its audit trail"
 	@echo "make test      lint, then run every test (ARGS go to pytest)"
+	@echo "make soak      200 kills, 10 runs at once and 500 through a service (SIZE=0.1 makes a tenth; SEED varies them)"
+	@echo "make fuzz      give each property test EXAMPLES fresh inputs"
 	@echo "make lint      ruff, mypy and import-linter"
 	@echo "make bench     measure beside an unprotected browser (ARGS name rows)"
 	@echo "make install   only install the command, as $(BIN)/runner"
@@ -28,7 +30,16 @@ demo: image apps
 test: lint test-setup
 	$(BIN)/pytest --numprocesses $(WORKERS) --dist loadfile $(ARGS)
 
-TESTS ?= tests/cluster tests/e2e tests/runner/sandbox/test_jobs.py tests/runner/sandbox/test_isolation.py \
+SIZE ?= 1
+SEED ?= 0
+soak: image
+	SOAK_SIZE=$(SIZE) SOAK_SEED=$(SEED) $(BIN)/pytest -rP tests/faults $(ARGS)
+
+EXAMPLES ?= 20000
+fuzz: install
+	$(BIN)/pytest -p tests.support.fuzz --examples $(EXAMPLES) --numprocesses $(WORKERS) $(ARGS)
+
+TESTS ?= tests/cluster tests/e2e tests/guard tests/runner/sandbox/test_jobs.py tests/runner/sandbox/test_isolation.py \
 	tests/runner/service tests/runner/store tests/runner/audit tests/runner/approvals tests/runner/sessions/vault
 
 test-cluster: test-setup

@@ -1,7 +1,9 @@
 """The pipe's codec: whole streams however the bytes are cut, and bounds that hold against a hostile peer."""
 
 import asyncio
+import json
 import random
+import socket
 
 import pytest
 from hypothesis import given, settings
@@ -9,6 +11,7 @@ from hypothesis import strategies as st
 
 from browser_runner_guest import messages
 from browser_runner_guest.pipe import (
+    FRAMES_PER_TURN,
     GUEST_WINDOW,
     HEADER,
     HOST_WINDOW,
@@ -239,3 +242,37 @@ async def test_a_malformed_message_is_refused(body):
     assert await messages.receive(reader) == {"ok": 1}
     with pytest.raises(ProtocolError):
         await messages.receive(reader)
+
+
+@pytest.mark.anyio
+async def test_a_flood_of_tiny_frames_is_read_a_little_each_turn_and_none_is_lost():
+    streams, (ours, theirs) = [], socket.socketpair()
+    host = Pipe(streams.append, is_host=True)
+    theirs.sendall(frame(Kind.OPEN, 2) + frame(Kind.DATA, 2, data=b"x") * 10_000)
+    theirs.close()
+    await asyncio.get_running_loop().create_connection(lambda: host, sock=ours)
+    received = 0
+    while not host.ended.done():
+        before, received = received, len(streams[0]._received) if streams else 0
+        assert received - before <= 3 * FRAMES_PER_TURN
+        await asyncio.sleep(0)
+    assert len(streams[0]._received) == 10_000
+
+
+def count_values(value):
+    inner = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+    return 1 + sum(map(count_values, inner))
+
+
+awkward = st.text('"\\,[{a', max_size=6)
+
+
+@quick
+@given(st.recursive(awkward | st.none(), lambda inner: st.lists(inner) | st.dictionaries(awkward, inner), max_leaves=8))
+def test_values_are_counted_without_parsing_whatever_their_strings_hold(value):
+    text, count = json.dumps(value), count_values(value)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(messages, "MAX_VALUES", 2 * count)  # An empty list or object counts twice.
+        assert messages.why_too_large(text, len(text)) is None
+        patch.setattr(messages, "MAX_VALUES", max(count - 2, 0))
+        assert count < 2 or "values" in messages.why_too_large(text, len(text))

@@ -26,3 +26,13 @@ def assert_no_container(run_id, timeout=15):
     """The engine removes a container a moment after its runner ends, so this waits for that."""
     assert run_id, "the run's id is not known"
     wait_until(lambda: not containers_of(run_id), timeout, interval=0.1)
+
+
+def owner_of(container):
+    """The id of the process that made it."""
+    return int(container["Labels"].get("browser-runner.owner", "0").split()[-1])
+
+
+def containers_made_by(*pids):
+    found = engine().api.containers(all=True, filters={"label": "browser-runner.run"})
+    return [container for container in found if owner_of(container) in pids]

@@ -1,0 +1,110 @@
+"""`kill -9` at seeded moments of a run's life, from its start to its clean-up."""
+
+import json
+import os
+import random
+import signal
+import time
+from contextlib import suppress
+
+import pytest
+from docker.errors import APIError
+
+from tests.support.containers import assert_no_container, containers_made_by, containers_of, engine, owner_of
+from tests.support.ledger import WRITER, assert_plain
+from tests.support.service import running_service
+from tests.support.soak import SEED, trials
+from tests.support.waiting import wait_until
+
+WRITES = 25
+pytestmark = [pytest.mark.docker, pytest.mark.timeout(180 * trials(1, 50))]
+
+
+def moments(count, life):
+    """One in each of `count` equal parts of the life."""
+    chance = random.Random(SEED)
+    return [(part + chance.random()) / count * life for part in range(count)]
+
+
+def kill_runner(running):
+    running.signal(signal.SIGKILL)
+
+
+def kill_guest(running):
+    in_container(running, engine().api.kill)
+
+
+def kill_chromium(running):
+    # The guest's first child.
+    command = ["sh", "-c", "until pid=$(grep -Eo '^[0-9]+' /proc/1/task/1/children); do :; done; kill -9 $pid"]
+    in_container(running, lambda container: engine().api.exec_start(engine().api.exec_create(container, command)))
+
+
+def in_container(running, act):
+    def live():
+        return [one for one in containers_made_by(running.pid) if one["State"] == "running"]
+
+    wait_until(lambda: live() or not running.running, 120)
+    for container in live():
+        with suppress(APIError):  # It has just ended.
+            act(container["Id"])
+
+
+def test_killing_the_runner_the_guest_or_chromium(ledger, runner):
+    began = time.monotonic()
+    events = ledger.start(WRITES).wait().check().events
+    life, owners, endings = time.monotonic() - began, [], []
+    kills = [kill_runner, kill_guest, kill_chromium] * trials(1, 50)
+    random.Random(SEED).shuffle(kills)
+    for kill, moment in zip(kills, moments(len(kills), life), strict=True):
+        owners.append((running := ledger.start(WRITES)).pid)
+        time.sleep(moment)
+        kill(running)
+        result = running.wait()
+        events += result.events
+        endings.append((kill.__name__, result.exit_code))
+        if result.exit_code == 0:
+            assert result.value == WRITES
+        elif kill is kill_runner:
+            result.check(-signal.SIGKILL)
+        else:
+            assert_plain(result.check(125).stderr)
+            assert result.events[-1]["action"] == "run.end"
+        if kill is not kill_runner:
+            assert not containers_made_by(running.pid)
+    print(sorted({(*ending, endings.count(ending)) for ending in endings}))
+    assert any(exit_code for _, exit_code in endings)
+
+    # The next start sweeps up a container that was made but never started.
+    last = ledger.start(1).wait().check()
+    assert last.value == 1
+    wait_until(lambda: not containers_made_by(*owners))
+    ledger.assert_sound(events + last.events)
+    assert runner("ps", "--json").json == []
+    assert "altered" not in runner("audit", "verify").stdout
+
+
+def test_killing_a_services_worker(ledger, runner):
+    with running_service(runner, "--pool", 1, *ledger.options) as service:
+
+        def trial(moment):
+            run_id = service.start(WRITER, args=ledger.arguments(WRITES))["run_id"]
+            began = time.monotonic()
+            for container in containers_of(run_id) if moment is not None else ():
+                with suppress(ProcessLookupError), os.fdopen(os.pidfd_open(owner_of(container))) as worker:
+                    time.sleep(moment)
+                    signal.pidfd_send_signal(worker.fileno(), signal.SIGKILL)
+            ended = service.result(run_id)
+            life = time.monotonic() - began
+            assert (ended["exit_code"], ended.get("value")) in [(0, WRITES), (125, None)], ended
+            assert ended["exit_code"] == 0 or "worker" in ended["problem"], ended
+            assert_no_container(run_id, timeout=60)
+            events.extend(map(json.loads, service.approver.get(f"/v1/runs/{run_id}/audit").text.splitlines()))
+            return life
+
+        events = []
+        for moment in moments(trials(1, 50), trial(None)):
+            trial(moment)
+        assert service.run(WRITER, args=ledger.arguments(0)).value == 0
+        assert service.approver.get("/v1/runs").json() == []
+    ledger.assert_sound(events)
