@@ -82,7 +82,7 @@ class Api:
         query = [("container", container), *((name, "true") for name in ("stdin", "stdout", "stderr"))]
         with self._explained():
             try:
-                return await self._session.ws_connect(
+                websocket: aiohttp.ClientWebSocketResponse[bool] = await self._session.ws_connect(
                     f"{self.url}{self._path(pod)}/exec",
                     params=[*query, *(("command", word) for word in argv)],
                     protocols=[_EXEC_PROTOCOL],
@@ -91,6 +91,7 @@ class Api:
                 )
             except aiohttp.WSServerHandshakeError as error:
                 raise Refused(error.status, f"an exec in the sandbox's Pod got the status {error.status}") from None
+        return websocket
 
     def _path(self, pod: Json) -> str:
         return f"{self._pods}/{pod['metadata']['name']}"

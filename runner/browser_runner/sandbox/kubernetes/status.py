@@ -32,7 +32,7 @@ class Obstacle:
 
 def obstacle(pod: Pod) -> Obstacle | None:
     status = pod["status"]
-    state = next((container["state"] for container in status.get("containerStatuses", ())), {})
+    state: Mapping[str, Any] = next((container["state"] for container in status.get("containerStatuses", ())), {})
     if ended := state.get("terminated"):
         message = ended.get("message") or f"its guest ended with the code {ended['exitCode']} ({ended.get('reason')})"
         return Obstacle(_with_advice(message, NOT_OUR_IMAGE), 0)
