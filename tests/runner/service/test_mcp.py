@@ -16,17 +16,18 @@ pytestmark = pytest.mark.anyio
 
 
 @asynccontextmanager
-async def agent(service, query, person=None):
+async def agent(service, query, person=None, mode="auto"):
     async def call(tool, **arguments):
         return Reply.of(await client.call_tool(f"browser_{tool}", arguments))
 
     async with (
         httpx2.AsyncClient(headers={"authorization": f"Bearer {service.token}"}, timeout=90) as http,
         Client(
-            streamable_http_client(f"{service.url}/mcp?{query}", http_client=http), elicitation_callback=person
+            streamable_http_client(f"{service.url}/mcp?{query}", http_client=http),
+            elicitation_callback=person,
+            mode=mode,
         ) as client,
     ):
-        call.protocol = client.protocol_version
         yield call
 
 
@@ -59,8 +60,7 @@ async def test_each_client_has_its_own_browser_and_cannot_approve(service, world
 
 async def test_a_named_browser_needs_no_session_and_a_stop_lasts(service, world):
     wait_until(lambda: not live(service))
-    async with agent(service, "policy=plain&approvals=deny&browser=mine") as call:
-        assert call.protocol >= "2026-07-28"
+    async with agent(service, "policy=plain&approvals=deny&browser=mine", mode="2026-07-28") as call:
         await call("close")
         assert not (await call("navigate", url=world.app.url("/named"))).failed
         [run_id] = live(service)
