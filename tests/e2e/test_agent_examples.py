@@ -81,12 +81,10 @@ def test_browser_use_reads_a_private_repository_and_reaches_nothing_else(gitea, 
         lambda text: found.append(text) or step(done={"text": found[0], "success": True}),
     ]
     (tmp_path / "sitecustomize.py").write_text(LOOPBACK_ONLY)
-    settings = {"OPENAI_API_KEY": KEY, "OPENAI_BASE_URL": model.url("/v1"), "PYTHONPATH": str(tmp_path)}
+    settings = {"OPENAI_API_KEY": KEY, "OPENAI_BASE_URL": model.url("/v1")}
     folders = dict.fromkeys(("TMPDIR", "XDG_CACHE_HOME"), str(tmp_path))
     python = tmp_path / "python"
-    python.write_text(
-        f'#!/bin/sh\nPYTHONPATH="{settings.pop("PYTHONPATH")}" exec "{installed("browser-use/bin/python")}" "$@"'
-    )
+    python.write_text(f'#!/bin/sh\nPYTHONPATH="{tmp_path}" exec "{installed("browser-use/bin/python")}" "$@"')
     python.chmod(0o700)
 
     command = [

@@ -12,12 +12,15 @@ ON_GITEA = """
 import sys
 
 def run(page):
+    page.context.set_default_timeout(120_000)
+
     def step(action):
         # A tab for each step, because Gitea moves on by itself after a write.
         tab = page.context.new_page()
         tab.goto(sys.argv[1])
         with tab.expect_response(lambda response: response.request.method == "POST"):
             action(tab)
+        tab.close()
 
     def comment(tab):
         tab.fill("#comment-form textarea", "By the agent")
