@@ -97,6 +97,29 @@ def test_a_run_uses_a_grant_only_when_somebody_can_be_asked(daily, run_job):
     assert "Headless" not in request.headers["user-agent"]
 
 
+def test_an_unattended_grant_reads_with_nobody_there_but_its_writes_still_ask(grant, daily, runner, run_job):
+    job = f"""
+        def run(page):
+            page.goto("{daily.app.url("/unattended")}")
+            return page.evaluate("fetch('/note', {{method: 'POST'}}).then(reply => reply.status)")
+    """
+    options = ["--session", "mine", "--write", f"POST {daily.app}/note"]
+    grant().check()
+    assert "--unattended" in run_job(job, *options).check(2).stderr
+    assert daily.app.seen("/unattended") == []
+
+    grant("--unattended").check()
+    refused = run_job(job, *options).check(3)
+    assert (refused.value, refused.requests[-1]["asked_because"]) == (403, "granted_session")
+    assert (daily.app.seen("/unattended")[0].cookies["sid"], daily.app.seen("/note")) == (SECRET, [])
+
+    running = runner.start_job(job, *options, "--approvals", "queue")
+    [question] = wait_until(lambda: runner("approvals", "--json").json, timeout=120)
+    assert daily.app.seen("/note") == []
+    runner("approve", question["id"]).check()
+    assert (running.wait().check().value, len(daily.app.seen("/note"))) == (200, 1)
+
+
 def test_without_the_keyring_nothing_is_stored(grant, runner):
     result = grant(env={"DBUS_SESSION_BUS_ADDRESS": "disabled:"}).check(2)
     assert "None of the 2 cookies" in result.stderr
