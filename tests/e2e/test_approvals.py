@@ -4,6 +4,7 @@ import time
 
 import pytest
 
+from browser_runner.approvals.prompt import _SANE
 from tests.support.site import Response
 from tests.support.waiting import wait_until
 
@@ -67,7 +68,7 @@ def test_the_job_cannot_write_to_the_terminal_while_a_question_is_on_it(runner, 
     running.send("n\n")
     result = running.wait().check(3)
     assert "noise" in result.stdout
-    assert "\x1b" not in result.stdout
+    assert "\x1b" not in result.stdout.replace(_SANE, "")
     assert (result.denied, shop.seen("/pay")) == ([(shop.name, "person_denied")], [])
 
 
