@@ -15,14 +15,14 @@ NEIGHBOUR = """
         for path in ("out/neighbour.txt", "/tmp/neighbour.txt", "/dev/shm/neighbour.txt"):
             open(path, "w").write("private")
         listener = socket.create_server(("127.0.0.1", int(sys.argv[2])))
-        while page.goto(sys.argv[1]).text() != "end":
+        while page.request.get(sys.argv[1]).text() != "end":
             time.sleep(0.3)
         return "unharmed"
 """
 
 
 class Neighbour:
-    """A run that keeps loading a page. It has files named neighbour.txt, and listens on `port` in its sandbox."""
+    """A run that keeps making requests. It has files named neighbour.txt, and listens on `port` in its sandbox."""
 
     port = 18765
 

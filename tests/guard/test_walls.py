@@ -86,7 +86,7 @@ onmessage = async ({data, source}) => {
 """
 
 BROWSERS = """
-import subprocess, sys
+import os, subprocess, sys
 
 def run(page):
     allowed, tcp = sys.argv[1:]
@@ -104,7 +104,8 @@ def run(page):
         "--host-resolver-rules=MAP * 127.0.0.1", "--dump-dom",
     ]
     subprocess.run([*own, "--no-proxy-server", f"http://127.0.0.1:{tcp}/"], capture_output=True)
-    subprocess.run([*own, "--proxy-bypass-list=<-loopback>", f"{allowed}own"], capture_output=True)
+    through_the_gate = [f"--proxy-server={os.environ['HTTP_PROXY']}", "--proxy-bypass-list=<-loopback>"]
+    subprocess.run([*own, *through_the_gate, f"{allowed}own"], capture_output=True)
     return opened
 """
 

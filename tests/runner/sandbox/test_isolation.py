@@ -50,7 +50,7 @@ def works(attempt):
 
 attempts = {
     "write /tmp": lambda: open("/tmp/file", "w"),
-    "write /usr": lambda: open("/usr/file", "w"),
+    "write /var/tmp": lambda: open("/var/tmp/file", "w"),
     "open own stdout": lambda: open("/proc/self/fd/1", "w"),
     "list the guest's descriptors": lambda: os.listdir("/proc/1/fd"),
     "open the guest's pipe": lambda: open("/proc/1/fd/11", "w"),
@@ -85,18 +85,27 @@ async def test_the_job_has_no_network_no_privileges_and_no_hold_on_the_guest(mon
         assert (await run(sandbox, ["echo", "alive"])).stdout == "alive\n"
         details = engine().api.inspect_container(containers_of(sandbox.run_id)[0]["Id"])
         renderers = (await run(sandbox, RENDERERS)).value
-    assert found["works"] == ["write /tmp", "open own stdout", "limit itself", "user namespace", "tcp socket"]
-    assert found["interfaces"] == ["lo"]
-    assert found["status"] == ["CapBnd:\t0000000000000000\n", "NoNewPrivs:\t1\n"]
-    assert "HOST_ONLY" not in found["environment"]
-    assert details["Name"] == f"/browser-runner-{found['uid']}"
-    assert found["uid"] not in {account.pw_uid for account in pwd.getpwall()}
     limits = details["HostConfig"]
-    assert (details["Mounts"], limits["LogConfig"]["Type"]) == ([], "none")
-    assert (limits["Memory"], limits["MemorySwap"], limits["PidsLimit"]) == (2 << 30, 2 << 30, 1024)
-    # Chromium's own sandbox, in the signed-in browser and in the job's: a PID namespace and a filter of its own.
-    assert len(renderers) >= 2
-    assert all(renderer == [True, True] for renderer in renderers)
+    assert {
+        **{name: found[name] for name in ("works", "interfaces", "status")},
+        "inherits": "HOST_ONLY" in found["environment"],
+        "name": details["Name"],
+        "has an account": found["uid"] in {account.pw_uid for account in pwd.getpwall()},
+        "on disk": (details["Mounts"], limits["LogConfig"]["Type"]),
+        "limits": (limits["Memory"], limits["MemorySwap"], limits["PidsLimit"]),
+        "renderers": (len(renderers) >= 2, set(map(tuple, renderers))),
+    } == {
+        "works": ["write /tmp", "open own stdout", "limit itself", "user namespace", "tcp socket"],
+        "interfaces": ["lo"],
+        "status": ["CapBnd:\t0000000000000000\n", "NoNewPrivs:\t1\n"],
+        "inherits": False,
+        "name": f"/browser-runner-{found['uid']}",
+        "has an account": False,
+        "on disk": ([], "none"),
+        "limits": (2 << 30, 2 << 30, 1024),
+        # Chromium's own sandbox, in the signed-in browser and in the job's: a PID namespace and a filter of its own.
+        "renderers": (True, {(True, True)}),
+    }
 
 
 @pytest.mark.docker

@@ -1,0 +1,56 @@
+"""The host's requests, answered by a guest that the test plays."""
+
+import asyncio
+import socket
+
+import pytest
+
+from browser_runner.sandbox import sandbox as module
+from browser_runner.sandbox.sandbox import Sandbox, SandboxLost
+from browser_runner_guest.messages import encode, encode_text, receive
+from browser_runner_guest.pipe import Pipe
+
+pytestmark = pytest.mark.anyio
+
+
+class Guest:
+    """A launch whose guest sends the given bytes for each operation, and is silent on any other."""
+
+    def __init__(self, **replies):
+        self._replies = replies
+        self._tasks = []
+
+    async def connect(self, pipe):
+        ours = Pipe(lambda stream: self._tasks.append(asyncio.create_task(self._answer(stream))), is_host=False)
+        for end, sock in zip((pipe, ours), socket.socketpair(), strict=True):
+            await asyncio.get_running_loop().create_connection(lambda end=end: end, sock=sock)
+
+    async def _answer(self, stream):
+        stream.write(self._replies.get((await receive(stream))["op"], b""))
+
+    def last_words(self):
+        return ""
+
+    def discard(self):
+        pass
+
+
+async def test_a_browser_that_never_starts_ends_the_sandbox(monkeypatch):
+    monkeypatch.setattr(module, "START_LIMIT", 0.05)
+    async with Sandbox.open(Guest()) as sandbox:
+        with pytest.raises(SandboxLost, match="did not start"):
+            await sandbox.claim(on_connection=None)
+
+
+async def test_storage_is_measured_before_it_is_parsed():
+    async def saved(reply):
+        async with Sandbox.open(Guest(storage_state=reply)) as sandbox:
+            return await sandbox.storage_state()
+
+    assert await saved(encode({}) + encode_text(f'{{"a": "{"," * 2_000_000}"}}')) == {"a": "," * 2_000_000}
+    with pytest.raises(ValueError, match="longer than"):
+        await saved(encode({"too_large": "it is longer than 32 MiB"}))
+    with pytest.raises(SandboxLost, match="1,000,000 values"):
+        await saved(encode({}) + encode_text('{"a": [' + "{}," * 600_000 + "{}]}"))
+    with pytest.raises(SandboxLost, match="no valid state"):
+        await saved(encode({}) + encode_text("[]"))
