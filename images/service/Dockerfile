@@ -22,12 +22,12 @@ RUN python3 -m venv /opt/venv \
 
 FROM system
 COPY --from=packages /opt/venv /opt/venv
-COPY wheel /wheel
-RUN /opt/venv/bin/pip install --no-cache-dir --no-index --no-deps /wheel/*.whl && rm -r /wheel
 ENV PATH=/opt/venv/bin:/usr/local/bin:/usr/bin:/bin LANG=C.UTF-8 RUNNER_HOME=/var/lib/runner/state
-USER 10001:10001
 WORKDIR /var/lib/runner
 EXPOSE 8420
 # tini reaps the workers of a fork server that has died.
 ENTRYPOINT ["tini", "--", "runner"]
 CMD ["serve", "--listen", "0.0.0.0:8420"]
+COPY wheel /wheel
+RUN /opt/venv/bin/pip install --no-cache-dir --no-index --no-deps /wheel/*.whl && rm -r /wheel
+USER 10001:10001
