@@ -22,6 +22,14 @@ def build(refresh: bool) -> None:
 
 
 @image.command()
+def name() -> None:
+    """Print the image's name, without building it or reaching Docker."""
+    from browser_runner.sandbox.recipe import image_name
+
+    click.echo(image_name())
+
+
+@image.command()
 @click.argument("folder", type=Path)
 def seccomp(folder: Path) -> None:
     """Put the sandbox's seccomp profile on a Kubernetes node, and print its path.
