@@ -93,6 +93,9 @@ _IDENTIFIER = re.compile(r"[\w$@.\[\]-]{1,100}")
 _ROUTE_FIELDS = frozenset({"route", "r", "controller", "mode", "page"})
 _OFF = frozenset({"0", "false", "off", "no"})
 _MOMENT = re.compile(r"now([-+/]\w+)*|\d{13}|\d{4}-\d\d-\d\d[\d:.TZ +-]*")
+# In a call to a language model, each message's `role` says who speaks, and grants nothing.
+_CHAT_FIELDS = ("messages", "input", "contents")
+_SPEAKERS = ("system", "developer", "user", "assistant", "model", "tool")
 _SIGN_IN_FIELDS = frozenset({"password", "passwd", "pwd", "pass", "email", "mail", "totp", "redirecturi"})
 
 
@@ -116,7 +119,10 @@ def find_trips(
     if len(named) == MAX_NAMES:
         yield UNREADABLE
     signs_in = is_sign_in(path)
+    chats = {field.name for field in fields if field.name in _CHAT_FIELDS and type(field.value) is list}
     for name, value, at in named:
+        if name == "role" and at in chats and value in _SPEAKERS:
+            continue
         if not (signs_in and "".join(split_words(leaf(name))) in _SIGN_IN_FIELDS):
             yield from _in_value(name, value, at)
             yield from _in_name(name, scalar_text(value), at)

@@ -223,3 +223,15 @@ def test_the_manual_shows_the_table_as_it_is():
     for row in TABLE:
         kind, *columns = astuple(row)
         assert f"| {' | '.join([kind, *(', '.join(words.split()) for words in columns)])} |" in manual
+
+
+def test_the_speaker_of_a_chat_message_is_no_permission():
+    model = policy(rule("POST /v1/chat/completions", "read"))
+
+    def of(body):
+        return tier(model, "POST /v1/chat/completions", json=body)
+
+    assert of({"messages": [{"role": name, "content": "Hi"} for name in ("system", "user", "assistant")]}) == "read"
+    assert of({"messages": [{"role": "admin"}]}) == "high"
+    assert of({"input": {"role": "developer"}}) == "high"
+    assert of({"role": "user"}) == "high"
