@@ -86,9 +86,7 @@ class Run:
                 await self._until_ended(self._live(work, sandbox), self._watch(entry))
             finally:
                 self.view.end()
-                result = self._result(time.monotonic() - started)
-                self.log.end(result.outcome, exit_code=result.exit_code)
-                entry.finish(result.outcome)
+                result = self._close_records(entry, time.monotonic() - started)
                 if plan.spec.result:
                     result.write(plan.spec.result)
         return result
@@ -231,6 +229,19 @@ class Run:
 
     def _time_out(self) -> None:
         self.stop(TimedOut(f"the run took more than {self.plan.timeout:g} s. Raise --timeout if it needs longer."))
+
+    def _close_records(self, entry: runs.Registration, seconds: float) -> RunResult:
+        """If that fails, the run has failed. Its summary is then the surest account of what it wrote."""
+        result = self._result(seconds)
+        try:
+            self.log.end(result.outcome, exit_code=result.exit_code)
+            entry.finish(result.outcome)
+        except RunnerError as error:
+            if result.problem not in (None, str(error)):
+                self.report.note(str(error))
+            self.stop(error)
+            return self._result(seconds)
+        return result
 
     def _result(self, seconds: float) -> RunResult:
         ending = self._ending.result() if self._ending.done() else None

@@ -25,6 +25,7 @@ def test_a_full_disk_under_the_vault_and_the_database(ledger, runner, state_file
     result = running.wait().check(125)
     assert_plain(result.stderr)
     assert "has space" in result.stderr
+    assert ledger.writes[1] in result.stderr
     assert len(ledger.writes) == 3
     assert_no_container(result.run_id)
 

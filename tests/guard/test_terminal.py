@@ -27,7 +27,7 @@ except OSError as error:
 @pytest.fixture
 def shell(tmp_path):
     """Starts `runner run ARGUMENTS` and the rest of a pipeline, on a terminal."""
-    with closing(Runner(tmp_path, "sh")) as sh:
+    with closing(Runner(tmp_path, "/bin/sh")) as sh:
         yield lambda *arguments, then: sh.start(
             "-c", f"{shlex.join(map(str, [RUNNER, 'run', *arguments]))} {then}", terminal=True
         )
@@ -56,17 +56,17 @@ def test_a_question_undoes_what_piped_output_did_to_the_terminal(runner, shell, 
     assert bank.requests == []
 
 
-def test_a_question_takes_no_plain_yes_while_piped_output_is_still_to_come(runner, shell, site):
+def test_a_question_takes_no_plain_yes_while_piped_output_is_still_to_come(runner, shell, site, tmp_path):
     bank = site()
     late = "| (until [ -e answered ]; do sleep 0.1; done; cat)"
-    running = shell("--allow", bank, runner.job(DECEIVES), bank.url("/pay"), then=f"{late} ")
+    running = shell("--allow", bank, runner.job(DECEIVES), bank.url("/pay"), then=late)
     code = running.wait_for(r"(?s)may still write over this.*Type (\w+) to approve")[1]
     running.send("y\n")
     running.wait_for(r"deny: y\s+Type")
     assert bank.requests == []
     running.send(f"{code}\n")
     wait_until(lambda: bank.seen("/pay"))
-    runner.job("").with_name("answered").touch()
+    (tmp_path / "answered").touch()
     running.wait()
 
 

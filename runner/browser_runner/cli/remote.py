@@ -28,7 +28,7 @@ _LOCAL = {"inputs", "out", "audit", "result"}
 def run_remotely(url: str, job: Job, options: Mapping[str, Any], settings: Settings) -> int:
     request = _request(job, options, settings)
     check_outputs(options["out"], options["audit"], options["result"])
-    inputs = collect_inputs(options["inputs"])
+    inputs = collect_inputs(options["inputs"], (settings.key_file, settings.token_file, settings.approver_token_file))
     if bad := next((one for one in inputs if why_unsafe(one.name)), None):
         raise InputError(f"--in {one_line(str(bad.path))}: {why_unsafe(bad.name)}. Rename it.")
     if not (token := given_token(settings, Role.CLIENT)):

@@ -12,6 +12,7 @@ from browser_runner.approvals.queue import local_user
 from browser_runner.errors import InputError
 from browser_runner.policies.load import PolicyDraft, read_policy
 from browser_runner.runs.login import PlannedLogin, find_session, plan_login
+from browser_runner.runs.own_files import secret_files
 from browser_runner.sandbox.destinations import check_outputs
 from browser_runner.sandbox.host_files import Input, collect_inputs
 from browser_runner.sessions.vault import Vault
@@ -66,7 +67,7 @@ def make_plan(
     api_keys = read_api_keys(spec)
     _check_environment(spec, api_keys)
     check_outputs(spec.out, spec.audit, spec.result)
-    inputs = collect_inputs(spec.inputs)
+    inputs = collect_inputs(spec.inputs, secret_files(spec, settings))
     pins = dict(map(_parse_pin, spec.resolve))
     extra_ca = _read_ca(path) if (path := spec.ca_file or settings.ca_file) else None
     draft = draft or read_policy(

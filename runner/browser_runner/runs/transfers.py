@@ -1,8 +1,8 @@
 """Files into and out of a run, each with its audit event."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
+from browser_runner.runs.own_files import own_files
 from browser_runner.runs.plan import Plan
 from browser_runner.runs.report import Report
 from browser_runner.sandbox.files import Copied, Outputs
@@ -36,7 +36,7 @@ async def copy_out(
 
     outputs = Outputs()
     try:
-        await sandbox.get_files(out, admit=admit, outputs=outputs, reserved=_own_files(plan, settings))
+        await sandbox.get_files(out, admit=admit, outputs=outputs, reserved=own_files(plan.spec, settings))
     finally:
         for file in outputs.copied:
             log.write(_copied("file.out", file, answers.get(file.name)))
@@ -44,12 +44,6 @@ async def copy_out(
             log.write(Event("", "file.out", name, "denied", answers.get(name), reason="file_not_admitted"))
             report.note(f"out/{name} was not copied: {why}")
     return [file.name for file in outputs.copied]
-
-
-def _own_files(plan: Plan, settings: Settings) -> list[Path]:
-    spec = plan.spec
-    named = (spec.policy, spec.state, spec.audit, spec.ca_file, settings.ca_file, settings.key_file, settings.home)
-    return [path for path in named if isinstance(path, Path)]
 
 
 def _copied(action: str, file: Copied, approval: Approval | None) -> Event:

@@ -23,10 +23,11 @@ class Input:
     name: str
 
 
-def collect_inputs(paths: Iterable[Path]) -> list[Input]:
+def collect_inputs(paths: Iterable[Path], secret: Iterable[Path | None] = ()) -> list[Input]:
     """A file or a folder goes in under its own name. Raises InputError, so call it before anything is started."""
     inputs: dict[str, Input] = {}
     total = 0
+    kept_out = [path.stat() for path in secret if path and os.path.isfile(path)]  # noqa: PTH113 - it never raises
     for given in paths:
         try:
             for found in _walk(given):
@@ -34,7 +35,13 @@ def collect_inputs(paths: Iterable[Path]) -> list[Input]:
                     other = inputs[found.name].path
                     raise InputError(f"--in: {other} and {found.path} would both be in/{found.name}. Rename one.")
                 with found.path.open("rb") as file:
-                    total += os.fstat(file.fileno()).st_size
+                    status = os.fstat(file.fileno())
+                if any(os.path.samestat(status, one) for one in kept_out):
+                    raise InputError(
+                        f"--in {given}: {found.path} holds a real login or key, which the job must not see.\n"
+                        "Name only the files that the job needs."
+                    )
+                total += status.st_size
                 if len(inputs) > MAX_FILES or total > MAX_BYTES:
                     raise InputError(f"--in {given}: more than {LIMITS}. Name only what the job needs.")
         except OSError as error:

@@ -1,4 +1,4 @@
-"""What a job leaves in out/ reaches nothing outside --out, and nothing that the runner itself uses."""
+"""Neither --in nor --out gives a job a hold on other files, or on those that the runner itself uses."""
 
 import os
 
@@ -49,3 +49,10 @@ def test_too_much_fails_the_run_and_what_came_is_logged(runner, tmp_path):
     assert "4 GiB" in result.stderr
     assert [path.name for path in (tmp_path / "out").iterdir()] == ["a.txt"]
     assert [event["resource"] for event in result.events if event["action"] == "file.out"] == ["a.txt"]
+
+
+def test_a_folder_that_holds_the_real_login_or_the_vault_does_not_go_in(runner, site, state_file, runner_home):
+    app = site()
+    options = ["--allow", app, "--state", state_file(app, cookies={"sid": "real-session-value-0123456789"})]
+    for folder in (".", runner_home):
+        assert "holds a real login or key" in runner("run", *options, "--in", folder, "--", "true").check(2).stderr

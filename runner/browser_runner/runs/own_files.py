@@ -1,0 +1,22 @@
+"""The files that the runner itself uses. A job may be given none that is secret, and may replace none at all."""
+
+from pathlib import Path
+
+from browser_runner.settings import Settings
+from browser_runner.spec import RunSpec
+from browser_runner.store.key_sources import own_key_file
+from browser_runner.store.sqlite import FILE_NAME
+
+
+def secret_files(spec: RunSpec, settings: Settings) -> list[Path]:
+    keys = (settings.key_file, own_key_file(), settings.token_file, settings.approver_token_file)
+    return _paths(spec.state, *keys, settings.home / FILE_NAME)
+
+
+def own_files(spec: RunSpec, settings: Settings) -> list[Path]:
+    others = _paths(spec.policy, spec.audit, spec.ca_file, settings.ca_file, settings.home)
+    return [*secret_files(spec, settings), *others]
+
+
+def _paths(*given: object) -> list[Path]:
+    return [path for path in given if isinstance(path, Path)]
