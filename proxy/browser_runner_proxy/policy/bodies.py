@@ -10,6 +10,7 @@ from browser_runner_proxy.policy.fields import (
     Field,
     File,
     Unreadable,
+    check_effort,
     form_fields,
     json_fields,
     looks_like_json,
@@ -25,7 +26,7 @@ _ASCII_CHARSET = re.compile(r"utf-?8|(us-)?ascii|iso-?8859-\d+|latin-?1|windows-
 _BOUNDARY = re.compile(r"""multipart/form-data\s*(?:;\s*charset=[\w-]+\s*)?;\s*boundary=("?)([\w'()+./:=?-]{1,200})\1
                            \s*(?:;\s*charset=[\w-]+)?""", re.IGNORECASE | re.VERBOSE | re.ASCII)  # fmt: skip
 _PART_HEAD = re.compile(
-    r"""content-disposition:\ ?form-data;\ ?name=(?:"(?P<quoted>[^"\\\r\n;]*)"|(?P<bare>[\w.\[\]-]+))
+    r"""content-disposition:\ ?form-data;\ ?name=(?:"(?P<quoted>[^"\\\r\n;\x00]*)"|(?P<bare>[\w.\[\]-]+))
         (?:;\ ?filename="(?P<file>[^"\r\n]*)(?<!\\)")?""",
     re.IGNORECASE | re.VERBOSE,
 )
@@ -61,6 +62,7 @@ def read_body(headers: Headers, raw: bytes) -> Body:
         if content is not raw:
             # A server that ignores Content-Encoding reads the compressed bytes, and those can carry text.
             body = replace(body, fields=(*body.fields, *_as_if_form(raw)))
+        check_effort(body.fields)
     except Unreadable as error:
         return Body("unreadable", (), content, media_type, str(error))
     return body

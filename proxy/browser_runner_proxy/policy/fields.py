@@ -2,16 +2,21 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 from urllib.parse import parse_qsl
 
 from browser_runner_proxy.policy.paths import fold
+from browser_runner_proxy.policy.words import MAX_TEXT
 
 MAX_ESCAPES = 3_000_000
 MAX_FIELDS = 20_000
 MAX_JSON_VALUES = 1_000_000
+MAX_EMBEDDED_VALUES = 200_000
+MAX_NAME_TEXT = 500_000
 
 _JSON_START = re.compile(rb"[\s\x00\xef\xbb\xbf\xfe\xff]*+(\{|\[[\s\x00\[]*+\{)")
 
@@ -60,11 +65,42 @@ def loose_name(name: str) -> str:
     """Names that some framework reads as one: `Action`, `action[]` and ` action`; `a.b` and `a_b`."""
     if name.isalnum() and name.isascii():
         return name.lower()
-    return re.sub(r"[. \[]", "_", re.split(r"\x00|\[(?=\d*\])", fold(name), maxsplit=1)[0].strip(" []"))
+    folded = fold(name.lstrip(" []")[:MAX_TEXT])
+    return re.sub(r"[. \[]", "_", re.split(r"\x00|\[(?=\d*\])", folded, maxsplit=1)[0].strip(" []"))
+
+
+def by_loose_name(fields: Iterable[Field]) -> dict[str, list[Field]]:
+    """Under each name, the fields that some server would read for it. `do[delete]` sets `do` too."""
+    filed = defaultdict(list)
+    for field in fields:
+        in_batch = [] if field.name else [Field(*member, certain=False) for member in members(field.value)]
+        for item in (field, *in_batch):
+            for name in set(map(loose_name, {item.name, item.name.partition("[")[0]})):
+                filed[name].append(item)
+    return dict(filed)
+
+
+def check_effort(fields: Iterable[Field]) -> None:
+    """Refuses fields that would take seconds to judge, however the load is spread among them."""
+    names = name_text = embedded = 0
+    for field in fields:
+        in_batch = () if field.name else islice(members(field.value), MAX_FIELDS)
+        for name, value in [(field.name, field.value), *in_batch]:
+            names += 1
+            name_text += min(len(name), MAX_TEXT)
+            embedded += sum(map(value.count, ",[{")) if _spells_json(value) else 0
+        if names > MAX_FIELDS or name_text > MAX_NAME_TEXT:
+            raise Unreadable(f"it has more than {MAX_FIELDS:,} fields, or {MAX_NAME_TEXT:,} characters in their names")
+        if embedded > MAX_EMBEDDED_VALUES:
+            raise Unreadable(f"the JSON inside its fields has more than {MAX_EMBEDDED_VALUES:,} commas and brackets")
 
 
 def looks_like_json(data: bytes) -> bool:
     return _JSON_START.match(data) is not None
+
+
+def _spells_json(value: object) -> bool:
+    return isinstance(value, str) and looks_like_json(value.lstrip()[:256].encode(errors="replace"))
 
 
 def parse_json(data: bytes) -> Any:
@@ -78,9 +114,9 @@ def parse_json(data: bytes) -> Any:
         raise Unreadable("its JSON does not parse") from None
 
 
-def embedded_json(value: object) -> Any:
+def embedded_json(value: Any) -> Any:
     """The object that a field's text spells, as with `variables={...}`. Any other value is returned as it is."""
-    if isinstance(value, str) and looks_like_json(value[:256].encode(errors="replace")):
+    if _spells_json(value):
         try:
             return parse_json(value.encode(errors="replace"))
         except Unreadable:
@@ -103,7 +139,9 @@ def form_fields(text: str, *, certain: bool = True) -> list[Field]:
         # Older servers also end a field at a semicolon.
         seen = {(field.name, field.value) for field in fields}
         fields += [Field(*pair, certain=False) for pair in _pairs(text.replace(";", "&")) if pair not in seen]
-    return fields
+    # PHP ends a name at a NUL.
+    cut = [Field(field.name.partition("\x00")[0], field.value, False) for field in fields if "\x00" in field.name]
+    return fields + cut
 
 
 def _pairs(text: str) -> list[tuple[str, str]]:
@@ -124,4 +162,4 @@ def members(value: Any) -> Iterator[tuple[str, Any]]:
         if isinstance(item, JsonObject):
             yield from item
         elif isinstance(item, list):
-            waiting += reversed(item)
+            waiting += [inner for inner in reversed(item) if inner and isinstance(inner, list)]

@@ -5,12 +5,19 @@ from dataclasses import dataclass, field, replace
 from urllib.parse import quote
 
 from browser_runner_proxy.policy.bodies import Body, read_body
-from browser_runner_proxy.policy.fields import Field, Unreadable, form_fields, loose_name
+from browser_runner_proxy.policy.fields import Field, Unreadable, by_loose_name, form_fields, loose_name
 from browser_runner_proxy.policy.operations import Root, find_roots
 from browser_runner_proxy.policy.paths import Path
-from browser_runner_proxy.policy.showing import show_fields
+from browser_runner_proxy.policy.showing import MAX_SHOWN_TEXT, show_fields
 from browser_runner_proxy.policy.sites import ip_literal, is_local_name, parse_url, registrable_domain
-from browser_runner_proxy.policy.tripwires import CROSS_SITE, SAFE_METHODS, Trip, find_trips, is_action_field
+from browser_runner_proxy.policy.tripwires import (
+    CROSS_SITE,
+    SAFE_METHODS,
+    Trip,
+    find_trips,
+    is_action_field,
+    trips_in_actions,
+)
 from browser_runner_proxy.web import HttpRequest, Origin
 
 MAX_TARGET = 128 * 1024
@@ -21,6 +28,9 @@ MAX_TRIPS = 1_000
 METHOD = re.compile(r"[A-Z][A-Z-]{0,23}")
 _METHOD_HEADERS = ("x-http-method-override", "x-http-method", "x-method-override")
 _METHOD_FIELDS = {"_method", "__method", "_httpmethod", "_method_override", "$httpmethod", *_METHOD_HEADERS}
+# SOAP and AWS name the action in a header, and WebDAV says in one where a file is moved or copied to.
+_ACTION_HEADERS = ("soapaction", "x-amz-target")
+_TARGET_HEADERS = ("destination", "overwrite")
 # Some servers route by these in place of the path. No browser sends them.
 _PATH_HEADERS = ("x-original-url", "x-rewrite-url", "x-original-uri", "x-forwarded-uri")
 _NEEDS_RESOLVING = re.compile(r"/(\.|%2e){1,2}(/|$)|\\", re.IGNORECASE)
@@ -37,6 +47,7 @@ class Request:
     methods: tuple[str, ...]
     path: Path = field(repr=False)
     fields: tuple[Field, ...] = field(repr=False)
+    fields_read_as: dict[str, list[Field]] = field(repr=False)
     body: Body = field(repr=False)
     roots: tuple[Root, ...]
     trips: tuple[Trip, ...] = field(repr=False)
@@ -54,11 +65,13 @@ class Request:
         roots = find_roots(path, fields, body) if fields or http.body else ()
         methods = _methods(http, headers, fields, roots)
         trips = dict.fromkeys(find_trips(methods, path, fields, body, roots))
+        if not SAFE_METHODS.issuperset(methods):
+            trips |= dict.fromkeys(trips_in_actions(_headers_as_fields(http, _ACTION_HEADERS)))
         if len(trips) > MAX_TRIPS:
             raise ValueError(f"the request sets off more than {MAX_TRIPS:,} tripwires")
         if not SAFE_METHODS.issuperset(methods) and _is_cross_site(http):
             trips[CROSS_SITE] = None
-        return cls(http, methods, path, fields, body, roots, tuple(trips))
+        return cls(http, methods, path, fields, by_loose_name(fields), body, roots, tuple(trips))
 
     @property
     def method(self) -> str:
@@ -107,17 +120,23 @@ class Request:
 
     def shown_fields(self) -> tuple[tuple[str, str], ...]:
         """What a person is shown, with passwords masked."""
-        overrides = [(name, value) for name in _METHOD_HEADERS for value in self.http.headers.get_all(name)]
-        return (*overrides, *show_fields(self.fields, self.body))
+        telling = _headers_as_fields(self.http, (*_METHOD_HEADERS, *_ACTION_HEADERS, *_TARGET_HEADERS))
+        # Padding may push the part of a query that acts past what is shown of it.
+        is_cut = any(len(item.text or "") > MAX_SHOWN_TEXT for item in self.fields)
+        roots = [Field("(GraphQL)", ", ".join(self._root_names))] if self.roots and is_cut else []
+        return tuple(show_fields((*telling, *roots, *self.fields), self.body))
+
+    @property
+    def _root_names(self) -> list[str]:
+        return sorted({f"{root.kind} {root.name[:64]}".strip() for root in self.roots})
 
     def audit_details(self) -> dict[str, object]:
         """What it takes to draft a rule for this request. No value is in it but an action's plain word."""
-        roots = sorted({f"{root.kind} {root.name[:64]}".strip() for root in self.roots})
         details: dict[str, object] = {
             "destination": self.destination,
             "also_methods": list(self.methods[1:]),
             "actions": self.actions,
-            "graphql": roots[:20],
+            "graphql": self._root_names[:20],
             "tripwires": sorted({trip.word for trip in self.trips}),
         }
         return {key: value for key, value in details.items() if value}
@@ -156,6 +175,11 @@ def _fields(http: HttpRequest, body: Body) -> tuple[Field, ...]:
     return (*in_query, *body.fields)
 
 
+def _headers_as_fields(http: HttpRequest, names: tuple[str, ...]) -> list[Field]:
+    """CGI servers read "_" in a header's name as "-"."""
+    return [Field(name.lower(), value) for name, value in http.headers if name.lower().replace("_", "-") in names]
+
+
 def _methods(
     http: HttpRequest, headers: dict[str, str], fields: tuple[Field, ...], roots: tuple[Root, ...]
 ) -> tuple[str, ...]:
@@ -164,9 +188,7 @@ def _methods(
     )
     claims = [item.text for item in fields if "method" in item.name.lower() and loose_name(item.name) in _METHOD_FIELDS]
     if not headers.keys().isdisjoint(_METHOD_HEADERS):
-        # CGI servers read "_" in a header's name as "-".
-        values = [value for name, value in http.headers if name.lower().replace("_", "-") in _METHOD_HEADERS]
-        claims += ",".join(values).split(",")
+        claims += ",".join(item.value for item in _headers_as_fields(http, _METHOD_HEADERS)).split(",")
     if any(root.kind == "mutation" for root in roots) and http.method in SAFE_METHODS:
         claims.append("POST")
     others = ["?" if claim is None else claim.strip().upper() for claim in claims]

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-from browser_runner_proxy.policy.fields import Field, loose_name, members
+from browser_runner_proxy.policy.fields import Field, loose_name
 from browser_runner_proxy.policy.globs import Glob, Match
 from browser_runner_proxy.policy.operations import UNKNOWN, Root
 from browser_runner_proxy.policy.paths import PathPattern, fold
@@ -13,6 +13,9 @@ from browser_runner_proxy.policy.sites import Site
 from browser_runner_proxy.policy.undo import Undo
 
 ANY_METHOD = "*"
+# Folding can make a text 18 times as long.
+_MAX_FOLDED = 4096
+_MAX_REPEATS = 1_000
 
 
 class Tier(StrEnum):
@@ -41,8 +44,9 @@ class FieldPattern:
     values: tuple[Glob, ...]
 
     def match(self, request: Request) -> Match:
-        wanted = loose_name(self.name)
-        alike = [item for item in _with_batch_members(request.fields) if _is_read_as(item.name, wanted)]
+        alike = request.fields_read_as.get(loose_name(self.name), [])
+        if len(alike) > _MAX_REPEATS:
+            return Match.CANNOT_TELL
         is_exact = any(item.certain for item in alike) and all(map(self._is_exactly, alike))
         if request.body.kind != "fields":
             # Anything might be in the body, except that a file or a text cannot stand in for a field of the query.
@@ -64,19 +68,11 @@ class FieldPattern:
     def _might_be(self, item: Field) -> bool:
         if item.text is None or loose_name(item.name) != loose_name(self.name):
             return True
+        if len(item.text) > _MAX_FOLDED and not item.text.isascii():
+            return True
         text = fold(item.text)
         readings = {text, text.partition("\x00")[0].strip()}
         return any(Glob.parse(fold(str(glob))).matches(reading) for glob in self.values for reading in readings)
-
-
-def _is_read_as(name: str, wanted: str) -> bool:
-    """`do[delete]` sets `do` too."""
-    return wanted in (loose_name(name), loose_name(name.partition("[")[0]))
-
-
-def _with_batch_members(fields: tuple[Field, ...]) -> list[Field]:
-    batches = [item.value for item in fields if not item.name]
-    return [*fields, *(Field(name, value, certain=False) for name, value in members(batches))]
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,13 +8,17 @@ from itertools import islice
 from browser_runner_proxy.policy.bodies import Body
 from browser_runner_proxy.policy.fields import MAX_FIELDS, Field, File, JsonObject, embedded_json, scalar_text
 from browser_runner_proxy.policy.tripwires import WAIVABLE, is_action_field, is_csrf_field
-from browser_runner_proxy.policy.words import MAX_TEXT, leaf, words_in
+from browser_runner_proxy.policy.words import MAX_TEXT, leaf, split_words, words_in
 
 MAX_SHOWN_FIELDS = 500
 MAX_SHOWN_TEXT = 4_000
 MASK = "••••••"
 
 _SECRETS = frozenset({"pw", "retype", "pin", "secret", "otp", "totp", "cvv", "cvc", "apikey", "privatekey", "token"})
+_NEVER_MASKED = frozenset(
+    {"amount", "price", "total", "quantity", "currency", "iban", "payee", "beneficiary", "recipient", "recipients"}
+    | {"to", "cc", "bcc", "action", "role"}
+)
 _PASSWORD = r"(?<!by)(?<!com)pass(?!enger|port|age|ive|ed)|pwd"
 # A value after a secret's name, in text that has no fields: GraphQL, XML, or JSON that does not parse.
 # The mask stops at anything that could start another value, or a job could hide an amount under it.
@@ -25,21 +29,24 @@ _SECRET_IN_TEXT = re.compile(
 
 
 def is_secret_field(name: str) -> bool:
-    is_password = re.search(_PASSWORD, name[-MAX_TEXT:], re.IGNORECASE) is not None
-    return is_password or is_csrf_field(name) or not _SECRETS.isdisjoint(words_in(leaf(name)))
+    """The job picks the names, so one that a server may read as an amount or a recipient is never a secret's."""
+    name = name[-MAX_TEXT:]
+    last, first = leaf(name), name.partition("[")[0]
+    is_secret = re.search(_PASSWORD, name, re.IGNORECASE) or is_csrf_field(name) or _SECRETS & words_in(last)
+    return bool(is_secret) and _NEVER_MASKED.isdisjoint([*split_words(last)[-1:], first.lower()])
 
 
 def show_fields(fields: Sequence[Field], body: Body) -> list[tuple[str, str]]:
     if {"u", "p"} <= {field.name for field in fields}:
         # The shortest names for a user and a password.
         fields = [replace(field, value=MASK) if field.name == "p" else field for field in fields]
-    pairs = (pair for field in fields for pair in _flatten(field.name, field.value, field.certain))
-    shown = list(islice(pairs, MAX_FIELDS))
-    more = "over " if len(shown) == MAX_FIELDS else ""
-    if (hidden := len(shown) - MAX_SHOWN_FIELDS) > 0:
+    leaves = list(islice((item for field in fields for item in _flatten(field)), MAX_FIELDS))
+    if (hidden := len(leaves) - MAX_SHOWN_FIELDS) > 0:
         # Padding must not push an amount or a recipient out of sight.
-        shown.sort(key=lambda pair: not (is_action_field(pair[0]) or WAIVABLE & words_in(leaf(pair[0]))))
-        shown[MAX_SHOWN_FIELDS:] = [("(not shown)", f"{more}{hidden:,} more fields")]
+        leaves.sort(key=lambda item: not _is_risky(leaf(item.name[-32:])))
+    shown = list(map(_show, leaves[:MAX_SHOWN_FIELDS]))
+    if hidden > 0:
+        shown.append(("(not shown)", f"{'over ' if len(leaves) == MAX_FIELDS else ''}{hidden:,} more fields"))
     described = f"{body.media_type[:100] or 'no type'}, {len(body.content):,} bytes"
     if body.kind == "file":
         shown.append(("(body)", f"a file: {described}"))
@@ -49,20 +56,31 @@ def show_fields(fields: Sequence[Field], body: Body) -> list[tuple[str, str]]:
     return shown
 
 
-def _flatten(top_name: str, top_value: object, certain: bool) -> Iterator[tuple[str, str]]:
-    note = "" if certain else " (only to some servers)"
-    waiting = [(top_name, top_value)]
+def _is_risky(name: str) -> bool:
+    return is_action_field(name) or not WAIVABLE.isdisjoint(words_in(name))
+
+
+def _flatten(field: Field) -> Iterator[Field]:
+    """Each single value in the field, under its full name."""
+    waiting = [(field.name, field.value)]
     while waiting:
-        name, value = waiting.pop()
-        value = value if is_secret_field(name) else embedded_json(value)
-        if isinstance(value, list) and value:
-            name, entered = name[-MAX_TEXT:], value[:MAX_FIELDS]
-            if isinstance(value, JsonObject):
-                waiting += [(f"{name}.{key}" if name else key, item) for key, item in reversed(entered)]
-            else:
-                waiting += reversed([(f"{name}[{index}]", item) for index, item in enumerate(entered)])
+        name, text = waiting.pop()
+        value = embedded_json(text)
+        if value is not text and is_secret_field(name):
+            value = text
+        if not (isinstance(value, list) and value):
+            yield Field(name, text, field.certain)
+            continue
+        name, entered = name[-MAX_TEXT:], value[:MAX_FIELDS]
+        if isinstance(value, JsonObject):
+            waiting += [(f"{name}.{key}" if name else key, item) for key, item in reversed(entered)]
         else:
-            yield _clip(name or "(body)", is_raw=True) + note, _show_value(name, value)
+            waiting += reversed([(f"{name}[{index}]", item) for index, item in enumerate(entered)])
+
+
+def _show(item: Field) -> tuple[str, str]:
+    note = "" if item.certain else " (only to some servers)"
+    return _clip(item.name or "(body)", is_raw=True) + note, _show_value(item.name, item.value)
 
 
 def _show_value(name: str, value: object) -> str:

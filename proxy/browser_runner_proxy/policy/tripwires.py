@@ -8,10 +8,18 @@ from itertools import islice
 
 from browser_runner_proxy.policy import tripwire_table as table
 from browser_runner_proxy.policy.bodies import Body
-from browser_runner_proxy.policy.fields import Field, File, JsonObject, embedded_json, members, scalar_text
+from browser_runner_proxy.policy.fields import (
+    MAX_NAME_TEXT,
+    Field,
+    File,
+    JsonObject,
+    embedded_json,
+    members,
+    scalar_text,
+)
 from browser_runner_proxy.policy.operations import UNKNOWN, Root
 from browser_runner_proxy.policy.paths import SCRIPT_SUFFIXES, Path, decode_fully, fold
-from browser_runner_proxy.policy.words import leaf, split_words, words_in
+from browser_runner_proxy.policy.words import MAX_TEXT, leaf, split_words, words_in
 
 SAFE_METHODS = frozenset({"GET", "HEAD", "OPTIONS"})
 MAX_DEPTH = 5
@@ -90,6 +98,7 @@ _PAGE_SUFFIXES = (*SCRIPT_SUFFIXES, ".html", ".htm", ".json", ".xml")
 _MAY_SIGN_OUT = re.compile("log|sign|session")
 _ID = re.compile(r"[^a-z]*|\D*\d\D*\d.*|id", re.DOTALL)
 _IDENTIFIER = re.compile(r"[\w$@.\[\]-]{1,100}")
+_XML_CALL = re.compile(rb"(?:<methodName>|:Body>\s{0,99}<(?:\w{1,20}:)?)\s{0,99}([\w.]{1,100})")
 _ROUTE_FIELDS = frozenset({"route", "r", "controller", "mode", "page"})
 _OFF = frozenset({"0", "false", "off", "no"})
 _MOMENT = re.compile(r"now([-+/]\w+)*|\d{13}|\d{4}-\d\d-\d\d[\d:.TZ +-]*")
@@ -116,8 +125,11 @@ def find_trips(
         yield UNREADABLE
     yield from _in_path(path)
     named = list(islice(((name, value, field.name) for field in fields for name, value in _nested(field)), MAX_NAMES))
-    if len(named) == MAX_NAMES:
+    if len(named) == MAX_NAMES or _text_to_search(named) > MAX_NAME_TEXT:
         yield UNREADABLE
+        return
+    if body.kind == "text":
+        yield from trips_in_actions(_xml_actions(body.content))
     signs_in = is_sign_in(path)
     chats = {field.name for field in fields if field.name in _CHAT_FIELDS and type(field.value) is list}
     for name, value, at in named:
@@ -131,6 +143,11 @@ def find_trips(
             yield from _trips(Place.MUTATION, _step_words(root.name, is_last=True), root.name)
             for argument in root.arguments:
                 yield from _in_name(argument, None, argument)
+
+
+def trips_in_actions(actions: Iterable[Field]) -> Iterator[Trip]:
+    for action in actions:
+        yield from _trips(Place.ACTION, _step_words(action.value, is_last=True), action.name)
 
 
 def is_action_field(name: str) -> bool:
@@ -153,6 +170,7 @@ def _is_upload(field: Field) -> bool:
 
 def _step_words(text: str, *, is_last: bool) -> frozenset[str]:
     """The table's words in one step of a path. An ending counts only as the last thing named: not in `userNote`."""
+    text = text.strip()[:MAX_TEXT]
     found = words_in(text) & _ANYWHERE
     if is_last:
         for spelling in (text, fold(text)):
@@ -205,7 +223,7 @@ def _sign_out_in_path(path: Path) -> Iterator[Trip]:
 def _in_fields_of_a_get(fields: Sequence[Field], path: Path) -> Iterator[Trip]:
     has_action = False
     for field in fields:
-        text, words = field.text or "", split_words(field.name)
+        text, words = (field.text or "").lstrip()[:MAX_TEXT], split_words(field.name)
         if is_action_field(field.name):
             has_action = True
             yield from _trips(Place.ACTION, (words_in(text) | words_in(field.name)) & _ACTS, field.name)
@@ -215,7 +233,7 @@ def _in_fields_of_a_get(fields: Sequence[Field], path: Path) -> Iterator[Trip]:
             last_step = "".join(split_words(re.split("[/:]", text)[-1]))
             yield from _trips(Place.ACTION, _SIGN_OUT.intersection([last_step]), field.name)
         elif text.lower() not in _OFF and "filter" not in words:
-            starts = [*words[:1], *split_words(fold(field.name))[:1], "".join(words)]
+            starts = [*words[:1], *split_words(fold(field.name.lstrip()[:MAX_TEXT]))[:1], "".join(words)]
             yield from _trips(Place.NAME, _GET_FIELD_VERBS.intersection(starts), field.name)
     tokens = [f for f in fields if f.text and (is_csrf_field(f.name) or (has_action and f.name == "token"))]
     if tokens and not (len(fields) == 1 and _is_download(path)):
@@ -246,10 +264,33 @@ def _nested(field: Field) -> Iterator[tuple[str, object]]:
     yield from level
 
 
+def _text_to_search(named: Sequence[tuple[str, object, str]]) -> int:
+    """The characters to be split into words. A text that recurs is split once."""
+    texts = {name for name, _, _ in named}
+    if (size := sum(min(len(text), MAX_TEXT) for text in texts)) > MAX_NAME_TEXT:
+        return size
+    picking = set(filter(_picks_an_action, texts))
+    choices = [choice for name, value, _ in named if name in picking for choice in _choices(value)[:MAX_CHOICES]]
+    return size + len(choices) + sum(min(len(text), MAX_TEXT) for text in {c for c in choices if isinstance(c, str)})
+
+
+def _xml_actions(content: bytes) -> list[Field]:
+    """The call in an XML-RPC or SOAP body."""
+    return [Field("(body)", call[1].decode()) for call in islice(_XML_CALL.finditer(content), MAX_CHOICES)]
+
+
+def _picks_an_action(name: str) -> bool:
+    return is_action_field(name) or not _WRITE_ACTION_FIELDS.isdisjoint(split_words(name)[-1:])
+
+
+def _choices(value: object) -> list[object]:
+    return value if isinstance(value, list) and not isinstance(value, JsonObject) else [value]
+
+
 def _in_value(name: str, value: object, at: str) -> Iterator[Trip]:
     is_action = is_action_field(name) or _is_special_page(name, value)
-    if is_action or not _WRITE_ACTION_FIELDS.isdisjoint(split_words(name)[-1:]):
-        choices = value if isinstance(value, list) and not isinstance(value, JsonObject) else [value]
+    if is_action or _picks_an_action(name):
+        choices = _choices(value)
         if len(choices) > MAX_CHOICES:
             yield UNREADABLE
         for choice in choices[:MAX_CHOICES]:
@@ -261,7 +302,7 @@ def _in_value(name: str, value: object, at: str) -> Iterator[Trip]:
 
 def _in_name(name: str, text: str | None, at: str) -> Iterator[Trip]:
     """`text` is None for a value that is not a single one."""
-    if is_csrf_field(name):
+    if is_csrf_field(name.partition("[")[0]):
         return
     words, whole = words_in(name), _whole_name(name)
     is_off = text is not None and text[:8].lower() in _OFF

@@ -191,3 +191,56 @@ def test_any_body_is_judged_and_shown(bits, type, line):
     decision = decide(EDIT, parsed)
     assert decision.tier != "write"
     "".join([*map("".join, parsed.shown_fields()), hint(parsed, decision) or ""]).encode()
+
+
+@pytest.mark.parametrize(
+    "how",
+    [
+        {"form": "amount%00password=9000"},
+        {"form": "items[pass][amount]=9000"},
+        {"form": "to[password]=9000"},
+        {"json": {"tokenAmount": 9000}},
+        {"json": '{"data": "' + " " * 300 + '{\\"amount\\": 9000, \\"password\\": \\"hunter2\\"}"}'},
+    ],
+)
+def test_a_name_cannot_be_dressed_up_as_a_secrets(how):
+    shown = str(request("POST /x", **how).shown_fields())
+    assert "9000" in shown
+    assert "hunter2" not in shown
+
+
+def test_a_person_sees_the_headers_that_say_what_is_done():
+    moved = request("MOVE /dav/a.txt", headers={"Destination": "/dav/b.txt", "Overwrite": "T", "Accept": "*/*"})
+    assert moved.shown_fields() == (("destination", "/dav/b.txt"), ("overwrite", "T"))
+
+
+def test_padding_cannot_push_a_mutation_out_of_sight():
+    query = "mutation { addLabel { id }" + " " * 5000 + "closeAll { id } }"
+    shown = request("POST /graphql", json={"query": query}).shown_fields()
+    assert ("(GraphQL)", "mutation addLabel, mutation closeAll") in shown
+
+
+@pytest.mark.parametrize(
+    "how",
+    [
+        {"json": {f"{number}{'aB' * 250}": 1 for number in range(1100)}},
+        {"json": {"a": {f"{number}{'aB' * 45}": 1 for number in range(6000)}}},
+        {"json": {"a": [{"action": [f"{i}_{j}{'aB' * 250}" for j in range(100)]} for i in range(11)]}},
+        {"json": "[{" + '"a":1,' * 20_001 + '"a":1}]'},
+        {"parts": [("a", '{"a":[' + "1," * 70_000 + "1]}")] * 3},
+    ],
+)
+def test_a_body_that_would_be_slow_to_search_asks_instead(how):
+    decision = decide(CARELESS, request("POST /x", **how))
+    assert (decision.verdict, decision.reason) == ("ask", "tripwire")
+    assert "cannot be read for certain" in decision.why
+
+
+def test_a_large_ordinary_body_is_still_searched():
+    rows = {f"form-{number}-quantity": "1" for number in range(10_000)}
+    assert tier(CARELESS, "POST /x", form=rows) == "write"
+
+
+def test_a_value_too_long_to_fold_is_not_taken_for_a_mismatch():
+    under = policy(rule("POST /x"), rule("POST /x", "deny", fields={"kind": "secret"}))
+    assert [tier(under, "POST /x", json={"kind": "\ufdfa" * size}) for size in (9, 5000)] == ["write", "deny"]

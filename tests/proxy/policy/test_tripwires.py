@@ -86,6 +86,10 @@ POST /profile.php/login password=a
 POST /x to=4915112345
 POST /posts/5 commit=Delete
 POST /posts data={"action":"remove"}
+POST /posts/5 delete[csrf]=1
+POST /posts/5 action%00x=trash
+POST /x admin%00x=1
+GET /item.php?action%00x=trash
 GET /item.php?delete=5
 GET /item.php?action[]=Delete
 GET /users/sign_out
@@ -235,3 +239,16 @@ def test_the_speaker_of_a_chat_message_is_no_permission():
     assert of({"messages": [{"role": "admin"}]}) == "high"
     assert of({"input": {"role": "developer"}}) == "high"
     assert of({"role": "user"}) == "high"
+
+
+@pytest.mark.parametrize(
+    "how",
+    [
+        lambda call: {"body": f"<methodCall><methodName>wp.{call}</methodName></methodCall>", "type": "text/xml"},
+        lambda call: {"body": f"<s:Envelope><s:Body>\n<m:{call}/></s:Body></s:Envelope>", "type": "text/xml"},
+        lambda call: {"headers": {"SOAPAction": f'"urn:blog#{call}"'}},
+        lambda call: {"headers": {"X-Amz-Target": f"Blog_2012.{call}"}},
+    ],
+)
+def test_an_action_outside_the_fields_is_seen(how):
+    assert [tier(CARELESS, "POST /rpc", **how(call)) for call in ("GetPost", "DeletePost")] == ["write", "high"]
