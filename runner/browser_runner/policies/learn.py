@@ -60,7 +60,8 @@ class _Draft:
         is_asset = Reason.ASSETS in reasons or (is_safe and event.get("destination") in ASSET_DESTINATIONS)
         listed = self.sites["assets" if is_asset else "allow"]
         listed[site] = listed.get(site, False) or not is_off_site
-        is_plain_read = event["tier"] == "read" and not (Reason.RULE in reasons and event.get("tripwires"))
+        # Under a rule for any method, even an image is logged as a write.
+        is_plain_read = event["tier"] in ("read", "write") and not (Reason.RULE in reasons and event.get("tripwires"))
         if not (is_safe and (is_off_site or is_plain_read)):
             self._add_use(site, methods, event, reasons)
 
@@ -76,7 +77,8 @@ class _Draft:
             rule["tier"] = event["tier"]
         if event["action"] not in _PLAIN_ACTIONS and event["tier"] != "high":
             rule = {"name": event["action"], **rule}
-        key = repr([rule.get(name) for name in ("match", "fields", "graphql", "uploads")])
+        # Where one script does everything, what tripped must not take the everyday work with it.
+        key = repr([*(rule.get(name) for name in ("match", "fields", "graphql", "uploads")), event.get("tripwires")])
         use = self.uses.setdefault(key, _Use(site, rule))
         use.times += 1
         use.tripwires.update(event.get("tripwires", ()))

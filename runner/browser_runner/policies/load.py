@@ -50,21 +50,6 @@ class PolicyDraft:
         return policy
 
 
-def load_policy(
-    file: Path | None,
-    *,
-    allow: Iterable[str] = (),
-    assets: Iterable[str] = (),
-    private: Iterable[str] = (),
-    read: Iterable[str] = (),
-    write: Iterable[str] = (),
-    extra_sites: Sequence[Site] = (),
-) -> Policy:
-    """Read and finish in one step, for a run with no stored session."""
-    draft = read_policy(file, allow=allow, assets=assets, private=private, read=read, write=write)
-    return draft.finish(extra_sites=extra_sites)
-
-
 def read_policy(
     file: Path | None,
     *,

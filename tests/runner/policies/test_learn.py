@@ -82,3 +82,11 @@ def test_a_job_cannot_write_its_own_rules_into_the_draft():
     assert "\x1b" not in text
     assert [str(site) for site in draft.allow] == [SITE]
     assert [rule.path.wildcards for rule in draft.rules] == [0]
+
+
+def test_where_one_script_does_everything_the_everyday_work_stays_switched_on():
+    edit = request("POST /index.php?title=Notes&action=submit")
+    delete = request("POST /index.php?title=Special:RevisionDelete&action=submit")
+    _, draft = learn_from(policy(rule("* /**")), [request("GET /logo.svg"), edit, delete])
+    assert [found.match for found in draft.rules] == [f"POST {SITE}/index.php"]
+    assert [decide(draft, asked).verdict for asked in (edit, delete)] == ["allowed", "ask"]

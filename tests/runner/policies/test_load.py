@@ -2,7 +2,7 @@ import pydantic
 import pytest
 
 from browser_runner.errors import InputError
-from browser_runner.policies.load import load_policy, read_policy
+from browser_runner.policies.load import read_policy
 from browser_runner_proxy.policy.model import Policy
 from browser_runner_proxy.policy.sites import Site
 
@@ -39,6 +39,10 @@ tier = "read"
 """
 RULE = 'allow = ["a.com"]\n[[rule]]\n'
 WRITE = RULE + 'match = "POST a.com/*"\ntier = "write"\n'
+
+
+def load_policy(file, **flags):
+    return read_policy(file, **flags).finish()
 
 
 @pytest.fixture
