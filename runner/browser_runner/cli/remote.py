@@ -12,7 +12,7 @@ from typing import IO, Any
 from browser_runner.cli.run_options import parse_variable
 from browser_runner.errors import InputError, RunnerError, Stopped
 from browser_runner.sandbox.destinations import check_outputs, write_result
-from browser_runner.sandbox.host_files import Obstacle, collect_inputs, saving, why_unsafe
+from browser_runner.sandbox.host_files import Obstacle, collect_inputs, saving, why_reserved, why_unsafe
 from browser_runner.sandbox.job import Job
 from browser_runner.sandbox.output import json_line, terminal_writer
 from browser_runner.service.client import Client
@@ -28,7 +28,9 @@ _LOCAL = {"inputs", "out", "audit", "result"}
 def run_remotely(url: str, job: Job, options: Mapping[str, Any], settings: Settings) -> int:
     request = _request(job, options, settings)
     check_outputs(options["out"], options["audit"], options["result"])
-    inputs = collect_inputs(options["inputs"], (settings.key_file, settings.token_file, settings.approver_token_file))
+    secret = [path for path in (settings.key_file, settings.token_file, settings.approver_token_file) if path]
+    reserved = [*secret, settings.home, *filter(None, [options["audit"]])]
+    inputs = collect_inputs(options["inputs"], secret)
     if bad := next((one for one in inputs if why_unsafe(one.name)), None):
         raise InputError(f"--in {one_line(str(bad.path))}: {why_unsafe(bad.name)}. Rename it.")
     if not (token := given_token(settings, Role.CLIENT)):
@@ -37,7 +39,7 @@ def run_remotely(url: str, job: Job, options: Mapping[str, Any], settings: Setti
     end = _follow(client, request, [(one.path, one.name) for one in inputs], options["audit"])
     try:
         if options["out"] and end["files"]:
-            _fetch_files(client, end["run_id"], end["files"], options["out"])
+            _fetch_files(client, end["run_id"], end["files"], options["out"], reserved)
     except RunnerError as error:
         end |= {"outcome": error.outcome, "exit_code": error.exit_code, "problem": str(error)}
     if options["result"]:
@@ -132,11 +134,11 @@ def _follow(
     return event
 
 
-def _fetch_files(client: Client, run_id: str, names: list[str], out: Path) -> None:
+def _fetch_files(client: Client, run_id: str, names: list[str], out: Path, reserved: list[Path]) -> None:
     is_complete = True
     for name in names:
         try:
-            if why := why_unsafe(name):
+            if why := why_unsafe(name) or why_reserved(out, name, reserved):
                 raise Obstacle(why)
             with (
                 client.fetch(run_id, name) as (content, is_executable),

@@ -23,11 +23,11 @@ class Input:
     name: str
 
 
-def collect_inputs(paths: Iterable[Path], secret: Iterable[Path | None] = ()) -> list[Input]:
+def collect_inputs(paths: Iterable[Path], secret: Iterable[Path] = ()) -> list[Input]:
     """A file or a folder goes in under its own name. Raises InputError, so call it before anything is started."""
     inputs: dict[str, Input] = {}
     total = 0
-    kept_out = [path.stat() for path in secret if path and os.path.isfile(path)]  # noqa: PTH113 - it never raises
+    kept_out = [path.stat() for path in secret if os.path.isfile(path)]  # noqa: PTH113 - it never raises
     for given in paths:
         try:
             for found in _walk(given):
