@@ -1,15 +1,17 @@
 """`runner run`."""
 
 import sys
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 import click
 
 from browser_runner.cli.run_options import admit_at_terminal, run_options, spec_from
+from browser_runner.cli.startup import starting_up
 from browser_runner.errors import InputError
 from browser_runner.sandbox.job import Job
-from browser_runner.settings import load_settings
+from browser_runner.settings import Settings, load_settings
 
 
 class _RunCommand(click.Command):
@@ -56,24 +58,27 @@ def run(
             )
         sys.exit(run_remotely(server, job, options, settings))
 
-    from browser_runner.approvals.prompt import has_terminal
-    from browser_runner.runs.blank import start_blank
-    from browser_runner.runs.plan import make_plan
-    from browser_runner.store.database import Store
+    sys.exit(_run_here(job, options, settings, watch=watch))
 
-    spec = spec_from(options, job=job)
-    with Store.open(settings) as store:
-        plan = make_plan(spec, store, default_approvals="ask" if has_terminal() else "queue" if watch else "deny")
-        admit_at_terminal(plan)
-        blank = start_blank(settings, spec.image, job, harness=True)
-        try:
+
+def _run_here(job: Job, options: dict[str, Any], settings: Settings, *, watch: bool) -> int:
+    with ExitStack() as cleanup:
+        with starting_up():
+            from browser_runner.approvals.prompt import has_terminal
+            from browser_runner.runs.blank import start_blank
+            from browser_runner.runs.plan import make_plan
+            from browser_runner.store.database import Store
+
+            spec = spec_from(options, job=job)
+            store = cleanup.enter_context(Store.open(settings))
+            plan = make_plan(spec, store, default_approvals="ask" if has_terminal() else "queue" if watch else "deny")
+            admit_at_terminal(plan)
+            blank = start_blank(settings, spec.image, job, harness=True)
+            cleanup.callback(blank.launch.discard)
             # The slow imports come here, while the container starts.
             from browser_runner.cli.foreground import run_in_foreground
 
-            exit_code = run_in_foreground(plan, store, blank, watch=watch)
-        finally:
-            blank.launch.discard()
-    sys.exit(exit_code)
+        return run_in_foreground(plan, store, blank, watch=watch)
 
 
 def _read_job(words: tuple[str, ...], *, is_command: bool, trace: bool) -> Job:
