@@ -54,16 +54,16 @@ def enrol(gitea, name):
     return secret
 
 
-def settled(page):
-    """Until the picture has stood still for a moment, as a person would before typing."""
-    pictures = [None]
-
-    def is_still():
-        page.wait_for_timeout(400)
-        pictures.append(page.evaluate("document.querySelector('canvas').toDataURL()"))
-        return pictures[-1] == pictures[-2]
-
-    wait_until(is_still)
+def wait_for_form(page, unlike=0):
+    """Until the picture has a blue button of Gitea's, of another size than the last. Returns its size."""
+    count = """(unlike) => {
+        const canvas = document.querySelector("canvas");
+        const {data} = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height);
+        let size = 0;
+        for (let at = 0; at < data.length; at += 4) size += data[at] < 90 && data[at + 2] > 175;
+        return size > 1500 && Math.abs(size - unlike) > unlike / 2 && size;
+    }"""
+    return page.wait_for_function(count, arg=unlike, polling=200).json_value()
 
 
 def test_a_signed_out_run_goes_on_after_a_sign_in_with_totp(runner, runner_home, gitea, state_file, visit):
@@ -86,14 +86,14 @@ def test_a_signed_out_run_goes_on_after_a_sign_in_with_totp(runner, runner_home,
         sign_in_id = page.url.rpartition("/")[2]
         assert service.client.get(f"/v1/runs/{sign_in_id}").status_code == 404
 
-        settled(page)
+        first_form = wait_for_form(page)
         page.get_by_label("Keyboard for the page").focus()
         page.keyboard.type("agent")
         page.keyboard.press("Tab")
         page.keyboard.insert_text(gitea.password)
         page.keyboard.press("Enter")
         wait_for_page(page, "/user/two_factor")
-        settled(page)
+        wait_for_form(page, unlike=first_form)
         button(page, "Save sign-in").click()
         expect(page.get_by_text("still asks for a password or a code")).to_be_visible()
 

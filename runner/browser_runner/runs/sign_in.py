@@ -42,9 +42,10 @@ if TYPE_CHECKING:
 
 TIME_LIMIT = 900.0
 _STRANGERS_SHOWN = 4
-_TIME_TO_LOOK = 5.0
-_HAS_FIELD = """[...document.querySelectorAll("input[type=password], input[autocomplete=one-time-code]")]
-    .some(field => field.checkVisibility())"""
+_TIME_TO_LOOK = 15.0
+_HAS_FIELD = """document.readyState == "loading" ||
+    [...document.querySelectorAll("input[type=password], input[autocomplete=one-time-code]")].some(
+    field => field.checkVisibility())"""
 _ADVICE = "Finish signing in first, or save it as it is."
 
 # Is given the login and the person's name, and returns what to tell them.
@@ -146,7 +147,7 @@ class SignIn:
         """Keep the login, or say why not. Half a sign-in must not replace a good one by a slip of the finger."""
         tabs = await _tabs(devtools)
         if not insists and await _asks_for_a_secret(devtools, tabs):
-            return "The page still asks for a password or a code."
+            return "The page is not ready, or still asks for a password or a code."
         login, report = await self._read_login(run, [url for _, url in tabs])
         if not insists and (doubt := find_doubt(login, report, stored_login(run.store, self._order.session))):
             return doubt
@@ -215,4 +216,5 @@ async def _asks_for_a_secret(devtools: Devtools, tabs: list[tuple[str, str]]) ->
                 match await devtools.call("Runtime.evaluate", await _attach(devtools, tab), expression=_HAS_FIELD):
                     case {"result": {"value": True}}:
                         return True
-    return False
+            return False
+    return True

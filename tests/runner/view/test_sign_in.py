@@ -71,5 +71,5 @@ def test_an_unfinished_sign_in_is_doubted(ends_with, doubt):
     journey = Journey(SITES)
     journey.first_cookies = {("sid", "visitor")}
     login, report = journey.login(login_with(**ends_with).to_storage_state(), "", [])
-    found = find_doubt(login, report, login_with(sid="old", remember="old"))
+    found = find_doubt(login, report, login_with(sid="1" * 32, remember="2" * 32, back_to="%2Fuser%2Fsettings"))
     assert doubt in found if doubt else found is None

@@ -1,6 +1,7 @@
 """Signs that a sign-in was not finished. None is proof, so the person has the last word."""
 
 from contextlib import suppress
+from dataclasses import replace
 
 from browser_runner.errors import RunnerError
 from browser_runner.sessions.report import Report, listed
@@ -8,6 +9,7 @@ from browser_runner.sessions.vault import Vault
 from browser_runner.store.database import Store
 from browser_runner_proxy.secrets.describe import describe
 from browser_runner_proxy.secrets.login import Login
+from browser_runner_proxy.secrets.shielding import is_scrubbed
 
 
 def stored_login(store: Store, name: str) -> Login | None:
@@ -20,7 +22,9 @@ def find_doubt(login: Login, report: Report, stored: Login | None) -> str | None
     """`stored` is the login that this one would replace."""
     if report.is_as_it_began:
         return "The browser holds nothing that it did not have on the first page."
-    had = describe(stored.for_sites(login.sites)).shielded if stored else ()
+    # A jar gathers cookies that are no secrets, such as the page to go back to after signing in.
+    stored = (stored or Login(())).for_sites(login.sites)
+    had = describe(replace(stored, cookies=tuple(filter(is_scrubbed, stored.cookies)))).shielded
     if missing := sorted(set(had) - set(describe(login).shielded)):
         return f"The stored login has {listed(missing)}, and this one has not."
     return None

@@ -30,8 +30,7 @@ export function runPage(runId) {
   const [header, stage] = [h("header.page-head"), h("div.stage")];
   const [questions, events] = [questionList(runId), timeline(runId)];
   const drawSummary = redrawn(header, summary);
-  const side = h("div.stack", {}, questions.element, events.element);
-  const element = h("div.stack", {}, header, h("div.columns.beside", {}, stage, side));
+  const element = h("div.stack", {}, header, h("div.columns.beside", {}, stage, questions.element, events.element));
   let view, older;
 
   async function update(state) {
