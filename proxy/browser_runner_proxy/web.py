@@ -30,14 +30,17 @@ class Origin:
 class Headers:
     """An ordered, immutable list of header fields. Text is Latin-1, so bytes survive the round trip."""
 
-    __slots__ = ("_fields",)
+    __slots__ = ("_fields", "_names")
 
     def __init__(self, fields: Iterable[tuple[str, str]] = ()) -> None:
         self._fields = tuple(fields)
+        self._names = [name.lower() for name, _ in self._fields]
 
     def get_all(self, name: str) -> list[str]:
         name = name.lower()
-        return [value for key, value in self._fields if key.lower() == name]
+        if name not in self._names:
+            return []
+        return [pair[1] for key, pair in zip(self._names, self._fields, strict=True) if key == name]
 
     def get(self, name: str) -> str | None:
         """The field's values, joined as RFC 9110 joins repeated fields."""
@@ -46,10 +49,13 @@ class Headers:
 
     def without(self, *names: str) -> "Headers":
         dropped = {name.lower() for name in names}
-        return Headers(pair for pair in self._fields if pair[0].lower() not in dropped)
+        if dropped.isdisjoint(self._names):
+            return self
+        return Headers([pair for key, pair in zip(self._names, self._fields, strict=True) if key not in dropped])
 
     def replacing(self, name: str, *values: str) -> "Headers":
-        return Headers([*self.without(name), *((name, value) for value in values)])
+        others = self.without(name)
+        return Headers([*others, *((name, value) for value in values)]) if values else others
 
     def __iter__(self) -> Iterator[tuple[str, str]]:
         return iter(self._fields)

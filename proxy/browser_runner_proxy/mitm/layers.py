@@ -11,6 +11,7 @@ from mitmproxy.proxy.layers import http, tls
 from mitmproxy.proxy.layers.http._http2 import StreamState
 from OpenSSL import SSL
 
+from browser_runner_proxy.mitm.http2 import Http2, PlainEncoder
 from browser_runner_proxy.mitm.link import Flush
 from browser_runner_proxy.mitm.messages import MAX_HEAD
 
@@ -32,6 +33,8 @@ class SandboxHttp1(http.Http1Server):
 class SandboxHttp2(http.Http2Server):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
+        self.h2_conn = Http2(self.h2_conf)
+        self.h2_conn.encoder = PlainEncoder()
         self.h2_conn.local_settings.max_header_list_size = self.h2_conn.decoder.max_header_list_size = MAX_HEAD
         self.h2_conn.local_settings.acknowledge()
         self.h2_conn._closed_streams = SizeLimitDict(size_limit=_CLOSED_STREAMS_REMEMBERED)

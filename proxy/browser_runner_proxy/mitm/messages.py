@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 from http import HTTPStatus
 
 from mitmproxy import http
@@ -34,7 +35,11 @@ _LOOK_ALIKES = (b"content_type", b"content_encoding")
 _STATUS_LINE = re.compile(rb"\s*HTTP(?:/(\d\.\d))?\S*(?: +([1-9]\d\d)(?!\d).*)? *", re.IGNORECASE)
 _UPGRADE = ((b"Connection", b"Upgrade"), (b"Upgrade", b"websocket"))
 
+# A debugging aid, which `python -O` would leave out. It checks each message against its annotations, slowly.
+http.MessageData.__post_init__ = lambda self: None  # type: ignore[method-assign]
 
+
+@lru_cache(maxsize=256)
 def origin_of(scheme: str, authority: str) -> Origin:
     try:
         if _AUTHORITY.fullmatch(authority):
@@ -56,11 +61,12 @@ def read_request(head: http.Request, body: bytes, tunnel: Origin | None) -> Http
         raise Malformed("the request's method is not one that the gate passes")
     if not _TARGET.fullmatch(data.path):
         raise Malformed("the request's path must start with / and be percent-encoded")
-    if any(_LINE_BREAK.search(value) for _, value in data.headers.fields):
+    if _has_line_break(data.headers.fields):
         raise Malformed("a header's value holds a line break")
 
     scheme = data.scheme.decode("latin-1") or (tunnel.scheme if tunnel else "http")
-    names = [name for name in (data.authority.decode("latin-1"), *head.headers.get_all("host")) if name]
+    given = _text(data.headers.fields)
+    names = [name for name in (data.authority.decode("latin-1"), *given.get_all("host")) if name]
     if scheme not in ("http", "https") or not names:
         raise Malformed("the request names no valid host")
     claimed = {origin_of(scheme, name) for name in names}
@@ -68,9 +74,9 @@ def read_request(head: http.Request, body: bytes, tunnel: Origin | None) -> Http
         raise Malformed("the connection's target and the request's host differ", Reason.HOST_MISMATCH, tunnel)
 
     fields = [pair for pair in data.headers.fields if _is_sent(pair[0].lower())]
-    if cookies := [value for name, value in data.headers.fields if name.lower() == b"cookie"]:
-        fields.append((b"Cookie", b"; ".join(cookies)))
-    if head.headers.get("upgrade", "").lower() == "websocket":
+    if cookies := given.get_all("cookie"):
+        fields.append((b"Cookie", "; ".join(cookies).encode("latin-1")))
+    if (given.get("upgrade") or "").lower() == "websocket":
         if body or data.method != b"GET":
             # A site would read the body as messages, which nobody has judged.
             raise Malformed("a WebSocket's handshake must be a GET with no body", origin=claimed.pop())
@@ -80,7 +86,7 @@ def read_request(head: http.Request, body: bytes, tunnel: Origin | None) -> Http
 
 
 def head_size(head: http.Request) -> int:
-    return len(head.data.path) + sum(len(name) + len(value) for name, value in head.headers.fields)
+    return len(head.data.path) + sum([len(name) + len(value) for name, value in head.headers.fields])
 
 
 def _is_well_framed(head: http.Request) -> bool:
@@ -91,6 +97,10 @@ def _is_well_framed(head: http.Request) -> bool:
     return all(_TOKEN.fullmatch(name) for name, _ in head.headers.fields)
 
 
+def _has_line_break(fields: Iterable[tuple[bytes, bytes]]) -> bool:
+    return bool(_LINE_BREAK.search(b"".join([value for _, value in fields])))
+
+
 def _is_sent(name: bytes) -> bool:
     return name.replace(b"_", b"-") not in _NOT_SENT and name not in _LOOK_ALIKES
 
@@ -98,7 +108,7 @@ def _is_sent(name: bytes) -> bool:
 def write_request(request: HttpRequest, *, http2: bool, proxy: CompanyProxy | None) -> http.Request:
     origin, site = request.origin, request.origin.site.encode()
     fields = _raw(request.headers.without("content-length"))
-    if any(_LINE_BREAK.search(value) for _, value in fields):
+    if _has_line_break(fields):
         raise ValueError("a header's value holds a line break")
     if request.body or request.method in ("POST", "PUT", "PATCH"):
         fields.append((b"Content-Length", b"%d" % len(request.body)))
@@ -179,7 +189,7 @@ def _as_http1(name: bytes) -> bytes:
 
 
 def _text(fields: Iterable[tuple[bytes, bytes]]) -> Headers:
-    return Headers((name.decode("latin-1"), value.decode("latin-1")) for name, value in fields)
+    return Headers([(name.decode("latin-1"), value.decode("latin-1")) for name, value in fields])
 
 
 def _raw(headers: Headers) -> list[tuple[bytes, bytes]]:

@@ -65,8 +65,8 @@ class SiteConnection:
     def release(self, stream_id: int, *, complete: bool, had_body: bool) -> None:
         del self._responses[stream_id]
         if isinstance(self.layer, SiteHttp2):
-            # This does nothing to a stream that both sides have ended.
-            self.link.feed(http.RequestProtocolError(stream_id, "cancelled", http.ErrorCode.CANCEL))
+            if not (complete and self.layer.has_ended(stream_id)):
+                self.link.feed(http.RequestProtocolError(stream_id, "cancelled", http.ErrorCode.CANCEL))
             self.link.feed(PassedOn(stream_id))
             self.layer.forget(stream_id)
         elif not complete:
@@ -138,7 +138,8 @@ class SiteResponse:
                 if self.inbox.ended:
                     return
                 await self.send(body[start : start + READ_SIZE])
-            self._connection.link.feed(http.RequestEndOfMessage(self._stream_id))
+            if body or not self._connection.http2:  # Else the head has ended the stream.
+                self._connection.link.feed(http.RequestEndOfMessage(self._stream_id))
             self._sent = True
 
     async def wait_for_head(self) -> None:

@@ -16,8 +16,8 @@ from mitmproxy.proxy.context import Context
 from mitmproxy.proxy.layer import CommandGenerator
 from mitmproxy.proxy.layers import http
 from mitmproxy.proxy.layers.http._http1 import make_body_reader
-from mitmproxy.proxy.layers.http._http_h2 import BufferedH2Connection
 
+from browser_runner_proxy.mitm.http2 import Http2
 from browser_runner_proxy.mitm.messages import MAX_HEAD, parse_response, settle_framing
 
 STREAM_WINDOW = 4 * 1024 * 1024
@@ -67,7 +67,7 @@ class _GoingAway(h2.events.Event):
     last_stream_id: int
 
 
-class _SiteH2(BufferedH2Connection):
+class _SiteH2(Http2):
     """Opens a stream's window when its data has been passed on, not when it arrives."""
 
     def __init__(self, config: H2Configuration) -> None:
@@ -115,6 +115,9 @@ class SiteHttp2(http.Http2Client):
 
     def backlog(self, stream_id: int) -> bool:
         return self.our_stream_id.get(stream_id) in self.h2_conn.stream_buffers
+
+    def has_ended(self, stream_id: int) -> bool:
+        return self.is_closed(self.our_stream_id.get(stream_id, 0))
 
     def forget(self, stream_id: int) -> None:
         if ours := self.our_stream_id.pop(stream_id, None):

@@ -12,15 +12,27 @@ class Pace:
     def __init__(self) -> None:
         self._began: float | None = None
         self._queue = asyncio.Lock()
+        self._waiting = 0
 
     async def wait(self) -> None:
         """Call this before each small piece of work."""
-        async with self._queue:
-            while self._began is not None and time.monotonic() - self._began > _TURN:
-                await asyncio.sleep(0)
-            if self._began is None:
-                self._began = time.monotonic()
-                asyncio.get_running_loop().call_soon(self._next_turn)
+        if self._waiting or self._is_spent():
+            await self._queue_up()
+        if self._began is None:
+            self._began = time.monotonic()
+            asyncio.get_running_loop().call_soon(self._next_turn)
+
+    async def _queue_up(self) -> None:
+        self._waiting += 1
+        try:
+            async with self._queue:
+                while self._is_spent():
+                    await asyncio.sleep(0)
+        finally:
+            self._waiting -= 1
+
+    def _is_spent(self) -> bool:
+        return self._began is not None and time.monotonic() - self._began > _TURN
 
     def _next_turn(self) -> None:
         self._began = None

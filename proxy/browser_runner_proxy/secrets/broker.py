@@ -182,7 +182,7 @@ class Broker:
 
     def issues_tokens(self, http: HttpRequest) -> bool:
         """Whether the request, which is no refresh, may be answered with a new grant."""
-        if is_post_to(self._custody.login.token_endpoint, http):
+        if http.method == "POST" and is_post_to(self._custody.login.token_endpoint, http):
             return True
         may_ask = b"grant_type" in http.body or "grant_type" in http.query
         return bool(may_ask and (request := TokenRequest.parse(http)) and request.grant_type)

@@ -13,10 +13,10 @@ _UNLIKE_ASCII = re.compile(r"16|32|ucs|unicode|ebcdic|ibm|^(x-)?cp|jis.?[x0]", r
 
 def without_charset_wishes(headers: Headers) -> Headers:
     """No browser asks for a charset."""
-    return Headers(
-        (name, _PARAMETER.sub("", value) if name.lower() == "accept" else value)
-        for name, value in headers.without("accept-charset")
-    )
+    headers = headers.without("accept-charset")
+    if not any(map(_PARAMETER.search, headers.get_all("accept"))):
+        return headers
+    return Headers((name, _PARAMETER.sub("", value) if name.lower() == "accept" else value) for name, value in headers)
 
 
 def charsets_of(headers: Headers) -> list[str]:

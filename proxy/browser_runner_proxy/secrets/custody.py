@@ -20,6 +20,7 @@ from browser_runner_proxy.secrets.purse import Purse, Slot
 from browser_runner_proxy.secrets.ranges import Range
 from browser_runner_proxy.secrets.scrubber import Watchlist
 from browser_runner_proxy.secrets.set_cookie import format_cookies, own_partition
+from browser_runner_proxy.secrets.steady import SteadyStore
 from browser_runner_proxy.secrets.store import LoginStore, MemoryLoginStore, Version
 from browser_runner_proxy.web import Headers, HttpRequest, Origin
 
@@ -62,7 +63,7 @@ class Custody:
     """The login's jar and purse are shared with other runs. The run's own hold what other sites give it."""
 
     def __init__(self, store: LoginStore | None, api_keys: Sequence[ApiKey], policy: Allowlist) -> None:
-        self.store = store or MemoryLoginStore(Login(()))
+        self.store = SteadyStore(store or MemoryLoginStore(Login(())))
         self.concealer = Concealer()
         guarded = (*self.login.sites, *(key.site for key in api_keys))
         own = MemoryLoginStore(Login(guarded, readable=self.login.readable))
@@ -176,7 +177,9 @@ class Custody:
 
 def _with(headers: Headers, name: str, value: str) -> Headers:
     """Set a header where it stands, since sites tell browsers apart by the order. An empty value removes it."""
+    if not value:
+        return headers.without(name)
     fields = list(headers)
     at = next((at for at, (key, _) in enumerate(fields) if key.lower() == name), len(fields))
-    own = [(fields[at][0] if at < len(fields) else name, value)] if value else []
-    return Headers([*fields[:at], *own, *Headers(fields[at:]).without(name)])
+    own = (fields[at][0] if at < len(fields) else name, value)
+    return Headers([*fields[:at], own, *Headers(fields[at:]).without(name)])

@@ -50,9 +50,10 @@ class Exchange:
 class ShieldedExchange(Exchange):
     def __init__(self, request: HttpRequest, custody: Custody, broker: Broker, upstream: Upstream) -> None:
         self._asked, self._custody, self._broker, self._upstream = request, custody, broker, upstream
-        self._sent = custody.swap(request)
+        with custody.store:
+            self._sent = custody.swap(request)
+            self._watchlist = custody.watchlist(request.origin)
         self.request, self.reply = self._sent.request, None
-        self._watchlist = custody.watchlist(request.origin)
         self._stream: tuple[Decoder, Scrubber] | None = None
         self._window: Window | None = None
 
@@ -100,7 +101,8 @@ class ShieldedExchange(Exchange):
     def head(self, status: int, headers: Headers) -> Headers:
         if status == 401 and self._sent.bearer:
             self._broker.note_rejected(self._sent.bearer)
-        headers = self._custody.receive(self._sent, headers)
+        with self._custody.store:
+            headers = self._custody.receive(self._sent, headers)
         # With no Range of ours on it, a part is safe only if the origin had no secret when the request left.
         if not self._watchlist or (status == 206 and self.request.headers.get("range") and not self._sent.range):
             return headers

@@ -62,9 +62,10 @@ class Keeper:
 
     def signs_out(self, request: HttpRequest, status: int, headers: Headers) -> bool:
         """Whether the response shows that the run is signed out. `request` is the browser's, with stand-ins."""
-        sign_in = self._sign_in
+        snapshot = self._custody.store.read()
+        sign_in = snapshot.version.sign_in
         failed = status >= 400 and self._broker.failed_sign_in == sign_in and self._broker.recognise(request)
-        if failed or shows_sign_in_page(self._custody.login, request, status, headers):
+        if failed or shows_sign_in_page(snapshot.login, request, status, headers):
             self._signed_out_of = sign_in
             return True
         return False
