@@ -3,24 +3,26 @@
 import json
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Any, Literal
-
-from pydantic import BaseModel, ConfigDict, Field, InstanceOf, ValidationError
+from typing import Literal
 
 from browser_runner.errors import InputError
 from browser_runner.sandbox.destinations import write_result
 from browser_runner.sandbox.job import Job
 
-type Seconds = Annotated[float, Field(gt=0, le=30 * 86400, allow_inf_nan=False)]
+MAX_SECONDS = 30 * 86400
+
 type Approvals = Literal["ask", "queue", "deny"]
 
 
-class RunSpec(BaseModel):
-    """The options of `runner run`, by the same names. None leaves the choice to the settings, then to the policy."""
+@dataclass(frozen=True, slots=True, kw_only=True)
+class RunSpec:
+    """The options of `runner run`, by the same names. None leaves the choice to the settings, then to the policy.
 
-    model_config = ConfigDict(frozen=True, extra="forbid", hide_input_in_errors=True)
+    The Python API and the service check their callers' types with pydantic. The command line has typed its own
+    already, and would start its sandbox a tenth of a second later for importing it.
+    """
 
-    job: InstanceOf[Job] | None = None
+    job: Job | None = None
     image: str | None = None
     actor: str | None = None
     task: str | None = None
@@ -33,7 +35,7 @@ class RunSpec(BaseModel):
     write: tuple[str, ...] = ()
 
     session: str | None = None
-    state: InstanceOf[bytes] | Path | None = Field(default=None, repr=False)
+    state: bytes | Path | None = field(default=None, repr=False)
     grant: tuple[str, ...] = ()
     secret: tuple[str, ...] = ()
     readable: tuple[str, ...] = ()
@@ -41,25 +43,21 @@ class RunSpec(BaseModel):
 
     inputs: tuple[Path, ...] = ()
     out: Path | None = None
-    env: dict[str, str] = Field(default={}, repr=False)
+    env: dict[str, str] = field(default_factory=dict, repr=False)
     audit: Path | None = None
     result: Path | None = None
 
-    timeout: Seconds | None = None
-    approval_timeout: Seconds | None = None
+    timeout: float | None = None
+    approval_timeout: float | None = None
     approvals: Approvals | None = None
 
     ca_file: Path | None = None
     resolve: tuple[str, ...] = ()
 
-    @classmethod
-    def of(cls, **options: Any) -> "RunSpec":
-        """Like the constructor, but a bad value is an InputError that names the option."""
-        try:
-            return cls(**options)
-        except ValidationError as error:
-            first = error.errors()[0]
-            raise InputError(f"--{str(first['loc'][0]).replace('_', '-')}: {first['msg']}.") from None
+    def __post_init__(self) -> None:
+        for name, seconds in (("timeout", self.timeout), ("approval-timeout", self.approval_timeout)):
+            if seconds is not None and not 0 < seconds <= MAX_SECONDS:
+                raise InputError(f"--{name}: give a number of seconds, above 0 and up to {MAX_SECONDS:,}.")
 
 
 @dataclass(frozen=True, slots=True)

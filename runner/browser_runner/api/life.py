@@ -72,7 +72,7 @@ class Life:
         self.stderr = Capture(self._guarded("on_stderr", on_stderr))
         self._on_event = self._guarded("on_event", on_event)
         self._clients: list[Client] = [] if approver is None else [Callback(approver, self._fail)]
-        self._spec = spec.model_copy(update={"approvals": "queue"}) if self._clients and not spec.approvals else spec
+        self._spec = replace(spec, approvals="queue") if self._clients and not spec.approvals else spec
         self._error: Exception | None = None
 
     @asynccontextmanager
@@ -131,7 +131,7 @@ class Life:
         import_module("browser_runner.run")
         _ = store.keys
         out = (spec.out or output_folder(store, blank.run_id)).absolute()
-        return replace(plan, spec=spec.model_copy(update={"out": out})), store, blank
+        return replace(plan, spec=replace(spec, out=out)), store, blank
 
     def _follow(self, run: "Run") -> None:
         from browser_runner.audit.reading import read_events

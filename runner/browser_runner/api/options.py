@@ -3,11 +3,12 @@
 import json
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import fields, replace
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, TypedDict
 
-from pydantic import ValidationError
+from pydantic import TypeAdapter, ValidationError
 
 from browser_runner.errors import InputError
 from browser_runner.sandbox.job import Job
@@ -15,7 +16,8 @@ from browser_runner.spec import Approvals, RunSpec
 
 type StrPath = str | os.PathLike[str]
 
-_LISTS = {name for name, field in RunSpec.model_fields.items() if field.default == ()}
+_LISTS = {field.name for field in fields(RunSpec) if field.default == ()}
+_CHECKED = TypeAdapter(RunSpec)
 
 
 class Options(TypedDict, total=False):
@@ -56,7 +58,7 @@ def make_spec(options: Options, job: Job | None) -> RunSpec:
     """Raises InputError. No message quotes a value, which could be a login."""
     values = {name: _as_field(name, value) for name, value in options.items()}
     try:
-        return RunSpec(**values, job=job)
+        return replace(_CHECKED.validate_python(values), job=job)
     except ValidationError as error:
         problem = error.errors()[-1]
         raise InputError(f"{problem['loc'][0]}: {problem['msg']}.") from None
@@ -81,6 +83,8 @@ def _as_field(name: str, value: Any) -> Any:
     if name == "state" and isinstance(value, str) and value.lstrip().startswith(("{", "[", "#")):
         # As a path, the login would be quoted in the message that no such file exists.
         return value.encode()
+    if name == "state" and isinstance(value, str):
+        return Path(value)
     if name == "state" and isinstance(value, Mapping):
         try:
             return json.dumps(dict(value)).encode()

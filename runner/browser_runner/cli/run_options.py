@@ -53,7 +53,7 @@ def spec_from(options: Mapping[str, Any], **more: Any) -> "RunSpec":
     values = dict(options)
     values["policy"] = values.pop("policy_file")
     values["env"] = dict(map(parse_variable, values["env"]))
-    return RunSpec.of(**values | more)
+    return RunSpec(**values | more)
 
 
 def admit_at_terminal(plan: "Plan") -> None:

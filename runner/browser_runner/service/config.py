@@ -79,12 +79,12 @@ def _with_own_secrets(spec: RunSpec, draft: PolicyDraft) -> RunSpec:
     named = [site for site in draft.policy.allow if not site.is_everything]
     keys = zip(spec.secret, read_api_keys(spec), strict=True)
     own = tuple(text for text, key in keys if any(cut_to(key.site, site) for site in named))
-    return spec.model_copy(update={"secret": own})
+    return replace(spec, secret=own)
 
 
 def _try_out(offer: Offer, file: Path | None, store: Store) -> None:
     try:
-        spec = offer.spec.model_copy(update={"policy": file})
+        spec = replace(offer.spec, policy=file)
         McpOptions.of(make_plan(spec, store, default_approvals="queue", draft=offer.draft))
     except SignInNeeded as error:
         say(f"runner: policy {offer.name} cannot be used until a person signs in: {error}")

@@ -4,7 +4,9 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-from browser_runner.spec import Seconds
+from browser_runner.spec import MAX_SECONDS
+
+type Seconds = Annotated[float, Field(gt=0, le=MAX_SECONDS)]
 
 type Name = Annotated[str, Field(min_length=1, max_length=255, pattern=r"^[^\x00]*$")]
 type Word = Annotated[str, Field(max_length=100_000, pattern=r"^[^\x00]*$")]

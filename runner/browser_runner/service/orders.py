@@ -39,13 +39,12 @@ def plan_order(order: Order, config: Config, store: Store, run_id: str) -> Plan:
         return plan_sign_in(order.sign_in, config.spec, store)
     request = order.request
     offer = config.offer(request.policy)
-    spec = offer.spec.model_copy(
-        update={
-            "job": _job(request),
-            "env": request.env,
-            "out": output_folder(store, run_id) if request.files else None,
-            "approvals": _approvals(request, offer.spec.approvals),
-        }
+    spec = replace(
+        offer.spec,
+        job=_job(request),
+        env=request.env,
+        out=output_folder(store, run_id) if request.files else None,
+        approvals=_approvals(request, offer.spec.approvals),
     )
     plan = make_plan(spec, store, draft=offer.draft)
     if request.session not in (None, plan.login.session):

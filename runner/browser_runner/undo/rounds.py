@@ -29,7 +29,7 @@ class Round:
 
     def plan(self, base: Plan) -> Plan:
         policy = self.batch.policy(base.policy) if self.batch else base.policy
-        spec = base.spec.model_copy(update={"job": self.job} | ({"image": None} if self.batch else {}))
+        spec = replace(base.spec, job=self.job, image=None if self.batch else base.spec.image)
         return replace(base, spec=spec, policy=policy, history=History())
 
 
@@ -54,7 +54,7 @@ def base_plan(past: PastRun, options: dict[str, Any], default_approvals: Approva
         options = options | {"session": setup["session"]}
     kept = {name: setup[name] for name in ("actor", "secret", "resolve", "image")}
     given = {name: value for name, value in options.items() if value}
-    spec = RunSpec.of(**kept | given, task=f"Undo run {past.run_id}")
+    spec = RunSpec(**kept | given, task=f"Undo run {past.run_id}")
     policy = replace(policy_from_table(setup["policy"]), session=None)
     draft = PolicyDraft(policy, tuple(map(str, policy.rules)), narrows_session=True)
     plan = make_plan(spec, past.store, default_approvals=default_approvals, draft=draft)

@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from dataclasses import fields
 
 import pytest
 
@@ -28,7 +29,7 @@ def test_a_misspelt_name_is_an_attribute_error():
 
 
 def test_the_options_are_those_of_the_spec():
-    assert {*Options.__annotations__, "job"} == set(RunSpec.model_fields)
+    assert {*Options.__annotations__, "job"} == {field.name for field in fields(RunSpec)}
 
 
 def test_one_item_stands_for_a_list_and_a_login_may_be_a_mapping_or_text(tmp_path):
@@ -44,7 +45,7 @@ async def listener(event): ...
     ("options", "message"),
     [
         ({"alow": ["a.test"]}, "no option alow. Did you mean allow?"),
-        ({"timeout": -1}, "timeout: Input should be greater than 0"),
+        ({"timeout": -1}, "timeout: give a number of seconds"),
         ({"approvals": "yes"}, "approvals: Input should be 'ask', 'queue' or 'deny'"),
         ({"env": {"A": 12345}}, "env: Input should be a valid string"),
         ({"state": 12345}, "state: "),

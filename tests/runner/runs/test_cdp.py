@@ -42,7 +42,7 @@ async def test_playwright_drives_the_browser_and_nobody_else_can(site):
             seen.bridge = await (await page.goto(f"http://{address.netloc}/")).text()
 
     with Store.open(settings := load_settings()) as store:
-        plan = make_plan(RunSpec.of(allow=(app.name, "127.0.0.1:*")), store)
+        plan = make_plan(RunSpec(allow=(app.name, "127.0.0.1:*")), store)
         blank = start_blank(settings, None, None, harness=False)
         try:
             result = await Run(plan, store, blank).carry_out(work)

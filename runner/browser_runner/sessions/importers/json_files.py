@@ -4,11 +4,11 @@ import json
 import re
 from typing import Any
 
-from pydantic import BaseModel, ValidationError
+from pydantic_core import SchemaValidator, ValidationError
 
 from browser_runner.sessions.importers import fields
 from browser_runner.sessions.importers.contents import MAX_COOKIES, TOO_MANY, Contents, Entry
-from browser_runner.sessions.importers.json_shapes import JsonCookie, JsonOrigin
+from browser_runner.sessions.importers.json_shapes import COOKIE, ORIGIN
 from browser_runner_proxy.policy.sites import parse_url
 from browser_runner_proxy.secrets.cookies import Cookie
 from browser_runner_proxy.secrets.login import OriginStorage
@@ -18,8 +18,7 @@ _PROBLEMS = {
     "missing": "is missing",
     "string_type": "should be text, in double quotes",
     "list_type": "should be a list",
-    "model_type": "should be an object",
-    "recursion_loop": "is nested too deeply",
+    "dict_type": "should be an object",
 }
 
 
@@ -74,9 +73,9 @@ def _list(state: dict[str, Any], key: str) -> list[Any]:
     return value or []
 
 
-def _validated[T: BaseModel](shape: type[T], value: object, place: str) -> T:
+def _validated(shape: SchemaValidator, value: object, place: str) -> dict[str, Any]:
     try:
-        return shape.model_validate(value)
+        return dict(shape.validate_python(value))
     except ValidationError as error:
         first = error.errors(include_input=False)[0]
     # Six steps reach an IndexedDB record. The keys below that are the site's data.
@@ -86,51 +85,54 @@ def _validated[T: BaseModel](shape: type[T], value: object, place: str) -> T:
 
 
 def _add_cookie(contents: Contents, value: object, place: str) -> None:
-    given = _validated(JsonCookie, value, place)
-    if given.domain is None and given.url is None:
+    given = _validated(COOKIE, value, place)
+    if given["domain"] is None and given["url"] is None:
         raise ValueError(f'{place}.domain: is missing.\nEach cookie names its host: "domain": "example.com".')
-    domain = given.domain or re.sub(r"^\w+://|(:\d+)?/.*|:\d+$", "", given.url or "")
+    domain = given["domain"] or re.sub(r"^\w+://|(:\d+)?/.*|:\d+$", "", given["url"] or "")
     host, _ = fields.host_and_port(domain)
-    if not host or given.opaque_partition:
+    if not host or given["opaque_partition"]:
         contents.unusable.append((place, "it does not belong to a web site"))
         return
     partition, cross_site = _partition(given, place)
     cookie = Cookie(
-        given.name.strip(" "),  # As a browser does. It refuses to be given a cookie that is not trimmed.
-        given.value.strip(" "),
+        given["name"].strip(" "),  # As a browser does. It refuses to be given a cookie that is not trimmed.
+        given["value"].strip(" "),
         host,
-        given.path or "/",
-        host_only=not domain.strip().startswith(".") if given.host_only is None else given.host_only,
-        expires=None if given.session else given.expires,
-        secure=(given.url or "").startswith("https:") if given.secure is None else given.secure,
-        http_only=given.http_only,
-        same_site=given.same_site,
+        given["path"] or "/",
+        host_only=not domain.strip().startswith(".") if given["host_only"] is None else given["host_only"],
+        expires=None if given["session"] else given["expires"],
+        secure=(given["url"] or "").startswith("https:") if given["secure"] is None else given["secure"],
+        http_only=given["http_only"],
+        same_site=given["same_site"],
         partition=partition,
         cross_site=cross_site,
     )
-    contents.entries.append(Entry(cookie, jar=None if given.jar is None else str(given.jar)))
+    contents.entries.append(Entry(cookie, jar=given["jar"]))
 
 
-def _partition(given: JsonCookie, place: str) -> tuple[str | None, bool]:
-    if not given.partition or not given.partition.site:
+def _partition(given: dict[str, Any], place: str) -> tuple[str | None, bool]:
+    if not given["partition"] or not given["partition"]["site"]:
         return None, False
-    if not re.fullmatch(r"[\w-]+://[^/]*/?", given.partition.site):
+    if not re.fullmatch(r"[\w-]+://[^/]*/?", given["partition"]["site"]):
         raise ValueError(f'{place}.partitionKey: should be a site, such as "https://example.com".')
     # As in Playwright, a key that does not say is taken to be cross-site.
-    return given.partition.site.removesuffix("/").lower(), False not in (given.partition.cross_site, given.cross_site)
+    return given["partition"]["site"].removesuffix("/").lower(), False not in (
+        given["partition"]["cross_site"],
+        given["cross_site"],
+    )
 
 
 def _add_origin(contents: Contents, value: object, place: str) -> None:
-    given = _validated(JsonOrigin, value, place)
+    given = _validated(ORIGIN, value, place)
     try:
-        origin, _ = parse_url(given.origin)
+        origin, _ = parse_url(given["origin"])
     except ValueError:
         contents.unusable.append((place, 'its origin is not a web origin, such as "https://example.com"'))
         return
-    items = {item.name: item.value for item in given.localStorage or ()}
-    databases = tuple(database.model_dump(exclude_none=True) for database in given.indexedDB or ())
+    items = {item["name"]: item["value"] for item in given["localStorage"] or ()}
+    databases = tuple(given["indexedDB"] or ())
     if items or databases:
         contents.origins.append(OriginStorage(origin, items, databases))
-    for kind, held in (("sessionStorage", given.sessionStorage), ("private files", given.opfs)):
+    for kind, held in (("sessionStorage", given["sessionStorage"]), ("private files", given["opfs"])):
         if held:
             contents.unusable.append((f"{kind} of {origin}", "a login holds only cookies, localStorage and IndexedDB"))
