@@ -5,19 +5,14 @@ from dataclasses import dataclass, field, replace
 from urllib.parse import quote
 
 from browser_runner_proxy.policy.bodies import Body, read_body
+from browser_runner_proxy.policy.drafts import general_path
 from browser_runner_proxy.policy.fields import Field, Unreadable, by_loose_name, form_fields, loose_name
 from browser_runner_proxy.policy.operations import Root, find_roots
 from browser_runner_proxy.policy.paths import Path
-from browser_runner_proxy.policy.showing import MAX_SHOWN_TEXT, show_fields
+from browser_runner_proxy.policy.showing import MAX_SHOWN_TEXT, show_fields, show_headers
 from browser_runner_proxy.policy.sites import ip_literal, is_local_name, parse_url, registrable_domain
-from browser_runner_proxy.policy.tripwires import (
-    CROSS_SITE,
-    SAFE_METHODS,
-    Trip,
-    find_trips,
-    is_action_field,
-    trips_in_actions,
-)
+from browser_runner_proxy.policy.trips import CROSS_SITE, Trip
+from browser_runner_proxy.policy.tripwires import SAFE_METHODS, find_trips, is_action_field, is_route, trips_in_actions
 from browser_runner_proxy.web import HttpRequest, Origin
 
 MAX_TARGET = 128 * 1024
@@ -28,14 +23,14 @@ MAX_TRIPS = 1_000
 METHOD = re.compile(r"[A-Z][A-Z-]{0,23}")
 _METHOD_HEADERS = ("x-http-method-override", "x-http-method", "x-method-override")
 _METHOD_FIELDS = {"_method", "__method", "_httpmethod", "_method_override", "$httpmethod", *_METHOD_HEADERS}
-# SOAP and AWS name the action in a header, and WebDAV says in one where a file is moved or copied to.
+# SOAP and AWS name the action in a header.
 _ACTION_HEADERS = ("soapaction", "x-amz-target")
-_TARGET_HEADERS = ("destination", "overwrite")
 # Some servers route by these in place of the path. No browser sends them.
 _PATH_HEADERS = ("x-original-url", "x-rewrite-url", "x-original-uri", "x-forwarded-uri")
 _NEEDS_RESOLVING = re.compile(r"/(\.|%2e){1,2}(/|$)|\\", re.IGNORECASE)
 _BEACON_TYPES = ("application/csp-report", "application/reports+json", "text/ping")
-_PLAIN_WORD = re.compile(r"[A-Za-z_][A-Za-z_.-]{0,39}")
+_PLAIN_WORD = re.compile(r"[A-Za-z_][A-Za-z_.-]{0,39}|-1")
+_PLAIN_ROUTE = re.compile(r"[A-Za-z0-9_:/.-]{1,200}")
 _DESTINATION = re.compile(r"[a-z]{1,16}")
 
 
@@ -110,28 +105,30 @@ class Request:
 
     @property
     def actions(self) -> dict[str, str]:
-        """The fields that pick what the server does, where they are plain words and so hold no secret."""
-        found = [
-            (item.name, item.text or "")
-            for item in self.fields
-            if item.certain and is_action_field(item.name) and loose_name(item.name) not in _METHOD_FIELDS
-        ]
-        return dict([pair for pair in found if all(map(_PLAIN_WORD.fullmatch, pair))][:4])
+        """Patterns for the fields that pick what the server does, where they are plain and so hold no secret."""
+        found: dict[str, str] = {}
+        for item in self.fields:
+            if not (item.certain and item.text and _PLAIN_WORD.fullmatch(item.name)):
+                continue
+            if is_route(item) and _PLAIN_ROUTE.fullmatch(item.text):
+                found[item.name] = general_path(item.text)
+            elif _PLAIN_WORD.fullmatch(item.text) and is_action_field(item.name):
+                found[item.name] = item.text
+        return dict([pair for pair in found.items() if loose_name(pair[0]) not in _METHOD_FIELDS][:4])
 
     def shown_fields(self) -> tuple[tuple[str, str], ...]:
         """What a person is shown, with passwords masked."""
-        telling = _headers_as_fields(self.http, (*_METHOD_HEADERS, *_ACTION_HEADERS, *_TARGET_HEADERS))
         # Padding may push the part of a query that acts past what is shown of it.
         is_cut = any(len(item.text or "") > MAX_SHOWN_TEXT for item in self.fields)
         roots = [Field("(GraphQL)", ", ".join(self._root_names))] if self.roots and is_cut else []
-        return tuple(show_fields((*telling, *roots, *self.fields), self.body))
+        return tuple(show_fields((*roots, *self.fields), self.body) + show_headers(self.http.headers))
 
     @property
     def _root_names(self) -> list[str]:
         return sorted({f"{root.kind} {root.name[:64]}".strip() for root in self.roots})
 
     def audit_details(self) -> dict[str, object]:
-        """What it takes to draft a rule for this request. No value is in it but an action's plain word."""
+        """What it takes to draft a rule for this request. No value is in it but a plain action or route."""
         details: dict[str, object] = {
             "destination": self.destination,
             "also_methods": list(self.methods[1:]),

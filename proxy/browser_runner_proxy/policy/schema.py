@@ -10,7 +10,7 @@ from browser_runner_proxy.policy.paths import PathPattern
 from browser_runner_proxy.policy.rules import ANY_METHOD, FieldPattern, RootPattern, Rule, Tier
 from browser_runner_proxy.policy.sites import Site
 from browser_runner_proxy.policy.tables import PolicyError, Table, nearest
-from browser_runner_proxy.policy.tripwires import WAIVABLE
+from browser_runner_proxy.policy.trips import WAIVABLE
 from browser_runner_proxy.policy.undo import UndoRequest
 from browser_runner_proxy.policy.undo_schema import METHODS, undo_from_table
 

@@ -7,8 +7,10 @@ from itertools import islice
 
 from browser_runner_proxy.policy.bodies import Body
 from browser_runner_proxy.policy.fields import MAX_FIELDS, Field, File, JsonObject, embedded_json, scalar_text
-from browser_runner_proxy.policy.tripwires import WAIVABLE, is_action_field, is_csrf_field
+from browser_runner_proxy.policy.trips import WAIVABLE
+from browser_runner_proxy.policy.tripwires import is_action_field, is_csrf_field
 from browser_runner_proxy.policy.words import MAX_TEXT, leaf, split_words, words_in
+from browser_runner_proxy.web import Headers
 
 MAX_SHOWN_FIELDS = 500
 MAX_SHOWN_TEXT = 4_000
@@ -19,6 +21,13 @@ _NEVER_MASKED = frozenset(
     {"amount", "price", "total", "quantity", "currency", "iban", "payee", "beneficiary", "recipient", "recipients"}
     | {"to", "cc", "bcc", "action", "role"}
 )
+_ROUTINE_HEADER = re.compile(
+    r"host|connection|user-agent|accept(-encoding|-language)?|content-(type|length|encoding)|origin|referer|priority|dnt"
+    r"|proxy-connection|keep-alive|transfer-encoding|te|cache-control|pragma|upgrade(-insecure-requests)?|sec-.*"
+    r"|x-requested-with|traceparent|sentry-trace|baggage",
+    re.IGNORECASE,
+)
+_CREDENTIAL_HEADER = re.compile("auth|cookie|session|signature|jwt|bearer|[-_]key$")
 _PASSWORD = r"(?<!by)(?<!com)pass(?!enger|port|age|ive|ed)|pwd"
 # A value after a secret's name, in text that has no fields: GraphQL, XML, or JSON that does not parse.
 # The mask stops at anything that could start another value, or a job could hide an amount under it.
@@ -54,6 +63,16 @@ def show_fields(fields: Sequence[Field], body: Body) -> list[tuple[str, str]]:
         label = f"(body: {described}; {body.problem})" if body.problem else f"(body: {described})"
         shown.append((label, _clip(body.content[: 8 * MAX_SHOWN_TEXT].decode(errors="replace"), is_raw=True)))
     return shown
+
+
+def show_headers(headers: Headers) -> list[tuple[str, str]]:
+    """Those that the page added: an API may take its action or its arguments in one. Credentials are left out."""
+    added = [(name.lower(), value) for name, value in headers if not _ROUTINE_HEADER.fullmatch(name)]
+    return [(f"(header) {_clip(name)}", _clip(value, is_raw=True)) for name, value in added if not _is_credential(name)]
+
+
+def _is_credential(header: str) -> bool:
+    return is_secret_field(header) or _CREDENTIAL_HEADER.search(header) is not None
 
 
 def _is_risky(name: str) -> bool:

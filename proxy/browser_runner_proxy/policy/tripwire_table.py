@@ -13,6 +13,7 @@ Where each column counts, in a request that is not a plain GET, HEAD or OPTIONS:
     endings   the end   yes                     the end
     fields                       the whole name, if filled in
 
+A GET that carries an anti-CSRF token has its fields searched as a write's are.
 A field of any name also counts as an action when its whole value is a verb, as a button's is.
 """
 
@@ -131,6 +132,8 @@ ACTION_FIELDS = "action act do cmd command op operation task fn func function me
 WRITE_ACTION_FIELDS = "mode type status state event commit submit button route r controller page module step ajax sql"
 # A GET trips on a field whose name starts with one of these, as in `?delete=7`...
 GET_FIELD_VERBS = "delete del destroy remove purge erase revoke logout signout logoff"
+# ...unless it has one of these words, as the page after a deletion has in `?delete_count=1`...
+VIEW_WORDS = "filter count"
 # ...and on SQL that starts with one of these.
 SQL_VERBS = "delete drop truncate update insert replace alter grant revoke"
 # A wiki deletes a page that is saved with no text.

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from browser_runner_proxy.policy.globs import Glob
 from browser_runner_proxy.policy.request import Request
 from browser_runner_proxy.policy.rules import Rule
-from browser_runner_proxy.policy.tripwires import CSRF_TOKEN, DELETE, UPLOAD, Place, Trip, is_csrf_field
+from browser_runner_proxy.policy.trips import CSRF_TOKEN, DELETE, UPLOAD, Place, Trip
+from browser_runner_proxy.policy.tripwires import is_csrf_field
 from browser_runner_proxy.policy.words import split_words, words_in
 
 

@@ -16,8 +16,9 @@ from browser_runner_proxy.policy.model import Policy, Rule, Tier
 from browser_runner_proxy.policy.request import Request
 from browser_runner_proxy.policy.rules import ANY_METHOD
 from browser_runner_proxy.policy.sites import Site
+from browser_runner_proxy.policy.trips import DELETE, Place, Trip
 from browser_runner_proxy.policy.tripwire_table import TABLE
-from browser_runner_proxy.policy.tripwires import DELETE, SAFE_METHODS, Place, Trip
+from browser_runner_proxy.policy.tripwires import SAFE_METHODS
 from browser_runner_proxy.policy.undo import UndoJob
 from browser_runner_proxy.web import DEFAULT_PORTS, Headers, HttpRequest, Origin
 

@@ -15,9 +15,9 @@ from browser_runner.undo.writes import PastRun, Write
 from browser_runner_proxy.gate.flow import Flow, Stage
 from browser_runner_proxy.policy import paths
 from browser_runner_proxy.policy.model import Policy, Rule, Tier, exactly
+from browser_runner_proxy.policy.path_trips import is_sign_in
 from browser_runner_proxy.policy.request import Request
 from browser_runner_proxy.policy.sites import Site, parse_url
-from browser_runner_proxy.policy.tripwires import is_sign_in
 from browser_runner_proxy.web import Headers, HttpRequest, HttpResponse
 
 # Their meaning is "do it over there", so nothing was done here.

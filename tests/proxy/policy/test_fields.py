@@ -210,8 +210,12 @@ def test_a_name_cannot_be_dressed_up_as_a_secrets(how):
 
 
 def test_a_person_sees_the_headers_that_say_what_is_done():
-    moved = request("MOVE /dav/a.txt", headers={"Destination": "/dav/b.txt", "Overwrite": "T", "Accept": "*/*"})
-    assert moved.shown_fields() == (("destination", "/dav/b.txt"), ("overwrite", "T"))
+    unseen = ["Accept", "Sec-Fetch-Mode", "Cookie", "Authorization", "X-Api-Key", "X-CSRF-Token", "X-WP-Nonce"]
+    headers = {"Destination": "/dav/b.txt", "Dropbox-API-Arg": '{"path": "/a"}', **dict.fromkeys(unseen, "a")}
+    assert request("MOVE /dav/a.txt", headers=headers).shown_fields() == (
+        ("(header) destination", "/dav/b.txt"),
+        ("(header) dropbox-api-arg", '{"path": "/a"}'),
+    )
 
 
 def test_padding_cannot_push_a_mutation_out_of_sight():

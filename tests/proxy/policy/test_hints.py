@@ -56,3 +56,33 @@ def test_following_the_hint_lets_the_request_through(line, how):
     else:
         rules = tomllib.loads(text)["rule"]
     assert decide(policy(*rules), request(line, **how)).verdict == "allowed"
+
+
+@pytest.mark.parametrize(
+    ("wanted", "alike", "other"),
+    [
+        (
+            "GET /wp-admin/users.php?s=demo&_wpnonce=a&action=-1&new_role=",
+            "GET /wp-admin/users.php?s=agent&_wpnonce=b&action=-1&new_role=",
+            "GET /wp-admin/users.php?s=&_wpnonce=a&action=-1&new_role=administrator&users[]=2",
+        ),
+        (
+            "GET /wp-admin/users.php?s=demo&_wpnonce=a&action=-1",
+            "GET /wp-admin/users.php?s=&_wpnonce=a&action=-1&paged=2",
+            "GET /wp-admin/users.php?_wpnonce=a&action=promote",
+        ),
+        (
+            "POST /index.php?rest_route=%2Fwp%2Fv2%2Fposts%2F13",
+            "POST /index.php?rest_route=/wp/v2/posts/14",
+            "POST /index.php?rest_route=/wp/v2/templates/4",
+        ),
+        (
+            "POST /index.php?title=Special:MovePage&action=submit",
+            "POST /index.php?action=submit&title=Special:MovePage",
+            "POST /index.php?title=Special:Undelete&action=submit",
+        ),
+    ],
+)
+def test_where_one_script_does_everything_a_hint_covers_one_thing(wanted, alike, other):
+    followed = policy(*tomllib.loads(hint_for(wanted))["rule"])
+    assert [decide(followed, request(line)).verdict for line in (wanted, alike, other)] == ["allowed", "allowed", "ask"]

@@ -90,6 +90,8 @@ POST /posts/5 delete[csrf]=1
 POST /posts/5 action%00x=trash
 POST /x admin%00x=1
 GET /item.php?action%00x=trash
+POST /wp-admin/options-permalink.php selection=a
+POST /index.php?rest_route=/wp/v2/settings {"url":"a"}
 GET /item.php?delete=5
 GET /item.php?action[]=Delete
 GET /users/sign_out
@@ -110,6 +112,7 @@ PAGE_VIEWS = """
 /index.php?route=/sql&sql_query=SELECT+deleted+FROM+a /files/report.csv?_xsrf=abc /list?remove_filter=1
 /load.php?modules=mediawiki.action.delete /shop?sort_method=buy /api/items?include_deleted=true /catalog/blog/design
 /cart?shipping_method=send /api/sessions /acme/app/issues?labels=logout /users?delete=false
+/wp-admin/users.php?delete_count=1&update=del
 """
 EVERYDAY = """
 POST /issues/12 _method=patch&issue[notes]=please+delete+this&issue[private_notes]=0&authenticity_token=a
