@@ -72,10 +72,10 @@ def _state(plan: Plan, settings: Settings) -> Iterator[Finding]:
     if isinstance(plan.spec.state, Path) and plan.spec.state.is_file():
         places.append((plan.spec.state, "--state"))
     for path, option in places:
-        yield from list(_exposure(path, option, plan)) or [passed(f"Only you can read {path}.")]
+        yield from list(_exposure(path, option)) or [passed(f"Only you can read {path}.")]
 
 
-def _exposure(path: Path, option: str, plan: Plan) -> Iterator[Finding]:
+def _exposure(path: Path, option: str) -> Iterator[Finding]:
     if not path.exists():
         return
     real = path.resolve()
@@ -83,8 +83,6 @@ def _exposure(path: Path, option: str, plan: Plan) -> Iterator[Finding]:
         yield failed(f"Other users have access to {path}.", f"chmod go= {path}")
     if repository := next((folder for folder in (real, *real.parents) if (folder / ".git").exists()), None):
         yield failed(f"{path} is in the repository {repository}.", f"Move it out, and name the new place in {option}.")
-    if any(real.is_relative_to(given.resolve()) for given in plan.spec.inputs):
-        yield failed(f"--in copies {path} into the sandbox.", "Move it out of that folder.")
 
 
 def _expiry(plan: Plan, session: SessionInfo | None, store: Store) -> Iterator[Finding]:

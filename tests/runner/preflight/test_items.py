@@ -126,8 +126,7 @@ def test_a_login_is_described_by_name(look, state, monkeypatch):
     assert not any(value in text(items) for value in ("real-", "visible-value"))
 
 
-def test_state_that_others_a_repository_or_the_job_can_get_fails(look, state, runner_home):
-    assert flagged(look(policy(), state=state, inputs=(state.parent,)))["state"] == "fail"
+def test_state_that_others_or_a_repository_can_get_fails(look, state, runner_home):
     state.chmod(0o644)
     assert f"chmod go= {state}" in text(look(policy(), state=state))
     assert flagged(look()) == {}
