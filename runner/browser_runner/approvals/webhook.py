@@ -4,6 +4,7 @@ import asyncio
 import threading
 import time
 from contextlib import suppress
+from typing import Any
 
 from browser_runner.approvals.display import TITLES
 from browser_runner.approvals.queue import Waiting
@@ -40,7 +41,7 @@ class Webhook:
         # A daemon, so that a receiver that hangs holds up neither the run nor its exit.
         threading.Thread(target=self._deliver, args=[message(question, self._console_url)], daemon=True).start()
 
-    def _deliver(self, body: dict[str, object]) -> None:
+    def _deliver(self, body: dict[str, Any]) -> None:
         import requests
 
         for pause in _PAUSES:
@@ -61,7 +62,7 @@ class Webhook:
             say(f"runner: RUNNER_WEBHOOK was not told of a question ({problem}). See it with `runner approvals`.")
 
 
-def message(question: Waiting, console_url: str | None) -> dict[str, object]:
+def message(question: Waiting, console_url: str | None) -> dict[str, Any]:
     """In the form of Slack's incoming webhooks. Even a host name could carry data out, so none is in it."""
     who = f"{_as_text(question.actor)} (run {question.run_id})"
     time_left = rough_span(question.expires_at - question.asked_at)

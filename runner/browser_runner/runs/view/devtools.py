@@ -25,10 +25,10 @@ class Devtools:
     async def call(self, method: str, session: str | None = None, /, **params: Any) -> Json:
         """The result; empty if the command failed. `listen` must be running."""
         number = next(self._numbers)
-        reply = self._waiting[number] = asyncio.get_running_loop().create_future()
+        self._waiting[number] = asyncio.get_running_loop().create_future()
         try:
             await self._send(number, method, session, params)
-            return await reply
+            return await self._waiting[number]
         finally:
             del self._waiting[number]
 
