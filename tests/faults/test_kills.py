@@ -97,14 +97,18 @@ def test_killing_a_services_worker(ledger, runner):
             ended = service.result(run_id)
             life = time.monotonic() - began
             assert (ended["exit_code"], ended.get("value")) in [(0, WRITES), (125, None)], ended
-            assert ended["exit_code"] == 0 or "worker" in ended["problem"], ended
+            assert ended["exit_code"] == 0 or "process for this run died" in ended["problem"], ended
+            exit_codes.append(ended["exit_code"])
             assert_no_container(run_id, timeout=60)
             events.extend(map(json.loads, service.approver.get(f"/v1/runs/{run_id}/audit").text.splitlines()))
             return life
 
-        events = []
-        for moment in moments(trials(1, 50), trial(None)):
+        events, exit_codes = [], []
+        life = min(trial(None) for _ in range(trials(1, 3)))
+        for moment in [0, *moments(trials(0, 49), life)]:
             trial(moment)
+        print(exit_codes)
+        assert 125 in exit_codes
         assert service.run(WRITER, args=ledger.arguments(0)).value == 0
         assert service.approver.get("/v1/runs").json() == []
     ledger.assert_sound(events)
