@@ -8,11 +8,12 @@ WORKERS ?= 3
 
 export PATH := $(CURDIR)/.cache/bin:$(PATH)
 
-.PHONY: help demo test soak fuzz test-cluster lint bench bench-cluster install image service-image apps test-setup lock
+.PHONY: help demo stack stack-down stack-setup compose test soak fuzz test-cluster lint bench bench-cluster install image service-image apps test-setup lock
 .DELETE_ON_ERROR:
 
 help:
 	@echo "make demo      run a signed-in job against a real app, and show its audit trail"
+	@echo "make stack     start the service, an app and an agent with compose (stack-down removes them)"
 	@echo "make test      lint, then run every test (ARGS go to pytest)"
 	@echo "make soak      200 kills, 10 runs at once and 500 through a service (SIZE=0.1 makes a tenth; SEED varies them)"
 	@echo "make fuzz      give each property test EXAMPLES fresh inputs"
@@ -26,6 +27,13 @@ help:
 
 demo: image apps
 	$(BIN)/python -m examples.demo
+
+stack: stack-setup
+	examples/compose/up
+
+stack-down:
+	scripts/compose --profile agent down --volumes
+	rm -rf .secrets
 
 test: lint test-setup
 	$(BIN)/pytest --numprocesses $(WORKERS) --dist loadfile $(ARGS)
@@ -65,11 +73,16 @@ image: install
 	$(BIN)/runner image build
 
 service-image: install
-	$(BIN)/python -m images.service $(ARGS)
+	$(BIN)/python -m images.service $(if $(filter $@,$(MAKECMDGOALS)),$(ARGS))
 
 apps: .cache/apps/.installed
 
-test-setup: image apps .cache/gitea/bin/gitea .cache/runtime/.installed .cache/browser-use/.installed .cache/agent-inside/.installed
+stack-setup: image service-image compose .cache/shop/.installed
+
+compose: | $(UV)
+	@scripts/get-compose
+
+test-setup: stack-setup apps .cache/gitea/bin/gitea .cache/runtime/.installed .cache/browser-use/.installed .cache/agent-inside/.installed
 	@scripts/get-test-programs
 
 lock: | $(UV)
@@ -92,6 +105,11 @@ $(UV):
 .cache/apps/.installed: .ci/constraints-apps.txt | .venv/pyvenv.cfg $(UV)
 	$(UV) venv --quiet --allow-existing --python .venv .cache/apps
 	$(INSTALL) --python .cache/apps --constraint $< --group apps
+	@touch $@
+
+# What the stack's shop needs beyond the service's image. All of it is pure Python, so it suits any engine.
+.cache/shop/.installed: .ci/constraints-apps.txt | .venv/pyvenv.cfg $(UV)
+	$(UV) pip install --quiet --python .venv --target .cache/shop --no-deps --constraint $< asgiref django django-oauth-toolkit jwcrypto oauthlib sqlparse
 	@touch $@
 
 # The declared dependencies and nothing else, for the tests that install the package.

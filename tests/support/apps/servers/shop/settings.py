@@ -3,7 +3,7 @@ import secrets
 
 ORIGIN = os.environ["APP_ORIGIN"]
 SECRET_KEY = secrets.token_urlsafe(40)
-ALLOWED_HOSTS = [".localhost"]
+ALLOWED_HOSTS = [".localhost", "shop.test"]
 SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = ORIGIN.startswith("https:")
 ROOT_URLCONF = "shop.urls"
 STATIC_URL = "/static/"
