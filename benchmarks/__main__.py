@@ -20,7 +20,7 @@ SUBJECTS = [module.name for module in pkgutil.iter_modules(rows.__path__)]
 
 @click.command()
 @click.argument("subjects", nargs=-1, type=click.Choice(SUBJECTS))
-@click.option("--rounds", type=click.IntRange(2), help="Rounds for every row, in place of its own number.")
+@click.option("--rounds", type=click.IntRange(1), help="Rounds for every row, in place of its own number.")
 def main(subjects, rounds):
     """Measure SUBJECTS, or all of them."""
     software = f"Python {platform.python_version()}, Docker {engine().version()['Version']}"

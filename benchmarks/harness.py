@@ -30,6 +30,8 @@ class Spread:
     @classmethod
     def of(cls, samples):
         """The quartiles."""
+        if len(samples) == 1:
+            return cls(*samples * 3)
         return cls(*statistics.quantiles(samples, n=4, method="inclusive"))
 
     def show(self, digits, unit):
@@ -37,17 +39,21 @@ class Spread:
 
 
 def measure(row, rounds):
-    """Each contender's samples. A first round warms caches and is dropped; each round starts one place further on."""
+    """Each contender's samples. A first round warms caches and is dropped; each round starts one place further on.
+
+    Work so long that it has only one round gets no warming.
+    """
+    warming = int(rounds > 1)
     names = list(row.contenders)
     samples = {name: [] for name in names}
-    for number in range(rounds + 1):
+    for number in range(rounds + warming):
         shift = number % len(names)
         for name in names[shift:] + names[:shift]:
             started = time.perf_counter()
             figure = row.contenders[name]()
             samples[name].append((time.perf_counter() - started) * 1000 if figure is None else figure)
             row.settle()
-    return {name: figures[1:] for name, figures in samples.items()}
+    return {name: figures[warming:] for name, figures in samples.items()}
 
 
 def table_lines(row, samples):

@@ -9,15 +9,15 @@ import json, sys
 from playwright.sync_api import sync_playwright
 
 with sync_playwright() as playwright:
-    browser = playwright.chromium.launch(executable_path="/usr/lib/chromium/chromium-headless-shell")
+    browser = playwright.chromium.launch(executable_path="/usr/lib/chromium/chromium-headless-shell", args=FLAGS)
     page = browser.new_page(storage_state=json.load(sys.stdin), ignore_https_errors=True)
     print(json.dumps(run(page)))
 """
 
 
-def run_unprotected(image, job, state, *args):
+def run_unprotected(image, job, state, *args, flags=()):
     """Call the `run(page)` of the source `job`, signed in with the file `state`, and return its value."""
     # The host's network reaches a server on loopback, and spares the baseline the cost of a bridge.
     docker = ["docker", "run", "--rm", "--interactive", "--network", "host", "--entrypoint", "python"]
-    argv = [*docker, image, "-c", job + LAUNCHER, *args]
+    argv = [*docker, image, "-c", f"{job}\nFLAGS = {list(flags)}{LAUNCHER}", *args]
     return json.loads(subprocess.run(argv, input=state.read_bytes(), stdout=subprocess.PIPE, check=True).stdout)

@@ -1,0 +1,120 @@
+"""Two browsers that stay open and time what they are told to do: one in a sandbox, one with nothing in its way."""
+
+import base64
+import hashlib
+import json
+import queue
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from cryptography import x509
+from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
+
+from benchmarks.unprotected import run_unprotected
+from tests.support.cli import Runner
+from tests.support.state import write_state
+
+DIRECT, SANDBOXED = "Chromium direct", "through the gate"
+
+# Each order gets a new context, and so an empty cache and no connection. The clock runs from the navigation to the
+# end of `work`, or, with `on_loaded_page`, for `work` alone.
+JOB = """
+import json, sys, time, urllib.request
+
+def carry_out(page, url, work, on_loaded_page):
+    page.evaluate("0")
+    started = time.perf_counter()
+    page.goto(url)
+    if on_loaded_page:
+        started = time.perf_counter()
+    value = page.evaluate(work)
+    return (time.perf_counter() - started) * 1000, value
+
+def run(page):
+    state, report = page.context.storage_state(), None
+    while order := json.load(urllib.request.urlopen(sys.argv[1], json.dumps(report).encode())):
+        context = page.context.browser.new_context(storage_state=state)
+        try:
+            report = carry_out(context.new_page(), *order)
+        except Exception as error:
+            report = None, str(error)
+        context.close()
+"""
+
+
+class Browser:
+    """The job posts each report here, and is answered with its next order."""
+
+    def __init__(self):
+        orders, reports = self._orders, self._reports = queue.Queue(), queue.Queue()
+
+        class Handler(BaseHTTPRequestHandler):
+            def do_POST(self):
+                if report := json.loads(self.rfile.read(int(self.headers["content-length"]))):
+                    reports.put(report)
+                order = json.dumps(orders.get()).encode()
+                self.wfile.write(b"HTTP/1.0 200 OK\r\nContent-Length: %d\r\n\r\n%b" % (len(order), order))
+
+        self._server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+        self.site = f"127.0.0.1:{self._server.server_port}"
+        self.url = f"http://{self.site}/next"
+        threading.Thread(target=self._server.serve_forever).start()
+
+    def time(self, url, work, expected, *, on_loaded_page=False):
+        """Milliseconds to load `url` and evaluate the JavaScript `work`, which must give `expected`."""
+        self._orders.put([url, work, on_loaded_page])
+        milliseconds, value = self._reports.get(timeout=300)
+        assert value == expected, value
+        return milliseconds
+
+    def dismiss(self):
+        self._orders.put(None)
+
+    def close(self):
+        self._server.shutdown()
+        self._server.server_close()
+
+
+@contextmanager
+def browsers(folder, nginx, sites, cookies, options=()):
+    """Gives both browsers by name, signed in to `sites`, and the runner's process. The login is a stored session."""
+    state = write_state(folder / "state.json", {"cookies": cookies, "origins": []})
+    with (
+        closing(Runner(folder)) as runner,
+        closing(Browser()) as direct,
+        closing(Browser()) as sandboxed,
+        ThreadPoolExecutor(1) as background,
+    ):
+        image = runner("image", "build", timeout=3600).check().stdout.strip()
+        runner("session", "import", "bench", state, *(["--site", site] for site in sites)).check()
+        orders = ["--allow", sandboxed.site, "--read", f"POST {sandboxed.site}/next"]
+        options = ["--session", "bench", "--ca-file", nginx.ca_file, "--timeout", 3600, *orders, *options]
+        process = runner.start_job(JOB, options, args=[sandboxed.url])
+        unprotected = background.submit(run_unprotected, image, JOB, state, direct.url, flags=_direct_flags(nginx))
+        try:
+            yield {DIRECT: direct, SANDBOXED: sandboxed}, process
+        finally:
+            direct.dismiss()
+            sandboxed.dismiss()
+        unprotected.result()
+        result = process.wait()
+        assert not result.check().denied, result.stderr
+
+
+def each(pair, *order, **options):
+    """The contenders of a row in which both browsers get the same order."""
+    return {name: lambda browser=browser: browser.time(*order, **options) for name, browser in pair.items()}
+
+
+def _direct_flags(nginx):
+    """Those of the sandbox's flags that bear on speed. A certificate error that is ignored costs a new connection."""
+    key = x509.load_pem_x509_certificate(nginx.certificate.cert_chain_pems[0].bytes()).public_key()
+    digest = hashlib.sha256(key.public_bytes(Encoding.DER, PublicFormat.SubjectPublicKeyInfo)).digest()
+    return [
+        f"--ignore-certificate-errors-spki-list={base64.b64encode(digest).decode()}",
+        "--host-resolver-rules=MAP * 127.0.0.1",
+        "--enable-features=NetworkServiceInProcess2",
+        "--disable-gpu",
+    ]
