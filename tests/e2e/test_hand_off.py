@@ -227,3 +227,20 @@ def test_a_person_takes_over_while_the_agents_tools_are_locked(runner, site, vis
     request, start, end = [event for event in agent.events if event["action"].startswith("takeover")]
     assert [request["action"], start["action"], end["action"]] == ["takeover.request", "takeover.start", "takeover.end"]
     assert end["driven_by"] == [start["by"]] == [end["human_approval"]["by"]]
+
+
+def test_mcp_watch_follows_the_agent_into_a_fresh_sandbox(site, visit):
+    app = site()
+    app.route("/red", coloured(RED))
+    app.route("/blue", coloured(BLUE))
+    server = connect("--allow", app, "--watch", "--task", "Look", env={"DISPLAY": "", "WAYLAND_DISPLAY": ""})
+    with start_blocking_portal() as portal, portal.wrap_async_context_manager(server) as agent:
+        portal.call(lambda: agent.call("navigate", url=app.url("/red")))
+        page = visit(wait_until(lambda: re.search(LINK, agent.stderr), 60)[0])
+        wait_for_colour(page, RED)
+        portal.call(agent.call, "close")
+        expect(page.get_by_text("Finished")).to_be_visible()
+        portal.call(lambda: agent.call("navigate", url=app.url("/blue")))
+        page.get_by_role("link", name="Waiting").click()
+        page.get_by_role("link", name="Look").click()
+        wait_for_colour(page, BLUE)

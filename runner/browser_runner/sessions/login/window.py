@@ -41,7 +41,8 @@ async def sign_in(
             await _until_done(watch)
             return await watch.result()
         except Error as error:
-            if not window.is_connected():
+            # A browser that is quitting stays connected for a moment.
+            if not window.is_connected() or "Failed to open a new tab" in error.message:
                 raise SignInNeeded(
                     "The browser quit before the login could be read, so nothing was stored.\n"
                     "Try again, and end by pressing Enter or closing the window."
