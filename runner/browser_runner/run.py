@@ -160,7 +160,9 @@ class Run:
     def _build_gate(self, stack: AsyncExitStack, login: LoginStore | None) -> tuple[Keeper, Proxy]:
         plan = self.plan
         ours = partial(is_ours, self.store.settings.home)
-        sites = Sites(Dialer(plan.policy, pins=plan.pins, extra_ca=plan.extra_ca, is_ours=ours))
+        dialer = Dialer(plan.policy, pins=plan.pins, extra_ca=plan.extra_ca, is_ours=ours)
+        dialer.prepare()
+        sites = Sites(dialer)
         self.keeper = keeper = Keeper(login, api_keys=plan.api_keys, policy=plan.policy, upstream=sites)
         self.gate = Gate(
             plan.policy,

@@ -60,7 +60,7 @@ class Sites:
 
     async def send(self, request: HttpRequest, *, repeatable: bool, on_send: Callable[[], None]) -> SiteResponse:
         if request.headers.get("upgrade"):
-            connection = await self._dial(request.origin, http2=False, upgrade=True)
+            connection = await self._dial(request.origin, upgrade=True)
             return await _exchange(connection, connection.link.close, request, on_send)
         if not repeatable:
             return await _exchange(*await self._take(request.origin, _MAX_IDLE_FOR_WRITES), request, on_send)
@@ -73,7 +73,7 @@ class Sites:
         # On a shared connection, a job's requests could stall or break the answer to a token refresh.
         try:
             async with asyncio.timeout(_FETCH_CONNECT_TIMEOUT):
-                connection = await self._dial(request.origin, http2=True)
+                connection = await self._dial(request.origin)
         except OSError as error:
             raise ConnectionRefusedError from error
         async with asyncio.timeout(_FETCH_TIMEOUT):
@@ -105,7 +105,7 @@ class Sites:
         await pool.turns.acquire()
         end_turn = _once_within(_SLOW, pool.turns.release)
         try:
-            return pool.find(max_idle) or await self._dial(origin, http2=False, into=pool), end_turn
+            return pool.find(max_idle) or await self._dial(origin, into=pool), end_turn
         except BaseException:
             end_turn()
             raise
@@ -118,15 +118,13 @@ class Sites:
                 await asyncio.wait_for(busy.link.until(lambda: busy.has_room), _SLOW)
             connection = pool.find(max_idle)
         try:
-            return connection or await self._dial(origin, http2=True, into=pool)
+            return connection or await self._dial(origin, into=pool)
         except OSError as error:
             # Those who wait behind this attempt share its failure, or each would wait for a time-out of its own.
             pool.failure = error
             raise
 
-    async def _dial(
-        self, origin: Origin, *, http2: bool, upgrade: bool = False, into: _Pool | None = None
-    ) -> SiteConnection:
+    async def _dial(self, origin: Origin, *, upgrade: bool = False, into: _Pool | None = None) -> SiteConnection:
         await self._make_room()
         self._opening += 1
         try:
@@ -134,7 +132,7 @@ class Sites:
                 # Proxies do not pass an upgrade on.
                 stream, proxy = await self._dialer.connect_raw(origin), None
             else:
-                stream, proxy = await self._dialer.connect(origin, http2=http2)
+                stream, proxy = await self._dialer.connect(origin, http2=not upgrade)
         finally:
             self._opening -= 1
         connection = SiteConnection(stream, proxy, self._pace, self._unread)

@@ -69,6 +69,10 @@ class Dialer:
         self._resolver = ThreadPoolExecutor(8, "resolver")
         self._tls: dict[bool, asyncio.Future[ssl.SSLContext]] = {}
 
+    def prepare(self) -> None:
+        """Start reading the system's roots, so that the first request need not wait for them."""
+        self._tls_context(http2=True)
+
     async def route(self, origin: Origin) -> Route:
         """Resolve and check. Raises AddressRefused, or another OSError if the name does not resolve."""
         async with self._lookups.setdefault(origin, asyncio.Lock()):
