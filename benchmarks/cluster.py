@@ -122,6 +122,7 @@ def usage_of_a_run(service, referee, url):
         sample((int(request.query["ticks"]) * TICK_MS, int(request.query["memory"]) / 1024))
         return "ok"
 
+    time.sleep(8)  # The processes of an earlier Pod would take their CPU time with them.
     sample((0, 0))
     assert service.run(STAGES, args=[url, referee.url("/"), str(PAGES), str(IDLE_SECONDS)]).value is None
     wait_until(lambda: len(family(service.process.pid)) <= 3)
