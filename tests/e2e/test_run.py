@@ -135,3 +135,10 @@ def test_bad_input_is_named_before_the_engine_is_needed(run_job, tmp_path, optio
     assert says in result.check(exit_code).stderr
     assert result.stderr.startswith("runner: ")
     assert len(result.stderr.splitlines()) <= (1 if exit_code == 125 else 2)
+
+
+def test_a_run_that_cannot_start_leaves_no_earlier_result(run_job, tmp_path):
+    (tmp_path / "result.json").write_text('{"outcome": "ok"}')
+    run_job("def run(page): pass", "--session", "work", "--result", "result.json").check(4)
+    expected = {"run_id": None, "outcome": "signed_out", "job_exit": None, "value": None}
+    assert json.loads((tmp_path / "result.json").read_text()) == expected

@@ -10,6 +10,7 @@ import click
 from browser_runner.cli.run_options import admit_at_terminal, run_options, spec_from
 from browser_runner.cli.startup import starting_up
 from browser_runner.errors import InputError
+from browser_runner.sandbox.destinations import failure_as_result
 from browser_runner.sandbox.job import Job
 from browser_runner.settings import Settings, load_settings
 
@@ -63,7 +64,7 @@ def run(
 
 def _run_here(job: Job, options: dict[str, Any], settings: Settings, *, watch: bool) -> int:
     with ExitStack() as cleanup:
-        with starting_up():
+        with starting_up(), failure_as_result(options["result"]):
             from browser_runner.approvals.prompt import has_terminal
             from browser_runner.runs.blank import start_blank
             from browser_runner.runs.plan import make_plan
