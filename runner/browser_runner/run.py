@@ -61,7 +61,7 @@ class Run:
         self.view = View()
         self.clock = Clock(plan.timeout, self._time_out, lambda held: self.sandbox.hold(held))
         self._blank = blank
-        self._clients = [*clients, *Webhook.of(store.settings)]
+        self._clients: list[Client] = [*clients, *Webhook.of(store.settings)]
         self._ending: asyncio.Future[RunnerError] = asyncio.get_running_loop().create_future()
         self._job: JobResult | None = None
         self._files: Sequence[str] = ()
@@ -120,7 +120,7 @@ class Run:
                 env={**plan.spec.env, **keeper.environment()},
                 on_connection=proxy.serve,
             )
-            stack.callback(note_cookies, self.report, refused, keeper.misused)
+            stack.callback(note_cookies, self.report, refused, keeper)
             await stack.enter_async_context(self.view.showing(self.sandbox))
             self.restart_clock()
             stack.callback(self.clock.cancel)

@@ -117,3 +117,13 @@ def test_signed_out_waits_for_a_person_and_goes_on(runner, app):
     app.sign_in()
     assert running.wait().check().value == ["signed in"]
     assert [request.path for request in app.requests] == ["/me", "/me"]
+
+
+def test_a_login_that_is_withheld_from_plain_http_is_not_called_signed_out(runner, site, state_file):
+    s = site("shop.test")
+    s.route("/me", lambda request: "signed in" if request.cookies.get("sid") == SECRET else redirect("/login"))
+    runner("session", "import", "shop", state_file(s, cookies={"sid": SECRET}), "--site", s, "--signed-out", "/login")
+    job, options = visits(s, "/me"), ["--session", "shop", "--resolve", "shop.test=127.0.0.1"]
+    assert f"To send it: --allow {s.origin}" in runner("run", *options, runner.job(job)).check().stderr
+    assert SECRET not in str([request.cookies for request in s.requests])
+    assert runner("run", *options, "--allow", s.origin, runner.job(job)).check().value == ["signed in"]

@@ -85,6 +85,10 @@ class Custody:
     def takes_login(self, origin: Origin) -> bool:
         return self.login.covers(origin) and self._may_carry_secrets(origin)
 
+    def withholds_in_clear(self, origin: Origin) -> bool:
+        """Whether the origin would be sent the login, were it not for plain HTTP."""
+        return self.login.covers(origin) and self._policy.allows(origin) and not self._may_carry_secrets(origin)
+
     def _may_carry_secrets(self, origin: Origin) -> bool:
         in_clear = (site.scheme == "http" and site.matches(origin) for site in (*self.login.sites, *self._policy.allow))
         return self._policy.allows(origin) and (is_secure(origin) or any(in_clear))

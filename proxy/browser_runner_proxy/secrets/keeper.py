@@ -12,7 +12,7 @@ from browser_runner_proxy.secrets.reveal import reveal
 from browser_runner_proxy.secrets.signed_out import shows_sign_in_page
 from browser_runner_proxy.secrets.storage import BrowserStorage
 from browser_runner_proxy.secrets.store import LoginStore
-from browser_runner_proxy.web import Headers, HttpRequest
+from browser_runner_proxy.web import Headers, HttpRequest, Origin
 
 
 class Keeper:
@@ -28,6 +28,8 @@ class Keeper:
         self._signed_out_of: str | None = None
         # The cookies whose stand-in a script has read and sent in a header, where it is of no use.
         self.misused: set[str] = set()
+        # Origins of the login that were asked over plain HTTP, and so without it.
+        self.in_clear: set[Origin] = set()
 
     @property
     def _sign_in(self) -> str:
@@ -62,6 +64,8 @@ class Keeper:
 
     def signs_out(self, request: HttpRequest, status: int, headers: Headers) -> bool:
         """Whether the response shows that the run is signed out. `request` is the browser's, with stand-ins."""
+        if request.origin in self.in_clear:
+            return False
         snapshot = self._custody.store.read()
         sign_in = snapshot.version.sign_in
         failed = status >= 400 and self._broker.failed_sign_in == sign_in and self._broker.recognise(request)
@@ -75,6 +79,8 @@ class Keeper:
         if not credentials:
             return Exchange(request)
         self._note_misuse(request)
+        if request.origin.scheme == "http" and self._custody.withholds_in_clear(request.origin):
+            self.in_clear.add(request.origin)
         if refresh := self._broker.recognise(request):
             reply = await self._broker.refresh(refresh)
             return answered(request, reply, self._custody.watchlist(request.origin))

@@ -4,12 +4,17 @@ import shlex
 from collections.abc import Iterable
 
 from browser_runner.runs.report import Report
+from browser_runner_proxy.secrets.keeper import Keeper
 
 
-def note_cookies(report: Report, refused: Iterable[str], misused: Iterable[str]) -> None:
+def note_cookies(report: Report, refused: Iterable[str], keeper: Keeper) -> None:
+    for origin in sorted(map(str, keeper.in_clear)):
+        report.note(
+            f"the login was not sent to {origin}, which is plain HTTP. To send it: --allow {shlex.quote(origin)}"
+        )
     for name in refused:
         report.note(f"the browser refused the login's cookie {name[:100]}, so the run did not start with it")
-    for name in sorted(misused):
+    for name in sorted(keeper.misused):
         report.note(
             f"a script sent cookie {name[:100]} in a header, where it stays a stand-in. "
             f"If the site needs that, and the job may see the value: --readable {shlex.quote(name[:100])}"
