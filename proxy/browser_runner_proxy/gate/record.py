@@ -5,6 +5,7 @@ from typing import Literal
 
 from browser_runner_proxy.gate.flow import Flow
 from browser_runner_proxy.policy.decision import Decision, Reason, Verdict
+from browser_runner_proxy.policy.rules import Tier
 from browser_runner_proxy.ports import AuditLog, Event
 from browser_runner_proxy.web import Origin
 
@@ -78,6 +79,6 @@ def _word(decision: Decision) -> Literal["allowed", "denied"]:
 def _plain_action(flow: Flow) -> str:
     if flow.request.method == "WS":
         return "websocket"
-    if flow.request.method not in ("GET", "HEAD", "OPTIONS"):
+    if flow.request.method not in ("GET", "HEAD", "OPTIONS") and flow.decision.tier is not Tier.READ:
         return "write"
     return "navigate" if flow.request.is_navigation else "read"

@@ -160,3 +160,12 @@ async def test_a_tunnel_passes_tls_unopened_only_under_its_own_name(site):
         async with gate.client(verify=client_context()) as client:
             assert (await client.post(tunnelled.url("/"))).status_code == 200
     assert (gate.events[-1].action, gate.events[-1].decision) == ("tunnel", "allowed")
+
+
+async def test_a_post_is_logged_as_what_its_rule_calls_it(site):
+    s = site()
+    rules = [{"match": f"POST {s}/{tier}", "tier": tier} for tier in ("read", "write")]
+    async with live_gate(s, rule=rules) as gate, gate.client() as client:
+        for path in ("/read", "/write"):
+            await client.post(s.url(path))
+    assert [event.action for event in gate.events if event.tier] == ["read", "write"]
