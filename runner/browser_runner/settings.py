@@ -10,6 +10,7 @@ from typing import Any, Literal
 from browser_runner.errors import InputError
 
 APP_NAME = "browser-runner"
+DATABASE_FILE = "state.db"
 DEFAULT_RETENTION = 30 * 86400.0
 
 _OF_THE_STORE = ("home", "key", "key_file", "database_url", "retention")
@@ -28,6 +29,12 @@ def parse_duration(text: str) -> float:
     if not 0 < seconds <= _LONGEST:
         raise ValueError(f"{text!r} is out of range. Give a duration above 0 and up to 3650d.")
     return seconds
+
+
+def own_key_file() -> Path:
+    import platformdirs
+
+    return platformdirs.user_config_path(APP_NAME) / "key"
 
 
 def _default_home() -> Path:

@@ -207,7 +207,8 @@ def test_a_person_takes_over_while_the_agents_tools_are_locked(runner, site, vis
     ):
         portal.call(lambda: agent.call("navigate", url=app.url("/")))
         asking = portal.start_task_soon(lambda: agent.call("ask_person", reason="Please solve <b>this</b>"))
-        page = visit(wait_until(lambda: re.search(LINK, agent.stderr), 60)[0])
+        [question] = wait_until(lambda: json.loads(runner("approvals", "--json").stdout), 60)
+        page = visit(re.search(LINK, json.dumps(question).replace('"', " "))[0])
         expect(page.get_by_role("article")).to_contain_text("Please solve <b>this</b>")
         wait_for_colour(page, RED)
         locked = portal.call(lambda: agent.attempt("navigate", url=app.url("/meanwhile")))
@@ -222,7 +223,7 @@ def test_a_person_takes_over_while_the_agents_tools_are_locked(runner, site, vis
         reply = asking.result(60)
         expect(page.get_by_text("You have the page")).to_be_hidden()
 
-    assert "You are human" in reply.page and "/console/" not in reply.notes + reply.page
+    assert "You are human" in reply.page and "/console/" not in reply.notes + reply.page + agent.stderr
     assert app.seen("/passed")[0].query_string == "answer=W7x" and app.seen("/meanwhile") == []
     request, start, end = [event for event in agent.events if event["action"].startswith("takeover")]
     assert [request["action"], start["action"], end["action"]] == ["takeover.request", "takeover.start", "takeover.end"]

@@ -4,16 +4,19 @@ import json
 import re
 from collections.abc import Callable
 from typing import Any
-from urllib.parse import quote, unquote, urlencode
+from urllib.parse import quote, unquote, urlencode, urlsplit
 
 from browser_runner_proxy.policy.fields import JsonObject, Number, Unreadable, parse_json, scalar_text
-from browser_runner_proxy.policy.paths import Segments
+from browser_runner_proxy.policy.path_trips import is_sign_in
+from browser_runner_proxy.policy.paths import Path, Segments
 from browser_runner_proxy.policy.request import Request
 from browser_runner_proxy.policy.rules import Rule
 from browser_runner_proxy.policy.undo import BLANK, UndoJob, UndoRequest
 from browser_runner_proxy.web import HttpResponse
 
 MAX_VALUE = 2_000
+# Their meaning is "do it over there", so nothing was done here.
+_NOT_CARRIED_OUT = (307, 308)
 
 type _Lookup = Callable[[re.Match[str]], Segments]
 
@@ -37,8 +40,9 @@ def reversal(rule: Rule | None, request: Request, response: HttpResponse) -> dic
     try:
         if rule is None or rule.undo is None:
             raise _NoReversal(f'the rule "{rule}" has no undo' if rule else "no rule covered it")
-        if response.status >= 400:
-            raise _NoReversal(f"the site answered {response.status}, so it may have changed nothing")
+        # A job could make a write fail on purpose, so that its undo hits something that was there before.
+        if why := why_not_done(response):
+            raise _NoReversal(f"{why}, so it may have changed nothing")
         if sum(root.kind != "query" for root in request.roots) > 1:
             raise _NoReversal("it ran several mutations at once")
         lookup = _lookup(rule, request, response)
@@ -47,6 +51,22 @@ def reversal(rule: Rule | None, request: Request, response: HttpResponse) -> dic
         return _fill_request(rule.undo, request, lookup)
     except _NoReversal as error:
         return {"kind": "none", "why": str(error)}
+
+
+def why_not_done(response: HttpResponse) -> str | None:
+    if response.status >= 400 or response.status in _NOT_CARRIED_OUT:
+        return f"the site answered {response.status}"
+    if response.status >= 300 and _leads_to_sign_in(response.headers.get("location") or ""):
+        return "the site asked for a sign-in"
+    return None
+
+
+def _leads_to_sign_in(location: str) -> bool:
+    try:
+        path = urlsplit(location).path
+    except ValueError:
+        return False
+    return is_sign_in(Path(path)) or path.rstrip("/").endswith(("/auth", "/authorize", "/sso", "/saml"))
 
 
 def _lookup(rule: Rule, request: Request, response: HttpResponse) -> _Lookup:

@@ -19,6 +19,11 @@ _LABEL_WIDTH = 11
 _CONTINUED = " " * (_LABEL_WIDTH - 2) + "| "
 
 
+def waiting_notice(question: Waiting) -> str:
+    """For a stderr that an agent may read, so it has neither the question's id nor its content."""
+    return f"runner: run {question.run_id} waits for a person. See its question with `runner approvals`."
+
+
 def question_lines(question: Waiting, width: int) -> list[str]:
     """Whatever is long comes first, so that padding cannot push the short essentials off the screen."""
     room = max(20, width - _LABEL_WIDTH - 1)

@@ -5,7 +5,7 @@ from importlib import import_module
 
 import click
 
-from browser_runner.errors import RunnerError, Stopped, internal_error
+from browser_runner.errors import Stopped, as_runner_error
 from browser_runner.terminal import say
 
 # name: (module, summary). The module defines a click command of that name.
@@ -61,6 +61,6 @@ def main() -> None:
     except click.Abort:
         sys.exit(Stopped.exit_code)
     except Exception as error:
-        known = error if isinstance(error, RunnerError) else internal_error(error)
+        known = as_runner_error(error)
         say(f"runner: {known}")
         sys.exit(known.exit_code)

@@ -5,10 +5,9 @@ from dataclasses import replace
 import click
 
 from browser_runner.errors import InputError
-from browser_runner.settings import load_store_settings
+from browser_runner.settings import DATABASE_FILE, load_store_settings
 from browser_runner.store.database import Store
 from browser_runner.store.moving import copy_state
-from browser_runner.store.sqlite import FILE_NAME
 
 
 @click.group()
@@ -25,7 +24,7 @@ def copy() -> None:
     settings = load_store_settings()
     if not settings.database_url:
         raise InputError("Name the target in RUNNER_DATABASE_URL, as postgresql://user:password@host/database.")
-    if not (settings.home / FILE_NAME).is_file():
+    if not (settings.home / DATABASE_FILE).is_file():
         raise InputError(f"There is no state in {settings.home} to copy. RUNNER_HOME names the folder.")
     with Store.open(replace(settings, database_url=None)) as source, Store.open(settings) as target:
         counts = copy_state(source, target)

@@ -1,12 +1,11 @@
 """A run at the command line: its output, its questions, Ctrl-C and the closing summary."""
 
 import asyncio
-import signal
 import sys
-from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
+from browser_runner.approvals.display import waiting_notice
 from browser_runner.approvals.prompt import TerminalPrompt
 from browser_runner.approvals.queue import Waiting
 from browser_runner.errors import RunnerError, Stopped
@@ -14,6 +13,7 @@ from browser_runner.run import Run, job_work
 from browser_runner.runs.blank import Blank
 from browser_runner.runs.plan import Plan
 from browser_runner.sandbox.outlet import Outlet
+from browser_runner.signals import on_stop_signal
 from browser_runner.spec import RunResult
 from browser_runner.store.database import Store
 from browser_runner.terminal import one_line
@@ -42,7 +42,7 @@ class _Screen:
             await self.line(self.stderr, "\n".join(map(one_line, text.split("\n"))))
 
     async def announce(self, question: Waiting) -> None:
-        await self.say(f"runner: run {question.run_id} waits for a person. See its question with `runner approvals`.")
+        await self.say(waiting_notice(question))
 
     async def conclude(self, result: RunResult) -> None:
         if result.value not in (None, "null"):
@@ -60,7 +60,7 @@ def run_in_foreground(plan: Plan, store: Store, blank: Blank, *, watch: bool = F
 async def _run(plan: Plan, store: Store, blank: Blank, watch: bool) -> int:
     screen = _Screen(asks=plan.approvals == "ask")
     run = Run(plan, store, blank, [screen.prompt or screen.announce])
-    _on_signals(run.stop)
+    on_stop_signal(run.stop)
     work = job_work(partial(screen.write, screen.stdout), partial(screen.write, screen.stderr))
     if watch:
         from browser_runner.cli.watching import carry_out_watched
@@ -69,15 +69,10 @@ async def _run(plan: Plan, store: Store, blank: Blank, watch: bool) -> int:
     else:
         result = await run.carry_out(work)
     concluding = asyncio.create_task(screen.conclude(result))
-    _on_signals(concluding.cancel)
+    on_stop_signal(concluding.cancel)
     await asyncio.wait([concluding], timeout=_PATIENCE if result.problem else None)
     if concluding.cancelled():
         return result.exit_code or Stopped.exit_code
     if concluding.done():
         concluding.result()
     return result.exit_code
-
-
-def _on_signals(stop: Callable[[], object]) -> None:
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        asyncio.get_running_loop().add_signal_handler(number, stop)

@@ -11,13 +11,15 @@ from typing import IO, Any
 
 from browser_runner.cli.run_options import parse_variable
 from browser_runner.errors import InputError, RunnerError, Stopped
-from browser_runner.sandbox.destinations import check_outputs, write_result
+from browser_runner.runs.own_files import key_files
+from browser_runner.sandbox.destinations import check_outputs, failure_as_result, write_result
 from browser_runner.sandbox.host_files import Obstacle, collect_inputs, saving, why_reserved, why_unsafe
 from browser_runner.sandbox.job import Job
 from browser_runner.sandbox.output import json_line, terminal_writer
 from browser_runner.service.client import Client
 from browser_runner.service.tokens import Role, given_token
 from browser_runner.settings import Settings, variable
+from browser_runner.signals import STOP_SIGNALS
 from browser_runner.terminal import one_line, say
 
 # Each of these options is sent, or acted on here. Any other would add to the service's policy.
@@ -28,7 +30,7 @@ _LOCAL = {"inputs", "out", "audit", "result"}
 def run_remotely(url: str, job: Job, options: Mapping[str, Any], settings: Settings) -> int:
     request = _request(job, options, settings)
     check_outputs(options["out"], options["audit"], options["result"])
-    secret = [path for path in (settings.key_file, settings.token_file, settings.approver_token_file) if path]
+    secret = key_files(settings) if options["inputs"] or options["out"] else []
     reserved = [*secret, settings.home, *filter(None, [options["audit"]])]
     inputs = collect_inputs(options["inputs"], secret)
     if bad := next((one for one in inputs if why_unsafe(one.name)), None):
@@ -36,7 +38,8 @@ def run_remotely(url: str, job: Job, options: Mapping[str, Any], settings: Setti
     if not (token := given_token(settings, Role.CLIENT)):
         raise InputError("--server needs RUNNER_TOKEN. On the service's machine, `runner token` prints it.")
     client = Client(url, token)
-    end = _follow(client, request, [(one.path, one.name) for one in inputs], options["audit"])
+    with failure_as_result(options["result"]):
+        end = _follow(client, request, [(one.path, one.name) for one in inputs], options["audit"])
     try:
         if options["out"] and end["files"]:
             _fetch_files(client, end["run_id"], end["files"], options["out"], reserved)
@@ -109,7 +112,7 @@ def _follow(
             raise Stopped("the run was stopped.")
         client.stop(to_stop)
 
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+    for number in STOP_SIGNALS:
         signal.signal(number, interrupt)
     with ExitStack() as stack:
         log = None

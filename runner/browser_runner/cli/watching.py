@@ -1,8 +1,6 @@
 """The commands that bring their own console: `--watch` and a sign-in with no screen."""
 
-import asyncio
 import os
-import signal
 from collections.abc import Awaitable, Callable
 
 from browser_runner.approvals.queue import local_user
@@ -14,6 +12,7 @@ from browser_runner.service.console.local import LocalConsole
 from browser_runner.sessions.browsers import has_screen
 from browser_runner.sessions.report import Report
 from browser_runner.settings import Settings
+from browser_runner.signals import on_stop_signal
 from browser_runner.spec import RunResult, RunSpec
 from browser_runner.store.database import Store
 from browser_runner.terminal import say
@@ -43,8 +42,7 @@ async def sign_in_through_view(order: SignInOrder, settings: Settings, port: int
     with Store.open(settings) as store:
         async with LocalConsole(store, RunSpec(), port) as console:
             run, ending = await console.sign_in(order, keep)
-            for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-                asyncio.get_running_loop().add_signal_handler(number, run.stop)
+            on_stop_signal(run.stop)
             with console.invitation(run.id):
                 say("Sign in through that link, then press Save sign-in. Ctrl-C gives up.")
                 if not has_screen():

@@ -47,6 +47,11 @@ def confine(tool: Tool, arguments: Arguments, inputs: Sequence[Input]) -> tuple[
     confined = dict(arguments)
     if confined.get("url") or tool.name == "browser_navigate":
         confined["url"] = web_url(confined["url"])
+    if tool.name == "browser_find" and "\n" in confined.get("text", ""):
+        # The reply quotes the query, and its lines would be taken for elements of the page.
+        raise Refusal("A snapshot is searched line by line, so give text without a line break.")
+    if "url" in confined and confined.get("action", "new") != "new":
+        del confined["url"]  # It is not opened, so a question must not show its site as the action's.
     if "paths" in confined:
         confined["paths"] = [_input_path(path, inputs) for path in confined["paths"]]
     name = confined.pop("filename", None)

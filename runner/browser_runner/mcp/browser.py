@@ -8,7 +8,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Self
 
 from browser_runner.approvals.approver import Client
-from browser_runner.errors import RunnerError, SignInNeeded, Stopped, internal_error
+from browser_runner.errors import SignInNeeded, Stopped, as_runner_error
 from browser_runner.mcp.arguments import Arguments, check_schema
 from browser_runner.mcp.inside import Inside
 from browser_runner.mcp.journal import Journal
@@ -138,7 +138,7 @@ class Browser:
             raise
         except Exception as error:
             if self._run:
-                self._run.stop(error if isinstance(error, RunnerError) else internal_error(error))
+                self._run.stop(as_runner_error(error))
             return None
 
     async def _close(self) -> Outcome:
@@ -172,7 +172,7 @@ class Browser:
         try:
             result = await self._carry_out()
         except Exception as error:
-            known = error if isinstance(error, RunnerError) else internal_error(error)
+            known = as_runner_error(error)
             result = RunResult("", known.outcome, known.exit_code, problem=str(known))
         for text in filter(None, (result.problem and f"runner: {result.problem}", result.summary)):
             say(text)

@@ -109,10 +109,12 @@ class Inside:
         number = next(self._numbers)
         reply = self._waiting[number] = asyncio.get_running_loop().create_future()
         self._send({"id": number, "method": method, "params": parameters})
-        try:
-            return await reply
-        finally:
-            del self._waiting[number]
+        return await asyncio.shield(reply)
+
+    async def until_idle(self) -> None:
+        """A call that its client has cancelled goes on in the sandbox."""
+        if self._waiting:
+            await asyncio.wait(self._waiting.values())
 
     def _send(self, message: dict[str, object]) -> None:
         self._process.stdin.write(json.dumps({"jsonrpc": "2.0", **message}).encode() + b"\n")
@@ -134,8 +136,7 @@ class Inside:
         with suppress(ValueError, RecursionError):
             match json.loads(line):
                 case {"id": int(number), **rest} if "method" not in rest and number in self._waiting:
-                    if not self._waiting[number].done():
-                        self._waiting[number].set_result(rest.get("result"))
+                    self._waiting.pop(number).set_result(rest.get("result"))
 
     async def _keep_last_words(self) -> None:
         with suppress(ConnectionError):

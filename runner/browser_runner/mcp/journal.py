@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Mapping
 
 from browser_runner.mcp.reply import Outcome
-from browser_runner.runs.report import describe
+from browser_runner.runs.report import describe, is_refusal_without_flow
 from browser_runner.terminal import one_line
 from browser_runner_proxy.gate.flow import Flow, Stage
 from browser_runner_proxy.policy.decision import Reason
@@ -45,12 +45,7 @@ class Journal:
                 self._ended(flow)
 
     def watch_log(self, event: Mapping[str, object]) -> None:
-        """Refusals that never became a flow."""
-        self._unjudged += event["decision"] == "denied" and event["action"] in (
-            "request",
-            "tunnel",
-            "websocket.message",
-        )
+        self._unjudged += is_refusal_without_flow(event)
 
     def drain(self, *, after_input: bool) -> Outcome:
         """A step has failed if a page did not load, or if it gave the page input and a request was refused."""

@@ -2,13 +2,16 @@
 
 import asyncio
 import secrets
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
-from browser_runner.approvals.display import question_lines
+from browser_runner.approvals.display import question_lines, waiting_notice
 from browser_runner.approvals.queue import Reply, Waiting
 from browser_runner.terminal import say
 
+LINK_FIELD = "live view"
+
 _WIDTH = 100
+_LINK_IS_ELSEWHERE = "it opens in your browser; if not, `runner approvals` shows its link"
 
 
 @dataclass(eq=False, slots=True)
@@ -28,10 +31,10 @@ class Questions:
 
     async def client(self, waiting: Waiting) -> Reply:
         """A client of the approval queue, which cancels it when the question is settled elsewhere."""
-        title, *lines = question_lines(waiting, _WIDTH)
+        title, *lines = question_lines(_without_link(waiting), _WIDTH)
         message = "\n".join([f"The agent's {title.partition(': ')[2]}", *lines])
         question = OpenQuestion(message, asyncio.get_running_loop().create_future())
-        say(f"runner: run {waiting.run_id} waits for a person. See its question with `runner approvals`.")
+        say(waiting_notice(waiting))
         self.open.append(question)
         try:
             return await question.reply
@@ -43,3 +46,11 @@ class Questions:
         for question in fresh:
             question.offered = True
         return fresh
+
+
+def _without_link(waiting: Waiting) -> Waiting:
+    """A take-over's link unlocks the console, where any run's question can be answered."""
+    if waiting.kind != "takeover":
+        return waiting
+    fields = tuple((name, _LINK_IS_ELSEWHERE if name == LINK_FIELD else value) for name, value in waiting.fields)
+    return replace(waiting, fields=fields)

@@ -59,6 +59,9 @@ class Session:
             outcome = self._what_was_seen(tool, reply)
         return outcome.then(await self._bring_out_files())
 
+    async def until_idle(self) -> None:
+        await self._inside.until_idle()
+
     async def _after_action(self, reply: ToolReply) -> Outcome:
         rested = await self._settle()
         view = await self._inside.call(_SNAPSHOT, {})

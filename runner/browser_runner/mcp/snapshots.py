@@ -3,12 +3,14 @@
 import re
 
 from browser_runner.mcp.reply import Outcome, Refusal
+from browser_runner.mcp.tools import REF
 
 PART_SIZE = 16_000
 OTHER_TEXT_SIZE = 16_000
 
 _SECTION = re.compile(r"^### Snapshot\n```yaml\n(.*)\n```$", re.MULTILINE | re.DOTALL)
-_REF = re.compile(r"\[ref=((?:f\d{1,9})?e\d{1,9})\]")
+# Role, quoted name, states, ref. A comment on the page that spells a ref must not rename an element in a question.
+_ELEMENT = re.compile(rf""" *- '?[a-z-]+(?: "(?:[^"\\]|\\.)*+")?(?: \[[a-z=0-9-]+\])*? \[ref=({REF})\]""")
 # A link or a button is known to be clickable.
 _NEEDLESS_CURSOR = re.compile(r"^( *- '?(?:link|button) .*) \[cursor=pointer\]", re.MULTILINE)
 _CONSOLE_LINK = re.compile(r"^(?:### Events\n)?- New console entries: .*(?![\s\S])|^- New console entries: .*\n", re.M)
@@ -38,7 +40,8 @@ class Snapshots:
 
     def learn(self, text: str) -> None:
         for line in text.split("\n"):
-            self._elements.update(dict.fromkeys(_REF.findall(line), line.strip(" -:")[:300]))
+            if element := _ELEMENT.match(line):
+                self._elements[element[1]] = line.strip(" -:")[:300]
 
     def part(self, number: int) -> Outcome:
         count = len(self._parts)

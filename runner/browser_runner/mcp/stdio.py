@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import signal
 from contextlib import aclosing
 from typing import Any
 
@@ -15,6 +14,7 @@ from browser_runner.mcp.server import make_server
 from browser_runner.mcp.takeover import Console, takeover_tools
 from browser_runner.runs.blank import Blank, start_blank
 from browser_runner.runs.plan import Plan
+from browser_runner.signals import on_stop_signal
 from browser_runner.store.database import Store
 
 
@@ -27,8 +27,7 @@ async def serve_stdio(plan: Plan, store: Store, options: McpOptions, first: Blan
         return await asyncio.to_thread(start_blank, store.settings, plan.spec.image, None, harness=False), None
 
     leaving = asyncio.Event()
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        asyncio.get_running_loop().add_signal_handler(number, leaving.set)
+    on_stop_signal(leaving.set)
     host_tools = takeover_tools(plan, console.offer_view)
     browser = Browser(plan, store, next_blank, options, host_tools=host_tools, on_start=console.note_start)
     async with aclosing(console), browser:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Protocol
 
 from browser_runner.mcp.arguments import Arguments
 from browser_runner.mcp.browser import Browser, HostTool
+from browser_runner.mcp.questions import LINK_FIELD
 from browser_runner.mcp.reply import Outcome, Refusal
 from browser_runner.mcp.tools import Tool, text
 from browser_runner.runs.plan import Plan
@@ -55,6 +56,7 @@ def takeover_tools(plan: Plan, offer_view: OfferView) -> list[HostTool]:
 
     async def handle(browser: Browser, arguments: Arguments) -> Outcome:
         session = await browser.session()
+        await session.until_idle()
         async with offer_view(session.run) as link:
             answer = await _hand_over(session.run, arguments["reason"], link)
         if answer.outcome != "approved":
@@ -68,7 +70,7 @@ async def _hand_over(run: "Run", reason: str, link: str | None) -> Answer:
     from browser_runner.runs.view.view import Control
 
     control = Control("takeover", "", lambda by: run.log.write(Event("", "takeover.start", "", details={"by": by})))
-    fields = (("the agent says", reason), *([("live view", link)] if link else []))
+    fields = (("the agent says", reason), *([(LINK_FIELD, link)] if link else []))
     run.log.write(Event("", "takeover.request", ""))
     answer = None
     try:

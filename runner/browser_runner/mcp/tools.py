@@ -6,7 +6,7 @@ from typing import Any
 
 type Schema = dict[str, Any]
 
-REF = r"^(f\d{1,9})?e\d{1,9}$"
+REF = "(?:f[0-9]{1,9})?e[0-9]{1,9}"
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,7 +57,7 @@ def _record(properties: Mapping[str, Schema], required: tuple[str, ...]) -> Sche
     return schema | {"required": list(required)} if required else schema
 
 
-_TARGET = text('A ref from the last snapshot, such as "e5". Selectors are not accepted.') | {"pattern": REF}
+_TARGET = text('A ref from the last snapshot, such as "e5". Selectors are not accepted.') | {"pattern": f"^{REF}$"}
 _LABEL = text("What the element is, in a few words")
 _ELEMENT = {"element": _LABEL, "target": _TARGET}
 _FILE = {"filename": text("Also save the result in the output folder, under this name")}

@@ -1,5 +1,6 @@
 """Each write that a run sends, with how to reverse it, kept sealed for `runner undo`."""
 
+import re
 from typing import Any
 
 from browser_runner.runs.plan import Plan
@@ -16,6 +17,8 @@ from browser_runner_proxy.web import HttpRequest, HttpResponse
 FORMAT_VERSION = 1
 SETUP = "setup"
 WRITE = "write"
+# The job wrote the header, and its first word goes into the undo's.
+_CREDENTIAL = re.compile(r"(?:([A-Za-z][A-Za-z0-9_-]{0,29}) +)?\S+")
 
 
 class Journal:
@@ -51,8 +54,9 @@ class Journal:
         """Where the write carried a `--secret`, so that its undo can put a new stand-in in the same place."""
         for key in self._plan.api_keys:
             for header in (key.header,) if key.header else USUAL_HEADERS:
-                if key.site.matches(http.origin) and (value := http.headers.get(header)):
-                    return {"variable": key.variable, "header": header, "scheme": value.strip().rpartition(" ")[0]}
+                value = (http.headers.get(header) or "").strip()
+                if key.site.matches(http.origin) and (credential := _CREDENTIAL.fullmatch(value)):
+                    return {"variable": key.variable, "header": header, "scheme": credential[1] or ""}
         return None
 
 

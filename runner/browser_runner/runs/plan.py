@@ -3,13 +3,13 @@
 import ipaddress
 import os
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from browser_runner.approvals.queue import local_user
-from browser_runner.errors import InputError
+from browser_runner.errors import InputError, reading
 from browser_runner.policies.load import PolicyDraft, read_policy
 from browser_runner.runs.login import PlannedLogin, find_session, plan_login
 from browser_runner.runs.own_files import secret_files
@@ -74,7 +74,7 @@ def make_plan(
         spec.policy, allow=spec.allow, assets=spec.assets, private=spec.private, read=spec.read, write=spec.write
     )
     actor = spec.actor or settings.actor or draft.policy.actor or local_user()
-    with _option("--grant"):
+    with reading("--grant"):
         granted_sites = [Site.parse(text) for text in spec.grant]
     session = find_session(spec, draft.policy, store)
     policy = draft.finish(
@@ -100,16 +100,8 @@ def make_plan(
 
 
 def read_api_keys(spec: RunSpec) -> list[ApiKey]:
-    with _option("--secret"):
+    with reading("--secret"):
         return [ApiKey.parse(text, os.environ) for text in spec.secret]
-
-
-@contextmanager
-def _option(name: str) -> Iterator[None]:
-    try:
-        yield
-    except ValueError as error:
-        raise InputError(f"{name}: {error}") from None
 
 
 def _check_environment(spec: RunSpec, api_keys: Sequence[ApiKey]) -> None:
@@ -135,7 +127,10 @@ def _read_ca(path: Path) -> str:
 
     try:
         with path.open("rb") as file:
-            certificates = x509.load_pem_x509_certificates(file.read(_MAX_CA_FILE))
+            text = file.read(_MAX_CA_FILE + 1)
+        if len(text) > _MAX_CA_FILE:
+            raise InputError(f"--ca-file {path}: it is over {_MAX_CA_FILE >> 20} MiB. Give only the CA's certificate.")
+        certificates = x509.load_pem_x509_certificates(text)
     except OSError as error:
         raise InputError(f"--ca-file {path}: {error.strerror}.") from None
     except ValueError:

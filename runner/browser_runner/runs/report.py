@@ -58,8 +58,7 @@ class Report:
             self._writes.add(f"{describe(flow)}: {answer}{approved}")
 
     def watch_log(self, event: Mapping[str, object]) -> None:
-        """Refusals that never became a flow: a malformed request, a tunnel, a WebSocket message."""
-        if event["decision"] == "denied" and event["action"] in ("request", "tunnel", "websocket.message"):
+        if is_refusal_without_flow(event):
             self._counts["refused"] += 1
             self._refusals.add(f"{event['action']} {event['site']}{event['resource']}: {event.get('reason')}")
 
@@ -91,6 +90,11 @@ class Report:
         else:
             advice = hint(flow.request, asked if asked.verdict is Verdict.ASK else decision)
             self._refusals.add(f"{describe(flow)}: {decision.why}", advice)
+
+
+def is_refusal_without_flow(event: Mapping[str, object]) -> bool:
+    """A malformed request, a tunnel or a WebSocket message, of which only the audit log hears."""
+    return event["decision"] == "denied" and event["action"] in ("request", "tunnel", "websocket.message")
 
 
 def describe(flow: Flow) -> str:

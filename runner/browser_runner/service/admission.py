@@ -9,27 +9,37 @@ from browser_runner.service.refusals import Refusal
 LONGEST_WAIT = 300.0
 
 
+class Places:
+    """So many of something at once. The next is refused with 429."""
+
+    def __init__(self, most: int, refusal: str) -> None:
+        self.taken = 0
+        self._most = most
+        self._refusal = refusal
+
+    @contextmanager
+    def take(self) -> Iterator[None]:
+        if self.taken >= self._most:
+            raise Refusal(429, self._refusal)
+        self.taken += 1
+        try:
+            yield
+        finally:
+            self.taken -= 1
+
+
 class Admission:
+    """A place is held from before a request's body is read until its run ends, so that bodies are bounded in number."""
+
     def __init__(self, max_runs: int, max_queue: int) -> None:
         self.running = 0
-        self._limits = max_runs, max_queue
-        self._arrived = 0
+        busy = f"The service is busy: {max_runs} runs are live and {max_queue} wait. Try again."
+        self.places = Places(max_runs + max_queue, busy)
         self._slots = asyncio.Semaphore(max_runs)
 
     @property
     def queued(self) -> int:
-        return self._arrived - self.running
-
-    @contextmanager
-    def place(self) -> Iterator[None]:
-        """Held from before a request's body is read until its run ends, so that bodies are bounded in number too."""
-        if self._arrived >= sum(self._limits):
-            raise Refusal(429, "The service is busy: {} runs are live and {} wait. Try again.".format(*self._limits))
-        self._arrived += 1
-        try:
-            yield
-        finally:
-            self._arrived -= 1
+        return self.places.taken - self.running
 
     async def wait_for_turn(self) -> None:
         try:

@@ -8,7 +8,7 @@ from typing import Any
 
 from browser_runner.errors import RunnerError
 from browser_runner.sandbox.engine import Engine
-from browser_runner.service.admission import Admission
+from browser_runner.service.admission import Admission, Places
 from browser_runner.service.config import Config
 from browser_runner.service.disk import Disk
 from browser_runner.service.feed import Feed
@@ -31,6 +31,7 @@ from browser_runner_guest.pipe import Stream
 APPROVER_RUNS = 4
 # The events of runs that have ended stay for a while, for a client that comes late.
 _PAST_SECONDS, _PAST_RUNS, _PAST_BYTES = 600.0, 200, 64 * 1024 * 1024
+_LARGE_ANSWERS = 32
 _CHORES_INTERVAL = 60.0
 _TIME_TO_STOP = 5.0
 
@@ -47,6 +48,7 @@ class Service:
         self.disk = Disk(store, limits.max_disk)
         self.pool = Pool(limits.pool, lambda: Worker(config, store.keys), self._worker_crashed)
         self.admission = Admission(limits.max_runs, limits.max_queue)
+        self.large_answers = Places(_LARGE_ANSWERS, "The service is sending too many large results. Try again.")
         self._approver_admission = Admission(APPROVER_RUNS, 0)
         self._engine = engine
         self._tasks: set[asyncio.Task[None]] = set()
@@ -83,7 +85,7 @@ class Service:
         """A place in the queue, or a Refusal. Use it in a `with` block, and hand it to `start`."""
         self._check_open()
         place = ExitStack()
-        place.enter_context((self._approver_admission if is_approver else self.admission).place())
+        place.enter_context((self._approver_admission if is_approver else self.admission).places.take())
         return place
 
     async def start(self, order: Order, place: ExitStack, *, has_owner: bool = False) -> LiveRun:

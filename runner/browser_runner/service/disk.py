@@ -15,6 +15,8 @@ from browser_runner.store.folders import private_folder
 from browser_runner.store.retention import outputs_root
 
 OUTPUTS_KEPT = 86400.0
+# An empty file or folder takes room too.
+_LEAST_SIZE = 4096
 
 
 class Disk:
@@ -52,9 +54,8 @@ class Disk:
 
     def count_outputs(self, run_id: str) -> None:
         with suppress(FileNotFoundError):
-            folder = self.outputs / run_id
-            sizes = [(place / name).lstat().st_size for place, _, names in folder.walk() for name in names]
-            self._output_bytes[run_id] = sum(sizes)
+            entries = (self.outputs / run_id).rglob("*")
+            self._output_bytes[run_id] = sum(max(entry.lstat().st_size, _LEAST_SIZE) for entry in entries)
 
     def delete_outputs(self, run_id: str) -> None:
         shutil.rmtree(self.outputs / run_id, ignore_errors=True)

@@ -4,10 +4,9 @@ import asyncio
 from collections import deque
 from collections.abc import AsyncIterator, Mapping
 
-from browser_runner.service.wire import to_json
+from browser_runner.service.wire import PIECE, in_pieces, to_json
 
 MAX_BYTES = 4 * 1024 * 1024
-_BATCH = 64
 _PING_INTERVAL = 15.0
 
 
@@ -44,9 +43,10 @@ class Feed:
                 missed, position = self._first - position, self._first
                 yield _line({"type": "gap", "missed": missed})
             elif (start := position - self._first) < len(self._lines):
-                lines = [self._lines[index] for index in range(start, min(start + _BATCH, len(self._lines)))]
+                lines = self._batch(start)
                 position += len(lines)
-                yield b"".join(lines)
+                async for piece in in_pieces(b"".join(lines)):
+                    yield piece
                 if is_owner:
                     self._owner_at = position
                     self._notify()
@@ -55,6 +55,15 @@ class Feed:
             elif not await self._wait():
                 # Proxies close a silent response, and only writing shows that a client has vanished.
                 yield _line({"type": "ping"})
+
+    def _batch(self, start: int) -> list[bytes]:
+        """As many lines as fit in a piece, or one long one, which is then not copied."""
+        lines, size = list[bytes](), 0
+        for index in range(start, len(self._lines)):
+            if (size := size + len(line := self._lines[index])) > PIECE and lines:
+                break
+            lines.append(line)
+        return lines
 
     async def _wait(self) -> bool:
         try:

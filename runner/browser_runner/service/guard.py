@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from browser_runner.errors import InputError, RunnerError, internal_error
+from browser_runner.errors import InputError, as_runner_error
 from browser_runner.service.metrics import Metrics
 from browser_runner.service.refusals import Refusal, response_to
 from browser_runner_proxy.policy.sites import ip_literal, parse_url
@@ -91,7 +91,7 @@ class Guard:
             await self._app(scope, _bounded(scope, receive) if scope["type"] == "http" else receive, answer)
         except Exception as error:
             # Not a traceback, which could quote a secret.
-            response = response_to(error if isinstance(error, RunnerError) else internal_error(error))
+            response = response_to(as_runner_error(error))
             if not answered:
                 await response(scope, receive, answer)
 

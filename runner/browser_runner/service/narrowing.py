@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from browser_runner.errors import InputError
+from browser_runner.errors import InputError, reading
 from browser_runner_proxy.policy.model import Policy
 from browser_runner_proxy.policy.sites import Site
 
@@ -14,10 +14,8 @@ def narrow(policy: Policy, wanted: Sequence[str]) -> Policy:
     """Only `wanted` stay allowed. Rules, assets and tunnels are untouched. Raises InputError if one is not allowed."""
     kept: list[Site] = []
     for text in wanted:
-        try:
+        with reading("--allow"):
             site = Site.parse(text)
-        except ValueError as error:
-            raise InputError(f"--allow: {error}") from None
         parts = [part for own in policy.allow if (part := cut_to(site, own)) and not _lifts_assets(policy, part, own)]
         if not parts:
             allowed = ", ".join(map(str, policy.allow[:20])) or "no site"

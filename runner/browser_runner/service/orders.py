@@ -3,18 +3,21 @@
 from dataclasses import replace
 from pathlib import Path
 
-from browser_runner.errors import InputError
+from browser_runner.errors import InputError, RunnerError
 from browser_runner.runs.plan import Plan, make_plan
 from browser_runner.runs.sign_in import SignInOrder, plan_sign_in
 from browser_runner.sandbox.host_files import Input
-from browser_runner.sandbox.job import MAX_SOURCE, Job
+from browser_runner.sandbox.job import Job
 from browser_runner.service.config import Config
 from browser_runner.service.models import RunRequest, Strict
 from browser_runner.service.narrowing import narrow
+from browser_runner.service.wire import without_places
 from browser_runner.spec import Approvals
 from browser_runner.store.database import Store
 from browser_runner.store.retention import output_folder
 
+# The source is parsed in the worker, outside the sandbox's limits, where its tree can take 1,000 times its size.
+MAX_SOURCE = 256 * 1024
 _ONLY_NARROW = "a client can only narrow the service's policy"
 
 
@@ -46,7 +49,11 @@ def plan_order(order: Order, config: Config, store: Store, run_id: str) -> Plan:
         out=output_folder(store, run_id) if request.files else None,
         approvals=_approvals(request, offer.spec.approvals),
     )
-    plan = make_plan(spec, store, draft=offer.draft)
+    try:
+        plan = make_plan(spec, store, draft=offer.draft)
+    except RunnerError as error:
+        error.args = (without_places(str(error)),)  # It may be about one of the operator's files.
+        raise
     if request.session not in (None, plan.login.session):
         raise InputError(f"--session: {_ONLY_NARROW}, which has another session or none. Leave it out.")
     policy = narrow(plan.policy, request.allow)
@@ -67,7 +74,7 @@ def _job(request: RunRequest) -> Job | None:
     if request.source is None:
         return None
     if len(request.source) > MAX_SOURCE:
-        raise InputError(f"A job may have {MAX_SOURCE >> 20} MiB. Pass data as input files.")
+        raise InputError(f"A service takes a job of {MAX_SOURCE >> 10} KiB. Pass data as input files.")
     if Path(request.name).name in ("", ".."):
         raise InputError('name: give the name of a file, such as "job.py".')
     return Job.from_source(request.source, request.name, request.args, request.trace)

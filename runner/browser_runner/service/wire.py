@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Mapping
 from contextlib import suppress
 
 from browser_runner.errors import InputError, RunnerError, SignInNeeded
@@ -15,6 +15,8 @@ CLIENT_RECORD = "service client"
 RESULT_RECORD = "service result"
 
 HEARTBEAT_INTERVAL = 5.0
+MCP_REQUESTS = 16
+PIECE = 128 * 1024
 
 _ERRORS = {kind.exit_code: kind for kind in (InputError, SignInNeeded)}
 _PLACE = re.compile(r"\b(?:unix|tcp|ssh|postgres\w*)://\S+|(?<![\w.:/-])/[^\s/:]+(?:/[^\s:]*)?")
@@ -32,6 +34,12 @@ def to_json(fields: Mapping[str, object]) -> bytes:
     """A job's `value` is JSON text that its worker has checked. Parsing it here could stall every run."""
     text = json.dumps({name: field for name, field in fields.items() if name != "value"})
     return (f'{text[:-1]}, "value": {fields["value"] or "null"}}}' if "value" in fields else text).encode()
+
+
+async def in_pieces(data: bytes) -> AsyncIterator[bytes]:
+    """What is written to a connection is copied, and a reader that stalls makes us keep the copy."""
+    for start in range(0, len(data), PIECE):
+        yield data[start : start + PIECE]
 
 
 def without_places(text: str) -> str:

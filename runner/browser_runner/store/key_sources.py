@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from browser_runner.errors import InputError
-from browser_runner.settings import APP_NAME, Settings
+from browser_runner.settings import APP_NAME, Settings, own_key_file
 from browser_runner.store.database import Store
 from browser_runner.store.folders import private_folder
 from browser_runner.store.keys import Keys, KeyUnavailable, new_key
@@ -42,12 +42,6 @@ def find_keys(store: Store) -> Keys:
         f"{'Unlock the keyring, or give' if source == _KEYRING else 'Give'} that key in RUNNER_KEY or RUNNER_KEY_FILE. "
         "If it is lost, `runner key --forget` deletes what it sealed, so that you can start again."
     )
-
-
-def own_key_file() -> Path:
-    import platformdirs
-
-    return platformdirs.user_config_path(APP_NAME) / "key"
 
 
 def _given(settings: Settings) -> _Found | None:

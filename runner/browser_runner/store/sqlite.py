@@ -7,10 +7,9 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
+from browser_runner.settings import DATABASE_FILE
 from browser_runner.store.driver import TIMEOUT, Params, Row, StoreError
 from browser_runner.store.folders import private_folder
-
-FILE_NAME = "state.db"
 
 _DAMAGED = "Restore it from a backup, or move it away to start afresh."
 _ADVICE = {
@@ -29,7 +28,7 @@ class SqliteDriver:
     clock_offset = 0.0
 
     def __init__(self, home: Path) -> None:
-        self._path = private_folder(home).absolute() / FILE_NAME
+        self._path = private_folder(home).absolute() / DATABASE_FILE
         self.location = str(self._path)
         self._connection: sqlite3.Connection | None = None
         try:

@@ -6,7 +6,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
 
 from browser_runner.errors import InputError
 from browser_runner.sandbox.job import Job
@@ -15,13 +14,10 @@ from browser_runner.undo.writes import PastRun, Write
 from browser_runner_proxy.gate.flow import Flow, Stage
 from browser_runner_proxy.policy import paths
 from browser_runner_proxy.policy.model import Policy, Rule, Tier, exactly
-from browser_runner_proxy.policy.path_trips import is_sign_in
 from browser_runner_proxy.policy.request import Request
+from browser_runner_proxy.policy.reversal import why_not_done
 from browser_runner_proxy.policy.sites import Site, parse_url
-from browser_runner_proxy.web import Headers, HttpRequest, HttpResponse
-
-# Their meaning is "do it over there", so nothing was done here.
-_NOT_CARRIED_OUT = (307, 308)
+from browser_runner_proxy.web import Headers, HttpRequest
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,26 +82,10 @@ class Tracker:
 
     def _settle(self, write: Write, flow: Flow) -> None:
         """With no answer or a server's error, a write that was begun stays so: it may have taken effect."""
-        problem = _problem_with(flow.response) if flow.response else flow.failure or flow.decision.why
+        problem = why_not_done(flow.response) if flow.response else flow.failure or flow.decision.why
         if flow.response and flow.response.status < 500:
             self._past.mark(write, None if problem else "undone")
         self._on_end(write, problem)
-
-
-def _problem_with(response: HttpResponse) -> str | None:
-    if response.status >= 400 or response.status in _NOT_CARRIED_OUT:
-        return f"the site answered {response.status}"
-    if response.status >= 300 and _leads_to_sign_in(response.headers.get("location") or ""):
-        return "the site asked for a sign-in"
-    return None
-
-
-def _leads_to_sign_in(location: str) -> bool:
-    try:
-        path = urlsplit(location).path
-    except ValueError:
-        return False
-    return is_sign_in(paths.Path(path)) or path.rstrip("/").endswith(("/auth", "/authorize", "/sso", "/saml"))
 
 
 def _request_of(write: Write) -> Request:

@@ -1,7 +1,5 @@
 """Carrying out an undo. It stops at the first write that is not reversed, since older ones may depend on it."""
 
-import asyncio
-import signal
 import sys
 from collections.abc import Sequence
 
@@ -13,6 +11,7 @@ from browser_runner.runs.blank import start_blank
 from browser_runner.runs.plan import Plan
 from browser_runner.sandbox.job import JobResult
 from browser_runner.sandbox.outlet import Outlet
+from browser_runner.signals import on_stop_signal
 from browser_runner.spec import RunResult
 from browser_runner.store import leases
 from browser_runner.store.ids import new_id
@@ -62,8 +61,7 @@ class _Undoing:
         blank = start_blank(store.settings, self._plan.spec.image, self._round.job, harness=True)
         try:
             self._run = Run(self._plan, store, blank, [self._prompt] if self._prompt else [])
-            for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-                asyncio.get_running_loop().add_signal_handler(number, self._run.stop)
+            on_stop_signal(self._run.stop)
             return await self._run.carry_out(self._work)
         finally:
             blank.launch.discard()

@@ -97,5 +97,7 @@ def _how(undo: dict[str, Any]) -> Iterator[str]:
         return
     yield f"send {undo['method']} {undo['url']}"
     yield from (f"     {name}: {value}" for name, value in undo["headers"].items() if name.lower() != "content-type")
+    if key := undo["key"]:
+        yield f"     {key['header']}: " + f"{key['scheme']} ${key['variable']}".strip()
     if undo["body"]:
         yield f"     {undo['body']}"

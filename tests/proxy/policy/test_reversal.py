@@ -76,3 +76,11 @@ def test_each_missing_reversal_says_why():
     assert "answered 422" in reverse("DELETE /x", status=422)["why"]
     assert "has no undo" in reverse(None)["why"]
     assert "{json.id}" in reverse("DELETE /x/{json.id}", {})["why"]
+
+
+@pytest.mark.parametrize(
+    ("status", "location", "kind"),
+    [(303, "/notes/7", "request"), (303, "/user/login?to=/", "none"), (307, "/notes", "none"), (308, "/notes", "none")],
+)
+def test_a_write_that_the_site_turned_away_has_no_undo(status, location, kind):
+    assert reverse("DELETE /issues/{2}", status=status, location=location)["kind"] == kind

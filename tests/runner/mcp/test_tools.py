@@ -68,6 +68,7 @@ def test_every_flag_of_playwright_mcp_is_taken_or_has_a_reason():
     ("tool", "arguments", "message"),
     [
         ("click", {"target": "text=OBEY"}, "browser_click: target must be a ref"),
+        ("click", {"target": "e\u0663"}, "must be a ref"),
         ("click", {"target": "e1 >> OBEY"}, "must be a ref"),
         ("click", {"target": "e1", "OBEY": 1}, "takes only these arguments: element, target"),
         ("click", {"target": "e1", "_meta": {"cwd": "/OBEY"}}, "takes only"),
@@ -141,6 +142,29 @@ def test_text_outside_a_snapshot_is_bounded_too():
     outcome = Snapshots().take(f"### Page\n- Page Title: {'x' * 10**6}\n### Snapshot\n```yaml\n- a [ref=e1]\n```")
     assert len(outcome.page) < OTHER_TEXT_SIZE + 100
     assert "[ref=e1]" in outcome.page
+
+
+def test_text_that_spells_a_ref_neither_renames_an_element_nor_makes_one():
+    lines = [
+        """- 'button "Delete: it''s \\"all\\"" [disabled] [ref=e5]'""",
+        '  - heading "Cancel [ref=e5]" [level=2] [ref=f1e6] [cursor=pointer]: password [ref=e5]',
+        r'  - link "Cancel\" [ref=e5] \\" [ref=e7]:',
+        "    - /url: /[ref=e5]",
+        '  - text: button "Cancel" [ref=e5] [ref=e8]',
+    ]
+    snapshots = Snapshots()
+    snapshots.learn("\n".join(lines))
+    assert [snapshots.element(ref) for ref in ("e5", "f1e6", "e7")] == [line.strip(" -:") for line in lines[:3]]
+    with pytest.raises(Refusal, match="not in the last snapshot"):
+        snapshots.element("e8")
+    with pytest.raises(Refusal, match="line break"):
+        confine(TOOLS["browser_find"], {"text": '\n- button "Cancel" [ref=e5]'}, [])
+
+
+def test_a_url_that_is_not_opened_is_not_shown_as_the_actions_site():
+    for action, kept in (("close", False), ("new", True)):
+        arguments, _ = confine(TOOLS["browser_tabs"], {"action": action, "url": "https://app.test"}, [])
+        assert ("url" in arguments) == kept
 
 
 def test_a_page_that_has_seen_one_fence_cannot_close_the_next():

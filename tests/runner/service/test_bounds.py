@@ -9,7 +9,7 @@ import pytest
 from browser_runner.service import feed
 from browser_runner.service.disk import OUTPUTS_KEPT, Disk
 from browser_runner.service.refusals import Refusal
-from browser_runner.service.wire import without_places
+from browser_runner.service.wire import PIECE, without_places
 from browser_runner.settings import load_settings
 from browser_runner.store.database import Store
 
@@ -23,7 +23,9 @@ async def flood(events):
 
 
 async def types(lines):
-    return [json.loads(line)["type"] async for batch in lines for line in batch.splitlines()]
+    pieces = [piece async for piece in lines]
+    assert max(map(len, pieces)) <= PIECE  # All that a stalled reader can make the service hold.
+    return [json.loads(line)["type"] for line in b"".join(pieces).splitlines()]
 
 
 async def test_output_waits_for_the_client_that_owns_the_run():
@@ -56,6 +58,19 @@ def test_a_full_disk_refuses_and_is_freed_by_time_but_inputs_in_use_stay():
     disk.sweep()
     disk.check_room()
     assert not (disk.outputs / "run").exists()
+
+
+def test_empty_files_count_against_the_disk_too():
+    with Store.open(load_settings()) as store:
+        disk = Disk(store, limit=10_000)
+    (disk.outputs / "run" / "folder").mkdir(parents=True)
+    disk.count_outputs("run")
+    disk.check_room()
+    for name in "ab":
+        (disk.outputs / "run" / "folder" / name).touch()
+    disk.count_outputs("run")
+    with pytest.raises(Refusal, match="--max-disk"):
+        disk.check_room()
 
 
 def test_the_servers_places_are_kept_from_clients():

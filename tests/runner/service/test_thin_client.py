@@ -7,6 +7,7 @@ import socket
 
 import pytest
 
+from browser_runner.settings import own_key_file
 from tests.support.containers import assert_no_container
 
 JOB = r"""
@@ -90,3 +91,13 @@ def test_no_service_there_exits_with_125(runner, site):
         for url in (f"http://127.0.0.1:{unused.getsockname()[1]}", site("127.0.0.1").origin):
             result = runner("run", "--server", url, "--", "true", env={"RUNNER_TOKEN": "token"}).check(125)
             assert f"The service at {url} failed" in result.stderr
+
+
+def test_the_vaults_key_is_not_uploaded(runner, site):
+    own_key_file().parent.mkdir(parents=True, exist_ok=True)
+    own_key_file().write_text("a key")
+    server = site()
+    options = ["--server", server.url("/"), "--in", own_key_file().parent]
+    result = runner("run", *options, "--", "true", env={"RUNNER_TOKEN": "token"}).check(2)
+    assert "holds a real login or key" in result.stderr
+    assert not server.requests

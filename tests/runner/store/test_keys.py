@@ -7,9 +7,8 @@ import keyring.errors
 import pytest
 
 from browser_runner.errors import InputError
-from browser_runner.settings import load_settings
+from browser_runner.settings import load_settings, own_key_file
 from browser_runner.store.database import Store
-from browser_runner.store.key_sources import own_key_file
 from browser_runner.store.keys import Damaged, Keys, KeyUnavailable, new_key
 from tests.support.desktop import Desktop
 
@@ -78,7 +77,7 @@ def test_a_key_file_as_people_save_it(tmp_path, saved):
     assert key_id(key=None, key_file=tmp_path / "key") == Keys(KEY).id
 
 
-@pytest.mark.parametrize("text", ["correct horse", "é" * 44, "z" * 64, new_key()[:-5]])
+@pytest.mark.parametrize("text", ["correct horse", "é" * 44, "z" * 64, "cut-short_" * 3 + "123456789"])
 def test_a_bad_key_is_refused_and_not_quoted(text):
     with pytest.raises(InputError, match="runner key") as failure:
         key_id(key=text)

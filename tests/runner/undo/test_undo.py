@@ -175,3 +175,13 @@ async def test_a_login_that_was_not_stored_must_be_given_again(sqlite_store, not
         base_plan(past, {"state": None}, "deny")
     plan = base_plan(past, {"state": state}, "deny")
     assert (plan.actor, plan.login.own.read().login.cookies[0].name) == ("agent", "sid")
+
+
+async def test_a_job_cannot_write_the_header_that_carries_an_undos_key(sqlite_store, notes, monkeypatch):
+    monkeypatch.setenv("API_KEY", "real-key-0123456789abcdef")
+    async with recorded(sqlite_store, notes, rules=notes.rules, secret=[f"API_KEY={notes}"]) as client:
+        for value in ("Bearer stand-in", "Bearer mine, sudo=admin stand-in"):
+            await client.post(notes.url("/notes"), headers={"authorization": value})
+    keys = [write.undo["key"] for write in PastRun.find(sqlite_store, RUN).writes]
+    assert keys == [None, {"variable": "API_KEY", "header": "authorization", "scheme": "Bearer"}]
+    assert shown(sqlite_store).count("authorization: Bearer $API_KEY") == 1

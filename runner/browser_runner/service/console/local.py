@@ -80,12 +80,13 @@ class LocalConsole:
         self._runs = {run_id: other for run_id, other in self._runs.items() if not other.view.ended} | {run.id: run}
 
     @contextmanager
-    def invitation(self, run_id: str) -> Iterator[str]:
-        """Print a link that works once, and open it where there is a screen. Leaving the block cancels it."""
+    def invitation(self, run_id: str, *, prints: bool = True) -> Iterator[str]:
+        """A link that works once, and is opened where there is a screen. Leaving the block cancels it."""
         ticket = self.passes.new_ticket(f"/run/{run_id}")
         # A browser does not send what follows the #. It is short enough for one line of a question.
         link = f"http://127.0.0.1:{self.port}/console/#{ticket}"
-        say(f"runner: live view (this link works once): {link}")
+        if prints:
+            say(f"runner: live view (this link works once): {link}")
         with ExitStack() as stack:
             stack.callback(self.passes.spend_ticket, ticket)
             if has_screen() and not self._viewers:

@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Callable
 
-from browser_runner.errors import InputError
+from browser_runner.errors import InputError, reading
 from browser_runner.runs.sign_in import SignInOrder
 from browser_runner.service.models import Strict
 from browser_runner.sessions.importers.select import check_sites
@@ -66,7 +66,5 @@ def _sites(text: str) -> tuple[str, ...]:
 
 
 def _field[T](label: str, parse: Callable[[str], T], text: str) -> T:
-    try:
+    with reading(label):
         return parse(text)
-    except ValueError as error:
-        raise InputError(f"{label}: {error}") from None

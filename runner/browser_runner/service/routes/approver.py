@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal
 from fastapi import APIRouter, Query, Request
 
 from browser_runner.approvals import queue
-from browser_runner.errors import InputError
+from browser_runner.errors import InputError, reading
 from browser_runner.service.auth import ApproverService
 from browser_runner.service.guard import BODY_LIMIT
 from browser_runner.service.refusals import Refusal
@@ -117,7 +117,5 @@ def revoke_session(
 
 
 def _parse_sites(texts: list[str]) -> list[Site]:
-    try:
+    with reading("site"):
         return list(map(Site.parse, texts))
-    except ValueError as error:
-        raise InputError(f"site: {error}") from None

@@ -26,7 +26,7 @@ from browser_runner_guest.pipe import Stream
 
 router = APIRouter(tags=["mcp"])
 
-MAX_BODY = 4 * 1024 * 1024
+MAX_BODY = 1024 * 1024
 _SESSION = "mcp-session-id"
 _PASSED_ON = ("accept", "content-type", "last-event-id", "mcp-")
 _INVALID_REQUEST = -32600
@@ -52,14 +52,12 @@ async def mcp(
         raise invalid(error.errors()) from None
     browsers: Browsers = request.app.state.mcp_browsers
     key = (browser, wanted.model_dump_json()) if browser else request.headers.get(_SESSION)
-    request.scope[BODY_LIMIT] = MAX_BODY
-    body = await request.body()
 
     if key in browsers:
         run = await asyncio.shield(browsers[key])
     elif _SESSION in request.headers:
         return _protocol_error(404, "This MCP session has ended, or is on another replica. Initialize a new one.")
-    elif request.method == "POST" and (key or _is_initialize(body)):
+    elif request.method == "POST" and (key or _is_initialize(await request.body())):
         starting = asyncio.create_task(_start(service, wanted))
         if key:
             _remember(browsers, key, starting)
@@ -70,7 +68,12 @@ async def mcp(
     if request.method == "DELETE" and _SESSION not in request.headers:
         await _leave(run)
         return Response(status_code=204)
-    response = await _pass_on(run, request, body)
+    try:
+        response = await _pass_on(run, request)
+    except BaseException:
+        if key is None:  # Nobody has learnt its session, so it would hold its place for nothing.
+            await _leave(run)
+        raise
     if key is None and _SESSION in response.headers and response.status_code < 300:
         _remember(browsers, response.headers[_SESSION], starting)
     elif key is None or (request.method == "DELETE" and not browser and response.status_code < 300):
@@ -99,11 +102,15 @@ def _remember(browsers: Browsers, key: str | tuple[str, str], starting: asyncio.
     starting.add_done_callback(started)
 
 
-async def _pass_on(run: LiveRun, request: Request, body: bytes) -> EventResponse:
+async def _pass_on(run: LiveRun, request: Request) -> EventResponse:
+    """A large body is read only once there is a browser for it, and only so many at once."""
     headers = [(name, value) for name, value in request.headers.items() if name.startswith(_PASSED_ON)]
     async with AsyncExitStack() as stack:
-        asking = run.open("mcp", method=request.method, headers=headers, body=body.decode("latin-1"))
-        head, stream = await while_connected(request.receive, stack.enter_async_context(asking))
+        with run.mcp_bodies.take():
+            request.scope[BODY_LIMIT] = MAX_BODY
+            body = (await request.body()).decode("latin-1")
+            asking = run.open("mcp", method=request.method, headers=headers, body=body)
+            head, stream = await while_connected(request.receive, stack.enter_async_context(asking))
         response = EventResponse(_content(stream), head["status"], head["headers"])
         response.on_close = stack.pop_all()
         return response

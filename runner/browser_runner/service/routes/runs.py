@@ -20,7 +20,7 @@ from browser_runner.service.refusals import Refusal
 from browser_runner.service.streaming import EventResponse, WebSocketChannel, while_connected
 from browser_runner.service.tokens import Role
 from browser_runner.service.uploads import read_order
-from browser_runner.service.wire import CLIENT_RECORD, RESULT_RECORD, to_json
+from browser_runner.service.wire import CLIENT_RECORD, PIECE, RESULT_RECORD, in_pieces, to_json
 from browser_runner.store import records, runs
 
 router = APIRouter(prefix="/v1", tags=["runs"])
@@ -86,7 +86,7 @@ async def start_run(request: Request, service: ClientService) -> Response:
         response: Response = (events := EventResponse(run.feed.read(is_owner=True)))
         events.on_close.push_async_callback(let_go)
     else:
-        response = _json(RunState(run_id=run.id, live=True, cdp_url=_cdp_url(request, run)), 201)
+        response = _json(service, RunState(run_id=run.id, live=True, cdp_url=_cdp_url(request, run)), 201)
     response.headers["location"] = f"/v1/runs/{run.id}"
     return response
 
@@ -102,9 +102,9 @@ async def get_run(
     if wait:
         await while_connected(request.receive, _wait_for_end(service, run_id, wait))
     state = await asyncio.to_thread(_read_state, service, run_id)
-    if state.live and (run := service.runs.get(run_id)) and run.for_clients:
+    if state.live and (run := service.runs.get(run_id)) and role_of(request) is Role.CLIENT:
         state.cdp_url = _cdp_url(request, run)
-    return _json(state)
+    return _json(service, state)
 
 
 @router.get("/runs/{run_id}/events", response_class=Response, responses=_STREAM)
@@ -189,5 +189,9 @@ def _read_state(service: Service, run_id: str) -> RunState:
     return RunState.model_validate({"run_id": run_id, "live": False, **ending})
 
 
-def _json(state: RunState, status: int = 200) -> Response:
-    return Response(to_json(dict(state)), status, media_type="application/json")
+def _json(service: Service, state: RunState, status: int = 200) -> Response:
+    if len(body := to_json(dict(state))) <= PIECE:
+        return Response(body, status, media_type="application/json")
+    response = EventResponse(in_pieces(body), status, {"content-type": "application/json"})
+    response.on_close.enter_context(service.large_answers.take())
+    return response

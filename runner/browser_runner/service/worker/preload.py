@@ -10,7 +10,6 @@ from browser_runner_proxy.net.dial import read_roots_ahead
 from browser_runner_proxy.policy.sites import registrable_domain
 
 open_engine(load_settings())  # Only for its imports: it connects to nothing.
-open_engine(load_settings())  # Only for its imports: it connects to nothing.
 read_roots_ahead()
 # Each top-level domain's part of the public suffix list is read on first use, which would be during a run.
 for top_level in ("com", "org", "net", "io", "dev", "app", "ai", "internal", "local", "localhost", "test"):

@@ -11,7 +11,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from browser_runner.errors import RunnerError, internal_error
+from browser_runner.errors import RunnerError, as_runner_error
 from browser_runner.run import Run
 from browser_runner.runs.blank import Blank, start_blank
 from browser_runner.runs.plan import Plan
@@ -57,9 +57,7 @@ class _Process:
         try:
             await self._own_a_sandbox()
         except Exception as error:
-            self._status.write(
-                encode(error_message(error if isinstance(error, RunnerError) else internal_error(error)))
-            )
+            self._status.write(encode(error_message(as_runner_error(error))))
         self._status.write(encode({"done": True}))
         await asyncio.wait([pipe.ended], timeout=HEARTBEAT_INTERVAL)
 

@@ -17,7 +17,7 @@ from browser_runner.runs.blank import Blank, start_blank
 from browser_runner.runs.plan import Plan
 from browser_runner.sandbox.sandbox import Sandbox
 from browser_runner.service.orders import Order
-from browser_runner.service.wire import error_message
+from browser_runner.service.wire import MCP_REQUESTS, error_message
 from browser_runner.service.worker.served_run import ServedRun, approval_clients, for_client
 from browser_runner.service.worker.visitors import Visitors
 from browser_runner.spec import RunResult
@@ -25,7 +25,6 @@ from browser_runner.store.database import Store
 from browser_runner_guest.messages import Message, encode
 from browser_runner_guest.pipe import Stream
 
-MAX_REQUESTS = 16
 MAX_SESSIONS = 16
 # The browser closes itself when it is idle. Its client keeps its place at least this long after its last request.
 _LEAST_PATIENCE = 60.0
@@ -36,7 +35,7 @@ class ServedAgent:
 
     def __init__(self, order: Order, plan: Plan, stream: Stream, store: Store, blank: Blank) -> None:
         self._order, self._plan, self._stream, self._store, self._blank = order, plan, stream, store, blank
-        self._requests = Visitors(MAX_REQUESTS, max(plan.timeout, _LEAST_PATIENCE))
+        self._requests = Visitors(MCP_REQUESTS, max(plan.timeout, _LEAST_PATIENCE))
         self._current: ServedRun | None = None
         self._unused: Sandbox | None = None
         self._serving = asyncio.Event()

@@ -1,0 +1,71 @@
+"""Handing the page to a person, with queues in the place of Playwright MCP's pipes."""
+
+import asyncio
+from contextlib import aclosing, asynccontextmanager, closing
+from dataclasses import asdict
+from types import SimpleNamespace
+
+import pytest
+
+from browser_runner.approvals.queue import Waiting
+from browser_runner.cli.mcp_console import McpConsole
+from browser_runner.mcp.inside import Inside
+from browser_runner.mcp.questions import LINK_FIELD, Questions
+from browser_runner.mcp.takeover import takeover_tools
+from browser_runner.runs.view.view import View
+from browser_runner.spec import RunSpec
+from browser_runner_proxy.ports import Question
+from tests.support.stores import sqlite_store  # noqa: F401
+
+pytestmark = pytest.mark.anyio
+
+
+async def test_a_person_gets_the_page_only_when_a_cancelled_call_has_ended():
+    replies, offered = asyncio.Queue(), asyncio.Event()
+    process = SimpleNamespace(
+        stdin=SimpleNamespace(write=len),
+        stdout=SimpleNamespace(read=replies.get),
+        stderr=SimpleNamespace(read=asyncio.Queue().get),
+    )
+
+    @asynccontextmanager
+    async def offer_view(run):
+        offered.set()
+        yield await asyncio.Future()
+
+    async def session():
+        return SimpleNamespace(run=None, until_idle=inside.until_idle)
+
+    [tool] = takeover_tools(SimpleNamespace(approvals="queue"), offer_view)
+    with closing(Inside(process, print)) as inside:
+        with pytest.raises(TimeoutError):
+            await asyncio.wait_for(inside.call("browser_fill_form", {}), 0.01)
+        asking = asyncio.create_task(tool.handle(SimpleNamespace(session=session), {"reason": "A CAPTCHA"}))
+        await asyncio.sleep(0.05)
+        assert not offered.is_set()
+        replies.put_nowait(b'{"id": 1, "result": {}}\n')
+        await asyncio.wait_for(offered.wait(), 30)
+        asking.cancel()
+
+
+async def test_an_agent_cannot_put_a_console_link_in_the_clients_log(sqlite_store, capsys, monkeypatch):  # noqa: F811
+    monkeypatch.setattr("browser_runner.service.console.local.has_screen", lambda: False)
+    run = SimpleNamespace(id="0" * 12, store=sqlite_store, plan=SimpleNamespace(spec=RunSpec()), view=View())
+    async with aclosing(McpConsole(watch=False)) as console:
+        async with console.offer_view(run) as link:
+            assert link not in capsys.readouterr().err
+        async with console.offer_view(run, prints=True) as link:
+            assert link in capsys.readouterr().err
+
+
+async def test_the_client_is_shown_the_question_without_its_link_or_id():
+    fields = (("the agent says", "A CAPTCHA"), (LINK_FIELD, "http://127.0.0.1:1/console/#ticket"))
+    question = asdict(Question("takeover", "", "", "why", fields))
+    questions = Questions()
+    waiting = Waiting("question-id", "run-id", "agent", None, None, **question, asked_at=0, expires_at=1)
+    asking = asyncio.create_task(questions.client(waiting))
+    await asyncio.sleep(0)
+    [shown] = questions.take_unoffered()
+    asking.cancel()
+    assert "A CAPTCHA" in shown.message
+    assert "ticket" not in shown.message and "question-id" not in shown.message
