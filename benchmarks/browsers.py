@@ -17,6 +17,8 @@ from tests.support.cli import Runner
 from tests.support.state import write_state
 
 DIRECT, SANDBOXED = "Chromium direct", "through the gate"
+# On the host's network, Chromium drops its requests whenever an interface comes or goes.
+_DIRECT_TRIES = 3
 
 # Each order gets a new context, and so an empty cache and no connection. The clock runs from the navigation to the
 # end of `work`, or, with `on_loaded_page`, for `work` alone.
@@ -47,7 +49,8 @@ def run(page):
 class Browser:
     """The job posts each report here, and is answered with its next order."""
 
-    def __init__(self):
+    def __init__(self, name):
+        self._name = name
         orders, reports = self._orders, self._reports = queue.Queue(), queue.Queue()
 
         class Handler(BaseHTTPRequestHandler):
@@ -64,10 +67,17 @@ class Browser:
 
     def time(self, url, work, expected, *, on_loaded_page=False):
         """Milliseconds to load `url` and evaluate the JavaScript `work`, which must give `expected`."""
-        self._orders.put([url, work, on_loaded_page])
-        milliseconds, value = self._reports.get(timeout=300)
-        assert value == expected, value
-        return milliseconds
+        for _ in range(_DIRECT_TRIES if self._name == DIRECT else 1):
+            self._orders.put([url, work, on_loaded_page])
+            milliseconds, value = self._reports.get(timeout=300)
+            if value == expected:
+                return milliseconds
+        raise AssertionError(f"{url}, {self._name}: {value}")
+
+    def note_end(self, job):
+        """Fail the next order with what `job`, a future, ended with."""
+        for _ in range(_DIRECT_TRIES):
+            self._reports.put([None, f"the job has ended: {job.exception() or job.result()}"])
 
     def dismiss(self):
         self._orders.put(None)
@@ -83,9 +93,9 @@ def browsers(folder, nginx, sites, cookies, options=()):
     state = write_state(folder / "state.json", {"cookies": cookies, "origins": []})
     with (
         closing(Runner(folder)) as runner,
-        closing(Browser()) as direct,
-        closing(Browser()) as sandboxed,
-        ThreadPoolExecutor(1) as background,
+        closing(Browser(DIRECT)) as direct,
+        closing(Browser(SANDBOXED)) as sandboxed,
+        ThreadPoolExecutor(2) as background,
     ):
         image = runner("image", "build", timeout=3600).check().stdout.strip()
         runner("session", "import", "bench", state, *(["--site", site] for site in sites)).check()
@@ -93,13 +103,16 @@ def browsers(folder, nginx, sites, cookies, options=()):
         options = ["--session", "bench", "--ca-file", nginx.ca_file, "--timeout", 3600, *orders, *options]
         process = runner.start_job(JOB, options, args=[sandboxed.url])
         unprotected = background.submit(run_unprotected, image, JOB, state, direct.url, flags=_direct_flags(nginx))
+        protected = background.submit(process.wait, 3600)
+        unprotected.add_done_callback(direct.note_end)
+        protected.add_done_callback(sandboxed.note_end)
         try:
             yield {DIRECT: direct, SANDBOXED: sandboxed}, process
         finally:
             direct.dismiss()
             sandboxed.dismiss()
         unprotected.result()
-        result = process.wait()
+        result = protected.result()
         assert not result.check().denied, result.stderr
 
 

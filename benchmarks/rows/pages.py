@@ -30,6 +30,8 @@ PAGES = {
 def rows(folder):
     _write_scripts(folder / "www")
     with Gitea() as gitea, JupyterLab() as jupyter, ExitStack() as stack:
+        # Or each load would start a package manager on the server.
+        (jupyter.folder / "labconfig/page_config.json").write_text('{"buildCheck": false}')
         secret = secrets.token_urlsafe(32)
         cookies, locations = [cookie(HOST, "sid", secret)], {HOST: SIGNED_IN_FILES.format(secret=secret)}
         for app in (gitea, jupyter):
