@@ -89,6 +89,7 @@ def delayed(port, round_trip):
         server.close()
 
     listener, done = socket.create_server(("127.0.0.1", 0)), threading.Event()
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     thread = threading.Thread(target=asyncio.run, args=[serve()])
     thread.start()
     try:
