@@ -15,9 +15,9 @@ with sync_playwright() as playwright:
 """
 
 
-def run_unprotected(image, job, state, *args, flags=()):
+def run_unprotected(image, job, state, *args, flags=(), options=()):
     """Call the `run(page)` of the source `job`, signed in with the file `state`, and return its value."""
     # The host's network reaches a server on loopback, and spares the baseline the cost of a bridge.
     docker = ["docker", "run", "--rm", "--interactive", "--network", "host", "--entrypoint", "python"]
-    argv = [*docker, image, "-c", f"{job}\nFLAGS = {list(flags)}{LAUNCHER}", *args]
+    argv = [*docker, *options, image, "-c", f"{job}\nFLAGS = {list(flags)}{LAUNCHER}", *args]
     return json.loads(subprocess.run(argv, input=state.read_bytes(), stdout=subprocess.PIPE, check=True).stdout)

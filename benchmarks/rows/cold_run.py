@@ -2,6 +2,7 @@
 
 from contextlib import closing
 
+from benchmarks.hand_made import run_hand_made
 from benchmarks.harness import Row
 from benchmarks.unprotected import run_unprotected
 from tests.support.apps.django import DjangoAdmin
@@ -26,6 +27,9 @@ def rows(folder):
         def unprotected():
             assert run_unprotected(image, JOB, shop.state, url) == CUSTOMERS
 
+        def hand_made():
+            assert run_hand_made(folder, shop.host, image, JOB, shop.state, url) == CUSTOMERS
+
         def sandboxed():
             ended.append(runner("run", shop.options, job, url).check())
             assert ended[-1].value == CUSTOMERS
@@ -34,5 +38,6 @@ def rows(folder):
             while ended:
                 assert_no_container(ended.pop().run_id)
 
-        contenders = {"unprotected `docker run`": unprotected, "`runner run`": sandboxed}
-        yield Row("one signed-in page of Django's admin, over TLS, cold", contenders, settle=settle)
+        title, ours = "one signed-in page of Django's admin, over TLS, cold", {"`runner run`": sandboxed}
+        yield Row(title, {"unprotected `docker run`": unprotected, **ours}, rounds=11, settle=settle)
+        yield Row("the same", {"mitmdump, then a hardened container": hand_made, **ours}, rounds=5, settle=settle)

@@ -4,6 +4,7 @@ import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from functools import partial
 from os import environ
 
 from benchmarks.harness import Row
@@ -23,15 +24,16 @@ def rows(folder):
         runner("session", "import", "shop", shop.state, "--site", shop.name).check()
         authority().cert_pem.write_to_path(folder / "ca.pem")
         options = ["--session", "shop", "--ca-file", folder / "ca.pem", "--pool", AT_ONCE]
-        url, job = shop.url("/admin/shop/order/"), runner.job(JOB)
+        orders, job = shop.url("/admin/shop/order/"), runner.job(JOB)
+        pages = {"Django's admin": orders, "plain HTML, with no scripts or styles": shop.url("/plain/")}
 
-        def unprotected():
+        def unprotected(url=orders):
             assert run_unprotected(image, JOB, shop.state, url) == CUSTOMERS
 
-        def through_api():
+        def through_api(url=orders):
             assert service.run(JOB, args=[url]).value == CUSTOMERS
 
-        def through_command():
+        def through_command(url):
             ran = subprocess.run([RUNNER, "run", job, url], env=environ | service.env, capture_output=True, check=True)
             assert CUSTOMERS[0].encode() in ran.stdout
 
@@ -50,19 +52,21 @@ def rows(folder):
 
         with running_service(runner, *options) as service:
             settle()
+            for title, url in pages.items():
+                yield Row(
+                    f"one signed-in page of {title}, over TLS, from a warm pool",
+                    {
+                        "unprotected `docker run`, cold": partial(unprotected, url),
+                        "the HTTP API": partial(through_api, url),
+                        "`runner run --server`": partial(through_command, url),
+                    },
+                    rounds=7,
+                    settle=settle,
+                )
             yield Row(
-                "one signed-in page of Django's admin, over TLS, from a warm pool",
-                {
-                    "unprotected `docker run`, cold": unprotected,
-                    "the HTTP API": through_api,
-                    "`runner run --server`": through_command,
-                },
-                settle=settle,
-            )
-            yield Row(
-                f"{JOBS} such jobs, {AT_ONCE} at a time",
+                f"{JOBS} jobs on Django's admin, {AT_ONCE} at a time",
                 {"unprotected `docker run`": many(unprotected), "the HTTP API": many(through_api)},
-                rounds=3,
+                rounds=2,
                 unit="jobs a minute",
                 settle=settle,
             )
