@@ -11,6 +11,9 @@ from browser_runner.terminal import say
 
 # Starting a sandbox takes the CPU that a new run needs, so its place is refilled when it ends, or after this long.
 _HEAD_START = 1.0
+# A rehearsal makes a blank's first page quicker, for far more CPU than it saves. It waits while young runs need that.
+_YOUNG_RUN = 10.0
+_LOOK_AGAIN = 0.1
 # A blank's CA and image must not grow old.
 _MAX_AGE = 3600.0
 _LONGEST_PAUSE = 30.0
@@ -27,6 +30,7 @@ class Pool:
         self._waiting: list[Worker] = []
         self._everyone: set[Worker] = set()
         self._newly_taken: dict[Worker, asyncio.TimerHandle] = {}
+        self._taken_at: dict[Worker, float] = {}
         self._pause = 0.0
         self._paused: asyncio.TimerHandle | None = None
         self._tasks: set[asyncio.Task[None]] = set()
@@ -45,11 +49,13 @@ class Pool:
             self._waiting.remove(worker)
         else:
             worker = self._new()
+        self._taken_at[worker] = time.monotonic()
         self._newly_taken[worker] = asyncio.get_running_loop().call_later(_HEAD_START, self.replace, worker)
         return worker
 
     def put_back(self, worker: Worker) -> None:
         """It refused its order, so its sandbox is still blank."""
+        self._taken_at.pop(worker, None)
         if len(self._waiting) < self._size:
             self._waiting.insert(0, worker)
         else:
@@ -84,6 +90,9 @@ class Pool:
             worker.dismiss()
         await asyncio.gather(*self._tasks)
 
+    def _is_busy(self) -> bool:
+        return any(time.monotonic() - at < _YOUNG_RUN for at in self._taken_at.values())
+
     def _new(self) -> Worker:
         self._everyone.add(worker := self._fork())
         self._tasks.add(task := asyncio.create_task(self._watch(worker)))
@@ -92,6 +101,11 @@ class Pool:
 
     async def _watch(self, worker: Worker) -> None:
         async def note_warm() -> None:
+            while worker in self._waiting and self._is_busy():
+                await asyncio.sleep(_LOOK_AGAIN)
+            if worker in self._waiting:
+                with suppress(ConnectionError):
+                    (await worker.open("rehearse")).close()
             await worker.warm.wait()
             self.note_success()
 
@@ -99,6 +113,7 @@ class Pool:
         was_clean = await worker.gone
         warming.cancel()
         self._everyone.discard(worker)
+        self._taken_at.pop(worker, None)
         if not was_clean:
             self._on_crash()
         with suppress(ValueError):

@@ -27,9 +27,6 @@ from browser_runner.store.keys import Keys
 from browser_runner_guest.messages import LARGE_MESSAGE, encode, receive
 from browser_runner_guest.pipe import Pipe, Stream
 
-# A busy service claims each sandbox sooner than this, and so spends no time on rehearsals.
-_IDLE_BEFORE_REHEARSAL = 0.7
-
 
 def main(sock: socket.socket, config: Config, keys: Keys) -> None:
     os.setsid()  # Ctrl-C is for the service, which ends its runs in order.
@@ -43,7 +40,8 @@ class _Process:
         self._keys = keys
         self._orders: asyncio.Queue[tuple[Order, Stream] | None] = asyncio.Queue()
         self._served: ServedRun | ServedAgent | None = None
-        self._rehearsing = self._is_leaving = False
+        self._may_rehearse = asyncio.Event()
+        self._is_leaving = False
         self._tasks: set[asyncio.Task[Any]] = set()
 
     async def live(self, sock: socket.socket) -> None:
@@ -90,7 +88,7 @@ class _Process:
                     stream.write(encode(error_message(error)))
                     stream.close()
                     continue
-                if self._rehearsing:
+                if self._may_rehearse.is_set():
                     await warming
                     await sandbox.ready()  # One that has just died fails here, and the service takes another.
                 return None if self._is_leaving else (order, plan, stream)
@@ -101,8 +99,7 @@ class _Process:
             warming.cancel()
 
     async def _warm(self, sandbox: Sandbox) -> None:
-        await asyncio.sleep(_IDLE_BEFORE_REHEARSAL)
-        self._rehearsing = True
+        await self._may_rehearse.wait()
         try:
             await sandbox.ready()
             self._status.write(encode({"warm": True}))
@@ -119,6 +116,9 @@ class _Process:
             request = await receive(stream, 2 * LARGE_MESSAGE)
             if request["op"] == "run":
                 self._orders.put_nowait((Order.model_validate(request["order"]), stream))
+            elif request["op"] == "rehearse":
+                self._may_rehearse.set()
+                stream.close()
             elif self._served:
                 await self._served.answer(request, stream)
             else:
