@@ -9,14 +9,15 @@ from pathlib import Path
 from benchmarks.unprotected import run_unprotected
 
 ALLOWLIST = """
+import socket
 from mitmproxy import http
 
 def request(flow):
     if flow.request.host != {host!r}:
         flow.response = http.Response.make(403)
 
-def server_connect(data):
-    data.server.address = ("127.0.0.1", data.server.address[1])
+# The system's resolver may not know *.localhost.
+socket.getaddrinfo = lambda _, *rest, resolve=socket.getaddrinfo, **more: resolve("127.0.0.1", *rest, **more)
 """
 HARDENING = "--read-only --tmpfs /tmp --env HOME=/tmp --user 20000 --cap-drop ALL --security-opt no-new-privileges"
 
