@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import re
+import threading
 
 import pytest
 
@@ -10,6 +11,7 @@ from browser_runner.mcp.snapshots import PART_SIZE
 from tests.support.containers import assert_no_container
 from tests.support.mcp import connect, gitea_task, issue_rules
 from tests.support.site import Response
+from tests.support.waiting import wait_until
 
 pytestmark = pytest.mark.anyio
 
@@ -175,3 +177,35 @@ async def test_a_snapshot_waits_for_fetches_and_timers_but_not_for_polls(site):
         assert ": listening" in listening.page
         assert "1 request(s) unanswered" in listening.notes
         assert "answer-moved" in (await agent.click('button "Move"')).page
+
+
+async def test_a_snapshot_shows_the_page_that_a_quick_answer_leads_to(site):
+    app = site()
+    go = "fetch('/next' + location.search).then((reply) => reply.json()).then(({n}) => location = '/?' + n)"
+    app.route("/", lambda request: f"""<button onclick="{go}">Page {request.query_string}</button>""")
+    app.route("/next", lambda request: {"n": int(request.query_string) + 1})
+    async with connect("--allow", app) as agent:
+        await agent.call("navigate", url=app.url("/?0"))
+        for number in range(20):
+            assert f'button "Page {number + 1}"' in (await agent.click(f'button "Page {number}"')).page
+
+
+async def test_a_ref_reaches_into_a_frame_and_fails_once_its_element_is_gone(site):
+    app = site()
+    gone = threading.Event()
+    app.route("/frame", """<button onclick="this.textContent = 'Pressed'">Inner</button>""")
+    script = """<script>fetch("/poll").then(() => { brief.remove(); fetch("/removed"); })</script>"""
+    app.route("/", f"""<iframe src="/frame"></iframe><button id="brief">Brief</button>{script}""")
+
+    @app.route("/poll")
+    async def poll(request):
+        await asyncio.to_thread(gone.wait, 60)
+        return "now"
+
+    async with connect("--allow", app) as agent:
+        await agent.call("navigate", url=app.url("/"))
+        assert 'button "Pressed"' in (await agent.click('button "Inner"')).page
+        gone.set()
+        await asyncio.to_thread(wait_until, lambda: app.seen("/removed"))
+        reply = await agent.click('button "Brief"')
+    assert reply.failed and "has left the page" in reply.page

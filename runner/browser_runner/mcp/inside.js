@@ -19,19 +19,31 @@ const CONFIG = {
   webmcp: false,
 };
 const requests = new Map(); // The open requests of this step, and whether each has had its answer's head.
+const justEnded = new Set(); // Those that ended during a look: the page may not have acted on them yet.
 let browser;
 let stepBegan = 0;
 
 // Playwright MCP sleeps after an action, and then waits for every request. The host knows better when to stop.
 tools.Tab.prototype.waitForCompletion = (action) => action();
 
+// It also works out a readable selector for each ref, which only goes into the code that we have turned off.
+tools.Tab.prototype.targetLocators = function (targets) {
+  const locate = async ({ target }) => {
+    const locator = this.page.getByRef(target);
+    if (!(await locator.count().catch(() => 0))) throw new Error(`${target} has left the page. Take a new snapshot.`);
+    return { locator, resolved: String(locator), selector: locator.selectorForQuery() };
+  };
+  return Promise.all(targets.map(locate));
+};
+
 async function watch(context) {
   const resize = (page) => viewport && page.setViewportSize(viewport).catch(() => {});
   context.on("page", resize);
   context.on("request", (request) => request.url().startsWith("http") && requests.set(request, false));
   context.on("response", (response) => requests.has(response.request()) && requests.set(response.request(), true));
-  context.on("requestfinished", (request) => requests.delete(request));
-  context.on("requestfailed", (request) => requests.delete(request));
+  const end = (request) => requests.delete(request) && justEnded.add(request);
+  context.on("requestfinished", end);
+  context.on("requestfailed", end);
   await Promise.all([context.addInitScript(pageScript), ...context.pages().map(resize)]);
   return context;
 }
@@ -58,17 +70,20 @@ const OURS = {
   begin() {
     stepBegan = Date.now();
     requests.clear();
+    justEnded.clear();
   },
   async look() {
     const tab = currentTab();
     let busy = false;
+    justEnded.clear();
     if (tab && !tab.crashed) {
       const frames = tab.page.frames().filter((frame) => frame.url());
       await tab.raceAgainstModalStates(async () => { busy = (await Promise.all(frames.map(isBusy))).some(Boolean); });
     }
-    const urls = (answered) =>
-      [...requests].filter(([, state]) => state === answered).slice(0, 200).map(([one]) => one.url().split("#")[0]);
-    return { busy, url: tab?.page.url() ?? "", asking: urls(false), reading: urls(true), ...OURS.files() };
+    const open = (answered) => [...requests.keys()].filter((request) => requests.get(request) === answered);
+    const urls = (some) => some.slice(0, 200).map((request) => request.url().split("#")[0]);
+    const [asking, reading] = [urls(open(false)), urls([...justEnded, ...open(true)])];
+    return { busy, url: tab?.page.url() ?? "", asking, reading, ...OURS.files() };
   },
   files() {
     const entries = fs.readdirSync(outputs, { withFileTypes: true });

@@ -24,10 +24,10 @@ async def settle(traffic: Traffic, inside: Inside, *, earlier_holds_too: bool) -
         if traffic.is_held(earlier_too=earlier_holds_too):
             await asyncio.sleep(5 * _TICK)
         elif on_writes < _LONGEST_WAIT_FOR_WRITES and traffic.is_writing_or_loading():
-            await asyncio.sleep(_TICK)
+            await traffic.until_change(since=started, within=_TICK)
             on_writes += time.monotonic() - started
         elif waited < _LONGEST_WAIT and traffic.is_busy():
-            await asyncio.sleep(_TICK)
+            await traffic.until_change(since=started, within=_TICK)
             waited += time.monotonic() - started
         else:
             look = await inside.look()
@@ -38,7 +38,7 @@ async def settle(traffic: Traffic, inside: Inside, *, earlier_holds_too: bool) -
                 return True
             if waited >= _LONGEST_WAIT or on_timers >= _LONGEST_WAIT_FOR_TIMERS:
                 return False
-            await asyncio.sleep(_TICK)
+            await traffic.until_change(since=started, within=_TICK)
             waited += time.monotonic() - started
             on_timers += 0 if in_transit else time.monotonic() - started
 

@@ -4,10 +4,12 @@ A long poll looks like a slow answer until it has kept us waiting. So each reque
 kind deserves, and one that outstays that is remembered, and costs nothing the next time.
 """
 
+import asyncio
 import re
 import time
 from collections import Counter
 from collections.abc import Hashable
+from contextlib import suppress
 
 from browser_runner_proxy.gate.flow import Flow, Stage
 from browser_runner_proxy.policy.request import Request
@@ -35,7 +37,9 @@ class Traffic:
         self._held: set[Flow] = set()
         self._rounds: Counter[Hashable] = Counter()
         self._polls: set[Hashable] = set()
+        self._silent_streams: set[Hashable] = set()  # Those that did not start to answer in the time that they had.
         self._loading = False
+        self._changed = asyncio.Event()
 
     def begin_step(self) -> None:
         """What is open by now is not this step's doing."""
@@ -52,12 +56,17 @@ class Traffic:
             self._deadlines[flow] = 0.0
         if flow.stage is not Stage.ARRIVED and flow not in self._deadlines:
             return
+        if flow.stage in (Stage.ARRIVED, Stage.ALLOWED, Stage.SENT) and self._is_silent_stream(flow):
+            self._deadlines[flow] = 0.0
+            return
         self.last_change = time.monotonic()
+        self._changed.set()
         if flow.stage in (Stage.ARRIVED, Stage.ALLOWED):
             self._loading |= flow.request.is_navigation
             self._deadlines[flow] = self.last_change + self._patience(flow)
         elif flow.stage is Stage.ANSWERED and flow.response:
             headers = flow.response.headers
+            self._silent_streams.discard(_likeness(flow.request))
             self.saw_download |= (headers.get("content-disposition") or "").lower().startswith("attachment")
             if flow.request.method == "WS" or _EVENT_STREAM in (headers.get("content-type") or ""):
                 self._deadlines[flow] = 0.0
@@ -65,6 +74,12 @@ class Traffic:
             del self._deadlines[flow]
             if len(self._rounds) < _POLLS_REMEMBERED:
                 self._rounds[_likeness(flow.request)] += 1
+
+    async def until_change(self, *, since: float, within: float) -> None:
+        if self.last_change <= since:
+            self._changed.clear()
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._changed.wait(), within)
 
     def is_held(self, *, earlier_too: bool) -> bool:
         return any(earlier_too or flow in self._deadlines for flow in self._held)
@@ -83,11 +98,16 @@ class Traffic:
     def end_step(self) -> int:
         """How many reads are left unanswered, not counting streams."""
         late = [flow for flow, deadline in self._deadlines.items() if deadline and not flow.is_write]
-        late = [flow for flow in late if not _is_stream(flow.request)]
-        if len(self._polls) < _POLLS_REMEMBERED:
-            now = time.monotonic()
-            self._polls.update(_likeness(flow.request) for flow in late if self._deadlines[flow] <= now)
-        return len(late)
+        now = time.monotonic()
+        for flow in late:
+            known = self._silent_streams if _is_stream(flow.request) else self._polls
+            if self._deadlines[flow] <= now and len(known) < _POLLS_REMEMBERED:
+                known.add(_likeness(flow.request))
+        return sum(not _is_stream(flow.request) for flow in late)
+
+    def _is_silent_stream(self, flow: Flow) -> bool:
+        request = flow.request
+        return _is_stream(request) and not _is_weighty(flow) and _likeness(request) in self._silent_streams
 
     def _patience(self, flow: Flow) -> float:
         request = flow.request

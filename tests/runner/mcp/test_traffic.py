@@ -68,6 +68,27 @@ def test_a_poll_that_has_shown_itself_costs_nothing_again(clock):
     assert traffic.is_busy()
 
 
+def test_a_silent_stream_is_waited_for_again_only_once_it_has_answered(clock):
+    traffic = Traffic()
+    start(traffic, "/feed", accept="text/event-stream")
+    assert traffic.is_busy()
+    clock.now += 0.2
+    assert traffic.end_step() == 0
+
+    traffic.begin_step()
+    stream = start(traffic, "/feed", accept="text/event-stream")
+    assert not traffic.is_busy()
+    fetch = start(traffic, "/feed")
+    clock.now += 2
+    assert traffic.is_busy()
+    fetch.reach(Stage.DONE)
+
+    stream.response = SimpleNamespace(headers=Headers([("content-type", "text/event-stream")]))
+    stream.reach(Stage.ANSWERED)
+    start(traffic, "/feed", accept="text/event-stream")
+    assert traffic.is_busy()
+
+
 def test_a_request_of_an_earlier_step_is_not_waited_for(clock):
     traffic = Traffic()
     flow = start(traffic, "/api")
