@@ -19,7 +19,7 @@ from tests.support.console import (  # noqa: F401
     wait_for_page,
 )
 from tests.support.containers import assert_no_container
-from tests.support.mcp import connect
+from tests.support.mcp import connect, connect_to_service
 from tests.support.service import running_service
 from tests.support.site import Response
 from tests.support.stores import on_disk
@@ -228,6 +228,29 @@ def test_a_person_takes_over_while_the_agents_tools_are_locked(runner, site, vis
     request, start, end = [event for event in agent.events if event["action"].startswith("takeover")]
     assert [request["action"], start["action"], end["action"]] == ["takeover.request", "takeover.start", "takeover.end"]
     assert end["driven_by"] == [start["by"]] == [end["human_approval"]["by"]]
+
+
+def test_a_person_takes_over_from_a_client_of_the_service(runner, site, visit):
+    app = site()
+    app.route("/", coloured(RED, """<script>onclick = () => location = "/passed"</script>"""))
+    app.route("/passed", coloured(GREEN, "<h1>You are human</h1>"))
+    with (
+        running_service(runner, "--allow", app, "--pool", 0) as service,
+        start_blocking_portal() as portal,
+        portal.wrap_async_context_manager(connect_to_service(service)) as call,
+    ):
+        portal.call(lambda: call("navigate", url=app.url("/")))
+        asking = portal.start_task_soon(lambda: call("ask_person", reason="Please click"))
+        page = visit(service.url, service.approver_token)
+        page.get_by_role("link", name="Take over").click()
+        wait_for_colour(page, RED)
+        page.locator("canvas").click()
+        wait_for_colour(page, GREEN)
+        button(page, "Hand back").click()
+        reply = asking.result(60)
+
+    assert not reply.failed and "You are human" in reply.page
+    assert service.approver_token not in reply.notes + reply.page
 
 
 def test_mcp_watch_follows_the_agent_into_a_fresh_sandbox(site, visit):

@@ -8,8 +8,10 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+import httpx2
 from mcp import Client, StdioServerParameters
 from mcp.client.stdio import stdio_client
+from mcp.client.streamable_http import streamable_http_client
 from mcp_types import ElicitResult
 
 from tests.support.cli import RUNNER
@@ -105,6 +107,24 @@ async def connect(*options, person=None, mode="auto", env=None):
     with (folder / "stderr").open("w") as stderr:
         async with Client(stdio_client(server, stderr), mode=mode, elicitation_callback=person) as client:
             yield Agent(client, folder)
+
+
+@asynccontextmanager
+async def connect_to_service(service, query="", person=None, mode="auto"):
+    """Gives a function that calls a tool, over streamable HTTP."""
+
+    async def call(tool, **arguments):
+        return Reply.of(await client.call_tool(f"browser_{tool}", arguments))
+
+    async with (
+        httpx2.AsyncClient(headers={"authorization": f"Bearer {service.token}"}, timeout=90) as http,
+        Client(
+            streamable_http_client(f"{service.url}/mcp?{query}", http_client=http),
+            elicitation_callback=person,
+            mode=mode,
+        ) as client,
+    ):
+        yield call
 
 
 def issue_rules(gitea):

@@ -1,34 +1,14 @@
 """MCP over streamable HTTP, with the official client."""
 
 import asyncio
-from contextlib import asynccontextmanager
 
-import httpx2
 import pytest
-from mcp import Client
-from mcp.client.streamable_http import streamable_http_client
 
 from tests.support.containers import assert_no_container
-from tests.support.mcp import Person, Reply, ref_in
+from tests.support.mcp import Person, connect_to_service, ref_in
 from tests.support.waiting import wait_until
 
 pytestmark = pytest.mark.anyio
-
-
-@asynccontextmanager
-async def agent(service, query, person=None, mode="auto"):
-    async def call(tool, **arguments):
-        return Reply.of(await client.call_tool(f"browser_{tool}", arguments))
-
-    async with (
-        httpx2.AsyncClient(headers={"authorization": f"Bearer {service.token}"}, timeout=90) as http,
-        Client(
-            streamable_http_client(f"{service.url}/mcp?{query}", http_client=http),
-            elicitation_callback=person,
-            mode=mode,
-        ) as client,
-    ):
-        yield call
 
 
 def live(service):
@@ -39,7 +19,10 @@ async def test_each_client_has_its_own_browser_and_cannot_approve(service, world
     world.app.route("/form", '<title>Form</title><form method="post" action="/sent"><button>Send</button></form>')
     wait_until(lambda: not live(service))
     person = Person(True)
-    async with agent(service, "policy=work", person) as one, agent(service, "policy=work") as other:
+    async with (
+        connect_to_service(service, "policy=work", person) as one,
+        connect_to_service(service, "policy=work") as other,
+    ):
         page = (await one("navigate", url=world.app.url("/form"))).page
         assert world.app.seen("/form")[0].cookies == {"sid": world.login}
         assert "Send" not in (await other("snapshot")).page
@@ -60,7 +43,7 @@ async def test_each_client_has_its_own_browser_and_cannot_approve(service, world
 
 async def test_a_named_browser_needs_no_session_and_a_stop_lasts(service, world):
     wait_until(lambda: not live(service))
-    async with agent(service, "policy=plain&approvals=deny&browser=mine", mode="2026-07-28") as call:
+    async with connect_to_service(service, "policy=plain&approvals=deny&browser=mine", mode="2026-07-28") as call:
         await call("close")
         assert not (await call("navigate", url=world.app.url("/named"))).failed
         [run_id] = live(service)
