@@ -1,13 +1,13 @@
 """Many runs at once, and many runs through one service."""
 
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from pathlib import Path
 
 import pytest
 
 from tests.support.containers import assert_no_container, containers_made_by
 from tests.support.ledger import WRITER
+from tests.support.replicas import family
 from tests.support.service import running_service
 from tests.support.soak import trials
 from tests.support.waiting import wait_until
@@ -30,16 +30,6 @@ def test_runs_at_once_share_a_login_and_keep_their_own_logs(site, runner, state_
         assert_no_container(result.run_id)
     assert [request.cookies for request in app.seen(method="POST")] == [{"sid": sid}] * 20 * len(names)
     runner("audit", "verify").check()
-
-
-def family(pid):
-    found = [pid]
-    for parent in found:
-        with suppress(OSError):
-            found += map(
-                int, " ".join(path.read_text() for path in Path(f"/proc/{parent}/task").glob("*/children")).split()
-            )
-    return found
 
 
 def at_rest(service):
