@@ -1,6 +1,7 @@
 """Fixtures for every test. No test sees the state, key, keyring or proxy settings of whoever runs it."""
 
 import itertools
+import signal
 from contextlib import ExitStack, closing
 
 import pytest
@@ -95,3 +96,8 @@ django_admin_tls = _app_fixture(DjangoAdmin, tls=True)
 oauth_app = _app_fixture(OAuthApp)
 jupyterlab = _app_fixture(JupyterLab)
 graphql_app = _app_fixture(GraphQLApp)
+
+
+def pytest_sessionstart():
+    # A shell's background job ignores SIGINT, and so would every command to which a test sends Ctrl-C.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
