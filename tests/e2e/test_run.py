@@ -92,6 +92,7 @@ def test_stopping_cleans_up(runner, how):
     assert "intact" in runner("audit", "verify").check().stdout
 
 
+@pytest.mark.docker  # An ended Pod stays listed until it is swept, which tests/cluster covers.
 def test_a_killed_runner_leaves_no_container_and_an_unfinished_log(runner):
     running = runner.start_job(WAITS)
     running.wait_for("working")
