@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
 
 from browser_runner_proxy.policy.request import Request
 from browser_runner_proxy.policy.rules import ANY_METHOD, Rule, Tier
@@ -75,19 +74,6 @@ class Policy:
     def _rules_for_reads(self) -> _Filed:
         methods = {*SAFE_METHODS, ANY_METHOD}
         return _by_segment(rule for rule in self.rules if rule.graphql or not methods.isdisjoint(rule.methods))
-
-    @classmethod
-    def __get_pydantic_core_schema__(cls, source: Any, handler: Any) -> Any:
-        """As a pydantic field, a policy is read from and written as the table that its file holds."""
-        from pydantic_core import core_schema
-
-        from browser_runner_proxy.policy.schema import policy_from_table, policy_to_table
-
-        return core_schema.no_info_plain_validator_function(
-            lambda value: value if isinstance(value, cls) else policy_from_table(value),
-            json_schema_input_schema=core_schema.dict_schema(),
-            serialization=core_schema.plain_serializer_function_ser_schema(policy_to_table),
-        )
 
 
 def exactly(request: Request) -> Exact:

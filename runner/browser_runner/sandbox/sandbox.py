@@ -69,12 +69,10 @@ class Sandbox:
 
     @classmethod
     @asynccontextmanager
-    async def open(cls, launch: Launch, *, ca_pem: str = "", ca_spki: str = "") -> AsyncIterator["Sandbox"]:
+    async def open(cls, launch: Launch) -> AsyncIterator["Sandbox"]:
         """A blank sandbox, with no secret in it. Leaving the block removes the container."""
         sandbox = cls(launch)
         try:
-            if ca_pem:
-                launch.trust(ca_pem, ca_spki)
             await launch.connect(sandbox._pipe)
             sandbox._start(sandbox._beat())
             sandbox._start(sandbox._watch())

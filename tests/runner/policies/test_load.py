@@ -1,9 +1,10 @@
-import pydantic
+import json
+
 import pytest
 
 from browser_runner.errors import InputError
 from browser_runner.policies.load import read_policy
-from browser_runner_proxy.policy.model import Policy
+from browser_runner_proxy.policy.schema import policy_from_table, policy_to_table
 from browser_runner_proxy.policy.sites import Site
 
 FULL = """
@@ -57,13 +58,10 @@ def file(tmp_path):
 
 
 def test_a_policy_survives_the_trip_to_another_process(file, tmp_path):
-    class Spec(pydantic.BaseModel):
-        policy: Policy
-
-    spec = Spec(policy=load_policy(file(FULL), allow=["b.com"], write=["POST b.com/x"], read=["post b.com/search"]))
-    assert Spec.model_validate_json(spec.model_dump_json()) == spec
-    assert [rule.tier for rule in spec.policy.rules] == ["write", "write", "read", "read", "write"]
-    assert spec.policy.rules[1].undo.job == str(tmp_path / "undo.py")
+    policy = load_policy(file(FULL), allow=["b.com"], write=["POST b.com/x"], read=["post b.com/search"])
+    assert policy_from_table(json.loads(json.dumps(policy_to_table(policy)))) == policy
+    assert [rule.tier for rule in policy.rules] == ["write", "write", "read", "read", "write"]
+    assert policy.rules[1].undo.job == str(tmp_path / "undo.py")
 
 
 def test_a_file_saved_on_windows_reads_the_same(file):
