@@ -17,7 +17,7 @@ from browser_runner.store.database import Store
 from browser_runner.store.ids import new_id
 from browser_runner_proxy.policy.sites import Site
 from browser_runner_proxy.ports import Event
-from browser_runner_proxy.secrets.cookies import Cookie
+from browser_runner_proxy.secrets.cookies.cookie import Cookie
 from browser_runner_proxy.secrets.login import Login
 from tests.support.cli import Runner
 from tests.support.mcp import connect

@@ -18,7 +18,7 @@ from browser_runner_proxy.net.streams import SocketStream
 from browser_runner_proxy.policy.schema import policy_from_table
 from browser_runner_proxy.policy.sites import Site
 from browser_runner_proxy.ports import Answer, Approval
-from browser_runner_proxy.secrets.cookies import Cookie
+from browser_runner_proxy.secrets.cookies.cookie import Cookie
 from browser_runner_proxy.secrets.keeper import Keeper
 from browser_runner_proxy.secrets.login import Login
 from browser_runner_proxy.secrets.store import LoginEnded, MemoryLoginStore

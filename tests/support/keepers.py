@@ -5,10 +5,10 @@ import time
 from dataclasses import dataclass, replace
 
 from browser_runner_proxy.policy.sites import Site, parse_url
-from browser_runner_proxy.secrets.cookies import Cookie
+from browser_runner_proxy.secrets.cookies.cookie import Cookie
+from browser_runner_proxy.secrets.cookies.headers import format_cookies, parse_set_cookie
 from browser_runner_proxy.secrets.keeper import Keeper
 from browser_runner_proxy.secrets.login import Login
-from browser_runner_proxy.secrets.set_cookie import format_cookies, parse_set_cookie
 from browser_runner_proxy.secrets.store import MemoryLoginStore, Snapshot
 from browser_runner_proxy.web import Headers, HttpRequest, HttpResponse
 

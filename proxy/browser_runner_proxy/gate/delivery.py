@@ -13,10 +13,10 @@ from browser_runner_proxy.gate.redirects import Redirects
 from browser_runner_proxy.gate.refusal import describe_failure, failure_page
 from browser_runner_proxy.gate.websocket import WebSockets
 from browser_runner_proxy.policy.decision import Tier
-from browser_runner_proxy.policy.reversal import needs_body
-from browser_runner_proxy.secrets.codings import Withheld
+from browser_runner_proxy.policy.undo.reversal import needs_body
 from browser_runner_proxy.secrets.exchange import Exchange
 from browser_runner_proxy.secrets.keeper import Keeper
+from browser_runner_proxy.secrets.scrubbing.codings import Withheld
 from browser_runner_proxy.web import HttpResponse
 
 # Waits until a person has signed in after the given time.monotonic(), or raises LoginEnded.

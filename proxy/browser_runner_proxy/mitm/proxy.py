@@ -20,8 +20,8 @@ from browser_runner_proxy.mitm.sandbox_connection import SandboxClient, SandboxC
 from browser_runner_proxy.net.authority import Authority
 from browser_runner_proxy.net.rations import Share
 from browser_runner_proxy.net.streams import READ_SIZE, ByteStream
-from browser_runner_proxy.policy.bodies import MAX_READ
 from browser_runner_proxy.policy.decision import Reason
+from browser_runner_proxy.policy.parsing.bodies import MAX_READ
 from browser_runner_proxy.policy.sites import ip_literal
 from browser_runner_proxy.web import Origin
 

@@ -15,15 +15,15 @@ from types import MappingProxyType
 
 from browser_runner_proxy.policy.addresses import is_forbidden_host
 from browser_runner_proxy.policy.decision import Decision, Reason, Verdict
-from browser_runner_proxy.policy.fields import JsonObject, Unreadable, looks_like_json, parse_json
 from browser_runner_proxy.policy.globs import Match
 from browser_runner_proxy.policy.model import Policy, exactly
-from browser_runner_proxy.policy.operations import Root
-from browser_runner_proxy.policy.paths import fold
+from browser_runner_proxy.policy.parsing.fields import JsonObject, Unreadable, looks_like_json, parse_json
+from browser_runner_proxy.policy.parsing.graphql import Root
+from browser_runner_proxy.policy.parsing.paths import fold
 from browser_runner_proxy.policy.request import Request
 from browser_runner_proxy.policy.rules import Rule, Tier
-from browser_runner_proxy.policy.tripwires import SAFE_METHODS
-from browser_runner_proxy.policy.waivers import standing_trips
+from browser_runner_proxy.policy.tripwires.find import SAFE_METHODS
+from browser_runner_proxy.policy.tripwires.spelt_out import standing_trips
 
 _VERDICTS = {Tier.READ: Verdict.ALLOWED, Tier.WRITE: Verdict.ALLOWED, Tier.HIGH: Verdict.ASK, Tier.DENY: Verdict.DENIED}
 _READ = Decision(Verdict.ALLOWED, Tier.READ, Reason.SAFE_METHOD, why="it only reads")

@@ -9,7 +9,7 @@ from browser_runner_proxy.policy.request import Request
 from browser_runner_proxy.policy.rules import Tier
 from browser_runner_proxy.policy.schema import rule_from_table
 from browser_runner_proxy.policy.sites import Site
-from browser_runner_proxy.policy.waivers import standing_trips
+from browser_runner_proxy.policy.tripwires.spelt_out import standing_trips
 from browser_runner_proxy.web import Origin
 
 _WANTS_A_RULE = (

@@ -8,7 +8,7 @@ from functools import cached_property
 from browser_runner_proxy.policy.request import Request
 from browser_runner_proxy.policy.rules import ANY_METHOD, Rule, Tier
 from browser_runner_proxy.policy.sites import Site
-from browser_runner_proxy.policy.tripwires import SAFE_METHODS
+from browser_runner_proxy.policy.tripwires.find import SAFE_METHODS
 from browser_runner_proxy.web import Origin
 
 __all__ = ["Policy", "Rule", "Tier"]

@@ -4,15 +4,21 @@ import re
 from dataclasses import dataclass, field, replace
 from urllib.parse import quote
 
-from browser_runner_proxy.policy.bodies import Body, read_body
 from browser_runner_proxy.policy.drafts import general_path
-from browser_runner_proxy.policy.fields import Field, Unreadable, by_loose_name, form_fields, loose_name
-from browser_runner_proxy.policy.operations import Root, find_roots
-from browser_runner_proxy.policy.paths import Path
-from browser_runner_proxy.policy.showing import MAX_SHOWN_TEXT, show_fields, show_headers
+from browser_runner_proxy.policy.parsing.bodies import Body, read_body
+from browser_runner_proxy.policy.parsing.fields import Field, Unreadable, by_loose_name, form_fields, loose_name
+from browser_runner_proxy.policy.parsing.graphql import Root, find_roots
+from browser_runner_proxy.policy.parsing.paths import Path
+from browser_runner_proxy.policy.shown_fields import MAX_SHOWN_TEXT, show_fields, show_headers
 from browser_runner_proxy.policy.sites import ip_literal, is_local_name, parse_url, registrable_domain
-from browser_runner_proxy.policy.trips import CROSS_SITE, Trip
-from browser_runner_proxy.policy.tripwires import SAFE_METHODS, find_trips, is_action_field, is_route, trips_in_actions
+from browser_runner_proxy.policy.tripwires.find import (
+    SAFE_METHODS,
+    find_trips,
+    is_action_field,
+    is_route,
+    trips_in_actions,
+)
+from browser_runner_proxy.policy.tripwires.trip import CROSS_SITE, Trip
 from browser_runner_proxy.web import HttpRequest, Origin
 
 MAX_TARGET = 128 * 1024

@@ -4,13 +4,13 @@ import re
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-from browser_runner_proxy.policy.fields import Field, loose_name
 from browser_runner_proxy.policy.globs import Glob, Match
-from browser_runner_proxy.policy.operations import UNKNOWN, Root
-from browser_runner_proxy.policy.paths import PathPattern, fold
+from browser_runner_proxy.policy.parsing.fields import Field, loose_name
+from browser_runner_proxy.policy.parsing.graphql import UNKNOWN, Root
+from browser_runner_proxy.policy.parsing.paths import PathPattern, fold
 from browser_runner_proxy.policy.request import Request
 from browser_runner_proxy.policy.sites import Site
-from browser_runner_proxy.policy.undo import Undo
+from browser_runner_proxy.policy.undo.template import Undo
 
 ANY_METHOD = "*"
 # Folding can make a text 18 times as long.

@@ -6,13 +6,13 @@ from typing import Any
 
 from browser_runner_proxy.policy.globs import Glob
 from browser_runner_proxy.policy.model import Policy
-from browser_runner_proxy.policy.paths import PathPattern
+from browser_runner_proxy.policy.parsing.paths import PathPattern
 from browser_runner_proxy.policy.rules import ANY_METHOD, FieldPattern, RootPattern, Rule, Tier
 from browser_runner_proxy.policy.sites import Site
-from browser_runner_proxy.policy.tables import PolicyError, Table, nearest
-from browser_runner_proxy.policy.trips import WAIVABLE
-from browser_runner_proxy.policy.undo import UndoRequest
-from browser_runner_proxy.policy.undo_schema import METHODS, undo_from_table
+from browser_runner_proxy.policy.toml_table import PolicyError, Table, nearest
+from browser_runner_proxy.policy.tripwires.trip import WAIVABLE
+from browser_runner_proxy.policy.undo.schema import METHODS, undo_from_table
+from browser_runner_proxy.policy.undo.template import UndoRequest
 
 MAX_RULES = 10_000
 

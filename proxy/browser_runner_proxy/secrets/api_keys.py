@@ -7,9 +7,9 @@ from dataclasses import dataclass, field, replace
 from urllib.parse import unquote
 
 from browser_runner_proxy.policy.sites import Site
-from browser_runner_proxy.secrets.cookies import from_wire, is_secure, to_wire
-from browser_runner_proxy.secrets.scrubber import ANCHOR, Watchlist
-from browser_runner_proxy.secrets.shielding import MIN_SCRUBBED
+from browser_runner_proxy.secrets.cookies.cookie import from_wire, is_secure, to_wire
+from browser_runner_proxy.secrets.cookies.shielding import MIN_SCRUBBED
+from browser_runner_proxy.secrets.scrubbing.scrubber import ANCHOR, Watchlist
 from browser_runner_proxy.secrets.stand_ins import random_text
 from browser_runner_proxy.web import Headers, HttpRequest, Origin
 

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from browser_runner_proxy.secrets.cookies.shielding import is_shielded
 from browser_runner_proxy.secrets.login import Login, OriginStorage
-from browser_runner_proxy.secrets.shielding import is_shielded
-from browser_runner_proxy.secrets.tokens import stored_tokens
+from browser_runner_proxy.secrets.oauth.find_tokens import stored_tokens
 
 
 @dataclass(frozen=True, slots=True)

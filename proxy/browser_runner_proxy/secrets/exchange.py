@@ -6,12 +6,12 @@ from dataclasses import replace
 
 from browser_runner_proxy.ports import Upstream
 from browser_runner_proxy.secrets.api_keys import USUAL_HEADERS
-from browser_runner_proxy.secrets.broker import Broker
-from browser_runner_proxy.secrets.charsets import charsets_of
-from browser_runner_proxy.secrets.codings import Decoder, Withheld, content_codings, decoded
-from browser_runner_proxy.secrets.custody import Custody
-from browser_runner_proxy.secrets.ranges import Window
-from browser_runner_proxy.secrets.scrubber import Scrubber, Watchlist
+from browser_runner_proxy.secrets.oauth.broker import Broker
+from browser_runner_proxy.secrets.run_secrets import RunSecrets
+from browser_runner_proxy.secrets.scrubbing.charsets import charsets_of
+from browser_runner_proxy.secrets.scrubbing.codings import Decoder, Withheld, content_codings, decoded
+from browser_runner_proxy.secrets.scrubbing.ranges import Window
+from browser_runner_proxy.secrets.scrubbing.scrubber import Scrubber, Watchlist
 from browser_runner_proxy.web import Headers, HttpRequest, HttpResponse
 
 _TEXT = re.compile(r"text/|json|xml|javascript|urlencoded", re.I)
@@ -48,11 +48,11 @@ class Exchange:
 
 
 class ShieldedExchange(Exchange):
-    def __init__(self, request: HttpRequest, custody: Custody, broker: Broker, upstream: Upstream) -> None:
-        self._asked, self._custody, self._broker, self._upstream = request, custody, broker, upstream
-        with custody.store:
-            self._sent = custody.swap(request)
-            self._watchlist = custody.watchlist(request.origin)
+    def __init__(self, request: HttpRequest, secrets: RunSecrets, broker: Broker, upstream: Upstream) -> None:
+        self._asked, self._secrets, self._broker, self._upstream = request, secrets, broker, upstream
+        with secrets.store:
+            self._sent = secrets.swap(request)
+            self._watchlist = secrets.watchlist(request.origin)
         self.request, self.reply = self._sent.request, None
         self._stream: tuple[Decoder, Scrubber] | None = None
         self._window: Window | None = None
@@ -90,9 +90,9 @@ class ShieldedExchange(Exchange):
         bearer = self._sent.bearer
         assert bearer
         await self._broker.settle(bearer)
-        if bearer.purse.value(bearer.slot) == bearer.value:
+        if bearer.token_jar.value(bearer.slot) == bearer.value:
             return response
-        self._sent = self._custody.swap(self._asked)
+        self._sent = self._secrets.swap(self._asked)
         return await self._upstream.fetch(self._sent.request)
 
     def _has_body(self, status: int) -> bool:
@@ -101,8 +101,8 @@ class ShieldedExchange(Exchange):
     def head(self, status: int, headers: Headers) -> Headers:
         if status == 401 and self._sent.bearer:
             self._broker.note_rejected(self._sent.bearer)
-        with self._custody.store:
-            headers = self._custody.receive(self._sent, headers)
+        with self._secrets.store:
+            headers = self._secrets.receive(self._sent, headers)
         # With no Range of ours on it, a part is safe only if the origin had no secret when the request left.
         if not self._watchlist or (status == 206 and self.request.headers.get("range") and not self._sent.range):
             return headers

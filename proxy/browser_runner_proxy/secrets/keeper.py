@@ -5,12 +5,11 @@ from typing import Any
 
 from browser_runner_proxy.ports import Upstream
 from browser_runner_proxy.secrets.api_keys import ApiKey
-from browser_runner_proxy.secrets.broker import Broker
-from browser_runner_proxy.secrets.custody import Allowlist, Custody
+from browser_runner_proxy.secrets.browser_storage import BrowserStorage
 from browser_runner_proxy.secrets.exchange import Exchange, ShieldedExchange, answered
-from browser_runner_proxy.secrets.reveal import reveal
+from browser_runner_proxy.secrets.oauth.broker import Broker
+from browser_runner_proxy.secrets.run_secrets import Allowlist, RunSecrets
 from browser_runner_proxy.secrets.signed_out import shows_sign_in_page
-from browser_runner_proxy.secrets.storage import BrowserStorage
 from browser_runner_proxy.secrets.store import LoginStore
 from browser_runner_proxy.web import Headers, HttpRequest, Origin
 
@@ -21,9 +20,9 @@ class Keeper:
     def __init__(
         self, store: LoginStore | None, *, api_keys: Sequence[ApiKey] = (), policy: Allowlist, upstream: Upstream
     ) -> None:
-        self._custody = Custody(store, api_keys, policy)
-        self._broker = Broker(self._custody, upstream)
-        self._storage = BrowserStorage(self._custody)
+        self._secrets = RunSecrets(store, api_keys, policy)
+        self._broker = Broker(self._secrets, upstream)
+        self._storage = BrowserStorage(self._secrets)
         self._upstream = upstream
         self._signed_out_of: str | None = None
         # The cookies whose stand-in a script has read and sent in a header, where it is of no use.
@@ -33,13 +32,13 @@ class Keeper:
 
     @property
     def _sign_in(self) -> str:
-        return self._custody.store.read().version.sign_in
+        return self._secrets.store.read().version.sign_in
 
     def storage_state(self) -> dict[str, Any]:
         return self._storage.state()
 
     def environment(self) -> dict[str, str]:
-        return {held.key.variable: held.stand_in for held in self._custody.keys}
+        return {held.key.variable: held.stand_in for held in self._secrets.keys}
 
     def save_storage(self, hostile_state: Mapping[str, Any]) -> None:
         """Raises ValueError for a state that cannot be read. A run that was signed out saves nothing."""
@@ -48,14 +47,14 @@ class Keeper:
 
     def revealed(self, state: Mapping[str, Any]) -> dict[str, Any]:
         """The state with real values in it. Only for the browser of a sign-in. Raises ValueError."""
-        return reveal(self._custody, state)
+        return self._storage.revealed(state)
 
     def conceal(self, text: str, mask: str) -> str:
         """The text with `mask` for each secret and stand-in of this run."""
-        return self._custody.concealer.conceal(text, mask)
+        return self._secrets.log_mask.conceal(text, mask)
 
     def check(self) -> None:
-        self._custody.store.check()
+        self._secrets.store.check()
 
     def is_token_refresh(self, request: HttpRequest) -> bool:
         """Whether the request asks for new tokens and nothing else, and the broker will make it itself."""
@@ -66,7 +65,7 @@ class Keeper:
         """Whether the response shows that the run is signed out. `request` is the browser's, with stand-ins."""
         if request.origin in self.in_clear:
             return False
-        snapshot = self._custody.store.read()
+        snapshot = self._secrets.store.read()
         sign_in = snapshot.version.sign_in
         failed = status >= 400 and self._broker.failed_sign_in == sign_in and self._broker.recognise(request)
         if failed or shows_sign_in_page(snapshot.login, request, status, headers):
@@ -79,17 +78,17 @@ class Keeper:
         if not credentials:
             return Exchange(request)
         self._note_misuse(request)
-        if request.origin.scheme == "http" and self._custody.withholds_in_clear(request.origin):
+        if request.origin.scheme == "http" and self._secrets.withholds_in_clear(request.origin):
             self.in_clear.add(request.origin)
         if refresh := self._broker.recognise(request):
             reply = await self._broker.refresh(refresh)
-            return answered(request, reply, self._custody.watchlist(request.origin))
-        if bearer := self._custody.bearer(request):
+            return answered(request, reply, self._secrets.watchlist(request.origin))
+        if bearer := self._secrets.bearer(request):
             await self._broker.settle(bearer)
-        return ShieldedExchange(request, self._custody, self._broker, self._upstream)
+        return ShieldedExchange(request, self._secrets, self._broker, self._upstream)
 
     def _note_misuse(self, request: HttpRequest) -> None:
-        jar = self._custody.jar
+        jar = self._secrets.jar
         for _, value in request.headers:
             if key := jar.stand_ins.slot_of(value.rpartition(" ")[2]):
                 cookie = jar.for_host(key.domain.lstrip(".")).get(key)

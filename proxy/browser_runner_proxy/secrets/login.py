@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from browser_runner_proxy.policy.sites import Site, parse_url
-from browser_runner_proxy.secrets.cookies import Cookie
+from browser_runner_proxy.secrets.cookies.cookie import Cookie
 from browser_runner_proxy.web import Origin
 
 

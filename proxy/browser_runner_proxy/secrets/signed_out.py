@@ -4,7 +4,7 @@ import re
 from urllib.parse import urljoin
 
 from browser_runner_proxy.policy.sites import parse_url
-from browser_runner_proxy.secrets.cookie_swap import is_navigation
+from browser_runner_proxy.secrets.cookies.swap import is_navigation
 from browser_runner_proxy.secrets.login import Login
 from browser_runner_proxy.web import Headers, HttpRequest, Origin
 

@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Hashable
 
-from browser_runner_proxy.secrets.concealer import Concealer
+from browser_runner_proxy.secrets.scrubbing.log_mask import LogMask
 
 _LENGTHS = range(16, 257)
 JWT = re.compile(r"(eyJ[\w-]+\.eyJ[\w-]+\.)([\w-]{16,})", re.ASCII)
@@ -19,8 +19,8 @@ def random_text(length: int) -> str:
 class StandIns[Slot: Hashable]:
     """A stand-in belongs to a slot, not to a value, so it stays good when the site rotates the secret."""
 
-    def __init__(self, concealer: Concealer) -> None:
-        self._concealer = concealer
+    def __init__(self, log_mask: LogMask) -> None:
+        self._log_mask = log_mask
         self._texts: dict[Slot, str] = {}
         self._slots: dict[str, Slot] = {}
 
@@ -29,7 +29,7 @@ class StandIns[Slot: Hashable]:
             # As long as the secret where it can be, so that scrubbing seldom moves the bytes of a file.
             text = random_text(max(_LENGTHS[0], min(len(secret), _LENGTHS[-1])))
             self._texts[slot], self._slots[text] = text, slot
-            self._concealer.add(text)
+            self._log_mask.add(text)
         return self._texts[slot]
 
     def slot_of(self, text: str) -> Slot | None:

@@ -7,9 +7,9 @@ from contextlib import AbstractAsyncContextManager
 from dataclasses import asdict, dataclass, field, replace
 from typing import Protocol
 
-from browser_runner_proxy.secrets.cookies import Cookie, CookieKey
-from browser_runner_proxy.secrets.grants import Grant
+from browser_runner_proxy.secrets.cookies.cookie import Cookie, CookieKey
 from browser_runner_proxy.secrets.login import Login
+from browser_runner_proxy.secrets.oauth.grants import Grant
 
 FORMAT = 1
 MAX_COOKIES = 20_000
@@ -139,3 +139,36 @@ class MemoryLoginStore:
 
     def refresh_lock(self) -> AbstractAsyncContextManager[object]:
         return self._lock
+
+
+class PinningStore:
+    """Saves reads of the vault: within `with store:`, `read` gives what was read on entering, or updated since.
+
+    Never await inside the block. Changes by other runs then simply count as having come just after it.
+    `check` always asks the store itself.
+    """
+
+    def __init__(self, store: LoginStore) -> None:
+        self._store = store
+        self._snapshot: Snapshot | None = None
+
+    def __enter__(self) -> None:
+        self._snapshot = self._store.read()
+
+    def __exit__(self, *_: object) -> None:
+        self._snapshot = None
+
+    def check(self) -> None:
+        self._store.check()
+
+    def read(self) -> Snapshot:
+        return self._snapshot or self._store.read()
+
+    def update(self, change: Callable[[Snapshot], Snapshot]) -> Snapshot:
+        changed = self._store.update(change)
+        if self._snapshot:
+            self._snapshot = changed
+        return changed
+
+    def refresh_lock(self) -> AbstractAsyncContextManager[object]:
+        return self._store.refresh_lock()

@@ -9,9 +9,9 @@ from browser_runner_proxy.policy.decision import Reason
 from browser_runner_proxy.policy.drafts import ASSET_DESTINATIONS, draft_rule, general_path, rule_lines, toml_value
 from browser_runner_proxy.policy.schema import rule_from_table
 from browser_runner_proxy.policy.sites import Site
-from browser_runner_proxy.policy.trips import WAIVABLE
-from browser_runner_proxy.policy.tripwires import SAFE_METHODS
-from browser_runner_proxy.policy.words import words_in
+from browser_runner_proxy.policy.tripwires.find import SAFE_METHODS
+from browser_runner_proxy.policy.tripwires.trip import WAIVABLE
+from browser_runner_proxy.policy.tripwires.words import words_in
 
 type Event = Mapping[str, Any]
 

@@ -12,7 +12,7 @@ from browser_runner.errors import InputError
 from browser_runner_proxy.policy.model import Policy, Rule, Tier
 from browser_runner_proxy.policy.schema import parse_match, parse_named_site, policy_from_table
 from browser_runner_proxy.policy.sites import Site
-from browser_runner_proxy.policy.undo import UndoJob
+from browser_runner_proxy.policy.undo.template import UndoJob
 
 MAX_FILE = 2 * 2**20
 

@@ -13,7 +13,7 @@ from browser_runner.sessions.vault_info import SessionInfo
 from browser_runner.settings import Settings, own_key_file
 from browser_runner.store.clock import rough_span
 from browser_runner.store.database import Store
-from browser_runner_proxy.policy.words import words_in
+from browser_runner_proxy.policy.tripwires.words import words_in
 from browser_runner_proxy.secrets.describe import describe
 from browser_runner_proxy.secrets.login import Login
 

@@ -16,10 +16,10 @@ from browser_runner_proxy.policy.model import Policy, Rule, Tier
 from browser_runner_proxy.policy.request import Request
 from browser_runner_proxy.policy.rules import ANY_METHOD
 from browser_runner_proxy.policy.sites import Site
-from browser_runner_proxy.policy.trips import DELETE, Place, Trip
-from browser_runner_proxy.policy.tripwire_table import TABLE
-from browser_runner_proxy.policy.tripwires import SAFE_METHODS
-from browser_runner_proxy.policy.undo import UndoJob
+from browser_runner_proxy.policy.tripwires.find import SAFE_METHODS
+from browser_runner_proxy.policy.tripwires.table import TABLE
+from browser_runner_proxy.policy.tripwires.trip import DELETE, Place, Trip
+from browser_runner_proxy.policy.undo.template import UndoJob
 from browser_runner_proxy.web import DEFAULT_PORTS, Headers, HttpRequest, Origin
 
 _FOR_A_PERSON = {"deleting", "paying", "sending", "publishing", "permissions", "credentials", "OAuth consent"}

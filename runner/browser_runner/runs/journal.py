@@ -8,10 +8,10 @@ from browser_runner.runs.report import describe
 from browser_runner.store import records
 from browser_runner.store.database import Store
 from browser_runner_proxy.gate.flow import Flow, Stage
-from browser_runner_proxy.policy.reversal import needs_body, reversal
 from browser_runner_proxy.policy.schema import policy_to_table
+from browser_runner_proxy.policy.undo.reversal import needs_body, reversal
 from browser_runner_proxy.secrets.api_keys import USUAL_HEADERS
-from browser_runner_proxy.secrets.codings import Withheld, decoded
+from browser_runner_proxy.secrets.scrubbing.codings import Withheld, decoded
 from browser_runner_proxy.web import HttpRequest, HttpResponse
 
 FORMAT_VERSION = 1

@@ -74,7 +74,7 @@ class Sessions:
 
     def export(self, name: str) -> dict[str, Any]:
         """The real storageState. It is not handed over unless the export is on record."""
-        from browser_runner_proxy.secrets.shielding import is_shielded
+        from browser_runner_proxy.secrets.cookies.shielding import is_shielded
 
         login = self._vault.export(name)
         self._record("export", name, list(map(str, login.sites)))

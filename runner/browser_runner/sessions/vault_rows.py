@@ -102,7 +102,7 @@ def write(store: Store, row: SessionRow) -> SessionRow:
 def _narrowed(snapshot: "Snapshot", sites: tuple[str, ...]) -> "Snapshot":
     """Without the cookies and storage of other sites, and the OAuth tokens that those stored or issued."""
     from browser_runner_proxy.policy.sites import parse_url
-    from browser_runner_proxy.secrets.grants import COOKIE_GRANT, stored_grants
+    from browser_runner_proxy.secrets.oauth.grants import COOKIE_GRANT, stored_grants
 
     login = snapshot.login.for_sites(site for site in snapshot.login.sites if str(site) in sites)
     kept = set(stored_grants(login.origins))

@@ -94,7 +94,7 @@ async def test_a_compressed_body_is_parsed_off_the_loop_and_counted_unpacked(sit
 
 
 async def test_a_form_that_would_take_too_long_to_decode_matches_no_rule(site, monkeypatch):
-    monkeypatch.setattr("browser_runner_proxy.policy.fields.MAX_ESCAPES", 100)
+    monkeypatch.setattr("browser_runner_proxy.policy.parsing.fields.MAX_ESCAPES", 100)
     s = site()
     rule = [{"match": f"POST {s}/note", "tier": "write", "fields": {"text": "*"}}]
     async with live_gate(s, rule=rule) as gate, gate.client() as client:

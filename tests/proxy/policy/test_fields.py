@@ -5,10 +5,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from browser_runner_proxy.policy.bodies import MAX_READ
 from browser_runner_proxy.policy.decide import decide
 from browser_runner_proxy.policy.hints import hint
-from browser_runner_proxy.policy.showing import MASK
+from browser_runner_proxy.policy.parsing.bodies import MAX_READ
+from browser_runner_proxy.policy.shown_fields import MASK
 from tests.support.policy import CARELESS, FORM, MULTIPART, multipart, policy, request, rule, tier
 
 EDIT = policy(rule("POST /api", fields={"action": "edit", "title": "Drafts/*"}))

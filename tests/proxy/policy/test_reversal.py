@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from browser_runner_proxy.policy.reversal import needs_body, reversal
+from browser_runner_proxy.policy.undo.reversal import needs_body, reversal
 from browser_runner_proxy.web import Headers, HttpResponse
 from tests.support.policy import policy, request, rule
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from browser_runner_proxy.policy.decide import decide
-from browser_runner_proxy.policy.tripwire_table import TABLE
+from browser_runner_proxy.policy.tripwires.table import TABLE
 from tests.support.policy import CARELESS, policy, public_data, request, rule, tier
 
 # Model-written, from the routes that these apps are known to have. After the target comes a form or JSON.

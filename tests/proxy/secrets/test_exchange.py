@@ -5,7 +5,7 @@ import zlib
 import brotli
 import pytest
 
-from browser_runner_proxy.secrets.codings import PIECE, Withheld
+from browser_runner_proxy.secrets.scrubbing.codings import PIECE, Withheld
 from browser_runner_proxy.web import Headers
 from tests.support.keepers import APP, SECRET, Browser, cookie, response, store_of
 

@@ -7,8 +7,8 @@ import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from browser_runner_proxy.secrets.scrubber import OLD_VALUES_KEPT, Scrubber, Watchlist
-from browser_runner_proxy.secrets.shielding import is_scrubbed, is_shielded
+from browser_runner_proxy.secrets.cookies.shielding import is_scrubbed, is_shielded
+from browser_runner_proxy.secrets.scrubbing.scrubber import OLD_VALUES_KEPT, Scrubber, Watchlist
 from browser_runner_proxy.secrets.stand_ins import random_text
 from tests.support.keepers import SECRET, cookie
 

@@ -7,8 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from browser_runner_proxy.policy.sites import parse_url
-from browser_runner_proxy.secrets.cookies import to_wire
-from browser_runner_proxy.secrets.set_cookie import MAX_LIFE, format_set_cookie, parse_set_cookie
+from browser_runner_proxy.secrets.cookies.cookie import to_wire
+from browser_runner_proxy.secrets.cookies.headers import MAX_LIFE, format_set_cookie, parse_set_cookie
 
 CASES = Path(__file__).parents[4] / "shared/data/http-state-parser.json"
 NOW = 1_500_000_000

@@ -5,8 +5,8 @@ import json
 
 import pytest
 
-from browser_runner_proxy.secrets.broker import MAX_SCOPES
-from browser_runner_proxy.secrets.codings import Withheld
+from browser_runner_proxy.secrets.oauth.broker import MAX_SCOPES
+from browser_runner_proxy.secrets.scrubbing.codings import Withheld
 from tests.support.keepers import APP, NAVIGATION, SECRET, Browser, cookie, response, setting, store_of, stored
 from tests.support.token_server import ENDPOINT, FORM, Page, TokenServer
 

@@ -8,7 +8,7 @@ from browser_runner.approvals import queue
 from browser_runner.sessions.vault import Vault
 from browser_runner_proxy.policy.sites import Site
 from browser_runner_proxy.ports import Event
-from browser_runner_proxy.secrets.cookies import Cookie
+from browser_runner_proxy.secrets.cookies.cookie import Cookie
 from browser_runner_proxy.secrets.login import Login
 from tests.support.console import PHONE, button
 

@@ -12,7 +12,7 @@ from browser_runner.sessions.vault import Vault
 from browser_runner.settings import Settings
 from browser_runner.store import records, runs
 from browser_runner.store.database import Store
-from browser_runner_proxy.secrets.cookies import Cookie
+from browser_runner_proxy.secrets.cookies.cookie import Cookie
 
 SAMPLE = Path(__file__).with_name("version_1")
 TEST_KEY = "00" * 32

@@ -11,7 +11,7 @@ from browser_runner.sessions.report import Report
 from browser_runner.sessions.vault import Vault
 from browser_runner.spec import RunSpec
 from browser_runner_proxy.policy.sites import Site
-from browser_runner_proxy.secrets.cookies import Cookie
+from browser_runner_proxy.secrets.cookies.cookie import Cookie
 from browser_runner_proxy.secrets.login import Login
 from tests.support.gate import live_gate
 from tests.support.stores import sqlite_store  # noqa: F401

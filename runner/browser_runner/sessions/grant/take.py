@@ -14,7 +14,7 @@ from browser_runner.sessions.importers.json_files import parse_document
 from browser_runner.sessions.importers.select import check_sites, select
 from browser_runner.sessions.report import Report, listed
 from browser_runner_proxy.policy.sites import Site
-from browser_runner_proxy.secrets.cookies import Cookie
+from browser_runner_proxy.secrets.cookies.cookie import Cookie
 from browser_runner_proxy.secrets.login import Login, reaches
 
 

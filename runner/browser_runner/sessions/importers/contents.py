@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from browser_runner_proxy.secrets.cookies import Cookie
+from browser_runner_proxy.secrets.cookies.cookie import Cookie
 from browser_runner_proxy.secrets.login import OriginStorage
 
 MAX_COOKIES = 50_000

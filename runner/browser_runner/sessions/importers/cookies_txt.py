@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from browser_runner.sessions.importers import fields
 from browser_runner.sessions.importers.contents import MAX_COOKIES, TOO_MANY, Contents, Entry
-from browser_runner_proxy.secrets.cookies import Cookie
+from browser_runner_proxy.secrets.cookies.cookie import Cookie
 
 _HTTP_ONLY = "#httponly_"
 _LAYOUT = (

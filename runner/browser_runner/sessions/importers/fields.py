@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 
 from browser_runner_proxy.policy.sites import canonical_host
-from browser_runner_proxy.secrets.cookies import SameSite
+from browser_runner_proxy.secrets.cookies.cookie import SameSite
 
 CHROMIUM_EPOCH = 11_644_473_600  # Chromium counts microseconds from 1601, this many seconds before 1970.
 

@@ -10,7 +10,7 @@ from browser_runner.sessions.importers import fields
 from browser_runner.sessions.importers.contents import MAX_COOKIES, TOO_MANY, Contents, Entry
 from browser_runner.sessions.importers.json_shapes import COOKIE, ORIGIN
 from browser_runner_proxy.policy.sites import parse_url
-from browser_runner_proxy.secrets.cookies import Cookie
+from browser_runner_proxy.secrets.cookies.cookie import Cookie
 from browser_runner_proxy.secrets.login import OriginStorage
 
 _SHAPES = 'Give a storageState, {"cookies": [...], "origins": [...]}, or a list of cookies.'

@@ -7,9 +7,9 @@ from browser_runner.errors import RunnerError
 from browser_runner.sessions.report import Report, listed
 from browser_runner.sessions.vault import Vault
 from browser_runner.store.database import Store
+from browser_runner_proxy.secrets.cookies.shielding import is_scrubbed
 from browser_runner_proxy.secrets.describe import describe
 from browser_runner_proxy.secrets.login import Login
-from browser_runner_proxy.secrets.shielding import is_scrubbed
 
 
 def stored_login(store: Store, name: str) -> Login | None:

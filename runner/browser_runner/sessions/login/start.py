@@ -4,7 +4,7 @@ from contextlib import suppress
 
 from browser_runner.errors import InputError
 from browser_runner_proxy.policy.sites import Site, parse_url
-from browser_runner_proxy.secrets.cookies import is_secure
+from browser_runner_proxy.secrets.cookies.cookie import is_secure
 
 
 def site_of(url: str) -> Site:

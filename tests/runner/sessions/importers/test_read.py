@@ -10,7 +10,7 @@ from browser_runner.errors import InputError
 from browser_runner.sessions.importers import contents, read
 from browser_runner.sessions.importers.read import read_login
 from browser_runner_proxy.policy.sites import Site
-from browser_runner_proxy.secrets.cookies import Cookie
+from browser_runner_proxy.secrets.cookies.cookie import Cookie
 from browser_runner_proxy.secrets.describe import describe
 from browser_runner_proxy.secrets.login import reaches
 

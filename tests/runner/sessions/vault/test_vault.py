@@ -13,9 +13,9 @@ from browser_runner.store import leases
 from browser_runner.store.database import Store
 from browser_runner.store.keys import KeyUnavailable, new_key
 from browser_runner_proxy.policy.sites import Site, parse_url
-from browser_runner_proxy.secrets.cookies import Cookie
-from browser_runner_proxy.secrets.grants import COOKIE_GRANT, Grant, stored_grants
+from browser_runner_proxy.secrets.cookies.cookie import Cookie
 from browser_runner_proxy.secrets.login import Login, OriginStorage
+from browser_runner_proxy.secrets.oauth.grants import COOKIE_GRANT, Grant, stored_grants
 from browser_runner_proxy.secrets.store import LoginEnded
 from tests.support.stores import on_disk
 

@@ -1,0 +1,81 @@
+"""When a rule spells out what tripped, its author has seen the danger, and the tripwire gives way."""
+
+from collections.abc import Sequence
+
+from browser_runner_proxy.policy.globs import Glob
+from browser_runner_proxy.policy.request import Request
+from browser_runner_proxy.policy.rules import Rule
+from browser_runner_proxy.policy.tripwires.find import is_csrf_field
+from browser_runner_proxy.policy.tripwires.trip import CSRF_TOKEN, DELETE, UPLOAD, Place, Trip
+from browser_runner_proxy.policy.tripwires.words import split_words, words_in
+
+
+def standing_trips(request: Request, rules: Sequence[Rule]) -> list[Trip]:
+    """The request's trips that none of these rules, which all match it, spells out."""
+    standing = list(request.trips)
+    for rule in rules:
+        if standing:
+            waived = _waived_by(rule, request)
+            standing = [trip for trip in standing if trip not in waived]
+    return standing
+
+
+def _waived_by(rule: Rule, request: Request) -> set[Trip]:
+    aligned = rule.path.align(request.path)
+    spelt = {trip for trip in request.trips if _spells(rule, trip, aligned)}
+    # A rule for /pay expects an amount, and one for `action=delete` a `confirm_delete`.
+    purpose = [trip for trip in spelt if _states_purpose(trip, aligned)]
+    kinds = {kind for trip in purpose for kind in trip.kinds}
+    words = {trip.word for trip in purpose}
+    is_query = bool(rule.graphql) and all(root.kind == "query" for root in request.roots)
+
+    def follows(trip: Trip) -> bool:
+        match trip.place:
+            case Place.PATH:
+                return _is_an_id(trip, aligned)
+            case Place.NAME | Place.ACTION if is_query and trip.at in ("variables", ""):
+                return True  # A query's variables change nothing. In a batch they have no top-level name.
+            case Place.NAME:
+                return not kinds.isdisjoint(trip.kinds)
+            case Place.ACTION:
+                return trip.word in words
+        return trip == CSRF_TOKEN and bool(purpose)
+
+    return spelt | {trip for trip in request.trips if trip.word in rule.despite or follows(trip)}
+
+
+def _spells(rule: Rule, trip: Trip, aligned: list[Glob | None]) -> bool:
+    pinned = [pattern for pattern in rule.fields if pattern.name == trip.at]
+    match trip.place:
+        case Place.PATH:
+            return isinstance(trip.at, int) and _has_word(aligned[trip.at], trip.word)
+        case Place.ACTION:
+            return any(_has_word(value, trip.word) for pattern in pinned for value in pattern.values)
+        case Place.NAME:
+            return any(trip.word in "".join(split_words(pattern.name)) for pattern in pinned)
+        case Place.MUTATION:
+            names = [name for pattern in rule.graphql for name in pattern.names if name.matches(str(trip.at))]
+            return any(_has_word(name, trip.word) for name in names)
+    return (
+        (trip == DELETE and "DELETE" in rule.methods)
+        or (trip == UPLOAD and rule.uploads)
+        or (trip == CSRF_TOKEN and any(is_csrf_field(p.name) or p.name == "token" for p in rule.fields))
+    )
+
+
+def _has_word(glob: Glob | None, word: str) -> bool:
+    return glob is not None and (glob.is_literal or any(word in words_in(piece) for piece in glob.pieces))
+
+
+def _states_purpose(trip: Trip, aligned: list[Glob | None]) -> bool:
+    """Only the last word of a path says what it does: `/payments/**` may be no more than a project's name."""
+    if trip.place is Place.PATH:
+        return trip.at == len(aligned) - 1
+    return trip.place in (Place.ACTION, Place.MUTATION)
+
+
+def _is_an_id(trip: Trip, aligned: list[Glob | None]) -> bool:
+    """In `/*/*/issues/*/comments`, the two named steps say what is done, so `payments` before them is a name."""
+    assert isinstance(trip.at, int)
+    here, *after = aligned[trip.at :]
+    return here is not None and sum(glob is not None and glob.is_literal for glob in after) >= 2

@@ -1,0 +1,205 @@
+"""The cookies of one request and its response.
+
+The browser chooses which cookies a request carries, so SameSite, partitions and `credentials: "omit"` work as ever.
+Here it is checked that each may go there. A response changes the shared login only if its request carried that login,
+and no rival to it: the job may have an account of its own at the site.
+"""
+
+import re
+import time
+from collections.abc import Iterable
+from dataclasses import replace
+from urllib.parse import unquote
+
+from browser_runner_proxy.secrets.cookies.cookie import Cookie, CookieKey, is_secure
+from browser_runner_proxy.secrets.cookies.headers import (
+    format_cookies,
+    format_set_cookie,
+    parse_cookies,
+    parse_set_cookie,
+)
+from browser_runner_proxy.secrets.cookies.jar import Jar
+from browser_runner_proxy.secrets.cookies.shielding import is_anti_csrf
+from browser_runner_proxy.secrets.scrubbing.scrubber import Watchlist
+from browser_runner_proxy.web import HttpRequest
+
+_STRICTNESS = {"None": 0, "Lax": 1, None: 1, "Strict": 2}
+_NAME = re.compile(r"(?:^|(?<=[\s,]))([^\s,=]++)\s*+=")
+
+
+def is_navigation(request: HttpRequest) -> bool:
+    """Whether a tab is loading a page. Chromium sends Sec-Fetch headers to secure origins only."""
+    if destination := request.headers.get("sec-fetch-dest"):
+        return destination == "document"
+    return request.headers.get("upgrade-insecure-requests") == "1"
+
+
+class CookieSwap:
+    """`login` is the shared jar, and `own` has what sites have set for this run alone.
+
+    Unless `signed_in`, the origin is not one that the login may go to. With `known_only`, a cookie that
+    is in neither jar is left out. `has_token` says that the request carries the login's access token.
+    """
+
+    def __init__(
+        self, request: HttpRequest, login: Jar, own: Jar, *, signed_in: bool, known_only: bool, has_token: bool
+    ) -> None:
+        self._has_token = has_token
+        self._request, self._login, self._own, self._signed_in = request, login, own, signed_in
+        self._seen = {jar: jar.sync() for jar in (login, own)}
+        self._fitting = {login: self._fitting_in(login) if signed_in else {}, own: self._fitting_in(own)}
+        self._carried: dict[Jar, dict[CookieKey, Cookie]] = {login: {}, own: {}}
+        self._presented = parse_cookies(request.headers)
+        self.pairs = [real for pair in self._presented if (real := self._swap(*pair))]
+        self._reach = self._browser_reach()
+        if signed_in:
+            self._add_news()
+        if known_only:
+            known = _pairs(cookie for cookies in self._fitting.values() for cookie in cookies.values())
+            self.pairs = [pair for pair in self.pairs if pair in known]
+        self._secrets = {key: c for key, c in self._fitting[login].items() if c.value and login.shields(c)}
+        self._drop_rivals()
+        # Some servers read an open quote on through the cookies after it, and would take them for its value.
+        swapped = _pairs(cookie for cookies in self._carried.values() for cookie in cookies.values())
+        self.pairs.sort(key=lambda pair: bool(swapped) and pair not in swapped and '"' in "".join(pair))
+
+    @property
+    def speaks_for_login(self) -> bool:
+        """Whether the request carries secrets of the login, and no other value in the place of one."""
+        return bool(self._carried[self._login]) and not self._rivals(self._secrets.values())
+
+    def _rivals(self, secrets: Iterable[Cookie]) -> set[tuple[str, str]]:
+        """The pairs that a server could take for one of these cookies, but that are not the login's."""
+        names = {_as_read(cookie.name) for cookie in secrets}
+        others = set(self.pairs) - _pairs(self._fitting[self._login].values()) if names else set()
+        return {pair for pair in others if names & {_as_read(pair[0]), *map(_as_read, _names_in(pair))}}
+
+    def _drop_rivals(self) -> None:
+        """Beside a secret, its name takes no other value. Nor does an HttpOnly one's, unless the site set that."""
+        rivals = self._rivals(self._carried[self._login].values())
+        made_up = self._rivals(c for c in self._secrets.values() if c.http_only)
+        rivals |= made_up - _pairs(self._carried[self._own].values())
+        self.pairs = [pair for pair in self.pairs if pair not in rivals]
+
+    def watch(self, watchlist: Watchlist) -> None:
+        for jar, cookies in self._carried.items():
+            for cookie in cookies.values():
+                jar.watch(cookie, watchlist)
+
+    def _fitting_in(self, jar: Jar) -> dict[CookieKey, Cookie]:
+        request, now = self._request, time.time()
+        cookies = jar.for_host(request.origin.host)
+        return {key: cookie for key, cookie in cookies.items() if cookie.fits(request.origin, request.path, now)}
+
+    def _swap(self, name: str, value: str) -> tuple[str, str] | None:
+        for jar, fitting in self._fitting.items():
+            if key := jar.key_of(name, value):
+                if key not in fitting:
+                    return None
+                self._carried[jar][key] = fitting[key]
+                return name, fitting[key].value
+        return name, value
+
+    def _browser_reach(self) -> int:
+        """The strictest SameSite that the browser has shown it would send here, or -1 if it may be sending none."""
+        site, navigates = self._request.headers.get("sec-fetch-site"), is_navigation(self._request)
+        if site in ("same-origin", "same-site", "none") and (navigates or self._presented):
+            return _STRICTNESS["Strict"]
+        shown = [_STRICTNESS[c.same_site] for cookies in self._carried.values() for c in cookies.values()]
+        return max([*shown, _STRICTNESS["Lax"] if navigates and self._request.method == "GET" else -1])
+
+    def _may_pass_on(self, cookie: Cookie) -> bool:
+        # A page's forms hold the anti-CSRF token that it was loaded with, so that changes only between pages.
+        if is_anti_csrf(cookie.name) and not (is_navigation(self._request) and self._request.method == "GET"):
+            return False
+        reachable = is_secure(self._request.origin) or not cookie.secure
+        return reachable and cookie.partition is None and _STRICTNESS[cookie.same_site] <= self._reach
+
+    def _add_news(self) -> None:
+        """Send what the browser would have sent, had it been the one to hear from the site."""
+        changed, gone = self._login.news(self._request.origin.host)
+        fitting, carried = self._fitting[self._login], self._carried[self._login]
+        added = [c for c in changed if c.key in fitting and c.key not in carried and self._may_pass_on(c)]
+        names = {cookie.name for cookie in added}
+        stale = _pairs(cookie for cookie in gone if self._may_pass_on(cookie))
+        kept = _pairs(carried.values())
+        self.pairs = [pair for pair in self.pairs if pair in kept or (pair[0] not in names and pair not in stale)]
+        self.pairs += [(cookie.name, cookie.value) for cookie in added]
+        carried |= {cookie.key: cookie for cookie in added if self._login.shields(cookie)}
+
+    def receive(self, lines: list[str], watchlist: Watchlist) -> list[str]:
+        """Store a response's Set-Cookie lines, and return the ones for the browser."""
+        request, now = self._request, time.time()
+        parsed = [cookie for line in lines if (cookie := parse_set_cookie(line, request.origin, request.path, now))]
+        cookies = [self._in_its_partition(cookie) for cookie in parsed]
+        told: dict[CookieKey, Cookie] = {}
+        jars = [self._jar_for(cookie) for cookie in cookies]
+        for jar in (self._login, self._own):
+            received = [cookie for cookie, its in zip(cookies, jars, strict=True) if its is jar]
+            told |= {cookie.key: cookie for cookie in self._store(jar, received, watchlist, now)}
+        if self._signed_in:
+            (changed, gone), give = self._login.news(request.origin.host), self._login.give
+            told |= {c.key: give(c, watchlist) for c in changed if c.key not in told and self._may_pass_on(c)}
+            told |= {c.key: self._login.take_back(c) for c in gone if c.key not in told and self._may_pass_on(c)}
+        return [format_set_cookie(cookie, now) for cookie in told.values()]
+
+    def _in_its_partition(self, cookie: Cookie) -> Cookie:
+        if cookie.partition is not None:
+            for key in (key for carried in self._carried.values() for key in carried):
+                if key.partition is not None and key[:3] == cookie.key[:3]:
+                    return replace(cookie, partition=key.partition, cross_site=key.cross_site)
+        return cookie
+
+    def _jar_for(self, cookie: Cookie) -> Jar:
+        """A site answers a request that lacks the login with a visitor's cookie, which must not replace the login."""
+        carried = self._carried[self._login]
+        if cookie.key in carried:
+            return self._login
+        left_out = [c for key, c in self._secrets.items() if key not in carried]
+        if not self._signed_in or cookie.key in self._carried[self._own] or cookie.key in self._secrets:
+            return self._own
+        if carried or self._has_token:
+            # Scripts overwrite and delete their own cookies, and a partition's are not sent from another.
+            is_whole = all(c.http_only is False or c.partition for c in left_out)
+            return self._login if is_whole else self._own
+        held = self._login.for_host(self._request.origin.host).values()
+        displaces = any(c.name == cookie.name and c.value and self._login.shields(c) for c in held)
+        return self._own if left_out or displaces else self._login
+
+    def _store(self, jar: Jar, cookies: list[Cookie], watchlist: Watchlist, now: float) -> list[Cookie]:
+        jar.sync()
+        if not cookies:
+            return []
+        before = jar.for_host(self._request.origin.host)
+        cookies = [_still_shielded(jar, cookie, before.get(cookie.key)) for cookie in cookies]
+        for cookie in cookies:
+            jar.watch(cookie, watchlist)
+        if not is_secure(self._request.origin):
+            secure_names = {cookie.name for cookie in before.values() if cookie.secure}
+            cookies = [cookie for cookie in cookies if cookie.name not in secure_names]
+        jar.store.update(lambda snapshot: snapshot.with_cookies(cookies, self._seen[jar], now))
+        jar.sync()
+        # The browser hears what the jar holds now, which is not what this response said if a newer one came first.
+        after = jar.for_host(self._request.origin.host)
+        return [jar.give(after[c.key], watchlist) if c.key in after else jar.take_back(c) for c in cookies]
+
+
+def _pairs(cookies: Iterable[Cookie]) -> set[tuple[str, str]]:
+    return {(cookie.name, cookie.value) for cookie in cookies}
+
+
+def _names_in(pair: tuple[str, str]) -> list[str]:
+    """Some servers also end a cookie at a comma or a space."""
+    return _NAME.findall(format_cookies([pair]))
+
+
+def _as_read(name: str) -> str:
+    """Some servers decode a cookie's name, ignore its case, or turn its dots and spaces into underscores."""
+    return re.sub(r"[. \[]", "_", unquote(name).strip().lower())
+
+
+def _still_shielded(jar: Jar, cookie: Cookie, before: Cookie | None) -> Cookie:
+    """A secret does not become readable because one Set-Cookie leaves out HttpOnly."""
+    if before and jar.shields(before) and not jar.shields(cookie):
+        return replace(cookie, http_only=before.http_only)
+    return cookie

@@ -1,0 +1,1 @@
+"""OAuth tokens: finding them in storage, and refreshing them for all runs at once. Start at `broker.py`."""

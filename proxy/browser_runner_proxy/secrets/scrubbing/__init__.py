@@ -1,0 +1,1 @@
+"""Keeping secrets out of responses and logs. Start at `scrubber.py`."""

@@ -1,0 +1,34 @@
+"""The charset of a response: a secret in UTF-16 or EBCDIC is not found by its ASCII bytes."""
+
+import codecs
+import re
+
+from browser_runner_proxy.secrets.scrubbing.codings import Withheld
+from browser_runner_proxy.web import Headers
+
+_PARAMETER = re.compile(r""";\s*charset\s*=\s*["']?([^\s;,"']*)["']?""", re.I)
+# Sites also send names that mean nothing, such as "binary" or "utf8mb4", and browsers then read ASCII.
+_UNLIKE_ASCII = re.compile(r"16|32|ucs|unicode|ebcdic|ibm|^(x-)?cp|jis.?[x0]", re.I)
+
+
+def without_charset_wishes(headers: Headers) -> Headers:
+    """No browser asks for a charset."""
+    headers = headers.without("accept-charset")
+    if not any(map(_PARAMETER.search, headers.get_all("accept"))):
+        return headers
+    return Headers((name, _PARAMETER.sub("", value) if name.lower() == "accept" else value) for name, value in headers)
+
+
+def charsets_of(headers: Headers) -> list[str]:
+    """Python's names for what the response says that it is written in, apart from UTF-8."""
+    names = []
+    for label in _PARAMETER.findall(headers.get("content-type") or ""):
+        try:
+            "a".encode(label, "replace")  # Refuses the codecs that are no charsets, too.
+            name = codecs.lookup(label).name
+        except (LookupError, ValueError):
+            if _UNLIKE_ASCII.search(label):
+                raise Withheld("the site answered in a charset that cannot be checked for secrets") from None
+            continue
+        names += [f"{name}-le", f"{name}-be"] if name in ("utf-16", "utf-32") else [name]
+    return [name for name in names if not name.startswith("utf-8")]

@@ -1,0 +1,152 @@
+"""Replace secrets in a stream of bytes.
+
+The output is the same however the input is split. What is held back never depends on how much of a secret it
+matches: a job that has its own bytes streamed back would learn the secret from that, a character at a time.
+"""
+
+import string
+from collections import defaultdict
+from collections.abc import Callable
+from itertools import batched
+
+from ahocorasick_rs import BytesAhoCorasick, Implementation, MatchKind
+
+from browser_runner_proxy.secrets.scrubbing.echoes import echoes, fitted
+
+ANCHOR = 8
+OLD_VALUES_KEPT = 1000
+# The library searches for a few dozen patterns with vector instructions, many times as fast as for more.
+_GROUP = 48
+_MAX_GROUPS = 12
+# A table is three times as fast as the library's own choice for many patterns, and takes some 2 KB for each.
+_MAX_IN_TABLE = 10_000
+# A stream is held back from its last byte that is outside the alphabet in which the secrets are written.
+_TOKEN_ALPHABET = (string.ascii_letters + string.digits + "!\"#$%&'*+-./:;=?@\\^_`|~").encode()
+_LINE_ALPHABET = bytes(byte for byte in range(256) if byte not in b"\r\n")
+
+
+class Watchlist:
+    """The secrets that one origin could echo. A form is found by its first bytes, its anchor, and then compared.
+
+    No form is longer than `reach`, which is rounded up so that it says little of any. `on_add` hears of each secret.
+    """
+
+    def __init__(self, on_add: Callable[[str], None] = lambda secret: None) -> None:
+        self.reach = 0
+        self._on_add = on_add
+        self._alphabet = _TOKEN_ALPHABET
+        self._values: defaultdict[str, dict[str, str]] = defaultdict(dict)
+        self._forms: dict[bytes, dict[bytes, bytes]] = {}
+        self._new_anchors: list[bytes] = []
+        self._open_group: tuple[bytes, ...] = ()
+        self._searchers: list[BytesAhoCorasick] = []
+
+    def __bool__(self) -> bool:
+        return self.reach > 0
+
+    def add(self, secret: str, stand_in: str) -> None:
+        values = self._values[stand_in.rpartition(".")[2]]
+        if secret in values:
+            return
+        if len(values) >= OLD_VALUES_KEPT:
+            oldest = next(iter(values))
+            for form in echoes(oldest, values.pop(oldest)):
+                self._forms.get(form[:ANCHOR], {}).pop(form, None)
+        values[secret] = stand_in
+        self._on_add(secret)
+        for form, replacement in echoes(secret, stand_in).items():
+            self._add_form(form, replacement)
+
+    def _add_form(self, form: bytes, replacement: bytes) -> None:
+        for line in form.splitlines():
+            if len(line) >= ANCHOR:
+                if line[:ANCHOR] not in self._forms:
+                    self._new_anchors.append(line[:ANCHOR])
+                self._forms.setdefault(line[:ANCHOR], {}).setdefault(line, replacement)
+                self.reach = max(self.reach, 1 << len(line).bit_length())
+                if line.translate(None, self._alphabet):
+                    self._alphabet = _LINE_ALPHABET
+
+    def in_charsets(self, charsets: list[str]) -> "Watchlist":
+        """A list that also has each form as these charsets write it."""
+        if not charsets or (self._alphabet is _TOKEN_ALPHABET and all(map(_extends_ascii, charsets))):
+            return self
+        wider = Watchlist()
+        for form, replacement in (pair for forms in self._forms.values() for pair in forms.items()):
+            wider._add_form(form, replacement)
+            for charset in charsets:
+                text = form.decode(errors="replace")
+                wider._add_form(text.encode(charset, "replace"), replacement.decode().encode(charset))
+        return wider
+
+    def scrub(self, data: bytes) -> bytes:
+        return Scrubber(self).feed(data, last=True) if self else data
+
+    def scrub_text(self, text: str) -> str:
+        return self.scrub(text.encode("utf-8", "surrogatepass")).decode("utf-8", "surrogatepass")
+
+    def settled(self, data: bytes) -> int:
+        """The offset before which no form can begin that runs past the end of the data."""
+        tail = max(0, len(data) - self.reach)
+        return tail + len(data[tail:].rstrip(self._alphabet))
+
+    def starts(self, data: bytes) -> list[int]:
+        """Every offset at which a form could begin, in order."""
+        self._index_new_anchors()
+        starts: set[int] = set()
+        for searcher in self._searchers:
+            for _, start, end in searcher.find_matches_as_indexes(data):
+                # The search skips an anchor that overlaps the one before.
+                starts.update(range(start, end))
+        return sorted(starts)
+
+    def match(self, data: bytes, start: int) -> tuple[int, bytes] | None:
+        """The length of the longest form at the offset, and its replacement."""
+        forms = self._forms.get(data[start : start + ANCHOR], {})
+        found = max((form for form in forms if data.startswith(form, start)), key=len, default=None)
+        return None if found is None else (len(found), forms[found])
+
+    def _index_new_anchors(self) -> None:
+        new, self._new_anchors = self._new_anchors, []
+        if not new:
+            return
+        groups = list(batched((*self._open_group, *new), _GROUP))
+        full = self._searchers[:-1] if self._open_group else self._searchers
+        if len(full) + len(groups) > _MAX_GROUPS:
+            self._forms = {anchor: forms for anchor, forms in self._forms.items() if forms}
+            self._searchers, self._open_group = [_searcher(tuple(self._forms))], ()
+        else:
+            self._searchers, self._open_group = [*full, *map(_searcher, groups)], groups[-1]
+
+
+def _searcher(anchors: tuple[bytes, ...]) -> BytesAhoCorasick:
+    table = Implementation.DFA if _GROUP < len(anchors) <= _MAX_IN_TABLE else None
+    return BytesAhoCorasick(anchors, matchkind=MatchKind.LeftmostFirst, implementation=table)
+
+
+def _extends_ascii(charset: str) -> bool:
+    return _TOKEN_ALPHABET.decode().encode(charset, "replace") == _TOKEN_ALPHABET
+
+
+class Scrubber:
+    """With `keep_length`, each replacement is cut or padded to the length of what it replaces."""
+
+    def __init__(self, watchlist: Watchlist, *, keep_length: bool = False) -> None:
+        self._watchlist = watchlist
+        self._keep_length = keep_length
+        self._held = b""
+        self._replaced = 0  # How many of the held bytes end a form that has been replaced already.
+
+    def feed(self, chunk: bytes, *, last: bool = False) -> bytes:
+        data, done, output = self._held + chunk, self._replaced, []
+        cut = len(data) if last else self._watchlist.settled(data)
+        for start in self._watchlist.starts(data):
+            # Forms that overlap are all replaced. Else a value of the job's choosing could uncover a secret's end.
+            if start < cut and (match := self._watchlist.match(data, start)) and start + match[0] > done:
+                length, replacement = match
+                if self._keep_length:
+                    replacement = fitted(replacement, length)
+                output += [data[done:start], replacement[max(0, done - start) :]]
+                done = start + length
+        self._held, self._replaced = data[cut:], max(0, done - cut)
+        return b"".join([*output, data[done:cut]])
