@@ -63,7 +63,7 @@ def login(
         from browser_runner.sessions.login.window import sign_in
 
         found = asyncio.run(sign_in(url, sites, browser, chromium_sandbox=settings.chromium_sandbox))
-        _check_replacement(name, *found)
+        _settle_doubt(name, *found)
         return found
 
     _add(name, sites, Terms(**terms), "login", obtain)
@@ -100,16 +100,22 @@ def grant(name: str, sites: Sequence["Site"], browser: str | None, profile: str 
     _add(name, sites, Terms(**terms), "grant", lambda: asyncio.run(grant_login(sites, browser, profile)))
 
 
-def _check_replacement(name: str, found: "Login", report: "Report") -> None:
-    """A window that is closed too early must not cost a good login."""
+def _settle_doubt(name: str, found: "Login", report: "Report") -> None:
+    """Ask before a doubtful login replaces a stored one, or one that ended at the form is stored at all."""
     from browser_runner.sessions.login.doubt import find_doubt, stored_login
 
     with Store.open(load_store_settings()) as store:
         stored = stored_login(store, name)
-    if stored and (doubt := find_doubt(found, report, stored)):
-        say(f"The sign-in looks unfinished. {doubt}")
-        if not (sys.stdin.isatty() and click.confirm(f"Replace session {name} all the same?", err=True)):
-            raise SignInNeeded(f"Session {name} was left as it was. To replace it unasked, revoke it first.")
+    if not (doubt := find_doubt(found, report, stored)):
+        return
+    if not stored and report.ended_at_form != "yes":
+        report.warnings.append(f"The sign-in may be unfinished. {doubt}")
+        return
+    say(f"The sign-in looks unfinished. {doubt}")
+    question = f"{'Replace' if stored else 'Store'} session {name} all the same?"
+    if not (sys.stdin.isatty() and click.confirm(question, err=True)):
+        left = f"Session {name} was left as it was. To replace it unasked, revoke it first."
+        raise SignInNeeded(left if stored else "Nothing was stored.")
 
 
 def _add(

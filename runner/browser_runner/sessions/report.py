@@ -2,10 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Literal
 
 from browser_runner.terminal import one_line
 from browser_runner_proxy.secrets.describe import describe
 from browser_runner_proxy.secrets.login import Login
+
+type AtForm = Literal["yes", "maybe", "no"]
 
 _MOST_SITES = 10
 
@@ -18,8 +21,9 @@ class Report:
     other_sites: dict[str, list[str]] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
     source: str | None = None
-    # Of a sign-in: it has no secret but those that its first page gave.
+    # Of a sign-in: whether it has no secret but those that its first page gave, and whether it ended at the form.
     is_as_it_began: bool = False
+    ended_at_form: AtForm = "no"
 
     def text(self, login: Login) -> str:
         """All but the warnings."""

@@ -22,7 +22,7 @@ _GRANT = re.compile(rb"""\bgrant_type["'=:\s]+(authorization_code|refresh_token|
 class Journey:
     def __init__(self, sites: Sequence[Site]) -> None:
         self._sites = sites
-        # The name and value of each cookie that the first page gave. None while that is not known.
+        # The name and value of each cookie that the first page gave. While that is None, no cookie counts as new.
         self.first_cookies: set[tuple[str, str]] | None = None
         self._steps: list[Step] = []
         self._token_endpoints: dict[bytes, Step] = {}
@@ -38,12 +38,18 @@ class Journey:
         if grant and step and sender and self._is_ours(sender.origin):
             self._token_endpoints[grant[1]] = step
 
-    def is_before_sign_in(self, url: str) -> bool:
-        """Whether a password field at this address is the sign-in form, and not, say, a settings page."""
-        if not (step := _step(url)):
-            return False
-        first = next((each.address for each in self._steps if not each.is_redirect), None)
-        return step.address == first or is_sign_in_path(step.path) or not self._is_ours(step.origin)
+    @property
+    def pages_shown(self) -> list[str]:
+        return [step.address for step in self._steps if not step.is_redirect]
+
+    def is_first_address(self, url: str) -> bool:
+        step = _step(url)
+        return step is not None and step.address in self.pages_shown[:1]
+
+    def is_for_signing_in(self, url: str) -> bool:
+        """Whether the address is named like a sign-in page, or is another site's, such as an identity provider's."""
+        step = _step(url)
+        return step is not None and (is_sign_in_path(step.path) or not self._is_ours(step.origin))
 
     def login(self, state: Mapping[str, Any], user_agent: str, final_urls: Iterable[str]) -> tuple[Login, Report]:
         """`state` is the browser's storageState, and `final_urls` are where its tabs ended."""
@@ -52,9 +58,9 @@ class Journey:
         except ValueError as error:
             raise SignInNeeded(f"Nothing was stored: in the browser, {error}") from None
 
-        if self.first_cookies is not None:
-            gained = tuple(cookie for cookie in login.cookies if (cookie.name, cookie.value) not in self.first_cookies)
-            report.is_as_it_began = not describe(replace(login, cookies=gained)).shielded
+        first = self.first_cookies
+        gained = tuple(each for each in login.cookies if first is not None and (each.name, each.value) not in first)
+        report.is_as_it_began = not describe(replace(login, cookies=gained)).shielded
         ends = list(filter(None, map(_step, final_urls)))
         if ends and not any(self._is_ours(end.origin) for end in ends):
             report.warnings.append(f"You ended on {ends[0].origin.site}, which is not kept. To keep it, use --site.")

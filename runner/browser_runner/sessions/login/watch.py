@@ -1,17 +1,22 @@
-"""Follows a Playwright browser context while a person signs in, wherever that browser runs."""
+"""Follows a Playwright browser context while a person signs in, wherever that browser runs.
+
+Navigations and responses arrive as events, all of them and in order. What a page shows has to be looked at, and a
+closed tab cannot be. So open tabs are looked at often, and a look counts only until the next navigation or POST.
+"""
 
 import asyncio
 from collections.abc import Sequence
 from contextlib import suppress
 
-from playwright.async_api import BrowserContext, Error, Page, Response
+from playwright.async_api import BrowserContext, Error, Frame, Page, Response
 
 from browser_runner.sessions.login.journey import Journey
-from browser_runner.sessions.report import Report
+from browser_runner.sessions.report import AtForm, Report
 from browser_runner_proxy.policy.sites import Site
 from browser_runner_proxy.secrets.login import Login
 
 _PASSWORD_FIELD = "input[type=password]:visible"
+_LOOK_INTERVAL = 0.1
 
 
 class Watch:
@@ -22,17 +27,22 @@ class Watch:
         self._context = context
         self._journey = Journey(sites)
         self._tabs: list[Page] = []
-        self._without_form: dict[Page, str | None] = {}  # Where a tab was last seen with no password field.
+        self._shows_form: dict[Page, bool] = {}  # Only of the tabs that were looked at since the last change.
+        self._has_posted = False
         self._followers: list[asyncio.Task[None]] = []
         context.on("page", self._on_page)
         context.on("response", self._on_response)
 
-    async def shows_sign_in_form(self) -> bool:
-        """Whether every tab is at the form, or was when it closed."""
+    @property
+    def has_moved(self) -> bool:
+        """Whether anything was posted, or a second page shown."""
+        return self._has_posted or len(self._journey.pages_shown) > 1
+
+    async def at_form(self) -> AtForm:
+        """Whether every tab is at the sign-in form, or was when it closed."""
         await asyncio.gather(*map(self._look, self._tabs))
-        return all(
-            self._without_form.get(tab) != tab.url and self._journey.is_before_sign_in(tab.url) for tab in self._tabs
-        )
+        answers = set(map(self._tab_at_form, self._tabs))
+        return "no" if "no" in answers else "maybe" if "maybe" in answers else "yes"
 
     async def result(self) -> tuple[Login, Report]:
         # Reading the storage opens pages, which are no part of the sign-in.
@@ -43,35 +53,62 @@ class Watch:
         state = await self._context.storage_state(indexed_db=True)
         return self._journey.login(state, user_agent, [tab.url for tab in self._tabs])
 
+    def _tab_at_form(self, tab: Page) -> AtForm:
+        shows_form = self._shows_form.get(tab)
+        if shows_form is False:
+            return "no"
+        if self._journey.is_for_signing_in(tab.url):
+            return "yes"
+        # The first address may show the form and later the app. Any other password field is, say, on a settings page.
+        if self._journey.is_first_address(tab.url):
+            return "yes" if shows_form else "maybe"
+        return "no"
+
     def _on_page(self, page: Page) -> None:
         self._tabs.append(page)
         self._followers.append(asyncio.create_task(self._follow(page)))
+        page.on("framenavigated", self._on_navigated)
         page.on("close", self._on_close)
+
+    def _on_navigated(self, frame: Frame) -> None:
+        if frame.parent_frame is None:
+            self._shows_form = {}
 
     def _on_close(self, _: Page) -> None:
         if all(tab.is_closed() for tab in self._tabs):
             self.closed.set()
 
     async def _follow(self, tab: Page) -> None:
-        """A closed tab cannot be asked what it showed, so each is looked at for as long as it is open."""
         while not tab.is_closed():
             await self._look(tab)
-            await asyncio.sleep(0.1)
+            await asyncio.sleep(_LOOK_INTERVAL)
 
     async def _look(self, tab: Page) -> None:
+        shows_form = self._shows_form  # A change replaces this, so a look that the change overtakes is lost.
         with suppress(Error):  # The tab is navigating, or has closed.
             await tab.wait_for_load_state("domcontentloaded")
-            url = tab.url
-            if self._journey.first_cookies is None and url != "about:blank":
-                self._journey.first_cookies = {(each["name"], each["value"]) for each in await self._context.cookies()}
-            self._without_form[tab] = None if await tab.locator(_PASSWORD_FIELD).count() else url
+            shows_form[tab] = await tab.locator(_PASSWORD_FIELD).count() > 0
+            await self._note_first_cookies()
+
+    async def _note_first_cookies(self) -> None:
+        """Those of a visitor: all that arrive before the first move. If that came first, the earliest that are seen."""
+
+        def is_due() -> bool:
+            return not self.has_moved or self._journey.first_cookies is None
+
+        if self._journey.pages_shown and is_due():
+            cookies = await self._context.cookies()
+            if is_due():
+                self._journey.first_cookies = {(cookie["name"], cookie["value"]) for cookie in cookies}
 
     def _on_response(self, response: Response) -> None:
         request = response.request
-        if request.method == "POST" and response.ok:
-            # A worker's request has no frame, but it names its origin too.
-            sender = request.headers.get("origin") or request.headers.get("referer") or request.url
-            self._journey.posted(request.url, request.post_data_buffer or b"", sender)
+        if request.method == "POST":
+            self._has_posted, self._shows_form = True, {}
+            if response.ok:
+                # A worker's request has no frame, but it names its origin too.
+                sender = request.headers.get("origin") or request.headers.get("referer") or request.url
+                self._journey.posted(request.url, request.post_data_buffer or b"", sender)
         if request.is_navigation_request():
             with suppress(Error):  # A pop-up's first response comes before its frame.
                 if request.frame.parent_frame is None:

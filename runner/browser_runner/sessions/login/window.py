@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 
 from playwright.async_api import Browser, Error, Page, Playwright, async_playwright
 
@@ -12,7 +13,7 @@ from browser_runner.errors import InputError, RunnerError, SignInNeeded
 from browser_runner.sessions.browsers import any_browser, has_screen, named_browser
 from browser_runner.sessions.importers.select import check_sites
 from browser_runner.sessions.login.watch import Watch
-from browser_runner.sessions.report import Report, listed
+from browser_runner.sessions.report import AtForm, Report, listed
 from browser_runner.terminal import say
 from browser_runner_proxy.policy.sites import Site
 from browser_runner_proxy.secrets.login import Login
@@ -38,11 +39,12 @@ async def sign_in(
             say(f"Sign in to {listed(list(map(str, sites)))} in the browser. No other site's login is kept.")
             say("When you are done, press Enter here or close the window.")
             await _open(page, url)
-            await _until_done(watch)
-            return await watch.result()
+            at_form = await _until_done(watch)
+            login, report = await watch.result()
+            return login, replace(report, ended_at_form=at_form)
         except Error as error:
             # A browser that is quitting stays connected for a moment.
-            if not window.is_connected() or "Failed to open a new tab" in error.message:
+            if not window.is_connected() or re.search("Failed to open a new tab|has been closed", error.message):
                 raise SignInNeeded(
                     "The browser quit before the login could be read, so nothing was stored.\n"
                     "Try again, and end by pressing Enter or closing the window."
@@ -81,15 +83,19 @@ async def _open(page: Page, url: str) -> None:
             raise InputError(f"The browser could not open the address: {failure[1]}. Check it and try again.") from None
 
 
-async def _until_done(watch: Watch) -> None:
+async def _until_done(watch: Watch) -> AtForm:
+    """Returns whether it ended at the form. A second Enter is the person's word that it did not."""
     with _enter_key() as pressed:
         await _either(watch.closed, pressed)
-        if not watch.closed.is_set() and await watch.shows_sign_in_form():
+        at_form = await watch.at_form()
+        if at_form == "yes" and not watch.closed.is_set():
             pressed.clear()
             say("The page still asks for a password. Finish signing in, then press Enter again.")
             await _either(watch.closed, pressed)
-    if watch.closed.is_set() and await watch.shows_sign_in_form():
-        raise SignInNeeded("The window was closed at the sign-in form, so nothing was stored.")
+            at_form = await watch.at_form() if watch.closed.is_set() else "no"
+    if at_form != "no" and watch.closed.is_set() and not watch.has_moved:
+        raise SignInNeeded("The window was closed before signing in, so nothing was stored.")
+    return at_form
 
 
 async def _either(*events: asyncio.Event) -> None:

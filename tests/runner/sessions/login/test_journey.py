@@ -1,6 +1,7 @@
 import pytest
 
 from browser_runner.errors import SignInNeeded
+from browser_runner.sessions.login.doubt import find_doubt
 from browser_runner.sessions.login.journey import Journey
 from browser_runner.sessions.login.start import site_of
 from browser_runner_proxy.policy.sites import Site
@@ -69,6 +70,20 @@ def test_only_the_named_sites_are_kept(journey):
     assert "ended on www.example.com" in report.warnings[0]
     with pytest.raises(SignInNeeded, match=r"does hold: id\.example\.org"):
         journey.login({"cookies": STATE["cookies"][1:]}, "agent", [])
+
+
+@pytest.mark.parametrize(
+    ("first_cookies", "at_form", "doubts_a_first", "doubts_a_replacement"),
+    [(set(), "no", False, False), (set(), "maybe", False, True), (set(), "yes", True, True), (None, "no", True, True)],
+)
+def test_what_was_not_seen_is_doubted(journey, first_cookies, at_form, doubts_a_first, doubts_a_replacement):
+    journey.first_cookies = first_cookies
+    login, report = journey.login(STATE, "agent", [APP])
+    report.ended_at_form = at_form
+    assert [bool(find_doubt(login, report, stored)) for stored in (None, login)] == [
+        doubts_a_first,
+        doubts_a_replacement,
+    ]
 
 
 @pytest.mark.parametrize(

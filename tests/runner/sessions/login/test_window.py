@@ -1,7 +1,7 @@
 """A script plays the person: it fills in the visible browser, on a virtual screen."""
 
 import signal
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from urllib.parse import urlsplit
 
 import pytest
@@ -49,6 +49,19 @@ def submit(tab, **fields):
     tab.keyboard.press("Enter")
 
 
+@contextmanager
+def too_busy_to_look(command):
+    """The browser goes on, and the command hears of it all afterwards."""
+    command.signal(signal.SIGSTOP)
+    yield
+    command.signal(signal.SIGCONT)
+
+
+def store_login(state_file, app, sid):
+    with Store.open(load_settings()) as store:
+        Vault(store).save("work", read_login(state_file(app, {"sid": sid}), [Site.parse(app.name)])[0], ttl=600)
+
+
 def stored():
     with Store.open(load_settings()) as store:
         return Vault(store).export("work")
@@ -76,10 +89,11 @@ def test_oauth_app_by_closing_the_window(begin, desktop, oauth_app):
     command.close_input()
     with desktop.person() as tab:
         tab.wait_for_selector("text=signed out")
-        tab.click("#sign-in")
-        submit(tab, username=oauth_app.username, password=oauth_app.password)
-        tab.wait_for_selector("text=signed in as")
-        desktop.close_window(tab)
+        with too_busy_to_look(command):
+            tab.click("#sign-in")
+            submit(tab, username=oauth_app.username, password=oauth_app.password)
+            tab.wait_for_selector("text=signed in as")
+            desktop.close_window(tab)
     command.wait().check()
 
     login = stored()
@@ -116,8 +130,7 @@ def test_single_sign_on_keeps_only_the_named_site(begin, desktop, site):
 def test_giving_up_leaves_the_earlier_login_and_no_profile(begin, desktop, site, state_file, ending):
     app = site()
     app.route("/login", FORM, headers={"set-cookie": "sid=anonymous"})
-    with Store.open(load_settings()) as store:
-        Vault(store).save("work", read_login(state_file(app, {"sid": "earlier"}), [Site.parse(app.name)])[0], ttl=600)
+    store_login(state_file, app, "earlier")
     command = begin(app.url("/login"))
     wait_until(lambda: app.requests)
     assert any(desktop.temporary.glob("playwright*"))
@@ -149,14 +162,32 @@ def test_a_named_browser_with_no_screen_is_a_plain_refusal(runner, desktop):
     assert "needs a screen" in refused.check(2).stderr
 
 
-def test_a_window_closed_before_signing_in_does_not_replace_a_login(begin, desktop, runner, site, state_file):
+def test_a_window_closed_before_signing_in_does_not_replace_a_login(begin, desktop, site, state_file):
     app = site()
     app.route("/", "<p>Welcome", headers={"set-cookie": "sid=visitor"})
-    runner("session", "import", "work", state_file(app, cookies={"sid": "good"}), "--site", app).check()
+    store_login(state_file, app, "good")
     command = begin(app.url("/"))
     with desktop.person() as tab:
         tab.wait_for_selector("text=Welcome")
-        tab.wait_for_timeout(500)
         desktop.close_window(tab)
-    assert "was left as it was" in command.wait().check(4).stderr
+    command.wait().check(4)
     assert [cookie.value for cookie in stored().cookies] == ["good"]
+
+
+def test_a_failed_attempt_that_nobody_saw_replaces_a_login_only_if_the_person_says_so(begin, desktop, site, state_file):
+    app = site()
+    app.route("/", FORM, method="GET", headers={"set-cookie": "sid=visitor"})
+    app.route("/", f"<p>Wrong</p>{FORM}", method="POST", headers={"set-cookie": "sid=rotated"})
+    store_login(state_file, app, "good")
+    command = begin(app.url("/"), terminal=True)
+    with desktop.person() as tab:
+        tab.wait_for_selector("[name=code]")
+        with too_busy_to_look(command):
+            submit(tab, code="000000")
+            tab.wait_for_selector("text=Wrong")
+            desktop.close_window(tab)
+    command.wait_for("Replace session work all the same")
+    assert [cookie.value for cookie in stored().cookies] == ["good"]
+    command.send("y\n")
+    command.wait().check()
+    assert [cookie.value for cookie in stored().cookies] == ["rotated"]
