@@ -14,6 +14,7 @@ from tests.support.console import (  # noqa: F401
     button,
     chromium,
     totp,
+    unlock,
     visit,
     wait_for_colour,
     wait_for_page,
@@ -156,6 +157,7 @@ def test_with_no_screen_a_phone_signs_in_through_a_single_sign_on_pop_up(runner,
     wait_for_colour(page, GREEN)
     button(page, "Save sign-in").tap()
     expect(page.get_by_text("You are signed in")).to_be_visible()
+    expect(page.get_by_text("This run only")).to_be_visible()
 
     assert f"Token endpoint: {app.url('/token')}" in command.wait().check().stdout
     assert sso.seen("/form", "POST")[0].form["password"] == "pässwort"
@@ -181,6 +183,10 @@ def test_watch_shows_a_job_and_takes_its_answer_but_no_input(runner, site, visit
     wait_for_colour(page, RED)
     assert page.url.endswith(f"#/run/{command.run_id}")
     page.locator("canvas").click()
+    expect(page.get_by_text("This link cannot answer it")).to_be_visible()
+    assert "amount" not in page.content()
+    button(page, "Unlock").click()
+    unlock(page, runner("token", "--approver").stdout)
     expect(page.get_by_role("row", name="amount 12")).to_be_visible()
     assert "wants to send this request" in wait_until(lambda: chat.requests)[0].json["text"]
     assert app.seen("/pay") == []
@@ -223,7 +229,7 @@ def test_a_person_takes_over_while_the_agents_tools_are_locked(runner, site, vis
         reply = asking.result(60)
         expect(page.get_by_text("You have the page")).to_be_hidden()
 
-    assert "You are human" in reply.page and "/console/" not in reply.notes + reply.page + agent.stderr
+    assert "You are human" in reply.page and not re.search(LINK, reply.notes + reply.page + agent.stderr)
     assert app.seen("/passed")[0].query_string == "answer=W7x" and app.seen("/meanwhile") == []
     request, start, end = [event for event in agent.events if event["action"].startswith("takeover")]
     assert [request["action"], start["action"], end["action"]] == ["takeover.request", "takeover.start", "takeover.end"]
@@ -253,14 +259,16 @@ def test_a_person_takes_over_from_a_client_of_the_service(runner, site, visit):
     assert service.approver_token not in reply.notes + reply.page
 
 
-def test_mcp_watch_follows_the_agent_into_a_fresh_sandbox(site, visit):
+def test_mcp_watch_follows_the_agent_into_a_fresh_sandbox(runner, site, visit):
     app = site()
     app.route("/red", coloured(RED))
     app.route("/blue", coloured(BLUE))
     server = connect("--allow", app, "--watch", "--task", "Look", env={"DISPLAY": "", "WAYLAND_DISPLAY": ""})
     with start_blocking_portal() as portal, portal.wrap_async_context_manager(server) as agent:
         portal.call(lambda: agent.call("navigate", url=app.url("/red")))
-        page = visit(wait_until(lambda: re.search(LINK, agent.stderr), 60)[0])
+        address = wait_until(lambda: re.search(r"the console is at (\S+)", agent.stderr), 60)[1]
+        page = visit(address, runner("token", "--approver").stdout)
+        page.get_by_role("link", name="Look").click()
         wait_for_colour(page, RED)
         portal.call(agent.call, "close")
         expect(page.get_by_text("Finished")).to_be_visible()
@@ -268,3 +276,4 @@ def test_mcp_watch_follows_the_agent_into_a_fresh_sandbox(site, visit):
         page.get_by_role("link", name="Waiting").click()
         page.get_by_role("link", name="Look").click()
         wait_for_colour(page, BLUE)
+    assert not re.search(LINK, agent.stderr)

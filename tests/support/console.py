@@ -38,16 +38,20 @@ def visit(chromium):
         assert url.startswith("http://127.0.0.1:")
         page.goto(url.replace("127.0.0.1", "localhost", 1))
         if token:
-            page.get_by_label("Approver token").fill(token)
-            page.get_by_label("Your name").fill("admin")
-            button(page, "Unlock").click()
-            expect(page.get_by_role("navigation")).to_be_visible()
+            unlock(page, token)
         return page
 
     yield visit
     for context in contexts:
         context.close()
     assert not faults
+
+
+def unlock(page, token):
+    page.get_by_label("Approver token").fill(token.strip())
+    page.get_by_label("Your name").fill("admin")
+    button(page, "Unlock").click()
+    expect(page.get_by_role("navigation")).to_be_visible()
 
 
 def button(within, name):

@@ -31,15 +31,17 @@ class McpConsole:
             self._watching = asyncio.create_task(self._keep_offering(run))
 
     @asynccontextmanager
-    async def offer_view(self, run: "Run", *, prints: bool = False) -> AsyncIterator[str]:
-        """The link unlocks the console, and MCP clients log our stderr. So an agent's call must not put it there."""
+    async def offer_view(self, run: "Run") -> AsyncIterator[str]:
+        """The link unlocks the console. MCP clients log our stderr, so only the bare address may go there."""
         async with self._starting:
             if self._console is None:
                 local = await asyncio.to_thread(import_module, "browser_runner.service.console.local")
-                self._console = await self._stack.enter_async_context(local.LocalConsole(run.store, run.plan.spec))
+                console = await self._stack.enter_async_context(local.LocalConsole(run.store, run.plan.spec))
+                self._console = console
+                say(f"runner: the console is at {console.url} (`runner token --approver` prints its token).")
         assert self._console
         self._console.add(run)
-        with self._console.invitation(run.id, prints=prints) as link:
+        with self._console.opened_link(run.id, only_this_run=False) as link:
             yield link
 
     async def aclose(self) -> None:
@@ -50,7 +52,7 @@ class McpConsole:
 
     async def _keep_offering(self, run: "Run") -> None:
         try:
-            async with self.offer_view(run, prints=True):
+            async with self.offer_view(run):
                 await asyncio.Future()
         except RunnerError as error:
             say(f"runner: --watch: {error}")

@@ -28,7 +28,8 @@ async def carry_out_watched(run: Run, work: Callable[[Run], Awaitable[JobResult]
             return await work(run)
 
         console.add(run)
-        with console.invitation(run.id):
+        with console.opened_link(run.id, only_this_run=False), console.link(run.id, only_this_run=True) as link:
+            _print_link(link)
             return await run.carry_out(once_seen)
 
 
@@ -43,7 +44,8 @@ async def sign_in_through_view(order: SignInOrder, settings: Settings, port: int
         async with LocalConsole(store, RunSpec(), port) as console:
             run, ending = await console.sign_in(order, keep)
             on_stop_signal(run.stop)
-            with console.invitation(run.id):
+            with console.opened_link(run.id, only_this_run=True) as link:
+                _print_link(link)
                 say("Sign in through that link, then press Save sign-in. Ctrl-C gives up.")
                 if not has_screen():
                     forward = f"{console.port}:127.0.0.1:{console.port} {local_user()}@{os.uname().nodename}"
@@ -54,3 +56,7 @@ async def sign_in_through_view(order: SignInOrder, settings: Settings, port: int
     if result.outcome == TimedOut.outcome:
         raise SignInNeeded("The sign-in was not finished in time, so nothing was stored.")
     raise Stopped("Nothing was stored.") if result.outcome == Stopped.outcome else RunnerError(result.problem)
+
+
+def _print_link(link: str) -> None:
+    say(f"runner: live view (this link works once, for this run only): {link}")

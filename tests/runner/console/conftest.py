@@ -23,7 +23,7 @@ class Office:
         self.store, self._stack = store, stack
         self.portal = stack.enter_context(start_blocking_portal())
         self.console = stack.enter_context(self.portal.wrap_async_context_manager(LocalConsole(store, RunSpec())))
-        self.url = f"http://127.0.0.1:{self.console.port}/console/"
+        self.url = self.console.url
         self.token = find_token(store, Role.APPROVER)
         self.http = stack.enter_context(httpx.Client(base_url=self.url, timeout=60))
 

@@ -16,11 +16,22 @@ from browser_runner.runs.own_ports import is_ours
 from browser_runner.service.console import api
 from browser_runner.service.console.passes import Passes
 from browser_runner.service.tokens import Role, find_token
+from browser_runner.sessions.vault import Vault
+from browser_runner_proxy.policy.sites import Site
+from browser_runner_proxy.secrets.login import Login
 from tests.support.waiting import wait_until
 
 
-def unlocked(office):
-    return {"authorization": "Bearer " + office.http.post("api/unlock", json={"token": office.token}).json()["pass"]}
+def unlocked(office, link=None):
+    given = {"ticket": link.partition("#")[2]} if link else {"token": office.token}
+    return {"authorization": "Bearer " + office.http.post("api/unlock", json=given).json()["pass"]}
+
+
+def routes(run_id, question_id):
+    values = {"run_id": run_id, "question_id": question_id, "answer": "approve", "name": "work"}
+    found = [route for route in api.router.routes if hasattr(route, "methods") and "unlock" not in route.path]
+    assert len(found) >= 8
+    return [(*route.methods, route.path.format(**values).removeprefix("/console/")) for route in found]
 
 
 def test_every_route_needs_a_pass_that_only_the_approver_gets(office):
@@ -28,16 +39,12 @@ def test_every_route_needs_a_pass_that_only_the_approver_gets(office):
     answer = office.ask(run_id)
     [question] = wait_until(lambda: queue.waiting(office.store))
     client_token = find_token(office.store, Role.CLIENT)
-    values = {"run_id": run_id, "question_id": question.id, "answer": "approve", "name": "work"}
 
     for wrong in (client_token, ""):
         assert office.http.post("api/unlock", json={"token": wrong}).status_code == 401
-    routes = [route for route in api.router.routes if hasattr(route, "methods") and "unlock" not in route.path]
-    assert len(routes) >= 8
-    for route in routes:
+    for method, path in routes(run_id, question.id):
         for headers in ({}, {"authorization": f"Bearer {client_token}"}):
-            path = route.path.format(**values).removeprefix("/console/")
-            assert office.http.request(*route.methods, path, headers=headers).status_code == 401, path
+            assert office.http.request(method, path, headers=headers).status_code == 401, path
     view = f"{office.url.replace('http', 'ws')}api/runs/{run_id}/view"
     with pytest.raises(InvalidStatus, match="401"):
         connect(view, subprotocols=[api.VIEW_PROTOCOL, client_token])
@@ -48,6 +55,29 @@ def test_every_route_needs_a_pass_that_only_the_approver_gets(office):
     assert not answer.done() and not stop_requested.done()
     assert office.http.post(approve, headers=headers).status_code == 204
     assert answer.result(30).outcome == "approved"
+
+
+def test_a_printed_link_shows_its_run_and_gives_nothing_else(office):
+    (own, _, own_stop), (other, _, other_stop) = office.start_run(), office.start_run()
+    answer = office.ask(own)
+    [question] = wait_until(lambda: queue.waiting(office.store))
+    Vault(office.store).save("work", Login((Site.parse("git.example.com"),)), ttl=600)
+    with office.console.link(own, only_this_run=True) as link:
+        headers = unlocked(office, link)
+
+    state = office.http.get("api/state", headers=headers).json()
+    assert [(run["run_id"], run["waits"]) for run in state["runs"]] == [(own, True)]
+    assert state["questions"] == state["sessions"] == []
+    for method, path in routes(other, question.id):
+        assert office.http.request(method, path, headers=headers).status_code == (200 if "state" in path else 403), path
+    view = f"{office.url.replace('http', 'ws')}api/runs/{other}/view"
+    with pytest.raises(InvalidStatus, match="403"):
+        connect(view, subprotocols=[api.VIEW_PROTOCOL, headers["authorization"].split()[1]])
+    assert not answer.done() and not other_stop.done() and Vault(office.store).list()
+
+    assert office.http.get(f"api/runs/{own}/events", headers=headers).json()["events"]
+    office.http.post(f"api/runs/{own}/stop", headers=headers)
+    own_stop.result(30)
 
 
 def test_the_page_can_load_nothing_from_elsewhere_and_no_run_can_reach_it(office):
@@ -99,7 +129,7 @@ def test_the_link_reaches_the_browser_by_a_private_file_and_ends_with_its_block(
     browser.chmod(0o700)
     monkeypatch.setenv("BROWSER", str(browser))
     monkeypatch.setenv("DISPLAY", ":made-up")
-    with office.console.invitation("0" * 12) as link:
+    with office.console.opened_link("0" * 12, only_this_run=False) as link:
         file = Path(wait_until(lambda: told.exists() and told.read_text()).strip().removeprefix("file://"))
         assert link in file.read_text() and file.stat().st_mode & 0o077 == 0
     assert not file.exists()

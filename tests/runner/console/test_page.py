@@ -97,11 +97,10 @@ def test_the_timeline_joins_redirects_and_finds_a_refusal_in_a_long_log(office, 
     stop_requested.result(30)
 
 
-def test_a_link_works_once_and_a_session_can_be_revoked(office, visit, monkeypatch):
+def test_a_link_works_once_and_a_session_can_be_revoked(office, visit):
     login = Login((Site.parse("git.example.com"),), (Cookie("sid", "the-real-value", "git.example.com"),))
     Vault(office.store).save("work", login, ttl=8 * 3600)
-    monkeypatch.setattr("browser_runner.service.console.local.has_screen", lambda: False)
-    with office.console.invitation(office.start_run()[0]) as link:
+    with office.console.link(office.start_run()[0], only_this_run=False) as link:
         page = visit(link)
         page.get_by_role("link", name="Sessions").click()
         expect(visit(link).get_by_role("alert").first).to_contain_text("That link has been used")

@@ -51,11 +51,12 @@ async def test_a_person_gets_the_page_only_when_a_cancelled_call_has_ended():
 async def test_an_agent_cannot_put_a_console_link_in_the_clients_log(sqlite_store, capsys, monkeypatch):  # noqa: F811
     monkeypatch.setattr("browser_runner.service.console.local.has_screen", lambda: False)
     run = SimpleNamespace(id="0" * 12, store=sqlite_store, plan=SimpleNamespace(spec=RunSpec()), view=View())
-    async with aclosing(McpConsole(watch=False)) as console:
+    async with aclosing(McpConsole(watch=True)) as console:
+        console.note_start(run)
         async with console.offer_view(run) as link:
-            assert link not in capsys.readouterr().err
-        async with console.offer_view(run, prints=True) as link:
-            assert link in capsys.readouterr().err
+            pass
+    logged = capsys.readouterr().err
+    assert link.partition("#")[0] in logged and "#" not in logged
 
 
 async def test_the_client_is_shown_the_question_without_its_link_or_id():

@@ -48,8 +48,23 @@ async def _holder(connection: HTTPConnection, desk: TheDesk) -> Holder:
     return replace(holder, name=person(holder.name))
 
 
-Approver = Annotated[Holder, Depends(_holder)]
-RunId = Annotated[str, Path(pattern="^[0-9a-f]{12}$")]
+Anyone = Annotated[Holder, Depends(_holder)]
+
+
+async def _approver(holder: Anyone) -> Holder:
+    if holder.only_run:
+        raise Refusal(403, "This link shows only one run. For more, unlock the console with the approver token.")
+    return holder
+
+
+async def _visible_run(run_id: Annotated[str, Path(pattern="^[0-9a-f]{12}$")], holder: Anyone) -> str:
+    if run_id != holder.only_run:
+        await _approver(holder)
+    return run_id
+
+
+Approver = Annotated[Holder, Depends(_approver)]
+RunId = Annotated[str, Depends(_visible_run)]
 
 
 class Unlock(Strict):
@@ -62,26 +77,35 @@ class Unlock(Strict):
 @router.post("/unlock")
 async def unlock(given: Unlock, desk: TheDesk) -> Json:
     if given.ticket:
-        if (place := desk.passes.spend_ticket(given.ticket)) is None:
+        if (invitation := desk.passes.spend_ticket(given.ticket)) is None:
             raise Refusal(401, "That link has been used, or has expired. The approver token unlocks the console too.")
-        return {"pass": desk.passes.issue(queue.local_user(), SHORT_LIFE), "place": place}
+        only_run = invitation.run_id if invitation.only_this_run else ""
+        issued = desk.passes.issue(queue.local_user(), SHORT_LIFE, only_run)
+        return {"pass": issued, "remember": not only_run, "run_id": invitation.run_id}
     if not desk.passes.is_token(given.token):
         raise Refusal(401, "That is not the approver token. `runner token --approver` prints it.")
-    return {"pass": desk.passes.issue(given.name.strip(), LONG_LIFE if given.remember else SHORT_LIFE)}
+    issued = desk.passes.issue(given.name.strip(), LONG_LIFE if given.remember else SHORT_LIFE)
+    return {"pass": issued, "remember": given.remember}
 
 
 @router.get("/state")
-async def read_state(holder: Approver, desk: TheDesk, known: str = "") -> Json:
+async def read_state(holder: Anyone, desk: TheDesk, known: str = "") -> Json:
     """A question never changes, so of the `known` ones only the id is given."""
     store, viewable = desk.store, set(desk.viewable())
 
     def read() -> Json:
-        listed = {run.run_id: run for run in (*runs.live(store), *runs.recent(store, _RECENT_RUNS))}
-        return {
-            "now": store.now(),
-            "you": holder.name,
-            "questions": [{"id": each.id} if each.id in known else asdict(each) for each in queue.waiting(store)],
-            "runs": [asdict(run) | {"viewable": run.run_id in viewable} for run in listed.values()],
+        questions = queue.waiting(store)
+        waiting = {question.run_id for question in questions}
+        listed = {
+            run.run_id: asdict(run) | {"viewable": run.run_id in viewable, "waits": run.run_id in waiting}
+            for run in (*runs.live(store), *runs.recent(store, _RECENT_RUNS))
+            if holder.only_run in ("", run.run_id)
+        }
+        state = {"now": store.now(), "you": holder.name, "only_run": holder.only_run, "runs": list(listed.values())}
+        if holder.only_run:
+            return state | {"questions": [], "sessions": []}
+        return state | {
+            "questions": [{"id": each.id} if each.id in known else asdict(each) for each in questions],
             "sessions": [asdict(info) for info in Vault(store).list()],
         }
 
@@ -94,14 +118,13 @@ def answer_question(question_id: str, answer: Literal["approve", "deny"], holder
 
 
 @router.get("/runs/{run_id}")
-def read_run(run_id: RunId, _: Approver, desk: TheDesk) -> Json:
+def read_run(run_id: RunId, desk: TheDesk) -> Json:
     return asdict(runs.find(desk.store, run_id))
 
 
 @router.get("/runs/{run_id}/events")
 def read_timeline(
     run_id: RunId,
-    _: Approver,
     desk: TheDesk,
     after: Annotated[int, Query(ge=-1, le=2**31 - 1)] = -1,
     show: timeline.Filter = "notable",
@@ -110,12 +133,12 @@ def read_timeline(
 
 
 @router.post("/runs/{run_id}/stop", status_code=204)
-def stop_run(run_id: RunId, _: Approver, desk: TheDesk) -> None:
+def stop_run(run_id: RunId, desk: TheDesk) -> None:
     runs.request_stop(desk.store, run_id)
 
 
 @router.websocket("/runs/{run_id}/view")
-async def view_run(websocket: WebSocket, run_id: RunId, holder: Approver, desk: TheDesk) -> None:
+async def view_run(websocket: WebSocket, run_id: RunId, holder: Anyone, desk: TheDesk) -> None:
     if run_id not in desk.viewable():
         raise Refusal(404, "This run has no live view here.")
     await websocket.accept(VIEW_PROTOCOL)

@@ -9,7 +9,7 @@ import sys
 import tempfile
 import threading
 from collections.abc import Iterator
-from contextlib import AsyncExitStack, ExitStack, contextmanager
+from contextlib import AsyncExitStack, contextmanager, nullcontext
 from pathlib import Path
 from typing import Self
 
@@ -24,7 +24,7 @@ from browser_runner.runs.own_ports import announce
 from browser_runner.runs.sign_in import Keep, SignIn, SignInOrder, keep_in_vault, plan_sign_in
 from browser_runner.runs.view.messages import MAX_MESSAGE
 from browser_runner.service.app import add_console, add_guard
-from browser_runner.service.console.passes import Passes
+from browser_runner.service.console.passes import Invitation, Passes
 from browser_runner.service.core import APPROVER_RUNS
 from browser_runner.service.metrics import Metrics
 from browser_runner.service.refusals import Refusal
@@ -32,7 +32,6 @@ from browser_runner.service.tokens import Role, find_token
 from browser_runner.sessions.browsers import has_screen
 from browser_runner.spec import RunResult, RunSpec
 from browser_runner.store.database import Store
-from browser_runner.terminal import say
 
 _TIME_TO_LOOK = 20.0
 
@@ -79,18 +78,27 @@ class LocalConsole:
     def add(self, run: Run) -> None:
         self._runs = {run_id: other for run_id, other in self._runs.items() if not other.view.ended} | {run.id: run}
 
+    @property
+    def url(self) -> str:
+        return f"http://127.0.0.1:{self.port}/console/"
+
     @contextmanager
-    def invitation(self, run_id: str, *, prints: bool = True) -> Iterator[str]:
-        """A link that works once, and is opened where there is a screen. Leaving the block cancels it."""
-        ticket = self.passes.new_ticket(f"/run/{run_id}")
-        # A browser does not send what follows the #. It is short enough for one line of a question.
-        link = f"http://127.0.0.1:{self.port}/console/#{ticket}"
-        if prints:
-            say(f"runner: live view (this link works once): {link}")
-        with ExitStack() as stack:
-            stack.callback(self.passes.spend_ticket, ticket)
-            if has_screen() and not self._viewers:
-                stack.enter_context(_opened_in_browser(link))
+    def link(self, run_id: str, *, only_this_run: bool) -> Iterator[str]:
+        """It works once, within the block. Agents read logs, so one that is printed must be for `only_this_run`."""
+        ticket = self.passes.new_ticket(Invitation(run_id, only_this_run))
+        try:
+            # A browser does not send what follows the #. It is short enough for one line of a question.
+            yield f"{self.url}#{ticket}"
+        finally:
+            self.passes.spend_ticket(ticket)
+
+    @contextmanager
+    def opened_link(self, run_id: str, *, only_this_run: bool) -> Iterator[str]:
+        """A `link`, which is also opened if there is a screen and nobody is watching yet."""
+        with (
+            self.link(run_id, only_this_run=only_this_run) as link,
+            _opened_in_browser(link) if has_screen() and not self._viewers else nullcontext(),
+        ):
             yield link
 
     async def wait_for_viewer(self) -> None:

@@ -15,8 +15,19 @@ LONG_LIFE = 30 * 86400
 
 @dataclass(frozen=True, slots=True)
 class Holder:
+    """With `only_run`, the holder may watch and stop that run. They see no question, session or other run."""
+
     name: str
     expires_at: int
+    only_run: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Invitation:
+    """What a link's ticket stands for."""
+
+    run_id: str
+    only_this_run: bool
 
 
 class Passes:
@@ -25,30 +36,31 @@ class Passes:
     def __init__(self, key: bytes, token: str) -> None:
         self._key = hmac.digest(key, token.encode(), "sha256")
         self._token_mac = self._mac(f"token {token}")
-        self._tickets: dict[str, str] = {}
+        self._tickets: dict[str, Invitation] = {}
 
-    def issue(self, name: str, seconds: int) -> str:
-        body = f"{int(time.time()) + seconds}.{name.encode(errors='replace').hex()}"
+    def issue(self, name: str, seconds: int, only_run: str = "") -> str:
+        body = f"{int(time.time()) + seconds}.{name.encode(errors='replace').hex()}.{only_run}"
         return f"{body}.{self._mac(f'pass {body}')}"
 
     def holder(self, text: str) -> Holder | None:
         body, _, mac = text.rpartition(".")
         if not (mac.isascii() and hmac.compare_digest(mac, self._mac(f"pass {body}"))):
             return None
-        expires_at, name = body.split(".")
-        return Holder(bytes.fromhex(name).decode(), int(expires_at)) if int(expires_at) > time.time() else None
+        expires_at, name, only_run = body.split(".")
+        holder = Holder(bytes.fromhex(name).decode(), int(expires_at), only_run)
+        return holder if holder.expires_at > time.time() else None
 
     def is_token(self, text: str) -> bool:
         return hmac.compare_digest(self._mac(f"token {text.strip()}"), self._token_mac)
 
-    def new_ticket(self, place: str) -> str:
+    def new_ticket(self, invitation: Invitation) -> str:
         """For a link. It can be traded for a pass once, in this process, so a link that was used is worth nothing."""
         ticket = secrets.token_urlsafe(16)
-        self._tickets[self._mac(f"ticket {ticket}")] = place
+        self._tickets[self._mac(f"ticket {ticket}")] = invitation
         return ticket
 
-    def spend_ticket(self, ticket: str) -> str | None:
-        """The place in the console that it leads to; None if it is no ticket, or spent."""
+    def spend_ticket(self, ticket: str) -> Invitation | None:
+        """None if it is no ticket, or spent."""
         return self._tickets.pop(self._mac(f"ticket {ticket}"), None)
 
     def _mac(self, text: str) -> str:

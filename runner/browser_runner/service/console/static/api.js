@@ -10,10 +10,10 @@ const pass = () => sessionStorage.getItem(KEY) ?? localStorage.getItem(KEY);
 
 export const isUnlocked = () => pass() !== null;
 
-export async function unlock(given, remember) {
+export async function unlock(given) {
   const reply = await call("POST", "unlock", given);
   sessionStorage.removeItem(KEY);
-  (remember ? localStorage : sessionStorage).setItem(KEY, reply.pass);
+  (reply.remember ? localStorage : sessionStorage).setItem(KEY, reply.pass);
   return reply;
 }
 

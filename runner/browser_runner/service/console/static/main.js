@@ -30,19 +30,26 @@ async function spendTicket() {
   if (!ticket || ticket.startsWith("/")) return null;
   const goTo = (place) => history.replaceState(null, "", `#${place}`);
   goTo("/");
-  return unlock({ ticket }, true).then(({ place }) => goTo(place), (error) => error.message);
+  return unlock({ ticket }).then(({ run_id }) => goTo(`/run/${run_id}`), (error) => error.message);
 }
 
 async function route() {
   const problem = await spendTicket();
   page?.leave?.();
   page = choosePage(problem);
-  $("nav").hidden = $("#lock").hidden = $("#you").hidden = !isUnlocked();
+  drawHeader();
   fill($("main"), page.element);
   scrollTo(0, 0);
   ($("main input") ?? $("main")).focus({ preventScroll: true });
   if (state) page.update?.(state);
   refresh();
+}
+
+// A printed link's pass is for one run, so its holder gets no sections, and a way to the approver token's form.
+function drawHeader() {
+  $("nav").hidden = !state || Boolean(state.only_run);
+  fill($("#you"), state?.only_run ? "This run only" : state?.you);
+  fill($("#lock"), state?.only_run ? "Unlock" : "Lock").hidden = !isUnlocked();
 }
 
 function announce(waiting, before) {
@@ -63,8 +70,7 @@ async function refresh() {
   fill($("#offline"), next.message).hidden = !(next instanceof Error);
   if (next instanceof Error) return;
   state = { ...next, questions: next.questions.map((question) => known.get(question.id) ?? question) };
-  for (const run of state.runs) run.waits = state.questions.some((question) => question.run_id === run.run_id);
-  fill($("#you"), state.you);
+  drawHeader();
   setClocks(state.now);
   announce(state.questions, known);
   page.update?.(state);

@@ -30,7 +30,9 @@ export function runPage(runId) {
   const [header, stage] = [h("header.page-head"), h("div.stage")];
   const [questions, events] = [questionList(runId), timeline(runId)];
   const drawSummary = redrawn(header, summary);
-  const element = h("div.stack", {}, header, h("div.columns.beside", {}, stage, questions.element, events.element));
+  const hint = empty("A question waits", "This link cannot answer it. Press Unlock, or use ", h("code", {}, "runner approvals"), ".");
+  hint.hidden = true;
+  const element = h("div.stack", {}, header, hint, h("div.columns.beside", {}, stage, questions.element, events.element));
   let view, older;
 
   async function update(state) {
@@ -42,6 +44,7 @@ export function runPage(runId) {
       return fill(header, empty("No such run", error.message));
     }
     drawSummary(run);
+    hint.hidden = !(state.only_run && run.waits);
     events.update();
     if (run.viewable && element.isConnected) {
       if (!view) fill(stage, (view = new LiveView(runId)).element);

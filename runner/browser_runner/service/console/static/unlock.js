@@ -11,7 +11,7 @@ export function unlockPage(problem, onUnlocked) {
     h("label.check", {}, h("input", { name: "remember", type: "checkbox" }), "Stay unlocked on this device for 30 days"),
   ];
   const submit = async ({ token, name, remember }) => {
-    await unlock({ token, name, remember: Boolean(remember) }, remember);
+    await unlock({ token, name, remember: Boolean(remember) });
     onUnlocked();
   };
   const element = h("section.card.unlock", {},
