@@ -14,6 +14,11 @@ from tests.support.waiting import wait_until
 FOLLOW = {"accept": "application/x-ndjson"}
 
 
+def about(started, part=""):
+    """A client's path to its own run, from the answer or the event that started it."""
+    return f"/v1/runs/{started['run_id']}{part}?key={started['key']}"
+
+
 class Events(list):
     @property
     def end(self):
@@ -58,7 +63,7 @@ class Service:
         return response.json()
 
     def result(self, run_id):
-        state = self.client.get(f"/v1/runs/{run_id}", params={"wait": 60}).json()
+        state = self.approver.get(f"/v1/runs/{run_id}", params={"wait": 60}).json()
         assert not state["live"], state
         return state
 

@@ -42,7 +42,7 @@ def run_remotely(url: str, job: Job, options: Mapping[str, Any], settings: Setti
         end = _follow(client, request, [(one.path, one.name) for one in inputs], options["audit"])
     try:
         if options["out"] and end["files"]:
-            _fetch_files(client, end["run_id"], end["files"], options["out"], reserved)
+            _fetch_files(client, end["files"], options["out"], reserved)
     except RunnerError as error:
         end |= {"outcome": error.outcome, "exit_code": error.exit_code, "problem": str(error)}
     if options["result"]:
@@ -107,10 +107,10 @@ def _follow(
     def interrupt(*_: object) -> None:
         """The first time, read on, for the end of the audit log and the summary."""
         nonlocal run_id
-        to_stop, run_id = run_id, None
-        if to_stop is None:
+        if run_id is None:
             raise Stopped("the run was stopped.")
-        client.stop(to_stop)
+        run_id = None
+        client.stop()
 
     for number in STOP_SIGNALS:
         signal.signal(number, interrupt)
@@ -137,20 +137,24 @@ def _follow(
     return event
 
 
-def _fetch_files(client: Client, run_id: str, names: list[str], out: Path, reserved: list[Path]) -> None:
+def _fetch_files(client: Client, names: list[str], out: Path, reserved: list[Path]) -> None:
     is_complete = True
     for name in names:
         try:
             if why := why_unsafe(name) or why_reserved(out, name, reserved):
                 raise Obstacle(why)
             with (
-                client.fetch(run_id, name) as (content, is_executable),
+                client.fetch(name) as (content, is_executable),
                 saving(out, name, 0o777 if is_executable else 0o666) as file,
             ):
                 file.writelines(content)
         except Obstacle as obstacle:
             is_complete = False
-            say(one_line(f"runner: out/{name} was not copied, and is still on the service: {obstacle}"))
+            say(
+                one_line(
+                    f"runner: out/{name} was not copied, and the service's approver can still fetch it: {obstacle}"
+                )
+            )
     if is_complete:
         with suppress(RunnerError):  # The service deletes them itself in time.
-            client.delete_files(run_id)
+            client.delete_files()

@@ -32,6 +32,8 @@ def unquote_name(name: str) -> str:
 
 
 class Client:
+    """It carries out one run. `stop`, `fetch` and `delete_files` are about that run, once it has started."""
+
     def __init__(self, url: str, token: str) -> None:
         try:
             self._url = urlsplit(url.strip())
@@ -41,6 +43,7 @@ class Client:
         if not is_sound or self._url.scheme not in ("http", "https") or re.search(r"[@?\s]", url.strip()):
             raise InputError("--server: give the service's URL, with no path, such as http://127.0.0.1:8420.")
         self._token = token
+        self._run_id = self._key = ""
         self._connection: HTTPConnection | None = None
 
     def run(self, request: Mapping[str, object], inputs: Sequence[tuple[Path, str]]) -> Iterator[dict[str, Any]]:
@@ -52,30 +55,35 @@ class Client:
         with self._explained(), self._ask("POST", "/v1/runs", body, {"Accept": EVENTS, "Content-Type": kind}) as reply:
             while line := reply.readline(_LONGEST_EVENT):
                 event = json.loads(line)
-                if event["type"] == "end":
+                if event["type"] == "started":
+                    self._run_id, self._key = event["run_id"], event["key"]
+                elif event["type"] == "end":
                     self._connection = None
                     yield event
                     return
                 yield event
             raise ConnectionResetError("it closed the connection before the run's end")
 
-    def stop(self, run_id: str) -> None:
+    def stop(self) -> None:
         """Uses a connection of its own, and does not wait: the run's events tell how it ended."""
         with self._explained():
             connection = self._connect()
-            connection.request("POST", f"/v1/runs/{quote(run_id)}/stop", headers=self._authorization)
+            connection.request("POST", self._path("stop"), headers=self._authorization)
 
     @contextmanager
-    def fetch(self, run_id: str, name: str) -> Iterator[tuple[Iterator[bytes], bool]]:
+    def fetch(self, name: str) -> Iterator[tuple[Iterator[bytes], bool]]:
         """A file's content, and whether it is marked executable."""
         with self._explained():
-            reply = self._ask("GET", f"/v1/runs/{quote(run_id)}/files/{quote(name)}")
+            reply = self._ask("GET", self._path(f"files/{name}"))
         with reply:
             yield self._content(reply), reply.getheader("content-type") == EXECUTABLE
 
-    def delete_files(self, run_id: str) -> None:
+    def delete_files(self) -> None:
         with self._explained():
-            self._ask("DELETE", f"/v1/runs/{quote(run_id)}/files").close()
+            self._ask("DELETE", self._path("files")).close()
+
+    def _path(self, part: str) -> str:
+        return f"{quote(f'/v1/runs/{self._run_id}/{part}')}?key={quote(self._key)}"
 
     def _content(self, reply: HTTPResponse) -> Iterator[bytes]:
         with self._explained():

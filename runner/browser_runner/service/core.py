@@ -97,13 +97,18 @@ class Service:
         if order.request.files:
             self.disk.check_room()
         worker, stream, started = await self._hand_over(order)
-        run = self._register(order, worker, started, has_owner)
+        run = self._register(worker, started, has_owner)
+        started["key"] = self.key_of(run.id)
         self.metrics.start.observe(run.started_at - asked_at)
         self._spawn(self._follow(order, run, stream, started, place.pop_all()))
         return run
 
-    def _register(self, order: Order, worker: Worker, started: Message, has_owner: bool = False) -> LiveRun:
-        run = LiveRun(started["run_id"], worker, Feed(has_owner=has_owner), for_clients=order.for_clients)
+    def key_of(self, run_id: str) -> str:
+        """Clients share a token, and ids are in logs and chats. So only the client that starts a run is told this."""
+        return self.store.keys.derive(f"service run key/{run_id}").hex()[:32]
+
+    def _register(self, worker: Worker, started: Message, has_owner: bool = False) -> LiveRun:
+        run = LiveRun(started["run_id"], worker, Feed(has_owner=has_owner))
         self.runs[run.id] = run
         return run
 
@@ -141,7 +146,7 @@ class Service:
             while order.is_mcp:
                 self.pool.replace(run.worker)
                 event = await receive(stream)
-                await self._follow_run(self._register(order, run.worker, event), stream, event)
+                await self._follow_run(self._register(run.worker, event), stream, event)
         await asyncio.sleep(0.01)  # The result goes out first.
         self.pool.replace(run.worker)
 

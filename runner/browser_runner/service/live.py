@@ -24,12 +24,9 @@ WORKER_DIED = {
 
 
 class LiveRun:
-    """`for_clients` is False for a run of which the client token learns nothing."""
-
-    def __init__(self, run_id: str, worker: Worker, feed: Feed, *, for_clients: bool) -> None:
+    def __init__(self, run_id: str, worker: Worker, feed: Feed) -> None:
         self.id = run_id
         self.feed = feed
-        self.for_clients = for_clients
         self.cdp_key = secrets.token_urlsafe(24)
         self.started_at = time.monotonic()
         self.ended_at: float | None = None

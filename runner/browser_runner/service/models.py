@@ -79,6 +79,11 @@ class RunState(BaseModel):
     files: list[str] = []
 
 
+class StartedRun(RunState):
+    key: str
+    """A client sends it as `?key=` with each request about this run. It is told only here."""
+
+
 class Problem(BaseModel):
     error: str
     exit_code: int

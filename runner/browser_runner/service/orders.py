@@ -31,11 +31,6 @@ class Order(Strict):
     # The run is a person's sign-in, which clients cannot see.
     sign_in: SignInOrder | None = None
 
-    @property
-    def for_clients(self) -> bool:
-        """Whether the client token may see the run. An MCP client has its tools, and no other way in."""
-        return self.sign_in is None and not self.is_mcp
-
 
 def plan_order(order: Order, config: Config, store: Store, run_id: str) -> Plan:
     if order.sign_in:

@@ -10,8 +10,7 @@ from browser_runner.runs.cdp import MAX_MESSAGE
 from browser_runner_guest.messages import Message, read_exactly
 from browser_runner_guest.pipe import Stream
 
-# Sealed records in the store, so that any replica can answer for a run.
-CLIENT_RECORD = "service client"
+# A sealed record in the store, so that any replica can answer for a run.
 RESULT_RECORD = "service result"
 
 HEARTBEAT_INTERVAL = 5.0

@@ -12,7 +12,7 @@ import pytest
 
 from tests.support.cli import RUNNER
 from tests.support.containers import assert_no_container, engine
-from tests.support.service import running_service
+from tests.support.service import about, running_service
 from tests.support.state import storage_state
 from tests.support.waiting import wait_until
 
@@ -42,8 +42,8 @@ def test_a_queue_then_429_a_dead_blank_and_a_clean_shutdown(runner):
         service.wait_warm()
         [(dead, container)] = containers(service).items()
         engine().api.kill(container)
-        first = service.start()["run_id"]
-        assert first != dead
+        first = service.start()
+        assert first["run_id"] != dead
 
         # The policy allows every port of this machine, and still the service's own is out of reach.
         job = "import sys\ndef run(page):\n    return page.goto(sys.argv[1]).status"
@@ -52,7 +52,7 @@ def test_a_queue_then_429_a_dead_blank_and_a_clean_shutdown(runner):
         refused = service.client.post("/v1/runs", json={})
         assert (refused.status_code, refused.json()["exit_code"]) == (429, 125)
         assert refused.headers["retry-after"]
-        assert service.client.post(f"/v1/runs/{first}/stop").json()["exit_code"] == 130
+        assert service.client.post(about(first, "/stop")).json()["exit_code"] == 130
         assert queued.result().value == 403
 
         last = threads.submit(service.run, command=["sleep", "99"])
@@ -61,7 +61,7 @@ def test_a_queue_then_429_a_dead_blank_and_a_clean_shutdown(runner):
         service.process.signal(signal.SIGTERM)
         assert "shutting down" in last.result().end["problem"]
         log = service.process.wait().check().stderr
-    for run_id in (*known, first, last.result().end["run_id"]):
+    for run_id in (*known, first["run_id"], last.result().end["run_id"]):
         assert_no_container(run_id, timeout=0)
     assert service.token not in log
     assert "Traceback" not in log
@@ -76,8 +76,7 @@ def test_replicas_share_the_store_and_a_crash_leaves_nothing(runner, site, runne
         login = json.dumps(storage_state(app, {"sid": "real-session-value-0123456789"}))
         other.approver.put("/v1/sessions/app", params={"site": app.name}, content=login).raise_for_status()
 
-        stopped = one.start()["run_id"]
-        assert other.client.post(f"/v1/runs/{stopped}/stop").json()["exit_code"] == 130
+        assert other.client.post(about(one.start(), "/stop")).json()["exit_code"] == 130
 
         started = one.client.post("/v1/runs", data={"run": "{}"}, files={"in": ("a.txt", b"a")})
         orphan = started.json()["run_id"]

@@ -1,6 +1,7 @@
 """MCP over streamable HTTP, with the official client."""
 
 import asyncio
+from uuid import uuid4
 
 import pytest
 
@@ -43,7 +44,8 @@ async def test_each_client_has_its_own_browser_and_cannot_approve(service, world
 
 async def test_a_named_browser_needs_no_session_and_a_stop_lasts(service, world):
     wait_until(lambda: not live(service))
-    async with connect_to_service(service, "policy=plain&approvals=deny&browser=mine", mode="2026-07-28") as call:
+    query = f"policy=plain&approvals=deny&browser={uuid4()}"
+    async with connect_to_service(service, query, mode="2026-07-28") as call:
         await call("close")
         assert not (await call("navigate", url=world.app.url("/named"))).failed
         [run_id] = live(service)
@@ -51,13 +53,14 @@ async def test_a_named_browser_needs_no_session_and_a_stop_lasts(service, world)
         assert "A person stopped" in (await call("navigate", url=world.app.url("/after-stop"))).notes
     assert (len(world.app.seen("/named")), len(world.app.seen("/after-stop"))) == (1, 0)
     assert_no_container(run_id)
-    assert service.client.delete("/mcp?policy=plain&approvals=deny&browser=mine").status_code == 204
+    assert service.client.delete(f"/mcp?{query}").status_code == 204
     wait_until(lambda: service.metric("runner_runs_live") == 0)
 
 
 def test_a_request_for_no_browser_starts_none(service):
     call = {"jsonrpc": "2.0", "id": 1, "method": "tools/list"}
-    assert "?browser=NAME" in service.client.post("/mcp?policy=plain", json=call).text
+    assert "?browser=UUID" in service.client.post("/mcp?policy=plain", json=call).text
+    assert "random characters" in service.client.post("/mcp?policy=plain&browser=default", json=call).text
     assert service.client.post("/mcp", json=call, headers={"mcp-session-id": "guess"}).status_code == 404
     wider = service.client.post("/mcp?policy=plain&allow=other.test", json=call | {"method": "initialize"})
     assert "can only narrow" in wider.text

@@ -3,6 +3,7 @@
 import asyncio
 from dataclasses import asdict, replace
 from types import SimpleNamespace
+from uuid import uuid4
 
 import httpx
 import pytest
@@ -20,6 +21,7 @@ from browser_runner.service.tokens import Role, Tokens
 from browser_runner.service.wire import MCP_REQUESTS, RESULT_RECORD
 from browser_runner.spec import RunResult, RunSpec
 from browser_runner.store import records, runs
+from tests.support.service import about
 from tests.support.stores import sqlite_store  # noqa: F401
 
 pytestmark = pytest.mark.anyio
@@ -48,9 +50,9 @@ async def rig(sqlite_store):  # noqa: F811
     store, spec = sqlite_store, RunSpec(allow=("app.localhost",))
     config = Config(store.settings, spec, read_offers([], spec, store), Limits(0, 1, 0, 2**20, 0))
     service = Service(config, store, None, Tokens({Role.CLIENT: "client", Role.APPROVER: "approver"}))
-    service.runs[RUN] = run = LiveRun(RUN, Worker(), Feed(has_owner=False), for_clients=True)
+    service.runs[RUN] = run = LiveRun(RUN, Worker(), Feed(has_owner=False))
 
-    async def start(order, place):
+    async def start(order, place, has_owner=False):
         return run
 
     service.start = start
@@ -61,8 +63,21 @@ async def rig(sqlite_store):  # noqa: F811
             yield SimpleNamespace(http=http, service=service, worker=run.worker, store=store, config=config)
 
 
-async def test_only_a_client_is_told_how_to_drive_its_run(rig):
-    assert (await rig.http.get(f"/v1/runs/{RUN}")).json()["cdp_url"]
+async def test_a_runs_id_gives_another_client_nothing(rig):
+    paths = (await rig.http.get("/openapi.json")).json()["paths"]
+    routes = [(method, path) for path, methods in paths.items() for method in methods if "{run_id}" in path]
+    assert len(routes) >= 7
+    for method, path in routes:
+        for key in ("", "é", rig.service.key_of("ba9876543210")):
+            reply = await rig.http.request(method, path.format(run_id=RUN, name="a"), params={"key": key})
+            assert (reply.status_code, "with this key" in reply.text) == (404, True), path
+    assert rig.worker.ops == []
+
+
+async def test_only_the_client_that_started_a_run_is_told_how_to_drive_it(rig):
+    started = await rig.http.post("/v1/runs", json={})
+    assert started.headers["location"] == about(started.json())
+    assert (await rig.http.get(about(started.json()))).json()["cdp_url"] == started.json()["cdp_url"]
     state = (await rig.http.get(f"/v1/runs/{RUN}", headers={"authorization": "Bearer approver"})).json()
     assert (state["live"], state["cdp_url"]) == (True, None)
 
@@ -70,17 +85,17 @@ async def test_only_a_client_is_told_how_to_drive_its_run(rig):
 async def test_only_so_many_large_results_are_held_at_once(rig):
     records.add(rig.store, RUN, RESULT_RECORD, asdict(RunResult(RUN, "ok", 0, value=f'"{"x" * 2**20}"')))
     rig.service.large_answers = Places(1, "busy")
+    path = (await rig.http.post("/v1/runs", json={})).headers["location"]
     for _ in range(2):
-        assert len((await rig.http.get(f"/v1/runs/{RUN}")).json()["value"]) == 2**20
+        assert len((await rig.http.get(path)).json()["value"]) == 2**20
     with rig.service.large_answers.take():
-        assert (await rig.http.get(f"/v1/runs/{RUN}")).status_code == 429
+        assert (await rig.http.get(path)).status_code == 429
 
 
 async def test_a_browser_bounds_the_mcp_bodies_that_are_held_for_it(rig):
     assert (await rig.http.post("/mcp", content=bytes(100_000))).status_code == 413
-    calls = [
-        asyncio.create_task(rig.http.post("/mcp?browser=a", content=bytes(100_000))) for _ in range(MCP_REQUESTS + 1)
-    ]
+    path = f"/mcp?browser={uuid4()}"
+    calls = [asyncio.create_task(rig.http.post(path, content=bytes(100_000))) for _ in range(MCP_REQUESTS + 1)]
     assert (await next(asyncio.as_completed(calls, timeout=30))).status_code == 429
     rig.worker.may_fail.set()
     await asyncio.gather(*calls)

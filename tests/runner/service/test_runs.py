@@ -10,7 +10,7 @@ from websockets import InvalidStatus
 from websockets.sync.client import connect
 
 from tests.support.containers import assert_no_container, containers_of
-from tests.support.service import FOLLOW
+from tests.support.service import FOLLOW, about
 from tests.support.waiting import wait_until
 
 STATUSES = """
@@ -39,7 +39,7 @@ def test_a_run_is_signed_in_and_holds_no_secret_and_can_be_narrowed(service, wor
     assert not world.wiki.seen("/narrowed")
     assert world.outside.connections == 0
 
-    assert service.result(whole.end["run_id"])["value"] == whole.value
+    assert service.client.get(about(whole[0])).json()["value"] == whole.value
     assert service.metric('runner_gate_requests_total{decision="denied"}') >= 3
     for events in (whole, narrowed):
         assert_no_container(events.end["run_id"])
@@ -53,22 +53,23 @@ def test_only_the_approver_sees_and_answers_a_question(service, world):
             post = "path => fetch(path, {method: 'POST', body: new URLSearchParams({n: 7})}).then(r => r.status)"
             return [page.evaluate(post, path) for path in ("/comments", "/yes", "/no")]
     """
-    run_id = service.start(job, policy="work", args=[world.app.url("/")], task="Say hello")["run_id"]
+    run = service.start(job, policy="work", args=[world.app.url("/")], task="Say hello")
     for path, answer in (("/yes", "approve"), ("/no", "deny")):
         [question] = wait_until(lambda: service.approver.get("/v1/approvals").json())
         assert (question["url"], question["fields"]) == (world.app.url(path), {"n": "7"})
         assert question["task"] == "Tidy up (the client says: Say hello)"
-        with service.client.stream("GET", f"/v1/runs/{run_id}/events") as events:
+        with service.client.stream("GET", about(run, "/events")) as events:
+            events.raise_for_status()
             for line in events.iter_lines():
                 assert question["id"] not in line
                 if '"waiting"' in line:
                     break
-        assert question["id"] not in service.client.get(f"/v1/runs/{run_id}/audit").text
+        assert question["id"] not in service.client.get(about(run, "/audit")).raise_for_status().text
         url = f"/v1/approvals/{question['id']}/{answer}"
         assert service.client.post(url).status_code == 403
         assert not world.app.seen(path)
         assert [service.approver.post(url).status_code for _ in range(2)] == [200, 409]
-    result = service.result(run_id)
+    result = service.result(run["run_id"])
     assert (result["value"], result["exit_code"]) == ([200, 200, 403], 3)
     assert (len(world.app.seen("/yes")), len(world.app.seen("/no"))) == (1, 0)
 
@@ -85,23 +86,22 @@ def test_playwright_drives_a_run_over_cdp(service, world):
         assert len(page.evaluate("'é'.repeat(3e6)")) == 3_000_000
     assert world.app.seen("/by-cdp")[0].cookies == {"sid": world.login}
     assert world.outside.connections == 0
-    assert service.client.post(f"/v1/runs/{state['run_id']}/finish").json()["outcome"] == "ok"
+    assert service.client.post(about(state, "/finish")).json()["outcome"] == "ok"
 
 
 def test_files_go_in_and_come_out(service):
     script = "cp in/data/a.html out/ && ln -s /etc/passwd out/link && cp /bin/true out/tool"
     request = json.dumps({"policy": "plain", "command": ["sh", "-c", script], "files": True, "approvals": "deny"})
-    started = service.client.post("/v1/runs", data={"run": request}, files={"in": ("data/a.html", b"<script>")})
-    files = f"{started.headers['location']}/files"
-    assert service.result(started.json()["run_id"])["files"] == ["a.html"]
-    file = service.client.get(f"{files}/a.html")
+    run = service.client.post("/v1/runs", data={"run": request}, files={"in": ("data/a.html", b"<script>")}).json()
+    assert service.result(run["run_id"])["files"] == ["a.html"]
+    file = service.client.get(about(run, "/files/a.html"))
     assert (file.content, file.headers["content-type"]) == (b"<script>", "application/octet-stream")
     (service.folder / "runner-home" / "private").write_text("private")
     for name in ("link", "tool", "%2e%2e/%2e%2e/private", f"/{service.folder}/work.toml", "a%00", "x" * 300):
-        assert service.client.get(f"{files}/{name}").status_code == 404, name
+        assert service.client.get(about(run, f"/files/{name}")).status_code == 404, name
     assert not list(service.folder.glob("runner-home/run-inputs/*"))
-    assert service.client.delete(files).status_code == 204
-    assert service.client.get(f"{files}/a.html").status_code == 404
+    assert service.client.delete(about(run, "/files")).status_code == 204
+    assert service.client.get(about(run, "/files/a.html")).status_code == 404
 
 
 def test_a_dead_worker_or_a_client_that_leaves_ends_only_its_own_run(service):
@@ -113,9 +113,9 @@ def test_a_dead_worker_or_a_client_that_leaves_ends_only_its_own_run(service):
         os.kill(pid, signal.SIGKILL)
         result = service.result(doomed)
         assert (result["outcome"], result["exit_code"]) == ("error", 125)
-        assert "process for this run died" in service.client.get(f"/v1/runs/{doomed}/events").text
+        assert "process for this run died" in service.approver.get(f"/v1/runs/{doomed}/events").text
         assert_no_container(doomed)
-        assert service.client.get(f"/v1/runs/{followed}").json()["live"]
+        assert service.client.get(response.headers["location"]).json()["live"]
         assert containers_of(followed)
     assert "its client went away" in service.result(followed)["problem"]
     assert_no_container(followed)

@@ -49,12 +49,12 @@ def test_it_gives_what_a_local_run_gives(service, world, runner, tmp_path):
     imported = set(re.findall(r"import time:.*\| +(\w+)", remote.stderr))
     assert "click" in imported
     assert not imported & {"pydantic", "asyncio", "docker", "httpx", "cryptography", "sqlite3"}
-    assert service.client.get(f"/v1/runs/{remote.run_id}/files/sub/tool").status_code == 404
+    assert service.approver.get(f"/v1/runs/{remote.run_id}/files/sub/tool").status_code == 404
 
-    # A run that no client started is none of a client's business.
-    for path in ("", "/audit"):
-        assert service.client.get(f"/v1/runs/{local.run_id}{path}").status_code == 404
-        assert service.approver.get(f"/v1/runs/{local.run_id}{path}").status_code == 200
+    # The id that the command printed or logged is no way in for another client.
+    for run_id in (local.run_id, remote.run_id):
+        assert service.client.get(f"/v1/runs/{run_id}/audit").status_code == 404
+        assert service.approver.get(f"/v1/runs/{run_id}/audit").status_code == 200
 
 
 def test_ctrl_c_stops_the_run(service, runner):

@@ -1,7 +1,7 @@
 """MCP over streamable HTTP. Each client has a browser of its own, in a worker to which its requests are passed.
 
 A client is known by its MCP session. Protocol 2026-07-28 has none, and all clients have the same token,
-so there a client must name its browser in the URL: two agents never share one by accident.
+so there a client must name its browser in the URL. The name is all that keeps other clients out, so it must be long.
 """
 
 import asyncio
@@ -30,6 +30,10 @@ MAX_BODY = 1024 * 1024
 _SESSION = "mcp-session-id"
 _PASSED_ON = ("accept", "content-type", "last-event-id", "mcp-")
 _INVALID_REQUEST = -32600
+_SHORTEST_NAME = 16
+_NAME_ADVICE = (
+    f"Whoever knows the name has the browser: use {_SHORTEST_NAME} or more random characters, such as a UUID."
+)
 
 # By session id, or by name and narrowing.
 type Browsers = dict[str | tuple[str, str], asyncio.Task[LiveRun]]
@@ -43,13 +47,15 @@ async def mcp(
     policy: str | None = None,
     allow: Annotated[list[str] | None, Query(description="Allow only these of the policy's sites.")] = None,
     approvals: Annotated[str | None, Query(description="`deny` refuses at once what would wait.")] = None,
-    browser: Annotated[str | None, Query(max_length=100, description="Same name, same browser.")] = None,
+    browser: Annotated[str | None, Query(max_length=100, description=_NAME_ADVICE)] = None,
 ) -> Response:
     """The Model Context Protocol, with the tools of `runner mcp`."""
     try:
         wanted = RunRequest.model_validate({"policy": policy, "allow": allow or [], "approvals": approvals})
     except ValidationError as error:
         raise invalid(error.errors()) from None
+    if browser is not None and len(browser) < _SHORTEST_NAME:
+        return _protocol_error(400, _NAME_ADVICE)
     browsers: Browsers = request.app.state.mcp_browsers
     key = (browser, wanted.model_dump_json()) if browser else request.headers.get(_SESSION)
 
@@ -63,7 +69,7 @@ async def mcp(
             _remember(browsers, key, starting)
         run = await (asyncio.shield(starting) if key else while_connected(request.receive, _result(starting)))
     else:
-        return _protocol_error(400, "Begin with `initialize`, or name your browser in the URL: /mcp?browser=NAME.")
+        return _protocol_error(400, "Begin with `initialize`, or name your browser in the URL: /mcp?browser=UUID.")
 
     if request.method == "DELETE" and _SESSION not in request.headers:
         await _leave(run)

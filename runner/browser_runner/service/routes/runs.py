@@ -15,12 +15,12 @@ from browser_runner.service.client import EVENTS
 from browser_runner.service.core import Service
 from browser_runner.service.guard import OWN_ORIGIN
 from browser_runner.service.live import WORKER_DIED, LiveRun
-from browser_runner.service.models import RunState
+from browser_runner.service.models import RunState, StartedRun
 from browser_runner.service.refusals import Refusal
 from browser_runner.service.streaming import EventResponse, WebSocketChannel, while_connected
 from browser_runner.service.tokens import Role
 from browser_runner.service.uploads import read_order
-from browser_runner.service.wire import CLIENT_RECORD, PIECE, RESULT_RECORD, in_pieces, to_json
+from browser_runner.service.wire import PIECE, RESULT_RECORD, in_pieces, to_json
 from browser_runner.store import records, runs
 
 router = APIRouter(prefix="/v1", tags=["runs"])
@@ -39,32 +39,32 @@ _STREAM: dict[int | str, dict[str, Any]] = {
 
 
 async def _visible_run(
-    run_id: Annotated[str, Path(pattern="^[0-9a-f]{12}$")], service: EitherService, request: Request
+    run_id: Annotated[str, Path(pattern="^[0-9a-f]{12}$")],
+    service: EitherService,
+    request: Request,
+    key: Annotated[str, Query(description="From the answer that started the run. The approver needs none.")] = "",
 ) -> str:
-    """A client sees only runs that a client started. An approver sees all in the store."""
-    is_approver = role_of(request) is Role.APPROVER
-    if run := service.runs.get(run_id):
-        is_visible = is_approver or run.for_clients
-    else:
-        is_visible = await asyncio.to_thread(_is_stored, service, run_id, is_approver)
-    if not is_visible:
-        raise Refusal(404, f"There is no run {run_id}.")
+    """A client sees only the runs whose key it has. An approver sees all in the store."""
+    if role_of(request) is Role.CLIENT and not _is_same(key, service.key_of(run_id)):
+        raise Refusal(404, f"There is no run {run_id} with this key. Add ?key=KEY, from the answer that started it.")
+    if run_id not in service.runs:
+        try:
+            await asyncio.to_thread(runs.find, service.store, run_id)
+        except InputError:
+            raise Refusal(404, f"There is no run {run_id}.") from None
     return run_id
 
 
-def _is_stored(service: Service, run_id: str, is_approver: bool) -> bool:
-    try:
-        return bool(
-            runs.find(service.store, run_id) if is_approver else records.read(service.store, run_id, CLIENT_RECORD)
-        )
-    except InputError:
-        return False
+def _is_same(given: str, key: str) -> bool:
+    return hmac.compare_digest(given.encode(errors="replace"), key.encode())
 
 
 RunId = Annotated[str, Depends(_visible_run)]
 
 
-@router.post("/runs", status_code=201, response_model=RunState, responses=_STREAM, openapi_extra={"requestBody": _BODY})
+@router.post(
+    "/runs", status_code=201, response_model=StartedRun, responses=_STREAM, openapi_extra={"requestBody": _BODY}
+)
 async def start_run(request: Request, service: ClientService) -> Response:
     """Start a run, once it is this request's turn.
 
@@ -82,12 +82,13 @@ async def start_run(request: Request, service: ClientService) -> Response:
         if not run.ended.is_set():
             await run.stop("the run was stopped, because its client went away.")
 
+    key = service.key_of(run.id)
     if is_followed:
         response: Response = (events := EventResponse(run.feed.read(is_owner=True)))
         events.on_close.push_async_callback(let_go)
     else:
-        response = _json(service, RunState(run_id=run.id, live=True, cdp_url=_cdp_url(request, run)), 201)
-    response.headers["location"] = f"/v1/runs/{run.id}"
+        response = _json(service, StartedRun(run_id=run.id, key=key, live=True, cdp_url=_cdp_url(request, run)), 201)
+    response.headers["location"] = f"/v1/runs/{run.id}?key={key}"
     return response
 
 
@@ -145,7 +146,7 @@ async def list_policies(service: EitherService) -> list[str]:
 async def cdp(websocket: WebSocket, run_id: str, key: str) -> None:
     """The key in the URL stands in for the token, since many CDP clients cannot send a header."""
     run = service_of(websocket).runs.get(run_id)
-    if not (run and run.for_clients and hmac.compare_digest(key.encode(errors="replace"), run.cdp_key.encode())):
+    if not (run and _is_same(key, run.cdp_key)):
         raise Refusal(404, "There is no such run here, or this is not its `cdp_url`.")
     async with run.cdp() as browser:
         await websocket.accept()

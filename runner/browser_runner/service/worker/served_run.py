@@ -16,7 +16,7 @@ from browser_runner.runs.sign_in import SignIn, keep_in_vault
 from browser_runner.sandbox.job import JobResult
 from browser_runner.sandbox.sandbox import Sandbox
 from browser_runner.service.orders import Order
-from browser_runner.service.wire import CLIENT_RECORD, RESULT_RECORD, error_message, without_places
+from browser_runner.service.wire import RESULT_RECORD, error_message, without_places
 from browser_runner.service.worker.operations import OPERATIONS
 from browser_runner.service.worker.visitors import Visitors
 from browser_runner.spec import RunResult
@@ -77,8 +77,6 @@ class ServedRun:
         self.run.stop()
 
     def tell_start(self) -> None:
-        if self.order.for_clients:
-            records.add(self.run.store, self.run.id, CLIENT_RECORD, True)
         self.run.log.subscribe(lambda _: self._logged.set())
         self._logged.set()
         self._following = asyncio.create_task(self._follow_log())
