@@ -130,7 +130,7 @@ class Life:
         # The slow imports come here, while the container starts.
         import_module("browser_runner.run")
         _ = store.keys
-        out = (spec.out or output_folder(store, blank.run_id)).absolute()
+        out = (spec.out or output_folder(store, blank.run_id) / "out").absolute()
         return replace(plan, spec=replace(spec, out=out)), store, blank
 
     def _follow(self, run: "Run") -> None:

@@ -150,11 +150,7 @@ def _fetch_files(client: Client, names: list[str], out: Path, reserved: list[Pat
                 file.writelines(content)
         except Obstacle as obstacle:
             is_complete = False
-            say(
-                one_line(
-                    f"runner: out/{name} was not copied, and the service's approver can still fetch it: {obstacle}"
-                )
-            )
+            say(one_line(f"runner: out/{name} was not copied, but the approver can fetch it: {obstacle}"))
     if is_complete:
         with suppress(RunnerError):  # The service deletes them itself in time.
             client.delete_files()

@@ -162,6 +162,8 @@ class Service:
             event = await self._end_for_worker(run)
         if event["files"]:
             await asyncio.to_thread(self.disk.count_outputs, run.id)
+        elif event["exit_code"]:  # It may have been cut short while its files came out. Nobody is told of those.
+            await asyncio.to_thread(self.disk.delete_outputs, run.id)
         await run.feed.add(event)
         run.ended_at = time.monotonic()
         run.ended.set()

@@ -1,4 +1,4 @@
-"""The files that the service holds for runs: inputs until the run ends, outputs until they are fetched."""
+"""The files that the service holds for runs: inputs until the sandbox has them, outputs until they are fetched."""
 
 import fcntl
 import os
@@ -17,14 +17,21 @@ from browser_runner.store.retention import outputs_root
 OUTPUTS_KEPT = 86400.0
 # An empty file or folder takes room too.
 _LEAST_SIZE = 4096
+# The Python API keeps its runs' files under the same root, and for longer. This tells ours from those.
+_SERVED = "served"
+
+
+def served_outputs(store: Store, run_id: str) -> Path:
+    """It exists only once the run has brought out a file."""
+    return outputs_root(store) / run_id / _SERVED
 
 
 class Disk:
     """At its limit it takes no more. It never makes room by deleting what another client has yet to fetch."""
 
     def __init__(self, store: Store, limit: int) -> None:
-        self.outputs = outputs_root(store)
         self.input_bytes = 0
+        self._store = store
         self._inputs = store.settings.home / "run-inputs"
         self._limit = limit
         self._output_bytes: dict[str, int] = {}
@@ -54,11 +61,12 @@ class Disk:
 
     def count_outputs(self, run_id: str) -> None:
         with suppress(FileNotFoundError):
-            entries = (self.outputs / run_id).rglob("*")
+            entries = served_outputs(self._store, run_id).rglob("*")
             self._output_bytes[run_id] = sum(max(entry.lstat().st_size, _LEAST_SIZE) for entry in entries)
 
     def delete_outputs(self, run_id: str) -> None:
-        shutil.rmtree(self.outputs / run_id, ignore_errors=True)
+        if (folder := served_outputs(self._store, run_id)).exists():
+            shutil.rmtree(folder.parent, ignore_errors=True)
         self._output_bytes.pop(run_id, None)
 
     def sweep(self) -> None:
@@ -67,9 +75,10 @@ class Disk:
             with suppress(OSError), _locked(folder, fcntl.LOCK_NB):
                 if any(folder.iterdir()) or time.time() - folder.stat().st_mtime > 60:
                     shutil.rmtree(folder)
-        for run_id in {*self._output_bytes, *(folder.name for folder in self.outputs.glob("*"))}:
+        found = outputs_root(self._store).glob(f"*/{_SERVED}")
+        for run_id in {*self._output_bytes, *(folder.parent.name for folder in found)}:
             try:
-                is_past = time.time() - (self.outputs / run_id).stat().st_mtime > OUTPUTS_KEPT
+                is_past = time.time() - served_outputs(self._store, run_id).stat().st_mtime > OUTPUTS_KEPT
             except FileNotFoundError:
                 is_past = True
             if is_past:

@@ -9,12 +9,12 @@ from browser_runner.runs.sign_in import SignInOrder, plan_sign_in
 from browser_runner.sandbox.host_files import Input
 from browser_runner.sandbox.job import Job
 from browser_runner.service.config import Config
+from browser_runner.service.disk import served_outputs
 from browser_runner.service.models import RunRequest, Strict
 from browser_runner.service.narrowing import narrow
 from browser_runner.service.wire import without_places
 from browser_runner.spec import Approvals
 from browser_runner.store.database import Store
-from browser_runner.store.retention import output_folder
 
 # The source is parsed in the worker, outside the sandbox's limits, where its tree can take 1,000 times its size.
 MAX_SOURCE = 256 * 1024
@@ -41,7 +41,7 @@ def plan_order(order: Order, config: Config, store: Store, run_id: str) -> Plan:
         offer.spec,
         job=_job(request),
         env=request.env,
-        out=output_folder(store, run_id) if request.files else None,
+        out=served_outputs(store, run_id) if request.files else None,
         approvals=_approvals(request, offer.spec.approvals),
     )
     try:

@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import os
 import resource
 import signal
 import socket
@@ -49,6 +50,7 @@ def serve(config: Config, store: Store, listen: str, url_texts: Sequence[str]) -
         with suppress(ValueError, OSError):
             most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
             resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 65536), most))
+        os.umask(0o077)  # For the files that runs bring out.
         _introduce(config, own, is_exposed=not ip_address(sock.getsockname()[0]).is_loopback)
         asyncio.run(_serve(config, store, engine, tokens, sock, [*urls, own]))
 

@@ -7,11 +7,11 @@ import os
 import pytest
 
 from browser_runner.service import feed
-from browser_runner.service.disk import OUTPUTS_KEPT, Disk
+from browser_runner.service.disk import OUTPUTS_KEPT, Disk, served_outputs
 from browser_runner.service.refusals import Refusal
 from browser_runner.service.wire import PIECE, without_places
-from browser_runner.settings import load_settings
-from browser_runner.store.database import Store
+from browser_runner.store.retention import output_folder
+from tests.support.stores import sqlite_store  # noqa: F401
 
 pytestmark = pytest.mark.anyio
 
@@ -42,32 +42,34 @@ async def test_output_that_nobody_reads_is_dropped_and_the_gap_is_told():
     assert await types(events.read()) == ["gap", "stdout", "stdout", "stdout", "end"]
 
 
-def test_a_full_disk_refuses_and_is_freed_by_time_but_inputs_in_use_stay():
-    with Store.open(load_settings()) as store:
-        disk = Disk(store, limit=10)
-    (disk.outputs / "run").mkdir()
-    (disk.outputs / "run" / "file").write_bytes(bytes(10))
+def test_a_full_disk_refuses_and_is_freed_by_time_but_files_in_use_stay(sqlite_store):  # noqa: F811
+    disk, served = Disk(sqlite_store, limit=10), served_outputs(sqlite_store, "run")
+    of_the_python_api = output_folder(sqlite_store, "other") / "out"
+    for folder in (served, of_the_python_api):
+        folder.mkdir(parents=True)
+        (folder / "file").write_bytes(bytes(10))
     with disk.input_folder() as folder:
         (folder / "0").touch()
         disk.sweep()
         assert (folder / "0").exists()
     with pytest.raises(Refusal, match="--max-disk"):
         disk.check_room()
-    past = (disk.outputs / "run").stat().st_mtime - OUTPUTS_KEPT - 1
-    os.utime(disk.outputs / "run", (past, past))
+    past = served.stat().st_mtime - OUTPUTS_KEPT - 1
+    for folder in (served, of_the_python_api, of_the_python_api.parent):
+        os.utime(folder, (past, past))
     disk.sweep()
     disk.check_room()
-    assert not (disk.outputs / "run").exists()
+    assert not served.parent.exists()
+    assert (of_the_python_api / "file").exists()
 
 
-def test_empty_files_count_against_the_disk_too():
-    with Store.open(load_settings()) as store:
-        disk = Disk(store, limit=10_000)
-    (disk.outputs / "run" / "folder").mkdir(parents=True)
+def test_empty_files_count_against_the_disk_too(sqlite_store):  # noqa: F811
+    disk, folder = Disk(sqlite_store, limit=10_000), served_outputs(sqlite_store, "run") / "folder"
+    folder.mkdir(parents=True)
     disk.count_outputs("run")
     disk.check_room()
     for name in "ab":
-        (disk.outputs / "run" / "folder" / name).touch()
+        (folder / name).touch()
     disk.count_outputs("run")
     with pytest.raises(Refusal, match="--max-disk"):
         disk.check_room()

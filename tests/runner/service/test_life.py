@@ -80,11 +80,13 @@ def test_replicas_share_the_store_and_a_crash_leaves_nothing(runner, site, runne
 
         started = one.client.post("/v1/runs", data={"run": "{}"}, files={"in": ("a.txt", b"a")})
         orphan = started.json()["run_id"]
+        wait_until(lambda: not list(runner_home.glob("run-inputs/*/*")))
         one.process.signal(signal.SIGKILL)
         one.process.wait()
         assert other.result(orphan)["outcome"] == "stopped"
         assert_no_container(orphan)
-    assert list(runner_home.glob("run-inputs/*/*"))
+    [folder] = runner_home.glob("run-inputs/*")
+    (folder / "0").write_text("as of a request that still waited for its turn")
 
     # With no token given, the service and `runner token` derive the same ones, and no file or log holds them.
     process = runner.start("serve", "--listen", "127.0.0.1:0", "--pool", 0)

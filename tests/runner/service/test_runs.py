@@ -11,6 +11,7 @@ from websockets.sync.client import connect
 
 from tests.support.containers import assert_no_container, containers_of
 from tests.support.service import FOLLOW, about
+from tests.support.stores import on_disk
 from tests.support.waiting import wait_until
 
 STATUSES = """
@@ -25,12 +26,16 @@ def run(page):
 
 def test_a_run_is_signed_in_and_holds_no_secret_and_can_be_narrowed(service, world):
     urls = [world.app.url("/first"), world.wiki.url("/whole"), world.outside.url("/")]
-    whole = service.run(STATUSES, policy="work", args=urls, approvals="deny")
+    whole = service.run(STATUSES, policy="work", args=urls, approvals="deny", env={"GIVEN": "given-0123456789"})
     assert whole.value["statuses"] == [200, 403]
     assert world.app.seen("/first")[0].cookies == {"sid": world.login}
     assert whole.value["key"]
     for secret in (world.login, world.api_key, service.token, service.approver_token, str(service.folder)):
         assert secret not in json.dumps(whole)
+    kept = on_disk(service.folder / "runner-home") + service.process.stderr.encode()
+    given = [whole.value["env"]["GIVEN"], whole.value["cookie"], whole.value["key"], whole[0]["key"]]
+    for secret in (*given, world.login, world.api_key, service.token, service.approver_token):
+        assert secret.encode() not in kept
     assert [event["action"] for event in (whole.audit[0], whole.audit[-1])] == ["run.start", "run.end"]
 
     urls[1] = world.wiki.url("/narrowed")
@@ -96,12 +101,15 @@ def test_files_go_in_and_come_out(service):
     assert service.result(run["run_id"])["files"] == ["a.html"]
     file = service.client.get(about(run, "/files/a.html"))
     assert (file.content, file.headers["content-type"]) == (b"<script>", "application/octet-stream")
+    kept = service.folder / "runner-home" / "run-outputs" / run["run_id"]
+    assert {path.stat().st_mode & 0o077 for path in (kept, *kept.rglob("*"))} == {0}
     (service.folder / "runner-home" / "private").write_text("private")
-    for name in ("link", "tool", "%2e%2e/%2e%2e/private", f"/{service.folder}/work.toml", "a%00", "x" * 300):
+    for name in ("link", "tool", "%2e%2e/" * 3 + "private", f"/{service.folder}/work.toml", "a%00", "x" * 300):
         assert service.client.get(about(run, f"/files/{name}")).status_code == 404, name
-    assert not list(service.folder.glob("runner-home/run-inputs/*"))
+    wait_until(lambda: not list(service.folder.glob("runner-home/run-inputs/*")))
     assert service.client.delete(about(run, "/files")).status_code == 204
     assert service.client.get(about(run, "/files/a.html")).status_code == 404
+    assert not kept.exists()
 
 
 def test_a_dead_worker_or_a_client_that_leaves_ends_only_its_own_run(service):

@@ -11,6 +11,7 @@ from browser_runner.audit.reading import read_lines
 from browser_runner.sandbox.host_files import why_unsafe
 from browser_runner.service.auth import EitherService
 from browser_runner.service.client import EVENTS, EXECUTABLE
+from browser_runner.service.disk import served_outputs
 from browser_runner.service.refusals import Refusal
 from browser_runner.service.routes.runs import RunId
 
@@ -20,7 +21,7 @@ router = APIRouter(prefix="/v1/runs/{run_id}", tags=["runs"])
 @router.get("/files/{name:path}", response_class=FileResponse)
 def get_file(run_id: RunId, name: str, service: EitherService) -> Response:
     """One of the `files` in a run's result. It always comes as a download, never as a page."""
-    path = service.disk.outputs / run_id / name
+    path = served_outputs(service.store, run_id) / name
     if why_unsafe(name) or not os.path.isfile(path):  # noqa: PTH113 - never raises
         raise Refusal(404, f"Run {run_id} has no such file here. It may have been deleted, or be on another replica.")
     kind = EXECUTABLE if path.stat().st_mode & 0o100 else "application/octet-stream"

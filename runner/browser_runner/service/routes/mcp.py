@@ -31,9 +31,7 @@ _SESSION = "mcp-session-id"
 _PASSED_ON = ("accept", "content-type", "last-event-id", "mcp-")
 _INVALID_REQUEST = -32600
 _SHORTEST_NAME = 16
-_NAME_ADVICE = (
-    f"Whoever knows the name has the browser: use {_SHORTEST_NAME} or more random characters, such as a UUID."
-)
+_NAME_ADVICE = f"Whoever knows a browser's name has it: use {_SHORTEST_NAME} or more random characters, or a UUID."
 
 # By session id, or by name and narrowing.
 type Browsers = dict[str | tuple[str, str], asyncio.Task[LiveRun]]

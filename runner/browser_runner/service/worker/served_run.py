@@ -114,6 +114,8 @@ class ServedRun:
         await self._ended.wait()
 
     async def _work(self, run: Run) -> JobResult | None:
+        for file in run.plan.inputs:  # The sandbox has them by now.
+            file.path.unlink(missing_ok=True)
         self.working.set()
         if order := self.order.sign_in:
             return await SignIn(order, keep_in_vault(order, run.store)).work(run)
