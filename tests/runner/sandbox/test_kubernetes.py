@@ -21,6 +21,7 @@ from tests.support import certificates
 from tests.support.site import Response
 
 TOKEN = "token-of-the-cluster"
+PLUGIN_VERSION = "client.authentication.k8s.io/v1"
 PODS = "/api/v1/namespaces/browser-runner-sandboxes/pods"
 
 
@@ -52,9 +53,7 @@ def test_a_kubeconfigs_plugin_is_asked_again_when_its_token_has_expired(kubeconf
     server.route(PODS, lambda request: {"items": []} if len(server.requests) > 1 else Response({}, 401))
     reply = '{"apiVersion": "client.authentication.k8s.io/v1", "kind": "ExecCredential", "status": {"token": "%s"}}'
     script = f"echo >> {tmp_path}/calls; printf '{reply}' $(wc -l < {tmp_path}/calls)"
-    kubeconfig(
-        server.origin, exec={"apiVersion": "client.authentication.k8s.io/v1", "command": "sh", "args": ["-c", script]}
-    )
+    kubeconfig(server.origin, exec={"apiVersion": PLUGIN_VERSION, "command": "sh", "args": ["-c", script]})
     assert describe().startswith(f"Kubernetes v1.34.3 at {server.origin}")
     assert [request.headers["authorization"] for request in server.requests] == ["Bearer 1", "Bearer 2", "Bearer 2"]
     assert proxy.connections == 0
@@ -67,6 +66,45 @@ def test_an_unverified_server_gets_no_token(kubeconfig, site, fault):
     with pytest.raises(RunnerError, match=r"could not be reached.*certificate"):
         describe()
     assert server.requests == []
+
+
+def test_a_server_without_tls_gets_no_token(kubeconfig, site):
+    server = site("127.0.0.1")
+    kubeconfig(server.origin)
+    with pytest.raises(RunnerError, match="does not start with https://"):
+        describe()
+    assert server.connections == 0
+
+
+@pytest.mark.parametrize(
+    ("argv", "cause"),
+    [
+        (["absent-auth-plugin"], "absent-auth-plugin"),
+        (["sh", "-c", "echo your login has expired >&2; false"], "your login has expired"),
+    ],
+)
+def test_a_plugin_that_fails_is_named_and_nothing_is_asked_as_nobody(kubeconfig, site, argv, cause):
+    server = site("localhost", tls=True)
+    kubeconfig(server.origin, exec={"apiVersion": PLUGIN_VERSION, "command": argv[0], "args": argv[1:]})
+    with pytest.raises(RunnerError, match=f"its credential plugin failed: .*{cause}"):
+        describe()
+    assert server.connections == 0
+
+
+def test_inside_a_pod_the_usual_kubeconfig_still_comes_first(kubeconfig, site, tmp_path, monkeypatch):
+    server = site("localhost", tls=True)
+    server.route("/version", {"gitVersion": "v1.34.3"})
+    server.route(PODS, {"items": []})
+    path = kubeconfig(server.origin)
+    monkeypatch.delenv("KUBECONFIG")
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
+    monkeypatch.delenv("KUBERNETES_SERVICE_PORT", raising=False)
+    with pytest.raises(RunnerError, match="This Pod's service account"):
+        describe()
+    (tmp_path / ".kube").mkdir()
+    path.rename(tmp_path / ".kube/config")
+    assert server.origin in describe()
 
 
 @pytest.mark.parametrize(

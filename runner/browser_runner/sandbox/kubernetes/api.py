@@ -32,7 +32,7 @@ class Refused(RunnerError):
 
 
 class Api:
-    """The Pods of one namespace. The library's own client is slow to import, and its exec is slow to read."""
+    """The Pods of one namespace. Not by the library's CoreV1Api, whose import takes as long as all the rest."""
 
     def __init__(self, session: aiohttp.ClientSession, namespace: str) -> None:
         self._session = session
