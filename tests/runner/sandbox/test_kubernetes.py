@@ -157,9 +157,19 @@ def test_the_profile_for_nodes_is_the_one_that_pods_name(runner, tmp_path):
 def test_which_pods_are_abandoned(owner, phase, age, abandoned):
     space = this_runner().rpartition(" ")[0]
     mark = {"ended": f"{space} {2**22 + 1}", "alive": this_runner(), "elsewhere": f"another {os.getpid()}"}[owner]
-    created = datetime.fromtimestamp(time.time() - age, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
-    pod = {"metadata": {"annotations": {OWNER_LABEL: mark}, "creationTimestamp": created}, "status": {"phase": phase}}
+    pod = {"metadata": {"annotations": {OWNER_LABEL: mark}, "creationTimestamp": ago(age)}, "status": {"phase": phase}}
     assert status.is_abandoned(pod) is abandoned
+
+
+@pytest.mark.parametrize(("ended", "abandoned"), [(0, False), (60, True)])
+def test_a_pod_that_fails_after_a_long_wait_is_left_for_its_runner_to_read(ended, abandoned):
+    containers = [{"state": {"terminated": {"finishedAt": ago(ended)}}}]
+    pod = {"metadata": {"creationTimestamp": ago(200)}, "status": {"phase": "Failed", "containerStatuses": containers}}
+    assert status.is_abandoned(pod) is abandoned
+
+
+def ago(seconds):
+    return datetime.fromtimestamp(time.time() - seconds, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
 def test_only_a_writable_mount_of_a_disk_counts(tmp_path):

@@ -16,6 +16,7 @@ from browser_runner_guest import layout
 
 _NAME_TRIES = 50
 _QUIET_WAIT = 10.0
+_SLOW_NODE = "its node may still be pulling the image.\nSee `kubectl events --namespace {}`."
 
 
 async def create_pod(api: Api, settings: Settings, spec: SandboxSpec) -> Json:
@@ -31,17 +32,19 @@ async def create_pod(api: Api, settings: Settings, spec: SandboxSpec) -> Json:
 async def reach_guest(api: Api, pod: Json) -> Channel:
     """The kubelet reports a container up to a second after it has started, so this knocks and does not wait to hear."""
     name, began = pod["metadata"]["name"], time.monotonic()
-    unhindered_at, has_spoken, last_knock = began, False, ""
-    while (now := await api.reread(pod)) and not status.is_deleted(now):
-        obstacle, waited = status.obstacle(now), time.monotonic() - began
-        if obstacle is None or obstacle.patience == status.START_LIMIT:
-            unhindered_at = time.monotonic()
-        if obstacle is None and now["spec"].get("nodeName"):
-            if isinstance(answer := await _knock(api, pod), Channel):
-                return answer
-            last_knock = answer if now["status"]["phase"] == "Running" else ""
-        why = obstacle.why if obstacle else f"{last_knock or 'its node may still be pulling the image'}."
-        if waited > status.START_LIMIT or (obstacle and time.monotonic() - unhindered_at >= obstacle.patience):
+    limit, has_spoken = status.START_LIMIT, False
+    while (latest := await api.reread(pod)) and not status.is_deleted(latest):
+        waited = time.monotonic() - began
+        if obstacle := status.obstacle(latest):
+            why, limit = obstacle.why, min(limit, waited + obstacle.patience)
+        else:
+            why, limit = _SLOW_NODE.format(pod["metadata"]["namespace"]), status.START_LIMIT
+            if latest["spec"].get("nodeName"):
+                if isinstance(answer := await _knock(api, pod), Channel):
+                    return answer
+                if latest["status"]["phase"] == "Running":
+                    why = f"{answer}."
+        if waited >= limit:
             raise RunnerError(f"The sandbox's Pod could not start: {why}")
         if waited > _QUIET_WAIT and not has_spoken:
             has_spoken = True

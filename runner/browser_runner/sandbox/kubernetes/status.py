@@ -32,7 +32,7 @@ class Obstacle:
 
 def obstacle(pod: Pod) -> Obstacle | None:
     status = pod["status"]
-    state: Mapping[str, Any] = next((container["state"] for container in status.get("containerStatuses", ())), {})
+    state = _state(pod)
     if ended := state.get("terminated"):
         message = ended.get("message") or f"its guest ended with the code {ended['exitCode']} ({ended.get('reason')})"
         return Obstacle(_with_advice(message, NOT_OUR_IMAGE), 0)
@@ -47,6 +47,10 @@ def obstacle(pod: Pod) -> Obstacle | None:
             advice = "Add nodes, or lower RUNNER_MEMORY or RUNNER_CPUS."
             return Obstacle(_with_advice(f"no node takes it: {condition.get('message')}", advice), START_LIMIT)
     return None
+
+
+def _state(pod: Pod) -> Mapping[str, Any]:
+    return next((container["state"] for container in pod["status"].get("containerStatuses", ())), {})
 
 
 def _with_advice(message: str, advice: str = "") -> str:
@@ -71,6 +75,12 @@ def is_abandoned(pod: Pod) -> bool:
         return False
     if owner_is_gone(pod["metadata"].get("annotations", {})):
         return True
-    age = time.time() - datetime.fromisoformat(pod["metadata"]["creationTimestamp"]).timestamp()
-    # A Pod that has only just failed is left for its runner, which reads the reason from it.
-    return age > RETRY_LIMIT if has_ended(pod) else pod["status"]["phase"] == "Pending" and age > 2 * START_LIMIT
+    created = pod["metadata"]["creationTimestamp"]
+    if has_ended(pod):
+        # One that failed as it started, however long it had waited for that, is left for its runner to read the reason.
+        return _seconds_since(_state(pod).get("terminated", {}).get("finishedAt") or created) > RETRY_LIMIT
+    return pod["status"]["phase"] == "Pending" and _seconds_since(created) > 2 * START_LIMIT
+
+
+def _seconds_since(timestamp: str) -> float:
+    return time.time() - datetime.fromisoformat(timestamp).timestamp()
