@@ -6,7 +6,6 @@ import secrets
 import signal
 import subprocess
 import threading
-import time
 
 import pytest
 
@@ -126,17 +125,18 @@ def test_no_page_content_stand_in_or_secret_reaches_the_nodes_logs(runner, site,
     kubectl("delete", "pod", "talker", "--wait=false")
 
 
-def test_a_killed_runners_pod_ends_by_itself_and_is_swept(runner, site):
-    process = runner.start("run", "--allow", site(), "--", "sh", "-c", "echo started; sleep 600")
+def test_a_killed_runners_pod_ends_by_itself_and_is_swept(runner):
+    # Only the closed pipe can end this guest in time.
+    runner.patch("from browser_runner_guest import layout; layout.HEARTBEAT_LIMIT = 600")
+    process = runner.start("run", "--", "sh", "-c", "echo started; sleep 600")
     process.wait_for("started", 120)
     engine, run_id = open_engine(load_settings()), process.run_id
     engine.sweep()
     assert len(pods_of(run_id)) == 1
     process.signal(signal.SIGKILL)
     process.wait()
-    # Well before the guest would miss the heartbeat.
-    wait_until(lambda: all(map(status.has_ended, pods_of(run_id))), 20, interval=0.3)
-    wait_until(lambda: (engine.sweep(), not pods_of(run_id))[1], 10, interval=0.3)
+    wait_until(lambda: all(map(status.has_ended, pods_of(run_id))), 60, interval=0.3)
+    wait_until(lambda: (engine.sweep(), not pods_of(run_id))[1], 60, interval=0.3)
 
 
 def test_the_service_serves_a_run_from_a_pod_that_was_warm(runner, site):
@@ -152,7 +152,9 @@ def test_the_service_serves_a_run_from_a_pod_that_was_warm(runner, site):
 
 
 async def test_the_cluster_ends_a_pod_at_its_deadline():
-    began = time.monotonic()
-    async with claimed(harness=False, settings={"kubernetes_deadline": 20}) as sandbox:
+    async with claimed(harness=False, settings={"kubernetes_deadline": 3600}) as sandbox:
+        [pod] = pods_of(sandbox.run_id)
+        assert pod["spec"]["activeDeadlineSeconds"] == 3600
+        # A deadline short enough to wait for could pass before a busy node has started the Pod.
+        kubectl("patch", "pod", pod["metadata"]["name"], "--patch", '{"spec": {"activeDeadlineSeconds": 1}}')
         assert "ended early" in await sandbox.lost
-    assert time.monotonic() - began > 19

@@ -1,5 +1,7 @@
 """Where a Pod cannot be what it must be, no job runs, the message names the cause, and no Pod is left."""
 
+from dataclasses import replace
+
 import pytest
 
 from browser_runner.errors import RunnerError
@@ -69,9 +71,14 @@ def in_no_node(pod):
 async def test_a_pod_that_is_not_as_it_should_be_is_refused(monkeypatch, change, message):
     manifest = start.pod_manifest
     monkeypatch.setattr(start, "pod_manifest", lambda *args: (pod := manifest(*args), change(pod))[0])
-    monkeypatch.setattr(status, "RETRY_LIMIT", 0)
-    if change is in_no_node:
-        monkeypatch.setattr(status, "START_LIMIT", 3)
+    obstacle = status.obstacle
+
+    def impatient(pod):
+        """Only with the obstacle that is looked for. Another, such as a node that is full for now, may pass."""
+        found = obstacle(pod)
+        return replace(found, patience=0) if found and message in found.why else found
+
+    monkeypatch.setattr(status, "obstacle", impatient)
     run_id, started = launch(harness=False)
     with pytest.raises(RunnerError, match=message):
         async with Sandbox.open(started):

@@ -182,6 +182,13 @@ class Runner:
         self._processes.append(process)
         return process
 
+    def patch(self, source):
+        """From now on the command runs this Python first, such as to change a limit that has no setting."""
+        self._command = self._folder / "patched-runner"
+        main = "from browser_runner import cli; cli.main()"
+        self._command.write_text(f"#!{sys.executable}\n{textwrap.dedent(source)}\n{main}\n")
+        self._command.chmod(0o700)
+
     def job(self, source):
         """Write a job's file. The source may be indented."""
         path = self._folder / f"job{next(self._numbers)}.py"

@@ -14,6 +14,7 @@ from pathlib import Path
 import pytest
 
 from browser_runner.sandbox.ownership import RUN_LABEL
+from tests.support.waiting import wait_until
 
 MANIFESTS = Path(__file__).parents[2] / "deploy/kubernetes"
 # Read before the tests replace the environment.
@@ -49,6 +50,8 @@ def use_cluster(patch, folder):
         kubectl("apply", "--server-side", "--filename", "-", stdin=manifests)
         kubectl("create", "serviceaccount", "runner")
         patch.setenv("KUBECONFIG", str(_write_kubeconfig(folder / "kubeconfig")))
+        # The API server learns of a new binding a moment after it has stored it.
+        wait_until(lambda: kubectl("get", "pods", as_service=True, check=False).returncode == 0, 60)
         yield namespace
     finally:
         kubectl("delete", "namespace", namespace, "--wait=false", check=False)
