@@ -19,6 +19,8 @@ from tests.support.waiting import wait_until
 CACHE = Path(__file__).parents[3] / ".cache"
 SERVERS = Path(__file__).with_name("servers")
 
+_reservations = []
+
 
 def installed(path):
     if not (CACHE / path).exists():
@@ -27,8 +29,11 @@ def installed(path):
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
+    """It stays bound, so the kernel gives it to nobody else. A server that sets SO_REUSEADDR can still listen on it."""
+    _reservations.append(reservation := socket.socket())
+    reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    reservation.bind(("127.0.0.1", 0))
+    return reservation.getsockname()[1]
 
 
 class App:
