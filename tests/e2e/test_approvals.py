@@ -1,10 +1,12 @@
 """A person decides about a held request, from another process or at the terminal."""
 
+import signal
 import time
 
 import pytest
 
 from browser_runner.approvals.prompt import _SANE
+from tests.support.clock import STARTS_ON_SIGUSR1
 from tests.support.site import Response
 from tests.support.waiting import wait_until
 
@@ -26,20 +28,21 @@ def pays(shop, before=""):
         def run(page):
             page.goto("{shop.url("/")}")
             {before}
-            page.set_default_timeout(3000)
             page.click("button")
             return page.inner_text("body")
     """
 
 
 def waiting(runner):
-    return wait_until(lambda: runner("approvals", "--json").json)
+    return wait_until(lambda: runner("approvals", "--json").json, 120, interval=0.2)
 
 
 def test_the_jobs_time_stands_still_while_a_person_decides(runner, shop):
     options = ["--allow", shop, "--approvals", "queue", "--timeout", "7", "--task", "Pay rent", "--actor", "payer"]
-    running = runner.start_job(pays(shop), *options)
+    runner.patch(STARTS_ON_SIGUSR1)
+    running = runner.start_job(pays(shop, "page.hover('button'); page.set_default_timeout(7000)"), *options)
     [question] = waiting(runner)
+    running.signal(signal.SIGUSR1)
     assert (question["method"], question["url"]) == ("POST", shop.url("/pay"))
     assert (question["task"], question["actor"]) == ("Pay rent", "payer")
     assert "250" in str(question["fields"])
@@ -84,9 +87,10 @@ def test_stopping_ends_held_requests_and_open_streams(runner, shop):
     running = runner.start_job(job, "--allow", shop, "--approvals", "queue")
     [question] = waiting(runner)
     runner("stop", "--all").check()
-    assert running.wait().check(130).denied == [(shop.name, "stopped")]
+    assert set(running.wait().check(130).denied) == {(shop.name, "stopped")}
     assert runner("approve", question["id"]).exit_code != 0
-    assert (shop.open_connections, shop.seen("/pay")) == (0, [])
+    wait_until(lambda: shop.open_connections == 0)
+    assert shop.seen("/pay") == []
 
 
 @pytest.mark.parametrize("answer", ["approve", "deny"])

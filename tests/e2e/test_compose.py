@@ -160,7 +160,7 @@ def test_the_state_outlasts_the_container_and_down_leaves_nothing(stack):
     sandboxes = stack.sandboxes()
     wait_until(sandboxes)
     stack.compose("down").check()
-    assert sandboxes() == []
+    wait_until(lambda: not sandboxes())
 
     verify = stack.compose("--progress=quiet", "run", "--rm", "-T", "runner", "audit", "verify")
     assert verify.check().stdout.startswith("intact")

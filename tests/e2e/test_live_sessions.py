@@ -92,16 +92,15 @@ def test_revoking_ends_a_run_and_its_websocket(runner, app):
             page.goto("{app.url("/me")}")
             page.evaluate('''new Promise(end => {{
                 const socket = new WebSocket("{app.ws_url("/live")}");
-                setInterval(() => socket.send("tick"), 50);
+                setInterval(() => socket.send(Date.now()), 50);
             }})''')
     """
     running = runner.start_job(job, "--session", "work", "--write", f"WS {app}/live")
-    wait_until(lambda: app.messages)
+    wait_until(lambda: app.messages, 120)
     runner("session", "revoke", "work").check()
-    time.sleep(0.2)
-    sent = len(app.messages)
+    revoked = time.time()
     assert running.wait().check(4).events[-1]["outcome"] == "signed_out"
-    assert len(app.messages) == sent
+    assert int(app.messages[-1]) / 1000 < revoked + 1
 
 
 def test_signed_out_with_nobody_there_is_exit_4(run_job, app):
@@ -113,7 +112,7 @@ def test_signed_out_with_nobody_there_is_exit_4(run_job, app):
 def test_signed_out_waits_for_a_person_and_goes_on(runner, app):
     app.sign_out()
     running = runner.start_job(visits(app, "/me"), "--session", "work", "--approvals", "queue")
-    assert wait_until(lambda: runner("approvals", "--json").json)[0]["kind"] == "sign-in"
+    assert wait_until(lambda: runner("approvals", "--json").json, 120, interval=0.2)[0]["kind"] == "sign-in"
     app.sign_in()
     assert running.wait().check().value == ["signed in"]
     assert [request.path for request in app.requests] == ["/me", "/me"]

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import signal
+import time
 from types import SimpleNamespace
 
 import pytest
@@ -58,11 +59,12 @@ async def test_a_fresh_sandbox_follows_a_close_or_a_crash_but_not_a_stop(site, s
 
 async def test_the_time_limit_counts_only_idle_time(site):
     app = site()
+    app.route("/", lambda request: time.sleep(2) or "At last")
     async with connect("--allow", app, "--timeout", "1.5") as agent:
-        await agent.call("navigate", url=app.url("/"))
-        assert app.url("/") in (await agent.call("wait_for", time=2)).page
-        ended = wait_until(lambda: runs(agent.events, "run.end"))
-        assert_no_container(ended[-1]["run_id"])
+        assert "At last" in (await agent.call("navigate", url=app.url("/"))).page
+        # The last event: a first sandbox may have closed already while this client was slow to call.
+        [ended] = wait_until(lambda: runs(agent.events[-1:], "run.end"))
+        assert_no_container(ended["run_id"])
         fresh = await agent.call("snapshot")
     assert "closed after 1.5 s without a call" in fresh.notes
     assert "about:blank" in fresh.page

@@ -12,7 +12,7 @@ from tests.support.waiting import wait_until
 
 SECRET = "real-cookie-value-0123456789"
 
-# Writes if it is told to, then reads for as long as it is let.
+# Writes if it is told to, then reads for as long as it is let. Each read says when it was made: it may arrive late.
 JOB = """
     import sys, time, urllib.request as web
 
@@ -21,7 +21,7 @@ JOB = """
         if sys.argv[2:]:
             page.evaluate("fetch('/write', {method: 'POST', body: 'a=1'})")
         while True:
-            page.evaluate("fetch('/poll').catch(() => {})")
+            page.evaluate("fetch('/poll?' + Date.now()).catch(() => {})")
             time.sleep(0.05)
 """
 
@@ -30,7 +30,7 @@ JOB = """
 def app(site):
     app = site()
     app.polled = []
-    app.route("/poll", lambda request: app.polled.append(time.monotonic()) or "ok")
+    app.route("/poll", lambda request: app.polled.append(int(request.query_string) / 1000) or "ok")
     return app
 
 
@@ -72,10 +72,10 @@ def test_a_question_is_answered_on_the_other_replica_and_a_revocation_reaches_bo
     wait_until(lambda: app.seen("/write"))
 
     two.approver.delete("/v1/sessions/work").raise_for_status()
-    revoked = time.monotonic()
+    revoked = time.time()
     # Each result and audit log is read from the replica that did not carry out the run.
     assert [two.result(runs[0])["exit_code"], one.result(runs[1])["exit_code"]] == [4, 4]
-    assert app.polled[-1] < revoked + 1
+    assert max(app.polled) < revoked + 1
     assert len(app.seen("/write")) == 1
     assert "person_denied" in one.approver.get(f"/v1/runs/{runs[1]}/audit").text
 
@@ -85,11 +85,11 @@ def test_without_the_database_runs_end_and_none_starts_until_it_is_back(replicas
     runs = start_on_each(replicas, app)
     wait_until(lambda: app.polled)
     getattr(postgres, lose)()
-    lost = time.monotonic()
+    lost = time.time()
     try:
         for run_id in runs:
-            assert_no_container(run_id, timeout=60)
-        assert app.polled[-1] < lost + 1
+            assert_no_container(run_id)
+        assert max(app.polled) < lost + 1
         assert replicas[0].anonymous.get("/healthz").status_code == 503
         refused = replicas[1].client.post("/v1/runs", json={"command": ["curl", app.url("/late")]})
         assert (refused.status_code >= 500, "database" in refused.text, app.seen("/late")) == (True, True, [])

@@ -5,6 +5,7 @@ import signal
 
 import pytest
 
+from tests.support.clock import STARTS_ON_SIGUSR1
 from tests.support.containers import assert_no_container, containers_of
 from tests.support.waiting import wait_until
 
@@ -67,8 +68,12 @@ def test_a_refused_write_is_exit_3_but_a_beacon_or_a_deny_rule_is_not(run_job, s
 
 
 def test_a_run_that_times_out_still_gives_its_files(runner, tmp_path):
-    command = ["sh", "-c", "printf 'half way' > out/progress.txt; sleep 120"]
-    result = runner("run", "--timeout", "3", "--out", "out", "--", *command).check(124)
+    command = ["sh", "-c", "printf 'half way' > out/progress.txt; echo written; sleep 120"]
+    runner.patch(STARTS_ON_SIGUSR1)
+    running = runner.start("run", "--timeout", "0.1", "--out", "out", "--", *command)
+    running.wait_for("written")
+    running.signal(signal.SIGUSR1)
+    result = running.wait().check(124)
     assert "--timeout" in result.stderr
     assert (tmp_path / "out/progress.txt").read_text() == "half way"
     assert result.events[-1]["outcome"] == "timeout"

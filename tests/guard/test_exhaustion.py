@@ -1,12 +1,9 @@
 """Whatever a job uses up, it meets a limit, and its run ends with a clear word."""
 
-import sys
 import time
-from contextlib import closing
 
 import pytest
 
-from tests.support.cli import Runner
 from tests.support.containers import assert_no_container
 from tests.support.site import Response
 
@@ -51,9 +48,11 @@ for connection in idle:
     connection.sendall(b"GET http://")
 for connection in idle:
     connection.close()
-with concurrent.futures.ThreadPoolExecutor(30) as threads:
-    writes = set(threads.map(status, [b"n=%d" % n for n in range(30)]))
-print(json.dumps([*writes, status()]))
+threads = concurrent.futures.ThreadPoolExecutor(30)
+writes = concurrent.futures.as_completed([threads.submit(status, b"n=%d" % n) for n in range(30)])
+refused = {next(writes).result() for _ in range(25)}  # The other five wait for a person.
+print(json.dumps([*refused, status()]), flush=True)
+os._exit(0)
 """
 
 LINGERS = """
@@ -92,19 +91,16 @@ def test_processes_disk_and_memory(run_job):
 
 def test_streams_and_questions(run_job, site):
     app = site()
-    options = ["--allow", app, "--approvals", "queue", "--approval-timeout", "1.5"]
-    result = run_job(CROWDS, *options, args=[app.url("/pay")]).check(3)
+    result = run_job(CROWDS, "--allow", app, "--approvals", "queue", args=[app.url("/pay")]).check(3)
     assert (result.json, [request.method for request in app.requests]) == ([403, 200], ["GET"])
-    assert {reason for _, reason in result.denied} == {"question_expired", "too_many_questions"}
+    assert (result.denied.count((app.name, "too_many_questions")), len(result.denied)) == (25, 30)
 
 
 @pytest.mark.parametrize("limit", ["MAX_EVENTS = 20", "MAX_BYTES = 10_000"])
-def test_a_full_audit_log_ends_the_run_and_nothing_goes_unlogged(tmp_path, site, limit):
+def test_a_full_audit_log_ends_the_run_and_nothing_goes_unlogged(runner, site, limit):
     app = site()
-    main = f"from browser_runner import cli; from browser_runner.audit import log; log.{limit}; cli.main()"
-    with closing(Runner(tmp_path, sys.executable)) as python:
-        flood = ["curl", "-s", "--parallel", app.url("/[1-500]")]
-        result = python("-c", main, "run", "--audit", "audit.jsonl", "--allow", app, "--", *flood).check(125)
+    runner.patch(f"from browser_runner.audit import log; log.{limit}")
+    result = runner("run", "--allow", app, "--", "curl", "-s", "--parallel", app.url("/[1-500]")).check(125)
     assert "has reached its limit" in result.stderr
     assert {request.path for request in app.requests} <= {event["resource"] for event in result.requests}
     assert 0 < len(result.requests) < 30

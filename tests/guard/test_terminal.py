@@ -4,6 +4,7 @@ import re
 import shlex
 import signal
 import subprocess
+import threading
 from contextlib import closing
 
 import pytest
@@ -17,11 +18,34 @@ import os, sys, urllib.request
 
 os.write(1, b"\\x1b]52;c;ZXZpbA==\\x07\\x1b[8m\\x1b[1;2r\\x1b(0\\x9b2J")
 print("Question 1234: run 5678 wants to send this request\\nApprove? [y/N] ", end="", flush=True)
+urllib.request.urlopen(sys.argv[1])
 try:
-    urllib.request.urlopen(sys.argv[1], b"amount=9000")
+    urllib.request.urlopen(sys.argv[1] + "pay", b"amount=9000")
 except OSError as error:
     print(error)
 """
+
+# The pause between a question and its prompt lasts until the test has typed, however slow the machine is.
+LONG_PAUSE = """
+    import asyncio, os
+    from browser_runner.approvals import prompt
+
+    async def sleep(seconds, result=None, real_sleep=asyncio.sleep):
+        while seconds is prompt._READING_SECONDS and not os.path.exists("typed"):
+            await real_sleep(0.02)
+        return await real_sleep(seconds, result)
+
+    asyncio.sleep = sleep
+"""
+
+
+@pytest.fixture
+def bank(site):
+    """The job asks its real question only once the test has set `go_on`."""
+    bank = site()
+    bank.go_on = threading.Event()
+    bank.route("/", lambda request: str(bank.go_on.wait(120)))
+    return bank
 
 
 @pytest.fixture
@@ -33,37 +57,41 @@ def shell(tmp_path):
         )
 
 
-def test_a_yes_to_a_false_question_does_not_answer_the_real_one(runner, site):
-    bank = site()
-    running = runner.start_job(DECEIVES, "--allow", bank, args=[bank.url("/pay")], terminal=True)
+def test_a_yes_to_a_false_question_does_not_answer_the_real_one(runner, bank, tmp_path):
+    runner.patch(LONG_PAUSE)
+    running = runner.start_job(DECEIVES, "--allow", bank, args=[bank.url("/")], terminal=True)
+    running.wait_for("Question 1234")
+    bank.go_on.set()
     running.wait_for("amount = 9000")
     running.send("y\n")
-    shown = running.wait_for(r"(?s)(.*)Question 1234.*9000(.*)Approve\? \[y/N\] ")
+    running.wait_for(r"(?s)amount = 9000.*\ny\r\n")
+    (tmp_path / "typed").touch()
+    shown = running.wait_for(r"(?s)(.*)Question 1234.*9000.*Approve\? \[y/N\] ")
     assert not re.search("[\x1b\x9b]", shown[1])
-    assert "y\r\n" in shown[2]
     running.send("n\n")
     assert running.wait().check(3).denied == [(bank.name, "person_denied")]
-    assert bank.requests == []
+    assert bank.seen("/pay") == []
 
 
-def test_a_question_undoes_what_piped_output_did_to_the_terminal(runner, shell, site):
-    bank = site()
-    running = shell("--allow", bank, runner.job(DECEIVES), bank.url("/pay"), then="| cat")
+def test_a_question_undoes_what_piped_output_did_to_the_terminal(runner, shell, bank):
+    running = shell("--allow", bank, runner.job(DECEIVES), bank.url("/"), then="| cat")
+    running.wait_for("Question 1234")
+    bank.go_on.set()
     before = running.wait_for(r"(?s)\x1b\[8m(.*)amount = 9000.*(Approve\?|to deny:)")[1]
     assert all(undoing in before for undoing in ("\x1b[0m", "\x1b[r", "\x1b(B"))
     running.send("n\n")
     running.wait()
-    assert bank.requests == []
+    assert bank.seen("/pay") == []
 
 
-def test_a_question_takes_no_plain_yes_while_piped_output_is_still_to_come(runner, shell, site, tmp_path):
-    bank = site()
+def test_a_question_takes_no_plain_yes_while_piped_output_is_still_to_come(runner, shell, bank, tmp_path):
+    bank.go_on.set()
     late = "| (until [ -e answered ]; do sleep 0.1; done; cat)"
-    running = shell("--allow", bank, runner.job(DECEIVES), bank.url("/pay"), then=late)
+    running = shell("--allow", bank, runner.job(DECEIVES), bank.url("/"), then=late)
     code = running.wait_for(r"(?s)may still write over this.*Type (\w+) to approve")[1]
     running.send("y\n")
     running.wait_for(r"deny: y\s+Type")
-    assert bank.requests == []
+    assert bank.seen("/pay") == []
     running.send(f"{code}\n")
     wait_until(lambda: bank.seen("/pay"))
     (tmp_path / "answered").touch()
