@@ -64,6 +64,6 @@ def test_before_the_start_and_during_a_write(ledger, relay):
     assert_plain(result.stderr)
     assert len(ledger.writes) == 3
     # With the engine out of the runner's reach, the guest ends by itself. The one that never started was swept.
-    assert_no_container(result.run_id, timeout=60)
+    assert_no_container(result.run_id)
     assert not containers_made_by(early.pid)
     ledger.assert_sound(result.events)

@@ -4,8 +4,9 @@ import json
 import os
 import random
 import signal
+import threading
 import time
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 
 import pytest
 from docker.errors import APIError
@@ -26,6 +27,17 @@ def moments(count, life):
     return [(part + chance.random()) / count * life for part in range(count)]
 
 
+@contextmanager
+def aimed(ledger, moment, life):
+    """A kill that is meant for the first half of a run does not miss it, even if this run is much quicker."""
+    killed = threading.Event()
+    ledger.before_write = lambda number: number == WRITES - 1 and moment < life / 2 and killed.wait(120)
+    try:
+        yield
+    finally:
+        killed.set()
+
+
 def kill_runner(running):
     running.signal(signal.SIGKILL)
 
@@ -38,6 +50,13 @@ def kill_chromium(running):
     # The guest's first child.
     command = ["sh", "-c", "until pid=$(grep -Eo '^[0-9]+' /proc/1/task/1/children); do :; done; kill -9 $pid"]
     in_container(running, lambda container: engine().api.exec_start(engine().api.exec_create(container, command)))
+
+
+def kill_worker(run_id, delay):
+    for container in containers_of(run_id):
+        with suppress(ProcessLookupError), os.fdopen(os.pidfd_open(owner_of(container))) as worker:
+            time.sleep(delay)
+            signal.pidfd_send_signal(worker.fileno(), signal.SIGKILL)
 
 
 def in_container(running, act):
@@ -57,9 +76,10 @@ def test_killing_the_runner_the_guest_or_chromium(ledger, runner):
     kills = [kill_runner, kill_guest, kill_chromium] * trials(1, 50)
     random.Random(SEED).shuffle(kills)
     for kill, moment in zip(kills, moments(len(kills), life), strict=True):
-        owners.append((running := ledger.start(WRITES)).pid)
-        time.sleep(moment)
-        kill(running)
+        with aimed(ledger, moment, life):
+            owners.append((running := ledger.start(WRITES)).pid)
+            time.sleep(moment)
+            kill(running)
         result = running.wait()
         events += result.events
         endings.append((kill.__name__, result.exit_code))
@@ -87,26 +107,27 @@ def test_killing_the_runner_the_guest_or_chromium(ledger, runner):
 def test_killing_a_services_worker(ledger, runner):
     with running_service(runner, "--pool", 1, *ledger.options) as service:
 
-        def trial(moment):
-            run_id = service.start(WRITER, args=ledger.arguments(WRITES))["run_id"]
-            began = time.monotonic()
-            for container in containers_of(run_id) if moment is not None else ():
-                with suppress(ProcessLookupError), os.fdopen(os.pidfd_open(owner_of(container))) as worker:
-                    time.sleep(moment)
-                    signal.pidfd_send_signal(worker.fileno(), signal.SIGKILL)
+        def start():
+            return service.start(WRITER, args=ledger.arguments(WRITES))["run_id"], time.monotonic()
+
+        def finish(run_id, began):
             ended = service.result(run_id)
             life = time.monotonic() - began
             assert (ended["exit_code"], ended.get("value")) in [(0, WRITES), (125, None)], ended
             assert ended["exit_code"] == 0 or "process for this run died" in ended["problem"], ended
             exit_codes.append(ended["exit_code"])
-            assert_no_container(run_id, timeout=60)
+            assert_no_container(run_id)
             events.extend(map(json.loads, service.approver.get(f"/v1/runs/{run_id}/audit").text.splitlines()))
             return life
 
         events, exit_codes = [], []
-        life = min(trial(None) for _ in range(trials(1, 3)))
+        life = min(finish(*start()) for _ in range(trials(1, 3)))
         for moment in [0, *moments(trials(0, 49), life)]:
-            trial(moment)
+            service.wait_warm()  # Else the worker may have no container yet, by which to find it.
+            with aimed(ledger, moment, life):
+                run_id, began = start()
+                kill_worker(run_id, moment)
+            finish(run_id, began)
         print(exit_codes)
         assert 125 in exit_codes
         assert service.run(WRITER, args=ledger.arguments(0)).value == 0

@@ -38,7 +38,7 @@ def at_rest(service):
     # The service, its fork server and resource tracker, and one worker.
     wait_until(lambda: len(family(service.process.pid)) == 4, 120)
     pids = family(service.process.pid)
-    assert len(containers_made_by(*pids)) == 1
+    wait_until(lambda: len(containers_made_by(*pids)) == 1)
     pages = sum(int(Path(f"/proc/{pid}/statm").read_text().split()[1]) for pid in pids)
     return pages // 256, sum(len(list(Path(f"/proc/{pid}/fd").iterdir())) for pid in pids)
 
@@ -51,14 +51,16 @@ def test_a_service_stays_flat(runner, site):
         def visit(_):
             events = service.run(VISITOR, args=[app.url("/")])
             assert "ok" in events.value
-            assert_no_container(events.end["run_id"], timeout=60)
+            assert_no_container(events.end["run_id"])
 
         # It keeps the events of its last 200 runs, so the second half is the one to measure.
-        readings = []
-        for _ in range(2):
-            list(clients.map(visit, range(count // 2)))
-            readings.append(at_rest(service))
-    print(f"{count} runs; MB and descriptors after each half: {readings}")
-    (memory, descriptors), (later_memory, later_descriptors) = readings
-    assert later_memory <= memory + 15
-    assert later_descriptors <= descriptors + 2
+        list(clients.map(visit, range(count // 2)))
+        memory, descriptors = at_rest(service)
+        list(clients.map(visit, range(count // 2)))
+
+        # Connections that these clients keep alive count too, for a few seconds.
+        def settled():
+            print(f"{count} runs; MB and descriptors after each half:", (memory, descriptors), now := at_rest(service))
+            return now[0] <= memory + 15 and now[1] <= descriptors + 2
+
+        wait_until(settled, interval=1)

@@ -4,13 +4,12 @@ import json
 import resource
 import sqlite3
 import subprocess
-import sys
 import threading
 from contextlib import closing
 
-from tests.support.cli import RUNNER, Runner
+from tests.support.cli import RUNNER
 from tests.support.containers import assert_no_container, containers_of
-from tests.support.ledger import WRITER, assert_plain
+from tests.support.ledger import assert_plain
 from tests.support.waiting import wait_until
 
 
@@ -57,20 +56,21 @@ def test_a_full_disk_under_the_audit_file_alone(ledger, runner, tmp_path):
     assert "intact" in runner("audit", "verify").check().stdout
 
 
-def test_a_short_lock_on_the_database_is_waited_out_and_a_long_one_ends_the_run(ledger, runner, runner_home, tmp_path):
-    impatient = "from browser_runner import cli; import browser_runner.store.sqlite as s; s.TIMEOUT = 1; cli.main()"
+def test_a_short_lock_on_the_database_is_waited_out_and_a_long_one_ends_the_run(ledger, runner, runner_home):
     other = sqlite3.connect(runner_home / "state.db", 30, isolation_level=None, check_same_thread=False)
-    with closing(Runner(tmp_path, sys.executable)) as python, closing(other):
+    with closing(other):
 
-        def lock(number):
-            if number in (1, 3):
-                other.execute("BEGIN IMMEDIATE")
-            if number == 1:
-                threading.Timer(0.2, other.rollback).start()
+        def lock_for_a_moment(number):
+            other.execute("BEGIN IMMEDIATE")
+            threading.Timer(0.2, other.rollback).start()
 
-        ledger.before_write = lock
-        job = [runner.job(WRITER), *ledger.arguments(10)]
-        running = python.start("-c", impatient, "run", "--audit", "audit.jsonl", ledger.options, job)
+        ledger.before_write = lock_for_a_moment
+        waited = ledger.start(1).wait().check()
+        assert waited.value == 1
+
+        runner.patch("from browser_runner.store import sqlite; sqlite.TIMEOUT = 0.3")
+        ledger.before_write = lambda number: number == 2 and other.execute("BEGIN IMMEDIATE")
+        running = ledger.start(10)
         running.wait_for(lambda: len(ledger.writes) == 4, 120)
         wait_until(lambda: not containers_of(running.run_id), 120, interval=0.2)
         other.rollback()
@@ -78,4 +78,4 @@ def test_a_short_lock_on_the_database_is_waited_out_and_a_long_one_ends_the_run(
     assert_plain(result.stderr)
     assert "Another process is holding it" in result.stderr
     assert len(ledger.writes) == 4
-    ledger.assert_sound(result.events)
+    ledger.assert_sound(waited.events + result.events)
