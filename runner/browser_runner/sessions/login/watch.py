@@ -8,7 +8,7 @@ import asyncio
 from collections.abc import Sequence
 from contextlib import suppress
 
-from playwright.async_api import BrowserContext, Error, Frame, Page, Response
+from playwright.async_api import BrowserContext, Error, Frame, Page, Request, Response
 
 from browser_runner.sessions.login.journey import Journey
 from browser_runner.sessions.report import AtForm, Report
@@ -20,23 +20,23 @@ _LOOK_INTERVAL = 0.1
 
 
 class Watch:
-    """Make it before the first page opens. `closed` is set when the last tab closes."""
+    """Make it before the first page opens.
+
+    `closed` is set when the last tab closes. `has_moved` says whether anything was posted, or the first page left.
+    """
 
     def __init__(self, context: BrowserContext, sites: Sequence[Site]) -> None:
         self.closed = asyncio.Event()
+        self.has_moved = False
         self._context = context
         self._journey = Journey(sites)
         self._tabs: list[Page] = []
         self._shows_form: dict[Page, bool] = {}  # Only of the tabs that were looked at since the last change.
-        self._has_posted = False
         self._followers: list[asyncio.Task[None]] = []
         context.on("page", self._on_page)
+        context.on("request", self._on_request)
         context.on("response", self._on_response)
-
-    @property
-    def has_moved(self) -> bool:
-        """Whether anything was posted, or a second page shown."""
-        return self._has_posted or len(self._journey.pages_shown) > 1
+        context.on("dialog", lambda _: None)  # It is the person's to answer. With no listener, Playwright says no.
 
     async def at_form(self) -> AtForm:
         """Whether every tab is at the sign-in form, or was when it closed."""
@@ -87,7 +87,8 @@ class Watch:
         shows_form = self._shows_form  # A change replaces this, so a look that the change overtakes is lost.
         with suppress(Error):  # The tab is navigating, or has closed.
             await tab.wait_for_load_state("domcontentloaded")
-            shows_form[tab] = await tab.locator(_PASSWORD_FIELD).count() > 0
+            # Not `count`, which gives 0 for a page that goes away as it is asked.
+            shows_form[tab] = await tab.locator(_PASSWORD_FIELD).evaluate_all("fields => fields.length > 0")
             await self._note_first_cookies()
 
     async def _note_first_cookies(self) -> None:
@@ -101,15 +102,24 @@ class Watch:
             if is_due():
                 self._journey.first_cookies = {(cookie["name"], cookie["value"]) for cookie in cookies}
 
+    def _on_request(self, request: Request) -> None:
+        """A move counts from its start: the login's cookie can be in the jar before its response is heard of."""
+        if request.method == "POST" or (self._journey.pages_shown and _is_for_a_tab(request)):
+            self.has_moved = True
+
     def _on_response(self, response: Response) -> None:
         request = response.request
         if request.method == "POST":
-            self._has_posted, self._shows_form = True, {}
+            self._shows_form = {}
             if response.ok:
                 # A worker's request has no frame, but it names its origin too.
                 sender = request.headers.get("origin") or request.headers.get("referer") or request.url
                 self._journey.posted(request.url, request.post_data_buffer or b"", sender)
-        if request.is_navigation_request():
-            with suppress(Error):  # A pop-up's first response comes before its frame.
-                if request.frame.parent_frame is None:
-                    self._journey.page(request.method, request.url, response.status)
+        if _is_for_a_tab(request):
+            self._journey.page(request.method, request.url, response.status)
+
+
+def _is_for_a_tab(request: Request) -> bool:
+    with suppress(Error):  # A pop-up's first request comes before its frame.
+        return request.is_navigation_request() and request.frame.parent_frame is None
+    return False

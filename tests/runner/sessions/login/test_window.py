@@ -1,6 +1,7 @@
 """A script plays the person: it fills in the visible browser, on a virtual screen."""
 
 import signal
+import time
 from contextlib import contextmanager, suppress
 from urllib.parse import urlsplit
 
@@ -105,7 +106,7 @@ def test_single_sign_on_keeps_only_the_named_site(begin, desktop, site):
     app, provider = site(), site()
     app.route("/", lambda request: STORING if request.cookies else redirect(provider.url("/authorize")))
     app.route("/back", Response("", 302, {"location": "/", "set-cookie": "sid=of-the-app; HttpOnly"}))
-    provider.route("/authorize", FORM, method="GET")
+    provider.route("/authorize", FORM.replace("<form", "<form onsubmit='return confirm()'"), method="GET")
     onwards = {"location": app.url("/back"), "set-cookie": "sso=of-the-provider; Max-Age=999"}
     provider.route("/authorize", Response("", 302, onwards), method="POST")
 
@@ -114,6 +115,7 @@ def test_single_sign_on_keeps_only_the_named_site(begin, desktop, site):
         tab.wait_for_selector("[name=code]")
         command.send("\n")
         command.wait_for("still asks for a password")
+        tab.on("dialog", lambda dialog: (time.sleep(0.3), dialog.accept()))  # A person is slower than a program.
         submit(tab, code="123456")
         tab.wait_for_function("document.title === 'Inbox'")
     command.send("\n")
