@@ -43,7 +43,8 @@ if TYPE_CHECKING:
 TIME_LIMIT = 900.0
 _STRANGERS_SHOWN = 4
 _TIME_TO_LOOK = 15.0
-_HAS_FIELD = """document.readyState == "loading" ||
+_LOOK_INTERVAL = 0.1
+_HAS_FIELD = """document.readyState == "loading" ? null :
     [...document.querySelectorAll("input[type=password], input[autocomplete=one-time-code]")].some(
     field => field.checkVisibility())"""
 _ADVICE = "Finish signing in first, or save it as it is."
@@ -145,10 +146,9 @@ class SignIn:
 
     async def _finish(self, run: "Run", devtools: Devtools, by: str, insists: bool) -> str | None:
         """Keep the login, or say why not. Half a sign-in must not replace a good one by a slip of the finger."""
-        tabs = await _tabs(devtools)
-        if not insists and await _asks_for_a_secret(devtools, tabs):
-            return "The page is not ready, or still asks for a password or a code."
-        login, report = await self._read_login(run, [url for _, url in tabs])
+        if not insists and (doubt := await _page_doubt(devtools)):
+            return doubt
+        login, report = await self._read_login(run, [url for _, url in await _tabs(devtools)])
         if not insists and (doubt := find_doubt(login, report, stored_login(run.store, self._order.session))):
             return doubt
         run.view.last_words = self._keep(login, report, by)
@@ -209,12 +209,22 @@ async def _attach(devtools: Devtools, tab: str) -> str:
     return str((await devtools.call("Target.attachToTarget", targetId=tab, flatten=True)).get("sessionId"))
 
 
-async def _asks_for_a_secret(devtools: Devtools, tabs: list[tuple[str, str]]) -> bool:
+async def _page_doubt(devtools: Devtools) -> str | None:
+    """Waits for a page that is still loading: people press Save as soon as they see it."""
     with suppress(TimeoutError):  # A page with a dialog open does not answer.
         async with asyncio.timeout(_TIME_TO_LOOK):
-            for tab, _ in tabs:
-                match await devtools.call("Runtime.evaluate", await _attach(devtools, tab), expression=_HAS_FIELD):
-                    case {"result": {"value": True}}:
-                        return True
-            return False
-    return True
+            while None in (answers := [await _has_field(devtools, tab) for tab, _ in await _tabs(devtools)]):
+                await asyncio.sleep(_LOOK_INTERVAL)
+            return "The page still asks for a password or a code." if any(answers) else None
+    return "The page is not ready."
+
+
+async def _has_field(devtools: Devtools, tab: str) -> bool | None:
+    """None while the tab is between two pages."""
+    session = await _attach(devtools, tab)
+    reply = await devtools.call("Runtime.evaluate", session, expression=_HAS_FIELD)
+    await devtools.send("Target.detachFromTarget", sessionId=session)
+    match reply:
+        case {"result": {"value": bool(has_field)}}:
+            return has_field
+    return None

@@ -1,10 +1,11 @@
 """What a sign-in's sandbox may send, and what is kept of it."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 
-from browser_runner.runs.sign_in import SignInOrder, keep_in_vault, plan_sign_in
+from browser_runner.runs.sign_in import SignInOrder, _page_doubt, keep_in_vault, plan_sign_in
 from browser_runner.sessions.login.doubt import find_doubt
 from browser_runner.sessions.login.journey import Journey
 from browser_runner.sessions.report import Report
@@ -73,3 +74,16 @@ def test_an_unfinished_sign_in_is_doubted(ends_with, doubt):
     login, report = journey.login(login_with(**ends_with).to_storage_state(), "", [])
     found = find_doubt(login, report, login_with(sid="1" * 32, remember="2" * 32, back_to="%2Fuser%2Fsettings"))
     assert doubt in found if doubt else found is None
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("has_field", [False, True])
+async def test_saving_waits_for_a_page_that_is_loading_or_being_left(has_field):
+    looks = [{"result": {"value": None}}, {}, {"result": {"value": has_field}}]
+
+    async def call(method, *_, **__):
+        tabs = {"targetInfos": [{"type": "page", "targetId": "T", "url": ORDER.url}]}
+        return looks.pop(0) if method == "Runtime.evaluate" else tabs
+
+    doubt = await _page_doubt(SimpleNamespace(call=call, send=call))
+    assert (doubt, looks) == ("The page still asks for a password or a code." if has_field else None, [])

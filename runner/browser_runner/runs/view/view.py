@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from browser_runner.sandbox.sandbox import Sandbox
 
 MAX_VIEWERS = 4
-_TIME_FOR_LAST_WORDS = 1.0
+_TIME_FOR_LAST_WORDS = 5.0
 
 
 @dataclass(slots=True)

@@ -52,7 +52,7 @@ export function runPage(runId) {
     } else if (!view) {
       const advice = ["Another process has this run. Start it with ", h("code", {}, "--watch"), ", or through this service."];
       fill(stage, run.live && empty("No live view here", advice));
-    } else if (!run.live) view.end();
+    } else if (!run.live && !view.isConnected) view.end(); // A connected view is told why it ends.
   }
 
   return { element, update, leave: () => view?.close() };

@@ -47,8 +47,12 @@ export class LiveView {
     this.show({ tabs: [] });
   }
 
+  get isConnected() {
+    return this.socket?.readyState <= WebSocket.OPEN;
+  }
+
   connect() {
-    if (this.hasEnded || this.socket?.readyState <= WebSocket.OPEN) return;
+    if (this.hasEnded || this.isConnected) return;
     this.socket = openView(this.runId);
     this.isFitted = false;
     this.socket.onmessage = ({ data }) => this.receive(JSON.parse(data));
