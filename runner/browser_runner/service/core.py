@@ -19,9 +19,9 @@ from browser_runner.service.orders import Order
 from browser_runner.service.pool import Pool
 from browser_runner.service.refusals import Refusal
 from browser_runner.service.tokens import Tokens
-from browser_runner.service.wire import error_of
+from browser_runner.service.wire import RESULT_RECORD, error_of
 from browser_runner.service.workers import Worker
-from browser_runner.store import retention, runs
+from browser_runner.store import records, retention, runs
 from browser_runner.store.database import Store
 from browser_runner.terminal import say
 from browser_runner_guest.messages import LARGE_MESSAGE, Message, receive
@@ -172,11 +172,17 @@ class Service:
         say(f"runner: run {run.id}: {event['outcome']} in {seconds:.1f} s")
 
     async def _end_for_worker(self, run: LiveRun) -> Message:
-        with suppress(RunnerError):
-            if (await asyncio.to_thread(runs.find, self.store, run.id)).ended_at is None:
-                await asyncio.to_thread(runs.Registration(self.store, run.id).finish, RunnerError.outcome)
         state = RunState.model_validate({"run_id": run.id, "live": False, **WORKER_DIED})
-        self.metrics.count(event := {"type": "end", **state.model_dump(exclude={"live", "cdp_url"})})
+        ending = state.model_dump(exclude={"live", "cdp_url"})
+
+        def close_records() -> None:
+            if runs.find(self.store, run.id).ended_at is None:
+                runs.Registration(self.store, run.id).finish(RunnerError.outcome)
+            records.add(self.store, run.id, RESULT_RECORD, ending)
+
+        with suppress(RunnerError):
+            await asyncio.to_thread(close_records)
+        self.metrics.count(event := {"type": "end", **ending})
         return event
 
     def _forget_past_runs(self) -> None:

@@ -10,7 +10,7 @@ from browser_runner.runs.cdp import MAX_MESSAGE
 from browser_runner_guest.messages import Message, read_exactly
 from browser_runner_guest.pipe import Stream
 
-# A sealed record in the store, so that any replica can answer for a run.
+# Sealed records in the store, so that any replica can answer for a run: None from its start, and then its result.
 RESULT_RECORD = "service result"
 
 HEARTBEAT_INTERVAL = 5.0

@@ -82,6 +82,18 @@ async def test_only_the_client_that_started_a_run_is_told_how_to_drive_it(rig):
     assert (state["live"], state["cdp_url"]) == (True, None)
 
 
+async def test_a_run_is_live_until_its_result_is_stored(rig, monkeypatch):
+    path = (await rig.http.post("/v1/runs", json={})).headers["location"]
+    now = rig.store.now()
+    monkeypatch.setattr(rig.store, "now", lambda: now)
+    records.add(rig.store, RUN, RESULT_RECORD, None)
+    runs.Registration(rig.store, RUN).finish("ok")
+    now += 10
+    assert (await rig.http.get(path)).json()["live"]
+    records.add(rig.store, RUN, RESULT_RECORD, asdict(RunResult(RUN, "ok", 0, value="7")))
+    assert (await rig.http.get(path)).json().items() >= {"live": False, "value": 7}.items()
+
+
 async def test_only_so_many_large_results_are_held_at_once(rig):
     records.add(rig.store, RUN, RESULT_RECORD, asdict(RunResult(RUN, "ok", 0, value=f'"{"x" * 2**20}"')))
     rig.service.large_answers = Places(1, "busy")

@@ -180,10 +180,11 @@ async def _wait_for_end(service: Service, run_id: str, seconds: float) -> None:
 def _read_state(service: Service, run_id: str) -> RunState:
     store = service.store
     entry = runs.find(store, run_id)
-    for _, result in records.read(store, run_id, RESULT_RECORD):
+    results = [result for _, result in records.read(store, run_id, RESULT_RECORD)]
+    for result in filter(None, results):
         return RunState(live=False, **result)
-    # A worker stores the result just after it has closed the entry.
-    is_closing = entry.outcome != WORKER_DIED["outcome"] and store.now() - (entry.ended_at or 0) < 1
+    # A worker stores the result after it has closed the entry. A run that no service started has none to wait for.
+    is_closing = results and store.now() - (entry.ended_at or 0) < runs.SILENCE_MEANS_DEAD
     if entry.live or is_closing:
         return RunState(run_id=run_id, live=True)
     ending = WORKER_DIED if entry.outcome in (None, WORKER_DIED["outcome"]) else {"outcome": entry.outcome}

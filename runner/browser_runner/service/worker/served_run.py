@@ -81,6 +81,7 @@ class ServedRun:
         self._logged.set()
         self._following = asyncio.create_task(self._follow_log())
         self._stream.write(encode({"type": "started", "run_id": self.run.id}))
+        records.add(self.run.store, self.run.id, RESULT_RECORD, None)
 
     def tell_end(self, result: RunResult) -> None:
         self._ended.set()
