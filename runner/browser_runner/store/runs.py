@@ -8,7 +8,7 @@ from dataclasses import asdict, dataclass
 from browser_runner.store.clock import iso_time
 from browser_runner.store.database import Store
 from browser_runner.store.driver import StoreError
-from browser_runner.store.ids import like_prefix, new_id, only_match
+from browser_runner.store.ids import like_prefix, only_match
 from browser_runner.store.processes import is_gone, pid_space
 from browser_runner.store.retention import retention_of_new_rows, sweep
 
@@ -16,8 +16,6 @@ POLL_INTERVAL = 0.2
 HEARTBEAT_INTERVAL = 2.0
 SILENCE_MEANS_DEAD = 15.0
 _SWEEP_SECONDS = 0.05
-
-new_run_id = new_id
 
 
 @dataclass(frozen=True, slots=True)

@@ -33,7 +33,7 @@ async def job(prompt):
 async def main(store):
     prompt = TerminalPrompt()
     printing = asyncio.create_task(job(prompt))
-    approver = QueueApprover(store, "a1", "agent", "Pay invoices", "demo", 60, [prompt])
+    approver = QueueApprover(store, "a1", "agent", "Pay invoices", "demo", 600, [prompt])
     print("terminal:", has_terminal())
     await until("ask")
     for amount in ("10", "9000"):

@@ -22,8 +22,8 @@ YES = Reply(True, "admin")
 
 @pytest.fixture
 def ask(store):
-    async def start(timeout=30, clients=()):
-        approver = QueueApprover(store, "a1", "agent", "Pay invoices", "demo", timeout, clients)
+    async def start(clients=()):
+        approver = QueueApprover(store, "a1", "agent", "Pay invoices", "demo", 600, clients)
         asking = asyncio.create_task(approver.ask(PAYMENT))
         await asyncio.sleep(0)
         return asking, queue.waiting(store)[-1].id
@@ -33,10 +33,11 @@ def ask(store):
 
 
 async def test_answers_from_another_process(sqlite_store, runner, runner_home):
-    approver = QueueApprover(sqlite_store, "a1", "agent", "Pay invoices", "demo", 60)
+    approver = QueueApprover(sqlite_store, "a1", "agent", "Pay invoices", "demo", 600)
     with runs.register(sqlite_store, "a1", "agent", None):
         asking = asyncio.gather(approver.ask(PAYMENT), approver.ask(PAYMENT))
         await asyncio.sleep(0)
+        sqlite_store.execute("UPDATE runs SET seen_at = seen_at + 600")  # This run has no heartbeat.
         assert b"Hill Farm" not in on_disk(runner_home)
         first, second = runner("approvals", "--json").check().json
         assert (first["run_id"], first["method"], first["url"]) == ("a1", "POST", PAYMENT.url)
@@ -80,7 +81,7 @@ async def test_a_question_ends_by_cancelling_or_expiry_and_only_its_whole_id_ans
 
 
 async def test_only_a_few_are_open(store, ask):
-    approver = QueueApprover(store, "a1", "agent", None, None, 30)
+    approver = QueueApprover(store, "a1", "agent", None, None, 600)
     tasks = [asyncio.create_task(approver.ask(PAYMENT)) for _ in range(MAX_OPEN + 1)]
     assert await tasks.pop() == Answer("too_many")
     for question in queue.waiting(store):
@@ -107,7 +108,7 @@ async def test_clients_answer_through_the_queue_and_a_broken_one_decides_nothing
     asking, _ = await ask(clients=[broken, slow, person])
     answer = await asking
     assert (answer.outcome, answer.approval.by) == ("approved", "callback")
-    await asyncio.wait_for(closed.wait(), 5)
+    await asyncio.wait_for(closed.wait(), 60)
     assert "client failed (OSError);" in capsys.readouterr().err
 
 

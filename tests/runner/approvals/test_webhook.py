@@ -8,6 +8,7 @@ from browser_runner.approvals.approver import QueueApprover
 from browser_runner.errors import InputError
 from browser_runner.settings import load_settings
 from browser_runner.store import runs
+from browser_runner.store.ids import new_id
 from browser_runner_proxy.ports import Question
 from tests.support.gate import eventually
 from tests.support.site import Response
@@ -34,7 +35,7 @@ def ask(sqlite_store):  # noqa: F811
             queue.answer(sqlite_store, question.id, queue.Reply(True, "admin"))
         assert {answer.outcome for answer in await asyncio.gather(*asked)} == {"approved"}
 
-    with runs.register(sqlite_store, run_id := runs.new_run_id(), "agent", None):
+    with runs.register(sqlite_store, run_id := new_id(), "agent", None):
         ask.approve_all, ask.store = approve_all, sqlite_store
         yield ask
 
@@ -57,8 +58,9 @@ async def test_the_message_has_nothing_of_the_job_and_nothing_that_approves(ask,
 
 async def test_a_webhook_that_fails_or_hangs_blocks_no_question(ask, site, monkeypatch, capsys):
     monkeypatch.setattr(webhook, "_PAUSES", (0, 0))
+    monkeypatch.setattr(webhook, "_TIMEOUT", 600)
     chat, elsewhere, released = site(), site(), threading.Event()
-    chat.route("/hangs", lambda request: released.wait(30) and "ok")
+    chat.route("/hangs", lambda request: released.wait(90) and "ok")
     chat.route("/fails/the-secret", "", status=503)
     chat.route("/moved", Response("", 307, {"location": elsewhere.direct_url("/")}))
 

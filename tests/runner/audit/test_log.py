@@ -104,7 +104,7 @@ def test_processes_share_one_file(sqlite_store, python, tmp_path):
         from pathlib import Path
         from browser_runner.audit.log import Event, open_log
         os.fork(), os.fork()
-        with open_log(Store.open(load_settings()), runs.new_run_id(), "a", None, Path("{tmp_path}/log")) as log:
+        with open_log(Store.open(load_settings()), str(os.getpid()), "a", None, Path("{tmp_path}/log")) as log:
             for _ in range(200):
                 log.write(Event("app.test", "read", "/page" * 300))
     """)

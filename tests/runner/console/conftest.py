@@ -11,6 +11,7 @@ from browser_runner.service.console.local import LocalConsole
 from browser_runner.service.tokens import Role, find_token
 from browser_runner.spec import RunSpec
 from browser_runner.store import runs
+from browser_runner.store.ids import new_id
 from browser_runner_proxy.ports import Question
 from tests.support.console import chromium, visit  # noqa: F401
 from tests.support.stores import sqlite_store  # noqa: F401
@@ -29,7 +30,7 @@ class Office:
 
     def start_run(self, actor="triager", task="Label new issues", session=None):
         """Its id, its audit log, and a future that is done once it has been asked to stop."""
-        run_id = runs.new_run_id()
+        run_id = new_id()
         entry = self._stack.enter_context(runs.register(self.store, run_id, actor, session, task))
         log = self._stack.enter_context(open_log(self.store, run_id, actor, session))
         return run_id, log, self._start(entry.wait_for_stop)

@@ -8,6 +8,7 @@ from browser_runner.cli.policy import policy as policy_command
 from browser_runner.settings import load_settings
 from browser_runner.store import runs
 from browser_runner.store.database import Store
+from browser_runner.store.ids import new_id
 from browser_runner_proxy.policy.decide import decide
 from browser_runner_proxy.policy.schema import policy_from_table
 from browser_runner_proxy.ports import Event
@@ -16,7 +17,7 @@ from tests.support.policy import SITE, policy, request, rule, tier
 
 def learn_from(under, approved, refused=()):
     """Log the requests as a run would in which a person says yes to the first group, and draft a policy."""
-    run_id = runs.new_run_id()
+    run_id = new_id()
     with (
         Store.open(load_settings()) as store,
         runs.register(store, run_id, "agent", None, 'Say "hi"\n[[rule]]'),

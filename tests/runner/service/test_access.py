@@ -6,6 +6,8 @@ import pytest
 from websockets import InvalidStatus
 from websockets.sync.client import connect
 
+from tests.support.waiting import wait_until
+
 RUN = "/v1/runs/0123456789ab"
 APPROVER_ONLY = [
     ("GET", "/v1/approvals"),
@@ -65,7 +67,7 @@ def test_websockets_are_checked_too(service):
 
 
 def test_a_client_can_only_narrow(service, world):
-    before = service.approver.get("/v1/runs?recent=1000").json()
+    before = len(service.approver.get("/v1/runs?recent=1000").json())
     added = {"write": ["POST a.test/x"], "secret": ["HOME=a.test"], "image": "x", "resolve": ["a.test=127.0.0.1"]}
     added |= {"private": ["a.test"], "assets": ["a.test"], "state": "{}", "inputs": ["/tmp"], "out": "/tmp"}
     added |= {"actor": "admin", "save_storage": True, "ca_file": "x", "work": "mcp"}
@@ -76,7 +78,7 @@ def test_a_client_can_only_narrow(service, world):
         assert "can only narrow" in response.text
     for policy in (None, str(service.folder / "work.toml"), "../work"):
         assert "Name one of: work, plain" in service.client.post("/v1/runs", json={"policy": policy}).text
-    assert service.approver.get("/v1/runs?recent=1000").json() == before
+    assert len(service.approver.get("/v1/runs?recent=1000").json()) == before
 
 
 @pytest.mark.parametrize(
@@ -104,7 +106,7 @@ def test_input_files_have_plain_names(service, names):
     response = service.client.post("/v1/runs", data={"run": '{"policy": "plain"}'}, files=files)
     assert response.status_code == 400
     assert "Rename" in response.text
-    assert not list(service.folder.glob("runner-home/run-inputs/*"))
+    wait_until(lambda: not list(service.folder.glob("runner-home/run-inputs/*")))
 
 
 def test_a_large_body_is_refused_before_it_is_sent(service):

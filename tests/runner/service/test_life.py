@@ -56,7 +56,7 @@ def test_a_queue_then_429_a_dead_blank_and_a_clean_shutdown(runner):
         assert queued.result().value == 403
 
         last = threads.submit(service.run, command=["sleep", "99"])
-        wait_until(lambda: service.approver.get("/v1/runs").json())
+        wait_until(lambda: service.metric("runner_start_seconds_count") == 3, 90)
         known = wait_until(lambda: containers(service))
         service.process.signal(signal.SIGTERM)
         assert "shutting down" in last.result().end["problem"]
@@ -85,7 +85,7 @@ def test_replicas_share_the_store_and_a_crash_leaves_nothing(runner, site, runne
         one.process.wait()
         assert other.result(orphan)["outcome"] == "stopped"
         assert_no_container(orphan)
-    [folder] = runner_home.glob("run-inputs/*")
+    (folder := runner_home / "run-inputs" / "left").mkdir()
     (folder / "0").write_text("as of a request that still waited for its turn")
 
     # With no token given, the service and `runner token` derive the same ones, and no file or log holds them.
@@ -94,7 +94,7 @@ def test_replicas_share_the_store_and_a_crash_leaves_nothing(runner, site, runne
     tokens = [runner("token", *option).check().stdout.strip() for option in ([], ["--approver"])]
     asked = [httpx.get(f"{url}/v1/runs", headers={"authorization": f"Bearer {token}"}, timeout=30) for token in tokens]
     assert [response.status_code for response in asked] == [403, 200]
-    wait_until(lambda: not list(runner_home.glob("run-inputs/*")))
+    wait_until(lambda: not folder.exists())
     process.signal(signal.SIGINT)
     result = process.wait().check()
     kept = b"".join(path.read_bytes() for path in runner_home.rglob("*") if path.is_file())

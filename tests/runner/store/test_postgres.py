@@ -20,13 +20,13 @@ LOGIN = Login((Site.parse("app.test"),), user_agent="kept")
 
 @pytest.mark.anyio
 async def test_a_frozen_server_fails_closed_and_the_store_recovers(monkeypatch):
-    monkeypatch.setattr(postgres, "TIMEOUT", 1)
     server = shared_server()
     with Store.open(replace(load_settings(), database_url=server.new_database())) as store:
-        Vault(store).save("app", LOGIN, ttl=60)
+        Vault(store).save("app", LOGIN, ttl=3600)
         with runs.register(store, "a1", "agent", "app") as run, open_log(store, "a1", "agent", "app") as log:
             async with Vault(store).lease("app", "agent", "a1") as login:
                 server.freeze()
+                monkeypatch.setattr(postgres, "TIMEOUT", 1)
                 try:
                     with pytest.raises(StoreError) as failure:
                         log.write(Event("app.test", "read", "/"))
@@ -35,6 +35,7 @@ async def test_a_frozen_server_fails_closed_and_the_store_recovers(monkeypatch):
                     with pytest.raises(StoreError):
                         run.stop_requested()
                 finally:
+                    monkeypatch.setattr(postgres, "TIMEOUT", 60)
                     server.thaw()
         assert PASSWORD not in str(failure.value)
         monkeypatch.setattr(store._driver, "_loss", (0, ""))
@@ -64,7 +65,7 @@ def test_a_missing_database_is_a_plain_error():
 
 def test_copying_sqlite_state(sqlite_store, runner):
     url = shared_server().new_database()
-    Vault(sqlite_store).save("app", LOGIN, ttl=60)
+    Vault(sqlite_store).save("app", LOGIN, ttl=3600)
     with runs.register(sqlite_store, "a1", "agent", "app"), open_log(sqlite_store, "a1", "agent", "app") as log:
         records.add(sqlite_store, "a1", "undo", {"id": 7})
         for number in range(1200):

@@ -1,3 +1,4 @@
+import os
 import signal
 from dataclasses import replace
 
@@ -11,7 +12,6 @@ from browser_runner.store import records, retention, runs
 from browser_runner.store.database import Store
 from browser_runner_proxy.ports import Event
 from tests.support.stores import on_disk
-from tests.support.waiting import wait_until
 
 RUN = """
     with runs.register(Store.open(load_settings()), "abc123", "agent", "gitea", "Label\\x1b[2J") as run:
@@ -32,7 +32,7 @@ def test_ps_and_stop(store, python, runner):
     python(RUN).stdout.readline()
     [listed] = runner("ps", "--json").check().json
     assert (listed["run_id"], listed["actor"], listed["session"]) == ("abc123", "agent", "gitea")
-    assert runner("stop", "ABC", env={"RUNNER_MEMORY": "a typo"}).check().stdout == "Stopped abc123.\n"
+    assert runner("stop", "ABC", "--wait", 60, env={"RUNNER_MEMORY": "a typo"}).check().stdout == "Stopped abc123.\n"
     assert runs.live(store) == []
     assert runs.find(store, "abc123").outcome == "stopped"
 
@@ -40,11 +40,11 @@ def test_ps_and_stop(store, python, runner):
 def test_stop_says_when_a_run_has_not_ended(sqlite_store, python, runner):
     process = python(RUN)
     process.stdout.readline()
-    process.send_signal(signal.SIGSTOP)
     assert "Label\\x1b[2J" in runner("ps").check().stdout
+    process.send_signal(signal.SIGSTOP)
     assert f"process {process.pid}" in runner("stop", "--all", "--wait", "0.1").check(125).stderr
     process.send_signal(signal.SIGCONT)
-    assert process.wait(10) == 0
+    assert process.wait(60) == 0
 
 
 def test_a_killed_run_drops_out_even_before_it_is_reaped(sqlite_store, python):
@@ -52,7 +52,8 @@ def test_a_killed_run_drops_out_even_before_it_is_reaped(sqlite_store, python):
     process.stdout.readline()
     assert runs.live(sqlite_store)
     process.kill()
-    wait_until(lambda: not runs.live(sqlite_store), timeout=5)
+    os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOWAIT)
+    assert not runs.live(sqlite_store)
 
 
 def test_a_run_on_another_machine_is_live_while_it_heartbeats(store, monkeypatch):

@@ -42,7 +42,7 @@ async def test_a_form_goes_unasked_only_to_the_sites_of_the_sign_in(site):
 
 
 def test_a_sign_in_has_no_job_no_login_and_no_questions(sqlite_store):
-    Vault(sqlite_store).save("agents", login_with(sid="of the agents"), ttl=60)
+    Vault(sqlite_store).save("agents", login_with(sid="of the agents"), ttl=3600)
     sqlite_store.settings = replace(sqlite_store.settings, session="agents", approvals="queue")
     plan = plan_sign_in(ORDER, RunSpec(session="agents", secret=("PATH=api.example.com",)), sqlite_store)
     assert (plan.spec.job, plan.login.session, plan.api_keys, plan.approvals) == (None, None, [], "deny")
@@ -53,7 +53,7 @@ def test_a_sign_in_has_no_job_no_login_and_no_questions(sqlite_store):
 def test_signing_in_again_keeps_the_sessions_options(sqlite_store):
     vault = Vault(sqlite_store)
     old = replace(login_with(sid="old"), readable=frozenset({"theme"}), signed_out="/sso/*")
-    vault.save("work", old, ttl=60, exclusive=True, account="demo", actor="agent")
+    vault.save("work", old, ttl=3600, exclusive=True, account="demo", actor="agent")
     keep_in_vault(ORDER, sqlite_store)(login_with(sid="new"), Report(), "admin")
     info = vault.info("work")
     assert (info.exclusive, info.account, info.owner) == (True, "demo", "agent")

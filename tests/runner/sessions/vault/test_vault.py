@@ -17,6 +17,7 @@ from browser_runner_proxy.secrets.cookies.cookie import Cookie
 from browser_runner_proxy.secrets.login import Login, OriginStorage
 from browser_runner_proxy.secrets.oauth.grants import COOKIE_GRANT, Grant, stored_grants
 from browser_runner_proxy.secrets.store import LoginEnded
+from tests.support.gate import eventually
 from tests.support.stores import on_disk
 
 pytestmark = pytest.mark.anyio
@@ -45,7 +46,7 @@ def set_cookie(held, seen, name, value):
 @pytest.fixture
 def vault(store):
     vault = Vault(store)
-    vault.save("app", login(), ttl=60, account="demo")
+    vault.save("app", login(), ttl=3600, account="demo")
     return vault
 
 
@@ -59,13 +60,13 @@ def test_save_list_export(vault):
         vault.export("other")
     for name in ("", "../x", "a b", "-x", "a\n", "a" * 101):
         with pytest.raises(InputError, match="cannot name a session"):
-            vault.save(name, login(), ttl=60)
+            vault.save(name, login(), ttl=3600)
 
 
 @pytest.mark.parametrize("ending", ["expiry", "revocation", "site", "sign-in"])
 def test_values_are_sealed_and_what_ends_leaves_the_disk(sqlite_store, runner_home, ending):
     vault = Vault(sqlite_store)
-    vault.save("app", login(), ttl=60)
+    vault.save("app", login(), ttl=3600)
     [(sealed,)] = sqlite_store.execute("SELECT sealed FROM sessions")
     assert b"first-real-value" not in on_disk(runner_home)
     assert sealed[:40] in on_disk(runner_home)
@@ -78,7 +79,7 @@ def test_values_are_sealed_and_what_ends_leaves_the_disk(sqlite_store, runner_ho
         case "site":
             vault.revoke("app", [APP])
         case "sign-in":
-            vault.save("app", login("second"), ttl=60)
+            vault.save("app", login("second"), ttl=3600)
     assert sealed[:40] not in on_disk(runner_home)
 
 
@@ -94,7 +95,7 @@ def test_values_are_sealed_and_what_ends_leaves_the_disk(sqlite_store, runner_ho
 def test_an_altered_record_is_refused_left_alone_and_can_be_revoked(sqlite_store, change):
     vault = Vault(sqlite_store)
     for name in ("app", "other"):
-        vault.save(name, login(), ttl=60)
+        vault.save(name, login(), ttl=3600)
     sqlite_store.execute(f"UPDATE sessions SET {change} WHERE name = 'app'")
     before = sqlite_store.execute("SELECT * FROM sessions")
     with pytest.raises(SignInNeeded, match="damaged"):
@@ -108,7 +109,7 @@ async def test_a_wrong_key_overwrites_nothing_and_can_still_revoke(store, vault)
     with Store.open(replace(store.settings, key=new_key())) as other:
         keyless = Vault(other)
         with pytest.raises(KeyUnavailable):
-            keyless.save("app", login("second"), ttl=60)
+            keyless.save("app", login("second"), ttl=3600)
         assert vault.export("app") == login()
         keyless.revoke("app", [WIKI])
         assert keyless.list()[0].sites == ("app.test",)
@@ -123,18 +124,18 @@ async def test_a_wrong_key_overwrites_nothing_and_can_still_revoke(store, vault)
 async def test_what_ends_an_open_run(store, vault, monkeypatch):
     def revoke_and_sign_in():
         vault.revoke("app")
-        vault.save("app", login(), ttl=60)
+        vault.save("app", login(), ttl=3600)
 
     endings = [
         lambda: vault.revoke("app", [WIKI]),
         lambda: vault.revoke("app", [WIKI, APP]),
         vault.revoke_all,
         revoke_and_sign_in,
-        lambda: vault.save("app", login(), ttl=60, granted=True),
-        lambda: monkeypatch.setattr(store, "now", lambda: time.time() + 61),
+        lambda: vault.save("app", login(), ttl=3600, granted=True),
+        lambda: monkeypatch.setattr(store, "now", lambda: time.time() + 3601),
     ]
     for end in endings:
-        vault.save("app", login(), ttl=60)
+        vault.save("app", login(), ttl=3600)
         async with vault.lease("app", "agent", "a1") as held:
             seen = held.read().version
             end()
@@ -154,7 +155,7 @@ async def test_revoking_a_site_deletes_its_oauth_tokens(sqlite_store, issuer, ke
     grants = stored_grants(origins)
     assert grants
     grants[COOKIE_GRANT] = Grant({"access": "another"})
-    vault.save("app", replace(login(), origins=origins, token_endpoint=f"https://{issuer}/token"), ttl=60)
+    vault.save("app", replace(login(), origins=origins, token_endpoint=f"https://{issuer}/token"), ttl=3600)
     async with vault.lease("app", "agent", "a1") as held:
         held.update(lambda snapshot: replace(snapshot, grants=grants))
     vault.revoke("app", [WIKI])
@@ -178,28 +179,28 @@ async def test_a_slow_run_overwrites_neither_a_newer_value_nor_a_newer_sign_in(v
         set_cookie(slow, old.version, "theme", "dark")
         assert values(fast.read().login) == {"sid": "rotated", "wid": "wiki-value", "theme": "dark"}
         seen = slow.read().version
-        vault.save("app", login("signed-in-again"), ttl=60)
+        vault.save("app", login("signed-in-again"), ttl=3600)
         set_cookie(slow, seen, "sid", "signed-out")
         assert slow.read().login == login("signed-in-again")
 
 
 async def test_a_session_is_its_first_actors_unless_shared(vault):
     async with vault.lease("app", "agent", "a1"):
-        vault.save("app", login(), ttl=60)
+        vault.save("app", login(), ttl=3600)
     with pytest.raises(InputError, match="belongs to the actor 'agent'"):
         await vault.lease("app", "admin", "a2").__aenter__()
-    vault.save("app", login(), ttl=60, shared=True)
+    vault.save("app", login(), ttl=3600, shared=True)
     async with vault.lease("app", "admin", "a2") as one, vault.lease("app", "agent", "a3") as two:
         assert one.read() == two.read()
 
 
 async def test_exclusive_runs_take_turns_and_a_lapsed_lease_ends_its_run(store, vault, monkeypatch):
-    vault.save("app", login(), ttl=600, exclusive=True)
+    vault.save("app", login(), ttl=3600, exclusive=True)
     ahead = []
     second = vault.lease("app", "agent", "a2", ahead.append)
     async with vault.lease("app", "agent", "a1") as first:
         entering = asyncio.create_task(second.__aenter__())
-        await asyncio.sleep(0.15)
+        await eventually(lambda: ahead)
         assert (entering.done(), ahead) == (False, ["a1"])
         monkeypatch.setattr(store, "now", lambda: time.time() + leases.LIFETIME + 1)
         await entering
@@ -220,7 +221,7 @@ def test_the_refresh_lock_and_updates_hold_across_processes(vault, python):
                 held.update(lambda old: old.advanced(replace(old.login, user_agent=now + "x")))
             held.update(lambda old: old.advanced(replace(old.login, signed_out=(old.login.signed_out or "") + "y")))
     async def main():
-        async with vault.lease("app", "agent", runs.new_run_id()) as held:
+        async with vault.lease("app", "agent", str(os.getpid())) as held:
             await asyncio.gather(count(held), count(held))
     os.fork(), os.fork()
     asyncio.run(main())
@@ -229,9 +230,11 @@ def test_the_refresh_lock_and_updates_hold_across_processes(vault, python):
     assert (vault.export("app").user_agent, vault.export("app").signed_out) == ("x" * 40, "y" * 40)
 
 
-async def test_a_killed_holder_frees_its_locks_at_once(sqlite_store, python):
+async def test_a_killed_holder_frees_its_locks_at_once(sqlite_store, python, monkeypatch):
+    now = time.time()
+    monkeypatch.setattr(sqlite_store, "now", lambda: now)  # No lease lapses.
     vault = Vault(sqlite_store)
-    vault.save("app", login(), ttl=60, exclusive=True)
+    vault.save("app", login(), ttl=3600, exclusive=True)
     process = python(f"""{OTHER_PROCESS}
     async def main():
         async with vault.lease("app", "agent", "a1") as held, held.refresh_lock():
@@ -241,7 +244,7 @@ async def test_a_killed_holder_frees_its_locks_at_once(sqlite_store, python):
     """)
     process.stdout.readline()
     async with (
-        asyncio.timeout(leases.LIFETIME / 2),
+        asyncio.timeout(60),
         vault.lease("app", "agent", "a2", lambda _: process.kill()) as held,
         held.refresh_lock(),
     ):
@@ -253,16 +256,17 @@ def test_kill_during_a_save_leaves_the_old_login_or_the_new(vault, python):
         return Login((APP,), tuple(Cookie(f"c{number}", letter * 4000, "app.test") for number in range(50)))
 
     for letter in "ab":
-        vault.save(letter, large(letter), ttl=60)
-    vault.save("app", large("a"), ttl=60)
+        vault.save(letter, large(letter), ttl=3600)
+    vault.save("app", large("a"), ttl=3600)
     savers = python(f"""{OTHER_PROCESS}
-    logins = [vault.export("a"), vault.export("b")]
+    logins, parent = [vault.export("a"), vault.export("b")], os.getpid()
     for _ in sys.stdin:
         if os.fork() == 0:
-            vault.save("app", logins[0], ttl=60)
+            vault.save("app", logins[0], ttl=3600)
             print(os.getpid())
-            for login in logins * 500:
-                vault.save("app", login, ttl=60)
+            while os.getppid() == parent:
+                logins.reverse()
+                vault.save("app", logins[0], ttl=3600)
             os._exit(0)
         os.wait()
         print("dead")
