@@ -111,7 +111,7 @@ def any_browser() -> Browser:
             return browser
     raise InputError(
         "Signing in needs Chrome, Edge, Brave or Chromium, and none is installed.\n"
-        "Install one, or bring the login as a file with `runner session import`."
+        "Install one, sign in with --sandbox, or bring the login as a file with `runner session import`."
     )
 
 

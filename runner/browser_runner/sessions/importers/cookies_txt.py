@@ -3,15 +3,18 @@
 import io
 from collections.abc import Callable
 from dataclasses import replace
+from functools import cache
 
 from browser_runner.sessions.importers import fields
 from browser_runner.sessions.importers.contents import MAX_COOKIES, TOO_MANY, Contents, Entry
+from browser_runner_proxy.policy.sites import registrable_domain
 from browser_runner_proxy.secrets.cookies.cookie import Cookie
 
 _HTTP_ONLY = "#httponly_"
 _LAYOUT = (
     "A line of cookies.txt has seven fields, with tabs between them: domain, TRUE or FALSE for subdomains, path, "
-    "TRUE or FALSE for Secure, expiry, name, value.\nA storageState or a JSON list of cookies works too."
+    "TRUE or FALSE for Secure, expiry, name, value.\n"
+    "A storageState or a JSON list of cookies works too, with nothing before its first { or [."
 )
 
 
@@ -66,13 +69,11 @@ def _field[T](place: str, read: Callable[[str], T], text: str) -> T:
 def _settle_http_only(entries: list[Entry]) -> list[Entry]:
     """wget and yt-dlp mark nothing, so a missing mark means "no" only where a cookie of the same site has one."""
 
-    def site(entry: Entry) -> tuple[str, ...]:
-        return tuple(entry.cookie.domain.split(".")[-2:])
-
-    marked = {site(entry) for entry in entries if entry.cookie.http_only}
+    site = cache(lambda domain: registrable_domain(domain) or domain)
+    marked = {site(entry.cookie.domain) for entry in entries if entry.cookie.http_only}
     return [
         replace(entry, cookie=replace(entry.cookie, http_only=bool(entry.cookie.http_only)))
-        if site(entry) in marked
+        if marked and site(entry.cookie.domain) in marked
         else entry
         for entry in entries
     ]

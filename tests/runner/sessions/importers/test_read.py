@@ -339,3 +339,13 @@ def test_any_input_gives_sound_cookies_or_a_plain_error(source):
         assert SECRET not in str(error) or is_a_name
     else:
         assert all(cookie.flaw() is None and reaches(cookie, SITES[0]) for cookie in login.cookies)
+
+
+@pytest.mark.parametrize(
+    ("marked", "host", "http_only"),
+    [("www.acme.co.uk", "git.acme.co.uk", False), ("bank.co.uk", "acme.co.uk", None), ("127.1.0.1", "127.0.0.1", None)],
+)
+def test_only_a_sites_own_marks_say_that_a_cookie_is_not_http_only(marked, host, http_only):
+    text = f"#HttpOnly_{marked}\tFALSE\t/\tFALSE\t0\ta\t1\n{host}\tFALSE\t/\tFALSE\t0\tb\t2\n"
+    [cookie] = read_login(text.encode(), [Site.parse(host)])[0].cookies
+    assert cookie.http_only is http_only
