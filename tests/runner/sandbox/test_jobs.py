@@ -192,14 +192,18 @@ with sync_playwright() as playwright:
     assert (tmp_path / "a.txt").read_text() + (tmp_path / "a (1).txt").read_text() == "onetwo"
 
 
-class Deciding:
-    """A page that is held for longer than any time-out in these tests."""
+# The work around a hold has to fit in the time-out. Where the machine is too slow for one, the next is tried.
+TIME_OUTS = (1500, 6000, 24000)
 
-    sandbox = None
+
+class Deciding:
+    """A page that is held for longer than `time_out` milliseconds."""
+
+    sandbox = time_out = None
 
     async def __call__(self):
         self.sandbox.hold(True)
-        await asyncio.sleep(2.5)
+        await asyncio.sleep(self.time_out / 1000 + 0.5)
         self.sandbox.hold(False)
         return "<h1>Paid</h1>"
 
@@ -212,37 +216,47 @@ async def test_time_outs_stand_still_while_a_person_decides():
 
     def run(page):
         page.goto("http://app.test/")
-        with page.expect_response("**/pay", timeout=2000):  # This one is timed in Python, and the click in node.
-            page.click("button", timeout=2000)
+        with page.expect_response("**/pay", timeout=LIMIT):  # This one is timed in Python, and the click in node.
+            page.click("button", timeout=LIMIT)
         try:
             page.click("#missing", timeout=300)
         except TimeoutError:
             return page.inner_text("h1")
     """
-    async with claimed(web) as held.sandbox:
-        assert (await run(held.sandbox, job)).value == "Paid"
+    for held.time_out in TIME_OUTS:
+        async with claimed(web) as held.sandbox:
+            if (ran := await run(held.sandbox, job.replace("LIMIT", str(held.time_out)))).exit_code == 0:
+                break
+    assert ran.value == "Paid"
+
+
+async def navigate_over_mcp(sandbox, url, time_out):
+    mcp = await sandbox.spawn(
+        ["playwright", "mcp", "--cdp-endpoint", layout.CDP_URL, "--timeout-navigation", str(time_out)]
+    )
+
+    async def call(number, method, **params):
+        mcp.stdin.write(json.dumps({"jsonrpc": "2.0", "id": number, "method": method, "params": params}).encode())
+        mcp.stdin.write(b"\n")
+        while True:
+            line = b""
+            while not line.endswith(b"\n"):
+                line += await mcp.stdout.read(1) or pytest.fail((await mcp.stderr.read()).decode())
+            if (message := json.loads(line)).get("id") == number:
+                return message["result"]
+
+    client = {"name": "test", "version": "1"}
+    await call(1, "initialize", protocolVersion="2025-06-18", capabilities={}, clientInfo=client)
+    return await call(2, "tools/call", name="browser_navigate", arguments={"url": url})
 
 
 async def test_playwright_mcp_is_signed_in_and_waits_for_a_person():
     held = Deciding()
     web = Web({"http://app.test/pay": held})
-    async with claimed(web, state={"cookies": [COOKIE]}, harness=False) as held.sandbox:
-        mcp = await held.sandbox.spawn(
-            ["playwright", "mcp", "--cdp-endpoint", layout.CDP_URL, "--timeout-navigation", "2000"]
-        )
-
-        async def call(number, method, **params):
-            mcp.stdin.write(json.dumps({"jsonrpc": "2.0", "id": number, "method": method, "params": params}).encode())
-            mcp.stdin.write(b"\n")
-            while True:
-                line = b""
-                while not line.endswith(b"\n"):
-                    line += await mcp.stdout.read(1) or pytest.fail((await mcp.stderr.read()).decode())
-                if (message := json.loads(line)).get("id") == number:
-                    return message["result"]
-
-        client = {"name": "test", "version": "1"}
-        await call(1, "initialize", protocolVersion="2025-06-18", capabilities={}, clientInfo=client)
-        result = await call(2, "tools/call", name="browser_navigate", arguments={"url": "http://app.test/pay"})
+    for held.time_out in TIME_OUTS:
+        async with claimed(web, state={"cookies": [COOKIE]}, harness=False) as held.sandbox:
+            result = await navigate_over_mcp(held.sandbox, "http://app.test/pay", held.time_out)
+        if not result.get("isError"):
+            break
     assert not result.get("isError"), result
     assert "sid=stand-in" in web.heads[0]

@@ -34,7 +34,7 @@ def daily(tmp_path_factory):
         (data / "Local State").write_text(json.dumps({"profile": {"last_used": "Profile 2"}}))
         desktop.start(desktop.chromium, "--no-sandbox", "--no-first-run", app.url("/start"))
         database = data / "Profile 2/Cookies"
-        wait_until(lambda: database.exists() and b"bank_session" in database.read_bytes())
+        wait_until(lambda: database.exists() and b"bank_session" in database.read_bytes(), 120)
         desktop.run("xdg-settings", "set", "default-web-browser", "chromium.desktop")
         yield SimpleNamespace(desktop=desktop, app=app, database=database)
 
@@ -127,10 +127,13 @@ def test_without_the_keyring_nothing_is_stored(grant, runner):
 
 
 def test_the_copy_is_removed_even_after_a_kill(grant, daily, runner, tmp_path):
-    command = grant(before=f"touch {tmp_path}/started; sleep 1; exit", start=runner.start)
-    wait_until((tmp_path / "started").exists)
+    hang = tmp_path / "hang"
+    before = f"touch {hang}; while [ -e {hang} ] && kill -0 $PPID; do sleep 0.1; done; exit"
+    command = grant(before=before, start=runner.start)
+    wait_until(hang.exists)
     assert any(daily.desktop.temporary.glob("runner-grant-*"))
     command.signal(signal.SIGKILL)
+    hang.unlink()
 
 
 def test_refusals_start_no_browser(grant, daily, tmp_path):
