@@ -104,6 +104,12 @@ def test_a_link_works_once_and_a_session_can_be_revoked(office, visit):
         page = visit(link)
         page.get_by_role("link", name="Sessions").click()
         expect(visit(link).get_by_role("alert").first).to_contain_text("That link has been used")
+    with office.console.link(office.start_run()[0], only_this_run=True) as printed:
+        tab = page.context.new_page()
+        tab.goto(printed.replace("127.0.0.1", "localhost"))
+        button(tab, "Unlock").click()
+        expect(tab.get_by_role("navigation")).to_be_visible()
+        tab.close()
     expect(page.get_by_role("listitem")).to_contain_text("8 h left")
 
     button(page, "Sign in again: work").click()

@@ -17,9 +17,9 @@ export async function unlock(given) {
   return reply;
 }
 
-export function lock() {
+export function lock({ onlyThisTab = false } = {}) {
   sessionStorage.removeItem(KEY);
-  localStorage.removeItem(KEY);
+  if (!onlyThisTab) localStorage.removeItem(KEY);
   events.dispatchEvent(new Event("locked"));
 }
 

@@ -85,5 +85,6 @@ events.addEventListener("locked", () => {
   for (const dialog of document.querySelectorAll("dialog")) dialog.close();
   route();
 });
-$("#lock").addEventListener("click", lock);
+// Behind a printed link's pass there may be the device's own.
+$("#lock").addEventListener("click", () => lock({ onlyThisTab: Boolean(state?.only_run) }));
 route();
