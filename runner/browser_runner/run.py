@@ -28,6 +28,7 @@ from browser_runner.spec import RunResult
 from browser_runner.store import runs
 from browser_runner.store.database import Store
 from browser_runner.terminal import say
+from browser_runner_proxy.gate.flow import Watcher
 from browser_runner_proxy.gate.gate import Gate
 from browser_runner_proxy.mitm.proxy import Proxy
 from browser_runner_proxy.mitm.sites import Sites
@@ -44,12 +45,11 @@ _SALVAGE_TIME = 10.0
 class Run:
     """`await Run(...).carry_out(work)` starts the sandbox and the gate, does the work, and cleans up.
 
-    `log` exists from `on_start` on; `sandbox`, `gate`, `keeper` and `person` while the work runs.
+    `log` exists from `on_start` on; `sandbox`, `keeper` and `person` while the work runs.
     """
 
     log: Log
     sandbox: Sandbox
-    gate: Gate
     keeper: Keeper
     person: Person | None
 
@@ -61,6 +61,7 @@ class Run:
         self.view = View()
         self.clock = Clock(plan.timeout, self._time_out, lambda held: self.sandbox.hold(held))
         self._blank = blank
+        self._gate: Gate | None = None
         self._clients: list[Client] = [*clients, *Webhook.of(store.settings)]
         self._ending: asyncio.Future[RunnerError] = asyncio.get_running_loop().create_future()
         self._job: JobResult | None = None
@@ -96,8 +97,13 @@ class Run:
         why = why or Stopped("the run was stopped.")
         if not self._ending.done():
             self._ending.set_result(why)
-        if hasattr(self, "gate"):
-            self.gate.stop(why)
+        if self._gate:
+            self._gate.stop(why)
+
+    def watch_requests(self, *watchers: Watcher) -> None:
+        """For the work: be told of each stage that a request reaches."""
+        assert self._gate
+        self._gate.watchers += watchers
 
     def restart_clock(self) -> None:
         self.clock.restart()
@@ -164,7 +170,7 @@ class Run:
         dialer.prepare()
         sites = Sites(dialer)
         self.keeper = keeper = Keeper(login, api_keys=plan.api_keys, policy=plan.policy, upstream=sites)
-        self.gate = Gate(
+        self._gate = gate = Gate(
             plan.policy,
             keeper,
             sites,
@@ -175,9 +181,9 @@ class Run:
             history=plan.history,
             signs_in_at=plan.signs_in_at,
         )
-        self.gate.watchers += [Journal(self.store, self.id, plan).watch, self.report.watch, self.view.addresses.watch]
-        self.gate.stopped.add_done_callback(lambda stopped: self.stop(_as_ending(stopped.result())))
-        proxy = Proxy(self.gate, self._blank.authority)
+        self.watch_requests(Journal(self.store, self.id, plan).watch, self.report.watch, self.view.addresses.watch)
+        gate.stopped.add_done_callback(lambda stopped: self.stop(_as_ending(stopped.result())))
+        proxy = Proxy(gate, self._blank.authority)
         for closable in (sites, keeper, proxy):
             stack.push_async_callback(closable.aclose)
         return keeper, proxy
@@ -256,7 +262,7 @@ class Run:
             outcome, exit_code = "refused", REFUSED_A_WRITE
         else:
             outcome, exit_code = "ok", 0
-        for kind, count in self.gate.faults.items() if hasattr(self, "gate") else ():
+        for kind, count in self._gate.faults.items() if self._gate else ():
             self.report.note(f"the gate broke off {count} request(s) after an internal error ({kind})")
         return RunResult(
             run_id=self.id,
@@ -266,7 +272,7 @@ class Run:
             value=self._job.value if self._job else None,
             problem=str(ending) if ending else None,
             files=tuple(self._files),
-            summary=self.report.summary(self.id, outcome, seconds) if hasattr(self, "gate") else None,
+            summary=self.report.summary(self.id, outcome, seconds) if self._gate else None,
         )
 
 

@@ -125,8 +125,7 @@ class Life:
             self._clients.append(TerminalPrompt())
         for warning in plan.login.warnings:
             warnings.warn(warning, stacklevel=1)
-        blank = start_blank(settings, spec.image, spec.job, harness=spec.job is not None)
-        cleanup.callback(blank.launch.discard)
+        blank = cleanup.enter_context(start_blank(settings, spec.image, spec.job, harness=spec.job is not None))
         # The slow imports come here, while the container starts.
         import_module("browser_runner.run")
         _ = store.keys

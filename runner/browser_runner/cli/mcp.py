@@ -74,8 +74,7 @@ def mcp(
         for warning in plan.login.warnings:
             say(f"runner: {one_line(warning)}")
         signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
-        blank = start_blank(settings, spec.image, None, harness=False)
-        try:
+        with start_blank(settings, spec.image, None, harness=False) as blank:
             # The slow imports come here, while the container starts.
             import asyncio
 
@@ -83,5 +82,3 @@ def mcp(
             from browser_runner.mcp.stdio import serve_stdio
 
             asyncio.run(serve_stdio(plan, store, mcp_options, blank, McpConsole(watch=watch)))
-        finally:
-            blank.launch.discard()

@@ -74,8 +74,7 @@ def _run_here(job: Job, options: dict[str, Any], settings: Settings, *, watch: b
             store = cleanup.enter_context(Store.open(settings))
             plan = make_plan(spec, store, default_approvals="ask" if has_terminal() else "queue" if watch else "deny")
             admit_at_terminal(plan)
-            blank = start_blank(settings, spec.image, job, harness=True)
-            cleanup.callback(blank.launch.discard)
+            blank = cleanup.enter_context(start_blank(settings, spec.image, job, harness=True))
             # The slow imports come here, while the container starts.
             from browser_runner.cli.foreground import run_in_foreground
 

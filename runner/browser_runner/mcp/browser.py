@@ -192,7 +192,7 @@ class Browser:
 
     async def _work(self, run: "Run") -> JobResult:
         run.clock.cancel()
-        run.gate.watchers.append(self.journal.watch)
+        run.watch_requests(self.journal.watch)
         run.log.subscribe(self.journal.watch_log)
         with closing(await Inside.start(run.sandbox, self._options.viewport, run.stop)) as inside:
             await first_of(self._attend(run, inside), self._keep_time(run))

@@ -35,7 +35,7 @@ class Session:
         self._questions = questions
         self._snapshots = Snapshots()
         self._traffic = Traffic()
-        run.gate.watchers.append(self._traffic.watch)
+        run.watch_requests(self._traffic.watch)
 
     async def call(self, name: str, given: Arguments) -> Outcome:
         """`given` fits the tool's schema. Raises Refusal."""

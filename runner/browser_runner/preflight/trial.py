@@ -73,16 +73,13 @@ async def run_trial(plan: Plan, store: Store) -> Trial:
 
 
 async def _run(plan: Plan, store: Store) -> tuple[str, str]:
-    blank = start_blank(store.settings, plan.spec.image, plan.spec.job, harness=True)
     said = bytearray()
 
     def keep_end(data: bytes) -> None:
         said[:] = (said + data)[-300:]
 
-    try:
+    with start_blank(store.settings, plan.spec.image, plan.spec.job, harness=True) as blank:
         result = await Run(plan, store, blank).carry_out(job_work(keep_end, keep_end))
-    finally:
-        blank.launch.discard()
     if result.exit_code or result.value is None:
         raise RunnerError(result.problem or f"The probe failed: {said.decode(errors='replace').strip()!r}")
     return result.run_id, result.value

@@ -1,7 +1,7 @@
 """A sandbox that is starting, with no secret and no policy yet."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Self
 
 from browser_runner.sandbox.engine import Launch, SandboxSpec, open_engine
 from browser_runner.sandbox.job import Job
@@ -17,6 +17,13 @@ class Blank:
     run_id: str
     launch: Launch
     authority: "Authority"
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        """A run removes its own sandbox. This is for the case that no run got as far as opening it."""
+        self.launch.discard()
 
 
 def start_blank(settings: Settings, image: str | None, job: Job | None, *, harness: bool) -> Blank:

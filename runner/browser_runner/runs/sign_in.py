@@ -124,7 +124,7 @@ class SignIn:
 
     async def work(self, run: "Run") -> JobResult:
         self._run = run
-        run.gate.watchers += [self._follow_journey, self._note_strangers]
+        run.watch_requests(self._follow_journey, self._note_strangers)
         async with open_devtools(run.sandbox) as browser:
             devtools = Devtools(browser)
             if (result := await first_of(devtools.listen(), self._attend(run, devtools))) is None:

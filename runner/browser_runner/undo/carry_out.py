@@ -58,17 +58,14 @@ class _Undoing:
 
     async def run(self) -> RunResult:
         store = self._past.store
-        blank = start_blank(store.settings, self._plan.spec.image, self._round.job, harness=True)
-        try:
+        with start_blank(store.settings, self._plan.spec.image, self._round.job, harness=True) as blank:
             self._run = Run(self._plan, store, blank, [self._prompt] if self._prompt else [])
             on_stop_signal(self._run.stop)
             return await self._run.carry_out(self._work)
-        finally:
-            blank.launch.discard()
 
     async def _work(self, run: Run) -> JobResult:
         batch = self._round.batch
-        run.gate.watchers.append(Tracker(self._past, batch, self._ended).watch if batch else self._watch_job)
+        run.watch_requests(Tracker(self._past, batch, self._ended).watch if batch else self._watch_job)
         result = await run.sandbox.run_job(self._round.job, self._show, self._show)
         if not (batch or result.exit_code or run.report.refused_a_write):
             self._past.mark(self._round.writes[0], "undone")

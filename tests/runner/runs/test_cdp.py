@@ -43,11 +43,8 @@ async def test_playwright_drives_the_browser_and_nobody_else_can(site):
 
     with Store.open(settings := load_settings()) as store:
         plan = make_plan(RunSpec(allow=(app.name, "127.0.0.1:*")), store)
-        blank = start_blank(settings, None, None, harness=False)
-        try:
+        with start_blank(settings, None, None, harness=False) as blank:
             result = await Run(plan, store, blank).carry_out(work)
-        finally:
-            blank.launch.discard()
     assert result.outcome == "ok", result
     assert (seen.refused, seen.app) == ([403] * 3, 200)
     assert "CDP URL" not in seen.bridge

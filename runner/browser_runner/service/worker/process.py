@@ -62,18 +62,14 @@ class _Process:
     async def _own_a_sandbox(self) -> None:
         # RUNNER_SESSION is in the operator's spec already, and must not reach an approver's own run.
         settings = replace(self._config.settings, session=None, actor=None)
-        blank = start_blank(settings, self._config.spec.image, None, harness=True)
-        try:
-            with Store.open(settings) as store:
-                store.keys = self._keys
-                async with Sandbox.open(blank.launch) as sandbox:
-                    if accepted := await self._wait_for_order(store, blank, sandbox):
-                        self._served = _served(*accepted, store, blank)
-                        await self._served.carry_out(sandbox)
-                if self._served:
-                    await self._served.finish_telling()
-        finally:
-            blank.launch.discard()
+        with start_blank(settings, self._config.spec.image, None, harness=True) as blank, Store.open(settings) as store:
+            store.keys = self._keys
+            async with Sandbox.open(blank.launch) as sandbox:
+                if accepted := await self._wait_for_order(store, blank, sandbox):
+                    self._served = _served(*accepted, store, blank)
+                    await self._served.carry_out(sandbox)
+            if self._served:
+                await self._served.finish_telling()
 
     async def _wait_for_order(self, store: Store, blank: Blank, sandbox: Sandbox) -> tuple[Order, Plan, Stream] | None:
         """A refused order has not touched the sandbox, which goes on waiting."""
