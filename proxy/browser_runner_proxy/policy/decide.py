@@ -48,10 +48,10 @@ def decide(policy: Policy, request: Request, used: Mapping[Rule, int] = MappingP
         return _decide_asset(policy, request)
     if not policy.allows(origin):
         return Decision.refusal(Reason.SITE_NOT_ALLOWED, "the site is not allowed")
-    if policy.only is not None:
-        return _decide_planned(policy.only.get(exactly(request)), used)
 
     decision = _apply_rules(policy, request)
+    if policy.only is not None and decision.tier is not Tier.DENY:
+        return _decide_planned(policy.only.get(exactly(request)), used)
     if decision.tier.lets_through:
         decision = _apply_max(decision, used)
     decision = _apply_tripwires(decision, request)
@@ -68,7 +68,7 @@ def _decide_asset(policy: Policy, request: Request) -> Decision:
 
 
 def _decide_planned(rule: Rule | None, used: Mapping[Rule, int]) -> Decision:
-    """A person has seen the whole request in a plan, so tripwires have nothing to add."""
+    """A person has seen the whole request in an undo's plan, so `high` rules and tripwires have nothing to add."""
     if rule is None or used.get(rule, 0) >= (rule.max or 0):
         return Decision.refusal(Reason.NOT_PLANNED, "it is not in the plan")
     return Decision(Verdict.ALLOWED, rule.tier, Reason.PLANNED, rule, "it is in the plan", counted=(rule,))

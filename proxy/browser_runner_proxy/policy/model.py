@@ -22,7 +22,8 @@ type _Filed = dict[str | None, list[Rule]]
 class Policy:
     """An origin is at most one of three things: allowed, an assets site, or a tunnel.
 
-    With `only`, which no file can set, those very requests go, each as its rule says, and all others are denied.
+    `only` is for `runner undo`, and no file can set it. Those very requests go, each as the rule beside it says,
+    unless a `deny` rule applies. All others are denied.
     """
 
     actor: str | None = None

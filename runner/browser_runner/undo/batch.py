@@ -7,17 +7,15 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from browser_runner.errors import InputError
 from browser_runner.sandbox.job import Job
-from browser_runner.terminal import one_line
 from browser_runner.undo.writes import PastRun, Write
 from browser_runner_proxy.gate.flow import Flow, Stage
 from browser_runner_proxy.policy.model import Policy, Rule, Tier, exactly
 from browser_runner_proxy.policy.parsing import paths
 from browser_runner_proxy.policy.request import Request
-from browser_runner_proxy.policy.sites import Site, parse_url
+from browser_runner_proxy.policy.sites import Site
 from browser_runner_proxy.policy.undo.reversal import why_not_done
-from browser_runner_proxy.web import Headers, HttpRequest
+from browser_runner_proxy.web import HttpRequest
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,7 +39,7 @@ class Step:
 
 class Batch:
     def __init__(self, writes: Sequence[Write]) -> None:
-        undoing = [Step(_request_of(write), write) for write in writes]
+        undoing = [Step(write.undo_request(), write) for write in writes]
         origins = dict.fromkeys(step.request.http.origin for step in undoing if step.write and step.write.undo["csrf"])
         self.first_loads = [Request.parse(HttpRequest("GET", origin, "/")) for origin in origins]
         self.steps = [*map(Step, self.first_loads), *undoing]
@@ -55,7 +53,7 @@ class Batch:
         only = {
             exactly(step.request): _rule(step, times[exactly(step.request)], n) for n, step in enumerate(self.steps)
         }
-        return replace(of_run, only=only, rules=(), assets=(), tunnel=())
+        return replace(of_run, only=only, assets=(), tunnel=())
 
 
 class Tracker:
@@ -86,20 +84,6 @@ class Tracker:
         if flow.response and flow.response.status < 500:
             self._past.mark(write, None if problem else "undone")
         self._on_end(write, problem)
-
-
-def _request_of(write: Write) -> Request:
-    undo = write.undo
-    try:
-        origin, target = parse_url(undo["url"])
-        # As a browser does with a page's own write. Some sites refuse one without it.
-        headers = {"origin": str(origin)} | {name.lower(): value for name, value in undo["headers"].items()}
-        body = (undo["body"] or "").encode()
-        return Request.parse(HttpRequest(undo["method"], origin, target, Headers(headers.items()), body))
-    except ValueError as error:
-        raise InputError(
-            f"{one_line(write.title)}: its undo cannot be sent: {error}. Leave it out with --skip {write.number}."
-        ) from None
 
 
 def _rule(step: Step, times: int, number: int) -> Rule:

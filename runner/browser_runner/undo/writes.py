@@ -10,6 +10,13 @@ from browser_runner.runs.journal import FORMAT_VERSION, SETUP, WRITE
 from browser_runner.store import records, runs
 from browser_runner.store.database import Store
 from browser_runner.terminal import one_line
+from browser_runner_proxy.policy.decide import decide
+from browser_runner_proxy.policy.decision import Reason, Verdict
+from browser_runner_proxy.policy.model import Policy
+from browser_runner_proxy.policy.request import Request
+from browser_runner_proxy.policy.schema import policy_from_table
+from browser_runner_proxy.policy.sites import parse_url
+from browser_runner_proxy.web import Headers, HttpRequest
 
 # "begun" is stored before an undo leaves, so that one whose answer is lost is never sent again.
 type Progress = Literal["begun", "undone"] | None
@@ -37,6 +44,14 @@ class Write:
     def title(self) -> str:
         return f"{self.number}. {self.what}" + (f" (approved by {self.approved_by})" if self.approved_by else "")
 
+    def undo_request(self) -> Request:
+        """For an undo of the kind "request". Raises ValueError for one that the gate would not read."""
+        origin, target = parse_url(self.undo["url"])
+        # As a browser does with a page's own write. Some sites refuse one without it.
+        headers = {"origin": str(origin)} | {name.lower(): value for name, value in self.undo["headers"].items()}
+        body = (self.undo["body"] or "").encode()
+        return Request.parse(HttpRequest(self.undo["method"], origin, target, Headers(headers.items()), body))
+
 
 @dataclass(frozen=True, slots=True)
 class PastRun:
@@ -56,7 +71,12 @@ class PastRun:
         if setup and setup["v"] > FORMAT_VERSION:
             raise InputError(f"Run {run_id} was recorded by a newer runner. Upgrade this one.")
         found = enumerate(records.read(store, run_id, WRITE), 1)
-        return cls(store, run_id, setup, [Write(number, record, **entry) for number, (record, entry) in found][::-1])
+        writes = [Write(number, record, **entry) for number, (record, entry) in found]
+        policy = policy_from_table(setup.get("policy", {}))
+        for write in writes:
+            if write.is_pending and write.undo["kind"] == "request" and (why := _why_refused(write, policy)):
+                write.undo = {"kind": "none", "why": f"its undo would be refused: {why}"}
+        return cls(store, run_id, setup, writes[::-1])
 
     def pending(self, skip: Sequence[int] = ()) -> list[Write]:
         for number in skip:
@@ -68,6 +88,15 @@ class PastRun:
         entry = {name: value for name, value in asdict(write).items() if name not in ("number", "record")}
         records.replace(self.store, self.run_id, WRITE, write.record, entry | {"progress": progress})
         write.progress = progress
+
+
+def _why_refused(write: Write, policy: Policy) -> str | None:
+    """So that the plan says so beforehand. The undo's gate checks again."""
+    try:
+        decision = decide(policy, write.undo_request())
+    except ValueError as error:
+        return str(error)
+    return decision.why if decision.reason is Reason.RULE and decision.verdict is Verdict.DENIED else None
 
 
 def plan_lines(past: PastRun, pending: Sequence[Write]) -> Iterator[str]:

@@ -46,11 +46,11 @@ async def recorded(store, *sites, rules, person=None, **options):
             yield client
 
 
-async def undo(store, site):
+async def undo(store, site, *rules):
     """Send what is pending as far as the first problem, and return that."""
     past = PastRun.find(store, RUN)
     batch, problems = Batch(past.pending()), []
-    only = batch.policy(policy_from_table({"allow": [site.name]}))
+    only = batch.policy(policy_from_table({"allow": [site.name], "rule": list(rules)}))
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("tests.support.gate.policy_from_table", lambda table: only)
         async with live_gate() as live, live.client() as client:
@@ -137,6 +137,36 @@ async def test_the_gate_lets_through_the_planned_requests_once_each_and_nothing_
         reason("POST /notes"),
         reason("GET /", form=None),
     } == {"not_planned"}
+
+
+async def test_the_gate_holds_an_undo_to_the_deny_rules(sqlite_store, notes):
+    async with recorded(sqlite_store, notes, rules=notes.rules) as client:
+        for _ in range(2):
+            await client.post(notes.url("/notes"))
+    kept = {"name": "keep", "match": f"DELETE {notes}/notes/1", "tier": "deny"}
+    asks = {"match": f"DELETE {notes}/notes/*", "tier": "high"}
+
+    assert await undo(sqlite_store, notes, kept, asks) == 'the rule "keep" is deny'
+    assert [each.path for each in notes.seen(method="DELETE")] == ["/notes/2"]
+
+
+async def test_the_plan_lists_an_undo_that_would_be_refused_as_not_reversible(sqlite_store, notes):
+    kept = {"name": "keep", "match": f"DELETE {notes}/notes/2", "tier": "deny"}
+    garbled = {"match": f"POST {notes}/tag", "tier": "write", "undo": "POST /untag?_method={field.n}"}
+    async with recorded(sqlite_store, notes, rules=[*notes.rules, kept, garbled]) as client:
+        for path in ("/notes", "/notes", "/tag"):
+            await client.post(notes.url(path), data={"n": "7"})
+
+    assert shown(sqlite_store).splitlines() == [
+        "To reverse, newest first:",
+        f"  1. POST {notes}/notes",
+        f"       send DELETE {notes.url('/notes/1')}",
+        "Cannot be reversed:",
+        f"  3. POST {notes}/tag",
+        "       its undo would be refused: a method override does not name one method",
+        f"  2. POST {notes}/notes",
+        '       its undo would be refused: the rule "keep" is deny',
+    ]
 
 
 @pytest.mark.parametrize(
