@@ -1,8 +1,8 @@
 """Tell from a response that the site no longer knows the login."""
 
-import re
 from urllib.parse import urljoin
 
+from browser_runner_proxy.policy.globs import Glob
 from browser_runner_proxy.policy.sites import parse_url
 from browser_runner_proxy.secrets.cookies.swap import is_navigation
 from browser_runner_proxy.secrets.login import Login
@@ -35,5 +35,5 @@ def _matches(pattern: str, login: Login, origin: Origin, target: str) -> bool:
         url = target if login.covers(origin) else None
     else:
         url = f"{origin if '://' in pattern or pattern.startswith('*') else origin.site}{target}"
-    expression = ".*".join(map(re.escape, re.split(r"\*+", pattern.partition("#")[0].removesuffix("/"))))
-    return url is not None and re.fullmatch(f"{expression}/?", url) is not None
+    glob = Glob.parse(pattern.partition("#")[0].removesuffix("/"))
+    return url is not None and (glob.matches(url) or glob.matches(url.removesuffix("/")))

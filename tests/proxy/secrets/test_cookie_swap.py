@@ -227,6 +227,13 @@ async def test_being_sent_to_the_sign_in_page_is_being_signed_out(pattern):
     assert not await signs_out(site=response(status=302, headers={"location": "/home"}))
 
 
+async def test_no_address_makes_the_sign_in_pattern_backtrack():
+    browser = Browser(store_of(cookie(), signed_out="/*/*/*/*/*/*/login"))
+    for last, signed_out in (("home", False), ("login", True)):
+        await browser.go(site=response(status=302, headers={"location": "/a" * 5000 + f"/{last}"}))
+        assert browser.signed_out == signed_out
+
+
 async def test_a_run_goes_on_after_a_person_signs_in_again():
     store = store_of(cookie())
     browser = Browser(store)
