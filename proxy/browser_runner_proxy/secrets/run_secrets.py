@@ -165,7 +165,7 @@ class RunSecrets:
     def receive(self, sent: Sent, headers: Headers) -> Headers:
         """Capture a response's cookies, and scrub its headers."""
         watchlist = self._watchlists[sent.request.origin]
-        lines = sent.cookies.receive(headers.get_all("set-cookie"), watchlist)
+        lines = sent.cookies.receive(headers, watchlist)
         return self.scrub_headers(sent.request.origin, headers.replacing("set-cookie", *lines))
 
     def scrub_headers(self, origin: Origin, headers: Headers) -> Headers:

@@ -183,6 +183,39 @@ async def test_a_secret_stays_shielded_when_it_is_set_again_without_httponly():
     assert NEW not in (await browser.go()).headers.get("set-cookie")
 
 
+@pytest.mark.parametrize(
+    ("secure", "line", "is_stored"),
+    [
+        ({}, "id=new", False),
+        ({}, "id=new; Path=/a", False),
+        ({"domain": "wiki.example.com"}, "id=new; Domain=example.com", False),
+        ({"domain": "wiki.example.com"}, "id=new", True),
+        ({"path": "/a"}, "id=new", True),
+        ({"expires": 1}, "id=new", True),
+    ],
+)
+async def test_clear_text_cannot_replace_or_shadow_a_secure_cookie(secure, line, is_stored):
+    store = store_of(cookie(), cookie("id", secure=True, **secure), on=["http://app.example.com"])
+    await Browser(store).go("http://app.example.com", site=setting(line))
+    assert ("new" in stored(store).values()) == is_stored
+
+
+@pytest.mark.parametrize(("site", "shared"), [("cross-site", ["open"]), ("same-site", ["lax", "open"])])
+async def test_a_third_party_request_sets_no_same_site_cookie_for_other_runs(site, shared):
+    store = store_of(cookie(secure=True, same_site="None"))
+    lines = setting("lax=1", "open=1; Secure; SameSite=None")
+    await Browser(store).go(APP, {**FETCH, "sec-fetch-site": site}, site=lines)
+    assert list(stored(store)) == ["sid", *shared]
+
+
+async def test_a_new_cookie_goes_before_its_namesake_with_a_shorter_path():
+    store = store_of(cookie(), cookie("view", "all", http_only=False))
+    one, other = Browser(store), Browser(store)
+    await one.go(site=setting("view=own; Path=/a"))
+    await other.go(f"{APP}/a/b")
+    assert other.sent_cookies == f"view=own; sid={SECRET}; view=all"
+
+
 async def test_a_partitioned_cookie_rotates_in_its_own_partition():
     store = store_of(cookie(secure=True, partition="https://top.example.org", cross_site=True))
     await Browser(store).go(site=setting(f"sid={NEW}; Secure; HttpOnly; Partitioned"))

@@ -8,7 +8,13 @@ from hypothesis import strategies as st
 
 from browser_runner_proxy.policy.sites import parse_url
 from browser_runner_proxy.secrets.cookies.cookie import to_wire
-from browser_runner_proxy.secrets.cookies.headers import MAX_LIFE, format_set_cookie, parse_set_cookie
+from browser_runner_proxy.secrets.cookies.headers import (
+    MAX_LIFE,
+    format_set_cookie,
+    parse_set_cookie,
+    parse_set_cookies,
+)
+from browser_runner_proxy.web import Headers, HttpRequest
 
 CASES = Path(__file__).parents[4] / "shared/data/http-state-parser.json"
 NOW = 1_500_000_000
@@ -79,8 +85,10 @@ def test_the_http_state_cases():
         ("a=1; Partitioned", "a=1; Partitioned; Secure"),
         ("a=" + "x" * 4096, "a=" + "x" * 4095),
         ("a=1\x002", "a=1 2"),
+        ("a=1; Comment=\x01", "a=1;\tComment=\t"),
+        ("__Host-a=1; Secure", "__Host-a=1; Secure; Path=/"),
     ],
-    ids=range(11),
+    ids=range(13),
 )
 def test_what_chromium_refuses(refused, accepted):
     assert parse_set_cookie(refused, SECURE, "/", NOW) is None
@@ -99,6 +107,26 @@ def test_a_hosting_suffix_is_not_a_domain():
 
 def test_life_is_capped():
     assert parse_set_cookie("a=1; Max-Age=" + "9" * 400, SECURE, "/", NOW).expires == NOW + MAX_LIFE
+
+
+def test_an_expiry_date_is_read_by_the_sites_clock():
+    lines = ["a=1; Expires=1 Jan 2010 01:00:00", "b=1; Expires=1 Jan 2010 00:00:00", "c=1; Max-Age=60"]
+    headers = Headers([("date", "Fri, 01 Jan 2010 00:00:00 GMT"), *(("set-cookie", line) for line in lines)])
+    cookies = parse_set_cookies(headers, HttpRequest("GET", SECURE, "/"), NOW)
+    assert [cookie.expires - NOW for cookie in cookies] == [3600, 0, 60]
+
+
+def test_a_url_cannot_give_a_cookie_an_attribute():
+    path = "/a;Domain=example.com;/b"
+    cookie = parse_set_cookie("a=1", SECURE, path, NOW)
+    assert parse_set_cookie(format_set_cookie(cookie, NOW), SECURE, path, NOW) == cookie
+
+
+@pytest.mark.parametrize(
+    ("url", "partition"), [("https://a.example.com:8443", "https://example.com"), ("http://[::1]:81", "http://[::1]")]
+)
+def test_a_partition_is_a_site(url, partition):
+    assert parse_set_cookie("a=1; Secure; Partitioned", *parse_url(url), NOW).partition == partition
 
 
 PIECES = ["a", "=", ";", " ", '"', "\xe9", "Path=/", "Domain=example.com", "Max-Age=5", "Secure", "HttpOnly"]

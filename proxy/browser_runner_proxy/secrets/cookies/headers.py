@@ -8,11 +8,12 @@ from datetime import UTC, datetime
 
 from browser_runner_proxy.policy.sites import canonical_host, registrable_domain
 from browser_runner_proxy.secrets.cookies.cookie import Cookie, SameSite, domain_matches, from_wire, is_secure, to_wire
-from browser_runner_proxy.web import Headers, Origin
+from browser_runner_proxy.web import DEFAULT_PORTS, Headers, HttpRequest, Origin
 
 MAX_LIFE = 400 * 86400
 _MAX_ATTRIBUTE = 1024
 _SPACE = " \t"
+_CONTROL_BUT_TAB = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
 _SAME_SITE: dict[str, SameSite] = {"strict": "Strict", "lax": "Lax", "none": "None"}
 _MONTHS = [name.lower() for name in "Jan Feb Mar Apr May Jun Jul Aug Sep Oct Nov Dec".split()]  # noqa: SIM905
 _DATE_TOKEN = re.compile(r"[^\t\x20-\x2f\x3b-\x40\x5b-\x60\x7b-\x7e]+")
@@ -24,11 +25,22 @@ _DATE_PARTS = {
 }
 
 
-def parse_set_cookie(line: str, origin: Origin, path: str, now: float) -> Cookie | None:
+def parse_set_cookies(headers: Headers, request: HttpRequest, now: float) -> list[Cookie]:
+    """The cookies of a response. As in Chromium, an Expires date is read by the site's clock, which may be wrong."""
+    lines = headers.get_all("set-cookie")
+    site_time = parse_date(headers.get("date") or "") if lines else None
+    lag = 0 if site_time is None else now - site_time
+    return [cookie for line in lines if (cookie := parse_set_cookie(line, request.origin, request.path, now, lag))]
+
+
+def parse_set_cookie(line: str, origin: Origin, path: str, now: float, lag: float = 0) -> Cookie | None:
     """The cookie that Chromium would store for this line, if any. A deletion is a cookie that has expired.
 
+    `lag` is how far the site's clock is behind ours.
     A partitioned cookie is put in the origin's own partition: no header names the top-level site.
     """
+    if _CONTROL_BUT_TAB.search(line):
+        return None
     pair, *rest = line.split(";")
     name, value = _split_pair(pair)
     attributes = {}
@@ -39,14 +51,16 @@ def parse_set_cookie(line: str, origin: Origin, path: str, now: float) -> Cookie
     scope = _scope(attributes.get("domain", ""), origin.host)
     if scope is None or ("secure" in attributes and not is_secure(origin)):
         return None
-    given_path = attributes.get("path", "")
+    given_path = from_wire(attributes.get("path", ""))
+    if name.lower().startswith("__host-") and given_path != "/":
+        return None
     cookie = Cookie(
         name=from_wire(name),
         value=from_wire(value),
         domain=scope[0],
         host_only=scope[1],
         path=given_path if given_path.startswith("/") else path.rpartition("/")[0] or "/",
-        expires=_expiry(attributes, now),
+        expires=_expiry(attributes, now, lag),
         secure="secure" in attributes,
         http_only="httponly" in attributes,
         same_site=_SAME_SITE.get(attributes.get("samesite", "").lower()),
@@ -56,7 +70,7 @@ def parse_set_cookie(line: str, origin: Origin, path: str, now: float) -> Cookie
 
 
 def own_partition(origin: Origin) -> str:
-    return f"{origin.scheme}://{registrable_domain(origin.host) or origin.host}"
+    return str(Origin(origin.scheme, registrable_domain(origin.host) or origin.host, DEFAULT_PORTS[origin.scheme]))
 
 
 def _split_pair(pair: str) -> tuple[str, str]:
@@ -80,11 +94,11 @@ def _scope(attribute: str, host: str) -> tuple[str, bool] | None:
     return (domain, False) if domain_matches(host, domain) and domain_matches(domain, site) else None
 
 
-def _expiry(attributes: dict[str, str], now: float) -> float | None:
+def _expiry(attributes: dict[str, str], now: float, lag: float) -> float | None:
     if re.fullmatch(r"[+-]?[0-9]+", attributes.get("max-age", "")):
         return now + max(-1, min(int(attributes["max-age"]), MAX_LIFE))
     date = parse_date(attributes.get("expires", ""))
-    return None if date is None else min(date, now + MAX_LIFE)
+    return None if date is None else min(date + lag, now + MAX_LIFE)
 
 
 def parse_date(text: str) -> float | None:
@@ -107,7 +121,10 @@ def parse_date(text: str) -> float | None:
 
 
 def format_set_cookie(cookie: Cookie, now: float) -> str:
-    parts = [_pair(cookie.name, cookie.value), f"Path={cookie.path}"]
+    parts = [_pair(cookie.name, cookie.value)]
+    # No attribute can spell such a path. It came from the request's URL, where the browser will find it too.
+    if ";" not in cookie.path:
+        parts.append(f"Path={to_wire(cookie.path)}")
     if not cookie.host_only:
         parts.append(f"Domain={cookie.domain}")
     if cookie.expires is not None:

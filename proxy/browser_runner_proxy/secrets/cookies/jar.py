@@ -3,7 +3,7 @@
 from collections import defaultdict
 from dataclasses import replace
 
-from browser_runner_proxy.secrets.cookies.cookie import Cookie, CookieKey, domains_of
+from browser_runner_proxy.secrets.cookies.cookie import Cookie, CookieKey, domain_matches, domains_of, path_matches
 from browser_runner_proxy.secrets.cookies.shielding import is_scrubbed, is_shielded
 from browser_runner_proxy.secrets.login import reaches
 from browser_runner_proxy.secrets.scrubbing.log_mask import LogMask
@@ -38,6 +38,17 @@ class Jar:
                 self._by_domain.setdefault(cookie.domain, []).append(cookie)
         cookies = (cookie for domain in domains_of(host) for cookie in self._by_domain.get(domain, ()))
         return {cookie.key: cookie for cookie in cookies if cookie.matches_host(host)}
+
+    def has_secure_rival(self, new: Cookie, now: float) -> bool:
+        """Whether the cookie would replace or shadow a Secure one, which a response in clear text may not do."""
+        return any(
+            old.secure
+            and old.name == new.name
+            and not old.expired(now)
+            and (domain_matches(old.domain, new.domain) or domain_matches(new.domain, old.domain))
+            and path_matches(new.path, old.path)
+            for old in self._snapshot.login.cookies
+        )
 
     def shields(self, cookie: Cookie) -> bool:
         """What a site leaves to its scripts is kept from them only where it may stem from a login or a key."""

@@ -16,12 +16,12 @@ from browser_runner_proxy.secrets.cookies.headers import (
     format_cookies,
     format_set_cookie,
     parse_cookies,
-    parse_set_cookie,
+    parse_set_cookies,
 )
 from browser_runner_proxy.secrets.cookies.jar import Jar
 from browser_runner_proxy.secrets.cookies.shielding import is_anti_csrf
 from browser_runner_proxy.secrets.scrubbing.scrubber import Watchlist
-from browser_runner_proxy.web import HttpRequest
+from browser_runner_proxy.web import Headers, HttpRequest
 
 _STRICTNESS = {"None": 0, "Lax": 1, None: 1, "Strict": 2}
 _NAME = re.compile(r"(?:^|(?<=[\s,]))([^\s,=]++)\s*+=")
@@ -122,16 +122,19 @@ class CookieSwap:
         added = [c for c in changed if c.key in fitting and c.key not in carried and self._may_pass_on(c)]
         names = {cookie.name for cookie in added}
         stale = _pairs(cookie for cookie in gone if self._may_pass_on(cookie))
-        kept = _pairs(carried.values())
+        kept = _pairs(carried.values()) | (_pairs(fitting.values()) - _pairs(added))
         self.pairs = [pair for pair in self.pairs if pair in kept or (pair[0] not in names and pair not in stale)]
         self.pairs += [(cookie.name, cookie.value) for cookie in added]
+        if added:
+            # Of two cookies with one name, servers take the first, and browsers send the longer path first.
+            lengths = {(c.name, c.value): len(c.path) for jar in self._fitting.values() for c in jar.values()}
+            self.pairs.sort(key=lambda pair: -lengths.get(pair, 1))
         carried |= {cookie.key: cookie for cookie in added if self._login.shields(cookie)}
 
-    def receive(self, lines: list[str], watchlist: Watchlist) -> list[str]:
+    def receive(self, headers: Headers, watchlist: Watchlist) -> list[str]:
         """Store a response's Set-Cookie lines, and return the ones for the browser."""
         request, now = self._request, time.time()
-        parsed = [cookie for line in lines if (cookie := parse_set_cookie(line, request.origin, request.path, now))]
-        cookies = [self._in_its_partition(cookie) for cookie in parsed]
+        cookies = [self._in_its_partition(cookie) for cookie in parse_set_cookies(headers, request, now)]
         told: dict[CookieKey, Cookie] = {}
         jars = [self._jar_for(cookie) for cookie in cookies]
         for jar in (self._login, self._own):
@@ -153,6 +156,8 @@ class CookieSwap:
     def _jar_for(self, cookie: Cookie) -> Jar:
         """A site answers a request that lacks the login with a visitor's cookie, which must not replace the login."""
         carried = self._carried[self._login]
+        if self._is_third_party() and cookie.same_site != "None":
+            return self._own  # A browser would ignore it, so other runs must not be given it.
         if cookie.key in carried:
             return self._login
         left_out = [c for key, c in self._secrets.items() if key not in carried]
@@ -166,22 +171,26 @@ class CookieSwap:
         displaces = any(c.name == cookie.name and c.value and self._login.shields(c) for c in held)
         return self._own if left_out or displaces else self._login
 
+    def _is_third_party(self) -> bool:
+        """Whether a page on another site made the request, and the browser has kept SameSite cookies out of it."""
+        is_cross_site = self._request.headers.get("sec-fetch-site") == "cross-site"
+        return is_cross_site and not is_navigation(self._request) and self._reach < _STRICTNESS["Lax"]
+
     def _store(self, jar: Jar, cookies: list[Cookie], watchlist: Watchlist, now: float) -> list[Cookie]:
         jar.sync()
         if not cookies:
             return []
         before = jar.for_host(self._request.origin.host)
         cookies = [_still_shielded(jar, cookie, before.get(cookie.key)) for cookie in cookies]
+        kept = [c for c in cookies if is_secure(self._request.origin) or not jar.has_secure_rival(c, now)]
+        jar.store.update(lambda snapshot: snapshot.with_cookies(kept, self._seen[jar], now))
+        jar.sync()
+        # Only now, so that a rotation is stored even if there is no room left to watch it.
         for cookie in cookies:
             jar.watch(cookie, watchlist)
-        if not is_secure(self._request.origin):
-            secure_names = {cookie.name for cookie in before.values() if cookie.secure}
-            cookies = [cookie for cookie in cookies if cookie.name not in secure_names]
-        jar.store.update(lambda snapshot: snapshot.with_cookies(cookies, self._seen[jar], now))
-        jar.sync()
         # The browser hears what the jar holds now, which is not what this response said if a newer one came first.
         after = jar.for_host(self._request.origin.host)
-        return [jar.give(after[c.key], watchlist) if c.key in after else jar.take_back(c) for c in cookies]
+        return [jar.give(after[c.key], watchlist) if c.key in after else jar.take_back(c) for c in kept]
 
 
 def _pairs(cookies: Iterable[Cookie]) -> set[tuple[str, str]]:
