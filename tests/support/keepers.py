@@ -2,8 +2,9 @@
 
 import json
 import time
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
+from browser_runner_proxy.policy.model import Policy
 from browser_runner_proxy.policy.sites import Site, parse_url
 from browser_runner_proxy.secrets.cookies.cookie import Cookie
 from browser_runner_proxy.secrets.cookies.headers import format_cookies, parse_set_cookie
@@ -54,20 +55,12 @@ def setting(*lines):
     return response(headers=[("set-cookie", line) for line in lines])
 
 
-@dataclass
-class Allowed:
-    allow: tuple
-
-    def allows(self, origin):
-        return any(site.matches(origin) for site in self.allow)
-
-
 class Browser:
     """`site` is a response, or an async function of the request. `seen` has the requests that reached it."""
 
     def __init__(self, store=None, site=None, allow=("*.example.com",), api_keys=()):
         self.site, self.seen = site or response(), []
-        self.keeper = Keeper(store, api_keys=api_keys, policy=Allowed(sites(*allow)), upstream=self)
+        self.keeper = Keeper(store, api_keys=api_keys, policy=Policy(allow=sites(*allow)), upstream=self)
         self.state = self.keeper.storage_state()
         self.jar = {c.key: c for c in map(Cookie.from_playwright, self.state["cookies"])}
 

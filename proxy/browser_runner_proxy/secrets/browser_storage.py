@@ -19,6 +19,8 @@ from browser_runner_proxy.secrets.store import Snapshot, Version
 from browser_runner_proxy.web import Origin
 
 MAX_DEPTH = 100
+MAX_TOKENS = 1000
+MAX_TOKEN_TEXT = 512 * 1024
 # What reading a state of the wrong shape raises.
 _MALFORMED = (ValueError, TypeError, KeyError, AttributeError, RecursionError)
 
@@ -54,10 +56,14 @@ class BrowserStorage:
         """Store each origin's localStorage and IndexedDB, unless another run has since. Cookies are never taken."""
         try:
             claimed = [_checked(OriginStorage.from_playwright(entry)) for entry in state["origins"]]
+            tokens = [token.value for storage in claimed for token in stored_tokens(storage)]
         except _MALFORMED:
             raise ValueError(
                 "the browser's storage came back in a form that cannot be read, and was not saved"
             ) from None
+        # Each later run would have to watch them all.
+        if len(tokens) > MAX_TOKENS or sum(map(len, tokens)) > MAX_TOKEN_TEXT:
+            raise ValueError("the browser's storage holds too many tokens, and was not saved")
         for storage in claimed:
             if self._secrets.takes_login(storage.origin) and storage != self._given.get(storage.origin):
                 self._secrets.store.update(partial(self._saved, storage))
@@ -114,7 +120,6 @@ def _checked(storage: OriginStorage) -> OriginStorage:
     if not all(isinstance(text, str) for item in storage.local_storage.items() for text in item):
         raise TypeError
     _check_depth(storage.to_playwright(), MAX_DEPTH)
-    stored_tokens(storage)
     return storage
 
 

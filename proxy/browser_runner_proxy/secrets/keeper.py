@@ -3,12 +3,13 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from browser_runner_proxy.policy.model import Policy
 from browser_runner_proxy.ports import Upstream
 from browser_runner_proxy.secrets.api_keys import ApiKey
 from browser_runner_proxy.secrets.browser_storage import BrowserStorage
 from browser_runner_proxy.secrets.exchange import Exchange, ShieldedExchange, answered
 from browser_runner_proxy.secrets.oauth.broker import Broker
-from browser_runner_proxy.secrets.run_secrets import Allowlist, RunSecrets
+from browser_runner_proxy.secrets.run_secrets import RunSecrets
 from browser_runner_proxy.secrets.signed_out import shows_sign_in_page
 from browser_runner_proxy.secrets.store import LoginStore
 from browser_runner_proxy.web import Headers, HttpRequest, Origin
@@ -18,7 +19,7 @@ class Keeper:
     """One for each run. Any method may raise `LoginEnded`."""
 
     def __init__(
-        self, store: LoginStore | None, *, api_keys: Sequence[ApiKey] = (), policy: Allowlist, upstream: Upstream
+        self, store: LoginStore | None, *, api_keys: Sequence[ApiKey] = (), policy: Policy, upstream: Upstream
     ) -> None:
         self._secrets = RunSecrets(store, api_keys, policy)
         self._broker = Broker(self._secrets, upstream)

@@ -1,13 +1,13 @@
 """All the secrets of one run: where each may go, and the one place where they are put into a request."""
 
 import re
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Protocol
 
-from browser_runner_proxy.policy.sites import Site, parse_url
+from browser_runner_proxy.policy.model import Policy
+from browser_runner_proxy.policy.sites import parse_url
 from browser_runner_proxy.secrets.api_keys import ApiKey, HeldKey, with_keys
+from browser_runner_proxy.secrets.budget import MAX_BYTES, Budget
 from browser_runner_proxy.secrets.cookies.cookie import is_secure
 from browser_runner_proxy.secrets.cookies.headers import format_cookies, own_partition
 from browser_runner_proxy.secrets.cookies.jar import Jar
@@ -24,15 +24,6 @@ from browser_runner_proxy.secrets.store import LoginStore, MemoryLoginStore, Pin
 from browser_runner_proxy.web import Headers, HttpRequest, Origin
 
 _AUTHORIZATION = re.compile(r"([\w-]+ +)?(\S+)")
-
-
-class Allowlist(Protocol):
-    """What the secrets need of a policy."""
-
-    @property
-    def allow(self) -> Sequence[Site]: ...
-
-    def allows(self, origin: Origin) -> bool: ...
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,14 +50,15 @@ class Sent:
 
 
 class RunSecrets:
-    """The login's jars are shared with other runs. The run's own hold what other sites give it."""
+    """`jar` and `token_jar` are the login's, and other runs share them. The `own_` ones hold all else that is set."""
 
-    def __init__(self, store: LoginStore | None, api_keys: Sequence[ApiKey], policy: Allowlist) -> None:
+    def __init__(self, store: LoginStore | None, api_keys: Sequence[ApiKey], policy: Policy) -> None:
         self.store = PinningStore(store or MemoryLoginStore(Login(())))
         self.log_mask = LogMask()
+        self.budget = Budget(MAX_BYTES)
         guarded = (*self.login.sites, *(key.site for key in api_keys))
         own = MemoryLoginStore(Login(guarded, readable=self.login.readable))
-        self.jar, self.own_jar = Jar(self.store, self.log_mask), Jar(own, self.log_mask)
+        self.jar, self.own_jar = Jar(self.store, self.log_mask, self.budget), Jar(own, self.log_mask, self.budget)
         self.token_jar, self.own_token_jar = TokenJar(self.store, self.log_mask), TokenJar(own, self.log_mask)
         self.keys = [HeldKey(key) for key in api_keys]
         for held in self.keys:
@@ -74,7 +66,7 @@ class RunSecrets:
                 self.log_mask.add(part)
         self._policy = policy
         # One list for each origin: a site that cannot be sent a secret must not be able to test guesses at it.
-        self._watchlists: defaultdict[Origin, Watchlist] = defaultdict(lambda: Watchlist(self.log_mask.add))
+        self._watchlists: dict[Origin, Watchlist] = {}
         self._watched: dict[Origin, tuple[Version, Version]] = {}
 
     @property
@@ -118,24 +110,27 @@ class RunSecrets:
 
     def watchlist(self, origin: Origin) -> Watchlist:
         """Every secret that the origin can be sent, with the earlier values that this run has seen."""
-        watchlist, versions = self._watchlists[origin], (self.jar.sync(), self.own_jar.sync())
-        if self._watched.get(origin) == versions:
-            return watchlist
-        self._watched[origin] = versions
+        watchlist, versions = self._watchlists.get(origin), (self.jar.sync(), self.own_jar.sync())
+        if watchlist is None:
+            watchlist = self._watchlists[origin] = Watchlist(self.log_mask.add, self.budget)
+        if self._watched.get(origin) != versions:
+            self._watch_all(origin, watchlist)
+            self._watched[origin] = versions
+        return watchlist
+
+    def _watch_all(self, origin: Origin, watchlist: Watchlist) -> None:
         for jar in (self.jar, self.own_jar) if self.takes_login(origin) else (self.own_jar,):
             for cookie in jar.for_host(origin.host).values():
                 jar.watch(cookie, watchlist)
         for token_jar in (self.token_jar, self.own_token_jar):
             for name, grant in token_jar.grants().items():
                 endpoint = self.endpoint_of(grant)
-                if self._takes_access_token(origin, token_jar, grant) or (
-                    endpoint and parse_url(endpoint)[0] == origin
-                ):
+                is_issuer = endpoint is not None and parse_url(endpoint)[0] == origin
+                if is_issuer or self._takes_access_token(origin, token_jar, grant):
                     token_jar.watch(name, grant, watchlist)
         for held in self.keys:
             if held.may_go_to(origin):
                 held.watch(watchlist)
-        return watchlist
 
     def swap_cookies(self, request: HttpRequest) -> CookieSwap:
         signed_in = self.takes_login(request.origin)
@@ -144,6 +139,7 @@ class RunSecrets:
         return CookieSwap(request, self.jar, self.own_jar, signed_in=signed_in, known_only=has_key, has_token=has_token)
 
     def swap(self, request: HttpRequest) -> Sent:
+        self.budget.check()
         cookies, bearer = self.swap_cookies(request), self.bearer(request)
         watchlist = self.watchlist(request.origin)
         # Another process may rotate a value between any two reads of the store: watch exactly what is sent.

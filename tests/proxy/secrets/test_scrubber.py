@@ -148,6 +148,21 @@ def test_old_values_are_kept_up_to_a_limit():
     assert [watchlist.scrub_text(value) for value in values[:2]] == [values[0], STAND_IN]
 
 
+def test_a_value_that_another_cookie_still_has_is_not_forgotten():
+    watchlist = watching(SECRET)
+    watchlist.add(SECRET, "another")
+    for _ in range(OLD_VALUES_KEPT):
+        watchlist.add(random_text(24), STAND_IN)
+    assert SECRET not in watchlist.scrub_text(SECRET)
+
+
+def test_a_stream_in_another_charset_hears_of_later_secrets():
+    watchlist = watching(AWKWARD)
+    wider = watchlist.in_charsets(("utf-16-le",))
+    watchlist.add(SECRET, STAND_IN)
+    assert wider.scrub(SECRET.encode("utf-16-le")) == STAND_IN.encode("utf-16-le")
+
+
 @pytest.mark.parametrize(
     ("name", "value", "scrubbed"),
     [

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from dataclasses import replace
 
+from browser_runner_proxy.secrets.budget import Budget, size_of
 from browser_runner_proxy.secrets.cookies.cookie import Cookie, CookieKey, domain_matches, domains_of, path_matches
 from browser_runner_proxy.secrets.cookies.shielding import is_scrubbed, is_shielded
 from browser_runner_proxy.secrets.login import reaches
@@ -13,8 +14,9 @@ from browser_runner_proxy.secrets.store import LoginStore, Version
 
 
 class Jar:
-    def __init__(self, store: LoginStore, log_mask: LogMask) -> None:
+    def __init__(self, store: LoginStore, log_mask: LogMask, budget: Budget) -> None:
         self.store = store
+        self._budget = budget
         self.stand_ins = StandIns[CookieKey](log_mask)
         # By domain: each cookie as this run's browser was last given it.
         self._given: defaultdict[str, dict[CookieKey, Cookie]] = defaultdict(dict)
@@ -69,9 +71,13 @@ class Jar:
 
     def give(self, cookie: Cookie, copies: Watchlist) -> Cookie:
         """Note that the browser is being given the cookie, and return what it gets."""
+        if cookie.key not in self._given[cookie.domain]:
+            self._budget.take(size_of(cookie.name, cookie.value, cookie.path))
         self._given[cookie.domain][cookie.key] = cookie
         shown = self.shown(cookie)
         if (value := copies.scrub_text(shown.value)) != shown.value:
+            if (cookie.name, value) not in self._altered:
+                self._budget.take(size_of(value))
             self._altered[cookie.name, value] = cookie.key
         return replace(shown, value=value)
 

@@ -12,6 +12,7 @@ from urllib.parse import urlsplit
 
 from browser_runner_proxy.policy.sites import parse_url
 from browser_runner_proxy.ports import Upstream
+from browser_runner_proxy.secrets.budget import size_of
 from browser_runner_proxy.secrets.oauth.grants import COOKIE_GRANT, REFRESH, Grant, Reply
 from browser_runner_proxy.secrets.oauth.token_jar import Slot, TokenJar
 from browser_runner_proxy.secrets.oauth.token_replies import TokenReply
@@ -23,8 +24,14 @@ from browser_runner_proxy.web import Headers, HttpRequest, HttpResponse
 
 TIMEOUT = 25
 MAX_SCOPES = 32
-# A gateway gives these when it has passed the request on and heard nothing.
-_OUTCOME_UNKNOWN = (502, 504)
+# A gateway gives these when it has passed the request on and heard nothing. The last two are Cloudflare's.
+_OUTCOME_UNKNOWN = (502, 504, 520, 524)
+# These errors are about the request or the server, and say nothing of the login.
+_NO_SIGN_OUT = (
+    *("invalid_request", "invalid_client", "invalid_scope", "invalid_target", "unauthorized_client"),
+    *("unsupported_grant_type", "temporarily_unavailable", "use_dpop_nonce"),
+)
+_UNREADABLE = "the token endpoint's answer cannot be read"
 _SIGN_IN_AGAIN = b'{"error": "invalid_grant", "error_description": "A person must sign in again."}'
 
 
@@ -117,36 +124,46 @@ class Broker:
         return 0 <= time.time() - reply.asked_at < reply.life * (0.5 if had_it else 0.75)
 
     async def _send(self, refresh: Refresh, grant: Grant, sign_in: str) -> HttpResponse:
-        def mark(*, pending: bool) -> None:
-            refresh.token_jar.change(refresh.grant, sign_in, lambda grant: replace(grant, pending=pending))
-
         sent = self._secrets.swap(refresh.request.rebuilt(grant.tokens.get(REFRESH)))
         refresh.token_jar.watch(refresh.grant, grant, self._secrets.watchlist(sent.request.origin))
-        mark(pending=True)
+        _mark(refresh, sign_in, pending=True)
         asked_at = time.time()
         try:
             async with asyncio.timeout(TIMEOUT):
                 response = decoded(await self._upstream.fetch(sent.request))
         except ConnectionRefusedError:  # Nothing was sent.
-            mark(pending=False)
+            _mark(refresh, sign_in, pending=False)
             raise
-        headers = self._secrets.receive(sent, response.headers)
+        try:
+            headers = self._secrets.receive(sent, response.headers)
+        except Withheld:  # This run has no room to watch the answer's cookies. The others still need its tokens.
+            self._store_answer(refresh, grant, sign_in, response, asked_at)
+            raise
+        renewed = self._store_answer(refresh, grant, sign_in, response, asked_at)
+        if renewed is None:
+            return HttpResponse(response.status, headers, response.body)
+        return self._answer(refresh, renewed, renewed.replies[refresh.request.scope], headers, None)
+
+    def _store_answer(
+        self, refresh: Refresh, grant: Grant, sign_in: str, response: HttpResponse, asked_at: float
+    ) -> Grant | None:
+        """The renewed grant, or None if the refresh was refused."""
         body = TokenReply(response.body.decode(errors="replace"))
         if not 200 <= response.status < 300 or (body.error and not body.tokens):
-            mark(pending=response.status in _OUTCOME_UNKNOWN)
+            _mark(refresh, sign_in, pending=response.status in _OUTCOME_UNKNOWN)
             if _is_signed_out(response.status, body) and refresh.token_jar is self._secrets.token_jar:
                 self.failed_sign_in = sign_in
-            return HttpResponse(response.status, headers, response.body)
+            return None
         if not body.tokens and (refresh.request.refresh_field or not body.is_harmless):
             # It may hold new tokens, which nothing would know to scrub. A rotated cookie has been stored.
-            mark(pending=bool(refresh.request.refresh_field))
-            raise Withheld("the token endpoint's answer cannot be read")
+            _mark(refresh, sign_in, pending=bool(refresh.request.refresh_field))
+            raise Withheld(_UNREADABLE)
         fields = [list(field) for field in response.headers.without("set-cookie", "date")]
         reply = Reply(response.status, fields, body.text, asked_at, body.life(asked_at))
         rotates = bool(response.headers.get("set-cookie")) and not refresh.request.refresh_field
         renewed = _renewed(grant, refresh.request.scope, reply, body, rotates_cookie=rotates)
         refresh.token_jar.change(refresh.grant, sign_in, lambda _: renewed)
-        return self._answer(refresh, renewed, reply, headers, None)
+        return renewed
 
     def _answer(
         self, refresh: Refresh, grant: Grant, reply: Reply, cookies: Headers, life_left: float | None
@@ -192,10 +209,15 @@ class Broker:
         reply, token_jar, name = TokenReply(body.decode(errors="replace")), self._secrets.own_token_jar, random_text(16)
         if not reply.tokens:
             return body
+        self._secrets.budget.take(size_of(body))
         recorded = self._secrets.login.token_endpoint
         endpoint = recorded if is_post_to(recorded, http) else f"{http.origin}{http.path}"
         token_jar.change(name, token_jar.store.read().version.sign_in, lambda _: Grant(reply.tokens, endpoint))
         return reply.shown(lambda role, token: token_jar.stand_ins.issue(Slot(name, role), token)).encode()
+
+
+def _mark(refresh: Refresh, sign_in: str, *, pending: bool) -> None:
+    refresh.token_jar.change(refresh.grant, sign_in, lambda grant: replace(grant, pending=pending))
 
 
 def _renewed(grant: Grant, scope: str, reply: Reply, body: TokenReply, *, rotates_cookie: bool) -> Grant:
@@ -210,9 +232,7 @@ def _renewed(grant: Grant, scope: str, reply: Reply, body: TokenReply, *, rotate
 
 
 def _is_signed_out(status: int, body: TokenReply) -> bool:
-    """Some errors are about the request, and say nothing of the login."""
-    about_the_request = ("invalid_request", "invalid_client", "invalid_scope", "invalid_target", "unauthorized_client")
-    return status in (400, 401, 403) and body.error not in about_the_request
+    return status in (400, 401, 403) and body.error not in _NO_SIGN_OUT
 
 
 def _cors(page: str) -> list[tuple[str, str]]:

@@ -8,12 +8,13 @@ from typing import Any, Literal
 
 from browser_runner_proxy.secrets.cookies.shielding import is_anti_csrf
 from browser_runner_proxy.secrets.login import OriginStorage
+from browser_runner_proxy.secrets.scrubbing.scrubber import MAX_SECRET
 from browser_runner_proxy.secrets.stand_ins import JWT
 
 type Role = Literal["access", "refresh", "id", "other"]
 type Place = tuple[str, ...]
 
-_TOKEN = re.compile(r"(Bearer )?([\w.~+/=|:!*$-]{16,})", re.ASCII)
+_TOKEN = re.compile(rf"(Bearer )?([\w.~+/=|:!*$-]{{16,{MAX_SECRET}}})", re.ASCII)
 _ROLES: list[tuple[Role, re.Pattern[str]]] = [
     ("refresh", re.compile(r"refresh(token)?$")),
     ("access", re.compile(r"access(token)?$")),

@@ -19,7 +19,7 @@ def without_charset_wishes(headers: Headers) -> Headers:
     return Headers((name, _PARAMETER.sub("", value) if name.lower() == "accept" else value) for name, value in headers)
 
 
-def charsets_of(headers: Headers) -> list[str]:
+def charsets_of(headers: Headers) -> tuple[str, ...]:
     """Python's names for what the response says that it is written in, apart from UTF-8."""
     names = []
     for label in _PARAMETER.findall(headers.get("content-type") or ""):
@@ -31,4 +31,4 @@ def charsets_of(headers: Headers) -> list[str]:
                 raise Withheld("the site answered in a charset that cannot be checked for secrets") from None
             continue
         names += [f"{name}-le", f"{name}-be"] if name in ("utf-16", "utf-32") else [name]
-    return [name for name in names if not name.startswith("utf-8")]
+    return tuple(dict.fromkeys(name for name in names if not name.startswith("utf-8")))

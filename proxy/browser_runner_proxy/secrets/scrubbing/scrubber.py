@@ -4,6 +4,7 @@ The output is the same however the input is split. What is held back never depen
 matches: a job that has its own bytes streamed back would learn the secret from that, a character at a time.
 """
 
+import math
 import string
 from collections import defaultdict
 from collections.abc import Callable
@@ -11,10 +12,15 @@ from itertools import batched
 
 from ahocorasick_rs import BytesAhoCorasick, Implementation, MatchKind
 
+from browser_runner_proxy.secrets.budget import Budget, size_of
+from browser_runner_proxy.secrets.scrubbing.codings import Withheld
 from browser_runner_proxy.secrets.scrubbing.echoes import echoes, fitted
 
 ANCHOR = 8
 OLD_VALUES_KEPT = 1000
+# A secret has up to some hundreds of forms, which are made before they can be charged for.
+MAX_SECRET = 64 * 1024
+_EMPTY_SIZE = 2048
 # The library searches for a few dozen patterns with vector instructions, many times as fast as for more.
 _GROUP = 48
 _MAX_GROUPS = 12
@@ -29,14 +35,22 @@ class Watchlist:
     """The secrets that one origin could echo. A form is found by its first bytes, its anchor, and then compared.
 
     No form is longer than `reach`, which is rounded up so that it says little of any. `on_add` hears of each secret.
+    Each form is also kept as the `charsets` write it.
     """
 
-    def __init__(self, on_add: Callable[[str], None] = lambda secret: None) -> None:
+    def __init__(
+        self,
+        on_add: Callable[[str], None] = lambda secret: None,
+        budget: Budget | None = None,
+        charsets: tuple[str, ...] = (),
+    ) -> None:
         self.reach = 0
-        self._on_add = on_add
+        self._on_add, self._budget, self._charsets = on_add, budget or Budget(math.inf), charsets
+        self._budget.take(_EMPTY_SIZE)
         self._alphabet = _TOKEN_ALPHABET
         self._values: defaultdict[str, dict[str, str]] = defaultdict(dict)
         self._forms: dict[bytes, dict[bytes, bytes]] = {}
+        self._wider: dict[tuple[str, ...], Watchlist] = {}
         self._new_anchors: list[bytes] = []
         self._open_group: tuple[bytes, ...] = ()
         self._searchers: list[BytesAhoCorasick] = []
@@ -48,14 +62,36 @@ class Watchlist:
         values = self._values[stand_in.rpartition(".")[2]]
         if secret in values:
             return
+        if len(secret) > MAX_SECRET:
+            raise Withheld(f"a token is over {MAX_SECRET >> 10} KiB, too long to be checked for")
         if len(values) >= OLD_VALUES_KEPT:
             oldest = next(iter(values))
-            for form in echoes(oldest, values.pop(oldest)):
-                self._forms.get(form[:ANCHOR], {}).pop(form, None)
+            self._forget(oldest, values.pop(oldest))
+        forms = self._forms_of(secret, stand_in)
+        # The secret itself stays charged for, since whoever hears of it keeps it.
+        self._budget.take(size_of(secret) + sum(map(size_of, forms)))
         values[secret] = stand_in
         self._on_add(secret)
-        for form, replacement in echoes(secret, stand_in).items():
+        for form, replacement in forms.items():
             self._add_form(form, replacement)
+        for wider in self._wider.values():
+            wider.add(secret, stand_in)
+
+    def _forms_of(self, secret: str, stand_in: str) -> dict[bytes, bytes]:
+        forms = echoes(secret, stand_in)
+        encoded = {
+            form.decode(errors="replace").encode(charset, "replace"): replacement.decode().encode(charset)
+            for charset in self._charsets
+            for form, replacement in forms.items()
+        }
+        return encoded | forms
+
+    def _forget(self, secret: str, stand_in: str) -> None:
+        """Unless another cookie has the same value."""
+        if not any(secret in values for values in self._values.values()):
+            for form in self._forms_of(secret, stand_in):
+                if self._forms.get(form[:ANCHOR], {}).pop(form, None) is not None:
+                    self._budget.give_back(size_of(form))
 
     def _add_form(self, form: bytes, replacement: bytes) -> None:
         for line in form.splitlines():
@@ -67,17 +103,17 @@ class Watchlist:
                 if line.translate(None, self._alphabet):
                     self._alphabet = _LINE_ALPHABET
 
-    def in_charsets(self, charsets: list[str]) -> "Watchlist":
+    def in_charsets(self, charsets: tuple[str, ...]) -> "Watchlist":
         """A list that also has each form as these charsets write it."""
         if not charsets or (self._alphabet is _TOKEN_ALPHABET and all(map(_extends_ascii, charsets))):
             return self
-        wider = Watchlist()
-        for form, replacement in (pair for forms in self._forms.values() for pair in forms.items()):
-            wider._add_form(form, replacement)
-            for charset in charsets:
-                text = form.decode(errors="replace")
-                wider._add_form(text.encode(charset, "replace"), replacement.decode().encode(charset))
-        return wider
+        if charsets not in self._wider:
+            wider = Watchlist(budget=self._budget, charsets=charsets)
+            for values in self._values.values():
+                for secret, stand_in in values.items():
+                    wider.add(secret, stand_in)
+            self._wider[charsets] = wider
+        return self._wider[charsets]
 
     def scrub(self, data: bytes) -> bytes:
         return Scrubber(self).feed(data, last=True) if self else data
