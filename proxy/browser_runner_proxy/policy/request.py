@@ -19,7 +19,7 @@ from browser_runner_proxy.policy.tripwires.find import (
     trips_in_actions,
 )
 from browser_runner_proxy.policy.tripwires.trip import CROSS_SITE, Trip
-from browser_runner_proxy.web import HttpRequest, Origin
+from browser_runner_proxy.web import Headers, HttpRequest, Origin
 
 MAX_TARGET = 128 * 1024
 MAX_SEGMENTS = 256
@@ -143,6 +143,11 @@ class Request:
             "tripwires": sorted({trip.word for trip in self.trips}),
         }
         return {key: value for key, value in details.items() if value}
+
+
+def reroutes(headers: Headers) -> bool:
+    """Whether a server might take the method or the path from one of the headers."""
+    return any(name.lower().replace("_", "-") in (*_METHOD_HEADERS, *_PATH_HEADERS) for name, _ in headers)
 
 
 def _normalised(http: HttpRequest, headers: dict[str, str]) -> HttpRequest:

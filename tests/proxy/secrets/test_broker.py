@@ -5,6 +5,7 @@ from urllib.parse import parse_qsl
 
 import pytest
 
+from browser_runner_proxy.secrets.stand_ins import random_text
 from browser_runner_proxy.secrets.store import Snapshot
 from tests.support.keepers import APP, response
 from tests.support.token_server import ENDPOINT, FORM, Page, TokenServer
@@ -112,6 +113,22 @@ async def test_a_lost_answer_means_signing_in_again_and_no_replay(server):
     assert ((await other.call()).status, await other.refresh(), other.signed_out) == (200, 200, False)
 
 
+@pytest.mark.parametrize("status", [504, 524])
+@pytest.mark.parametrize("has_rotated", [False, True])
+async def test_after_a_gateways_time_out_only_a_token_that_never_rotates_is_sent_again(server, status, has_rotated):
+    page = Page(server.store(), server)
+    rotation = {"refresh_token": random_text(30)} if has_rotated else {}
+    for answer in (
+        response({"access_token": random_text(30), **rotation}),
+        response({"access_token": random_text(30)}),
+        response({}, status),
+        response({"access_token": random_text(30)}),
+    ):
+        page.site = answer
+        last = await page.refresh()
+    assert (last, len(page.seen)) == ((400, 3) if has_rotated else (200, 4))
+
+
 async def test_a_refresh_that_never_left_can_be_tried_again(server):
     async def down(request):
         raise ConnectionRefusedError
@@ -123,7 +140,13 @@ async def test_a_refresh_that_never_left_can_be_tried_again(server):
 
 
 @pytest.mark.parametrize(
-    ("status", "error", "signed_out"), [(400, "invalid_grant", True), (401, "invalid_client", False), (503, "", False)]
+    ("status", "error", "signed_out"),
+    [
+        (400, "invalid_grant", True),
+        (401, "invalid_client", False),
+        (400, "temporarily_unavailable", False),
+        (503, "", False),
+    ],
 )
 async def test_a_refused_refresh(server, status, error, signed_out):
     store = server.store()
@@ -152,6 +175,7 @@ async def test_only_a_plain_refresh_needs_no_rule(in_cookie):
     assert not is_refresh(page.form(), url="https://other.example.com/token")
     assert not is_refresh(page.form(), url="http://app.example.com/token")
     assert not is_refresh(page.form(), headers={**FORM, "x-http-method-override": "DELETE"})
+    assert not is_refresh(page.form(), headers={**FORM, "X_HTTP_Method_Override": "DELETE"})
     assert not is_refresh(page.form(), headers={"content-type": "text/plain"})
     assert not is_refresh(page.form(), method="PUT")
     assert not is_refresh("", omit=True)

@@ -95,6 +95,14 @@ async def test_new_tokens_in_an_answer_that_cannot_be_read_are_withheld(in_cooki
         await Page(TokenServer(in_cookie).store(), response(body)).refresh()
 
 
+async def test_a_refresh_that_goes_as_a_write_cannot_bring_tokens_back_unread():
+    page = Page(TokenServer(in_cookie=True).store(), response(f"<access_token>{OTHER}</access_token>"))
+    with pytest.raises(Withheld):
+        await page.refresh(format="xml")
+    page.site = response({"access_token": OTHER})
+    assert (await page.refresh(format="json"), OTHER in str(page.tokens)) == (200, False)
+
+
 async def test_a_token_answer_may_begin_with_a_byte_order_mark():
     page = Page(TokenServer().store(), response(json.dumps({"access_token": OTHER}).encode("utf-8-sig")))
     assert (await page.refresh(), OTHER in str(page.tokens)) == (200, False)

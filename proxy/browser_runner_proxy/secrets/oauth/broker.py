@@ -207,10 +207,13 @@ class Broker:
     def capture(self, http: HttpRequest, body: bytes) -> bytes:
         """Keep a new grant for this run alone, and return the body with stand-ins in it."""
         reply, token_jar, name = TokenReply(body.decode(errors="replace")), self._secrets.own_token_jar, random_text(16)
+        recorded = self._secrets.login.token_endpoint
         if not reply.tokens:
+            # The request may have carried the login's refresh cookie, and asked for its tokens in another format.
+            if is_post_to(recorded, http) and not reply.is_harmless:
+                raise Withheld(_UNREADABLE)
             return body
         self._secrets.budget.take(size_of(body))
-        recorded = self._secrets.login.token_endpoint
         endpoint = recorded if is_post_to(recorded, http) else f"{http.origin}{http.path}"
         token_jar.change(name, token_jar.store.read().version.sign_in, lambda _: Grant(reply.tokens, endpoint))
         return reply.shown(lambda role, token: token_jar.stand_ins.issue(Slot(name, role), token)).encode()
@@ -222,7 +225,9 @@ def _mark(refresh: Refresh, sign_in: str, *, pending: bool) -> None:
 
 def _renewed(grant: Grant, scope: str, reply: Reply, body: TokenReply, *, rotates_cookie: bool) -> Grant:
     tokens = {**grant.tokens, **{grant.role_for(role, scope): value for role, value in body.tokens.items()}}
-    rotates = rotates_cookie or tokens.get(REFRESH) != grant.tokens.get(REFRESH)
+    # Some servers rotate only now and then.
+    has_rotated = grant.rotates and bool(grant.replies)
+    rotates = has_rotated or rotates_cookie or tokens.get(REFRESH) != grant.tokens.get(REFRESH)
     replies = {**grant.replies, scope: reply}
     if len(replies) > MAX_SCOPES:
         # Refusing the newest instead would let one job shut the others out. The first scope names the plain roles.

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 from urllib.parse import parse_qsl, urlencode
 
+from browser_runner_proxy.policy.request import reroutes
 from browser_runner_proxy.policy.sites import parse_url
 from browser_runner_proxy.secrets.oauth.find_tokens import role_of
 from browser_runner_proxy.secrets.oauth.grants import REFRESH
@@ -20,13 +21,6 @@ _PLAIN_FIELDS = {
     *("grant_type", "client_id", "client_secret", "redirect_uri", "key", "client_info", "client-request-id"),
     *("x-client-SKU", "x-client-VER", "x-ms-lib-capability", "x-client-current-telemetry", "x-client-last-telemetry"),
 }
-_REDIRECTING_HEADERS = (
-    "x-http-method-override",
-    "x-http-method",
-    "x-method-override",
-    "x-original-url",
-    "x-rewrite-url",
-)
 # With these, a job could have the site spend the refresh token and then send no answer, or one that cannot be read.
 _DISRUPTIVE_HEADER = re.compile(
     r"^(connection|keep.alive|upgrade|expect|te|trailer|transfer.encoding|prefer|range|if.*|accept(.charset)?"
@@ -86,7 +80,7 @@ class TokenRequest:
         """Whether it asks for a refresh and nothing else."""
         recorded = dict(parse_qsl(recorded_query, True))
         others = {name: value for name, value in (self.query | self.fields).items() if name != self.refresh_field}
-        return not any(self.http.headers.get(name) for name in _REDIRECTING_HEADERS) and all(
+        return not reroutes(self.http.headers) and all(
             isinstance(value, str)
             and (recorded.get(name) == value or (name in _PLAIN_FIELDS and len(value) <= _MAX_VALUE))
             for name, value in others.items()
