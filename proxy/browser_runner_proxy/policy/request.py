@@ -18,7 +18,8 @@ from browser_runner_proxy.policy.tripwires.find import (
     is_route,
     trips_in_actions,
 )
-from browser_runner_proxy.policy.tripwires.trip import CROSS_SITE, Trip
+from browser_runner_proxy.policy.tripwires.list_search import is_list_search, without_tokens
+from browser_runner_proxy.policy.tripwires.trip import CROSS_SITE, CSRF_TOKEN, Trip
 from browser_runner_proxy.web import Headers, HttpRequest, Origin
 
 MAX_TARGET = 128 * 1024
@@ -56,6 +57,15 @@ class Request:
     @classmethod
     def parse(cls, http: HttpRequest) -> "Request":
         """Raises ValueError for a request that no browser would send. The message quotes none of it."""
+        request = cls._read(http)
+        if CSRF_TOKEN in request.trips and not http.body and is_list_search(request.fields):
+            search = cls._read(without_tokens(request.http))
+            # If a person must be asked all the same, it is no search, and it needs its token.
+            return request if search.trips else search
+        return request
+
+    @classmethod
+    def _read(cls, http: HttpRequest) -> "Request":
         headers = {name.lower().replace("_", "-"): value for name, value in http.headers}
         http = _normalised(http, headers)
         path = Path(http.path)

@@ -62,13 +62,13 @@ def test_following_the_hint_lets_the_request_through(line, how):
     ("wanted", "alike", "other"),
     [
         (
-            "GET /wp-admin/users.php?s=demo&_wpnonce=a&action=-1&new_role=",
-            "GET /wp-admin/users.php?s=agent&_wpnonce=b&action=-1&new_role=",
+            "GET /wp-admin/users.php?paged=1&_wpnonce=a&action=-1&new_role=",
+            "GET /wp-admin/users.php?paged=2&_wpnonce=b&action=-1&new_role=",
             "GET /wp-admin/users.php?s=&_wpnonce=a&action=-1&new_role=administrator&users[]=2",
         ),
         (
-            "GET /wp-admin/users.php?s=demo&_wpnonce=a&action=-1",
-            "GET /wp-admin/users.php?s=&_wpnonce=a&action=-1&paged=2",
+            "GET /wp-admin/users.php?_wpnonce=a&action=-1",
+            "GET /wp-admin/users.php?_wpnonce=a&action=-1&paged=2",
             "GET /wp-admin/users.php?_wpnonce=a&action=promote",
         ),
         (

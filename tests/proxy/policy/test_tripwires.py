@@ -214,6 +214,36 @@ def test_spelling_out_one_thing_waives_no_other(spelling, line, how):
     assert decide(policy(spelling), request(line, **how)).reason == "tripwire"
 
 
+@pytest.mark.parametrize(
+    ("query", "sent"),
+    [
+        ("s=a%20b&_wpnonce=t&action=-1&paged=2&action2=-1", "s=a%20b&action=-1&paged=2&action2=-1"),
+        ("s=&role=editor&%5Fcsrf=t&action=&filter_action=Filtern", "s=&role=editor&action=&filter_action=Filtern"),
+        ("q=a&action=-1&hide=5&sesskey=t", "q=a&action=-1&hide=5"),
+    ],
+)
+def test_a_search_of_a_list_goes_without_its_token(query, sent):
+    search = request(f"GET /list?{query}")
+    assert (decide(policy(), search).tier, search.http.query) == ("read", sent)
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        "s=&_wpnonce=t&action=-1&action2=spam",
+        "s=&_wpnonce=t&action=-1&new_role=editor&users[]=2",
+        "s=&_wpnonce=t&action=-1&delete_all=1",
+        "s=&action=-1&a=1;_wpnonce=t",
+        "s=&action=-1&token=t&_csrf=t",
+        "s=&_wpnonce=t",
+        "_wpnonce=t&action=",
+    ],
+)
+def test_any_other_get_with_a_token_asks_and_keeps_it(query):
+    asked = request(f"GET /list?{query}")
+    assert (decide(policy(), asked).tier, asked.http.query) == ("high", query)
+
+
 def test_a_write_from_the_site_itself_is_not_cross_site():
     for claimed in ("https://app.example.com", "https://www.example.com", "null"):
         assert tier(CARELESS, "POST /x", headers={"Origin": claimed}) == "write"

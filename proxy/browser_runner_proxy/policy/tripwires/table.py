@@ -145,6 +145,9 @@ CSRF_WORDS = (
     "ajaxnonce sectok sesskey formkey formtoken formhash crumb atltoken securitytoken edittoken antiforgery"
 )
 
+# The search box of a list. See `list_search.py`.
+SEARCH_FIELDS = "s q query search keyword keywords"
+
 # Passed over in looking for the end of a path: `/users/7/edit` ends in `users`.
 GENERIC_STEPS = "new add create edit update change save set submit confirm bulk batch all me index do ajax json api"
 # Below these, a segment with a file's suffix is somebody's file, whatever it is called.
