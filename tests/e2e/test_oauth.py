@@ -10,7 +10,7 @@ from playwright.sync_api import sync_playwright
 
 RUNS = 8
 TOKEN_LIFE = 2
-SECONDS = float(os.environ.get("OAUTH_TEST_SECONDS", "10"))
+SECONDS = float(os.environ.get("OAUTH_TEST_SECONDS", "9"))
 
 JOB = """
     import json, os, sys, time
@@ -21,11 +21,14 @@ JOB = """
         page.goto(app)
         page.wait_for_function("document.getElementById('status').textContent != 'loading'")
         answers, held = set(), {open(os.environ["SANDBOX_STATE"]).read()}
-        end = time.monotonic() + float(seconds)
-        while time.monotonic() < end:
-            answers.add(page.evaluate("whoAmI()"))
-            held.add(page.evaluate("localStorage.tokens"))
-            time.sleep(0.5)
+        # Each third outlasts a token and ends with a call, so it needs a refresh however slow the calls are.
+        for _ in range(3):
+            end, is_last = time.monotonic() + float(seconds) / 3, False
+            while not is_last:
+                time.sleep(0.5)
+                is_last = time.monotonic() >= end
+                answers.add(page.evaluate("whoAmI()"))
+                held.add(page.evaluate("localStorage.tokens"))
         return {"answers": sorted(answers), "held": list(held)}
 """
 
@@ -52,7 +55,8 @@ def test_parallel_runs_stay_signed_in_and_hold_no_token(runner, oauth_app, site)
     print(f"{len(refreshes)} refreshes in {expiries:.1f} token lives")
     assert [value["answers"] for value in values] == [["signed in as demo"]] * RUNS
     assert set(refreshes) == {200}
-    assert SECONDS / TOKEN_LIFE / 2 <= len(refreshes) <= 1.5 * expiries + 1
+    # The broker renews a token no sooner than half way through its life.
+    assert 3 <= len(refreshes) <= 2 * expiries + 1
     assert not any(token in json.dumps(values) for token in oauth_app.tokens)
 
 

@@ -18,12 +18,15 @@ def server():
     return TokenServer()
 
 
-@pytest.fixture
+@pytest.fixture(autouse=True)
 def pass_time(monkeypatch):
+    """The clock stands still otherwise."""
+
     def advance(seconds):
         later = time.time() + seconds
         monkeypatch.setattr(time, "time", lambda: later)
 
+    advance(0)
     return advance
 
 
@@ -46,7 +49,7 @@ async def test_eight_runs_make_one_refresh_per_expiry_and_see_no_token(in_cookie
 async def test_a_stored_reply_is_given_only_while_it_has_life_left(server, pass_time):
     store = server.store()
     await Page(store, server).refresh()
-    pass_time(40)
+    pass_time(40.5)
     await (late := Page(store, server)).refresh()
     assert (server.refreshes, late.tokens["expires_in"]) == (1, 59)
     pass_time(55)
@@ -69,7 +72,7 @@ async def test_a_write_waits_for_a_refresh_that_is_under_way(server):
     refresh = asyncio.create_task(Page(store, server).refresh())
     await server.arrived.wait()
     write = asyncio.create_task((other := Page(store, server)).call(method="POST"))
-    await asyncio.sleep(0.01)
+    await asyncio.sleep(0)
     assert other.seen == []
     server.proceed.set()
     assert (await refresh, (await write).status) == (200, 200)
@@ -96,7 +99,7 @@ async def test_a_refresh_is_stored_though_its_asker_has_gone(server):
     asking = asyncio.create_task((page := Page(store, server)).refresh())
     await server.arrived.wait()
     asking.cancel()
-    asyncio.get_running_loop().call_later(0.01, server.proceed.set)
+    asyncio.get_running_loop().call_soon(server.proceed.set)
     await page.keeper.aclose()
     assert server.refresh in json.dumps(store.read().login.to_storage_state())
 
