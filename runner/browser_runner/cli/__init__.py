@@ -1,5 +1,6 @@
 """The `runner` command. Each subcommand's module is imported only when it is used."""
 
+import io
 import sys
 from importlib import import_module
 
@@ -53,6 +54,8 @@ def runner() -> None:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # As on stderr: what the locale cannot show is spelt out.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         sys.exit(runner.main(prog_name="runner", standalone_mode=False))
     except click.ClickException as error:

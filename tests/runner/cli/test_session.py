@@ -104,3 +104,9 @@ def test_revoking_needs_no_key_and_no_sound_record(add, runner):
 )
 def test_bad_options(add, options, said):
     assert said in add(*options).check(2).stderr
+
+
+def test_a_name_that_the_locale_cannot_show_is_spelt_out(runner):
+    source = json.dumps([cookie("a.example", "clé", SECRET)])
+    added = runner("session", "import", "work", "-", *SITES[:2], stdin=source, env={"PYTHONIOENCODING": "ascii"})
+    assert "cookie cl\\xe9" in added.check().stdout
