@@ -15,6 +15,7 @@ from browser_runner.approvals import queue
 from browser_runner.runs.own_ports import is_ours
 from browser_runner.service.console import api
 from browser_runner.service.console.passes import Passes
+from browser_runner.service.console.sign_in_form import SignInForm, suggest
 from browser_runner.service.tokens import Role, find_token
 from browser_runner.sessions.vault import Vault
 from browser_runner_proxy.policy.sites import Site
@@ -109,6 +110,20 @@ def test_a_bad_sign_in_form_starts_nothing(office, form, message):
     reply = office.http.post("api/sign-in", json=given, headers=unlocked(office))
     assert reply.status_code == 400 and message in reply.json()["error"]
     assert office.console.viewable() == []
+
+
+@pytest.mark.parametrize(
+    ("site", "url"),
+    [
+        ("app.localhost:3000", "http://app.localhost:3000"),
+        ("git.corp.internal", "https://git.corp.internal"),
+        ("192.0.2.7:8443", "https://192.0.2.7:8443"),
+        ("http://git.corp.internal", "http://git.corp.internal"),
+    ],
+)
+def test_a_sign_in_is_in_clear_text_only_on_loopback_or_if_so_spelt(sqlite_store, site, url):
+    Vault(sqlite_store).save("work", Login((Site.parse(site),)), ttl=3600)
+    assert suggest(sqlite_store, "work").url == SignInForm(session="work", url=site).order().url == url
 
 
 @settings(derandomize=True, max_examples=100, deadline=None)

@@ -3,6 +3,8 @@
 import math
 import re
 from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
 
 from browser_runner.errors import InputError, reading
 from browser_runner.runs.sign_in import SignInOrder
@@ -13,7 +15,8 @@ from browser_runner.sessions.vault import Vault
 from browser_runner.sessions.vault_info import check_name
 from browser_runner.settings import parse_duration
 from browser_runner.store.database import Store
-from browser_runner_proxy.policy.sites import Site, ip_literal, is_local_name
+from browser_runner_proxy.policy.sites import Site, parse_url
+from browser_runner_proxy.secrets.cookies.cookie import is_secure
 
 
 class SignInForm(Strict):
@@ -26,7 +29,7 @@ class SignInForm(Strict):
     ttl: str = "7d"
 
     def order(self) -> SignInOrder:
-        url = self.url.strip() if "://" in self.url else f"https://{self.url.strip()}"
+        url = _with_scheme(self.url.strip())
         if not re.match("https?://", url, re.IGNORECASE):
             raise InputError("Address: give the sign-in page, such as https://git.example.com/user/login.")
         site_of(url)
@@ -45,13 +48,23 @@ def suggest(store: Store, session: str) -> SignInForm:
     """The form for signing a stored session in again."""
     info, login = Vault(store).info(session), Vault(store).export(session)
     site = login.sites[0]
-    scheme = site.scheme or ("http" if is_local_name(site.host) or ip_literal(site.host) else "https")
-    url, page = f"{scheme}://{Site(site.host, None if site.port == '*' else site.port)}", login.signed_out or "*"
+    one_site = replace(site, subdomains=False, port=None if site.port == "*" else site.port)
+    url, page = _with_scheme(str(one_site)), login.signed_out or "*"
     if "*" not in page and (page.startswith("/") or site.matches_host(_host_in(page))):
         url = url + page if page.startswith("/") else page
     minutes = math.ceil(round(info.expires_at - info.saved_at) / 60)
     size, unit = next((size, unit) for size, unit in ((1440, "d"), (60, "h"), (1, "m")) if minutes % size == 0)
     return SignInForm(session=session, url=url, sites=" ".join(info.sites), ttl=f"{minutes // size}{unit}")
+
+
+def _with_scheme(address: str) -> str:
+    """A password goes in clear text only to loopback, or where somebody has said http://."""
+    if "://" in address:
+        return address
+    with suppress(ValueError):
+        if is_secure(parse_url(f"http://{address}")[0]):
+            return f"http://{address}"
+    return f"https://{address}"
 
 
 def _host_in(url: str) -> str:
