@@ -57,7 +57,7 @@ def plan_order(order: Order, config: Config, store: Store, run_id: str) -> Plan:
         policy=policy,
         api_keys=[key for key in plan.api_keys if any(map(key.site.overlaps, policy.allow))],
         inputs=[Input(path, name) for path, name in order.inputs],
-        task=" ".join(filter(None, [plan.task, request.task and f"(the client says: {request.task})"])) or None,
+        task=_task(plan.task, request.task),
         timeout=_at_most(plan.timeout, request.timeout, "--timeout"),
         approval_timeout=_at_most(plan.approval_timeout, request.approval_timeout, "--approval-timeout"),
     )
@@ -73,6 +73,12 @@ def _job(request: RunRequest) -> Job | None:
     if Path(request.name).name in ("", ".."):
         raise InputError('name: give the name of a file, such as "job.py".')
     return Job.from_source(request.source, request.name, request.args, request.trace)
+
+
+def _task(operators: str | None, clients: str | None) -> str | None:
+    if not clients:
+        return operators
+    return f"{operators} (the client says: {clients})" if operators else f"Client: {clients}"
 
 
 def _approvals(request: RunRequest, operators: Approvals | None) -> Approvals:

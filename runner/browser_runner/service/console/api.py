@@ -11,7 +11,7 @@ from pydantic import Field
 from starlette.requests import HTTPConnection
 
 from browser_runner.approvals import queue
-from browser_runner.errors import InputError, RunnerError
+from browser_runner.errors import RunnerError
 from browser_runner.service.console import timeline
 from browser_runner.service.console.desk import Desk
 from browser_runner.service.console.passes import LONG_LIFE, SHORT_LIFE, Holder
@@ -83,7 +83,7 @@ async def unlock(given: Unlock, desk: TheDesk) -> Json:
         issued = desk.passes.issue(queue.local_user(), SHORT_LIFE, only_run)
         return {"pass": issued, "remember": not only_run, "run_id": invitation.run_id}
     if not desk.passes.is_token(given.token):
-        raise Refusal(401, "That is not the approver token. `runner token --approver` prints it.")
+        raise Refusal(401, "That is not the approver token.")
     issued = desk.passes.issue(given.name.strip(), LONG_LIFE if given.remember else SHORT_LIFE)
     return {"pass": issued, "remember": given.remember}
 
@@ -160,5 +160,4 @@ async def start_sign_in(form: SignInForm, _: Approver, desk: TheDesk) -> Json:
 
 @router.delete("/sessions/{name}", status_code=204)
 def revoke_session(name: str, holder: Approver, desk: TheDesk) -> None:
-    if not Sessions(desk.store, holder.name).revoke(name):
-        raise InputError(f"Session {name} is revoked, but that could not be written to the audit log.")
+    Sessions(desk.store, holder.name).revoke(name)
