@@ -5,6 +5,7 @@ import signal
 from contextlib import ExitStack, closing
 
 import pytest
+from hypothesis import HealthCheck, settings
 
 from tests.support import certificates
 from tests.support.apps.django import DjangoAdmin, OAuthApp
@@ -16,6 +17,10 @@ from tests.support.environment import isolate, use_folder
 from tests.support.server import RawSite
 from tests.support.site import Site
 from tests.support.state import storage_state, write_state
+
+# Property tests get the same inputs each time, and do not fail for being slow.
+settings.register_profile("steady", derandomize=True, deadline=None, suppress_health_check=[HealthCheck.too_slow])
+settings.load_profile("steady")
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -11,7 +11,7 @@ from browser_runner_proxy.policy.globs import Glob
 from browser_runner_proxy.policy.sites import parse_url
 from tests.support.policy import CARELESS, SITE, policy, request, rule, tier
 
-quick = settings(derandomize=True, max_examples=200, deadline=None)
+quick = settings(max_examples=200)
 
 
 def test_defaults():

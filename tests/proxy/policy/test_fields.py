@@ -176,7 +176,7 @@ def test_audit_details_hold_no_value_but_a_plain_action():
 BITS = [b"{", b"}", b"[", b"]", b'"query"', b'"action"', b":", b",", b"=", b"&", b";", b"_method", b"\xff", b"null"]
 
 
-@settings(derandomize=True, max_examples=300, deadline=None)
+@settings(max_examples=300)
 @given(
     st.lists(st.sampled_from([*BITS, b'"\\ud800"', *multipart(GOOD).partition(b"\r\n")]) | st.binary(max_size=3)),
     st.sampled_from([None, FORM, MULTIPART, "application/json", "text/plain", "application/graphql", "image/png"]),

@@ -25,7 +25,7 @@ rules = st.builds(
 )
 
 
-@settings(derandomize=True, max_examples=150, deadline=None, database=None)
+@settings(max_examples=150)
 @given(st.lists(rules, max_size=2), st.dictionaries(st.sampled_from(["assets", "private", "task"]), values, max_size=1))
 def test_any_table_is_refused_or_round_trips(rules, more):
     try:

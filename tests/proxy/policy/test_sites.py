@@ -85,7 +85,7 @@ def test_overlap(one, other, expected):
 PIECES = ["https://", "http://", "*.", "*", "a", "é", ".", ".com", "example", "localhost", ":", "80", "[::1]", "/", "%"]
 
 
-@settings(derandomize=True, max_examples=300, deadline=None)
+@settings(max_examples=300)
 @given(st.lists(st.sampled_from(PIECES) | st.characters(), max_size=6).map("".join))
 def test_any_text_is_refused_or_round_trips(text):
     try:

@@ -54,7 +54,7 @@ def test_base64_at_each_alignment(before, after, alphabet):
 OVERLAPPING = ["ab" * 8, "ab" * 9 + "c", "b" * 16, "ca" * 8, "abababab" + "c" * 8]
 
 
-@settings(derandomize=True, max_examples=200, deadline=None)
+@settings(max_examples=200)
 @given(
     st.lists(st.sampled_from([*OVERLAPPING, "a", "b", "c", "abababab", "\n"])).map("".join),
     st.lists(st.integers(0, 120)),
@@ -75,7 +75,7 @@ def released(secret, chunks):
     return [scrubber.feed(chunk) for chunk in chunks]
 
 
-@settings(derandomize=True, max_examples=100, deadline=None)
+@settings(max_examples=100)
 @given(st.lists(st.sampled_from([SECRET[:n].encode() for n in range(24)] + [b" ", b"\n", b"-" * 70, b"WnE4dksy"])))
 def test_what_is_held_back_does_not_depend_on_the_secret(guesses):
     assume(SECRET.encode() not in b"".join(guesses))
@@ -110,7 +110,7 @@ ENCODINGS = [
 ]
 
 
-@settings(derandomize=True, max_examples=100, deadline=None)
+@settings(max_examples=100)
 @given(st.text("aZ9 \"'<>&/+=\\;:,~*äÿ", min_size=1, max_size=8), st.integers(0, 60))
 def test_a_secret_of_any_characters_is_found_in_each_encoding_however_it_is_split(middle, cut):
     secret = SECRET[:12] + middle + SECRET[12:]

@@ -133,7 +133,7 @@ PIECES = ["a", "=", ";", " ", '"', "\xe9", "Path=/", "Domain=example.com", "Max-
 PIECES += ["SameSite=Strict", "Partitioned", "Expires=1 Jan 2018 00:00:00", "__Host-", "Domain=", "["]
 
 
-@settings(derandomize=True, max_examples=200, deadline=None)
+@settings(max_examples=200)
 @given(st.lists(st.sampled_from(PIECES) | st.sampled_from(PIECES).map("; {}".format)).map("".join))
 def test_the_browser_reads_what_we_write_as_the_same_cookie(line):
     if cookie := parse_set_cookie(line, SECURE, "/a/b", NOW):
