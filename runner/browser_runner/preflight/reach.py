@@ -112,12 +112,13 @@ def _samples(rule: Rule, policy: Policy) -> Iterator[Request]:
     choices = [[(field.name, "1".join(value.pieces)) for value in field.values] for field in rule.fields]
     mutations = [name for root in rule.graphql if root.kind == "mutation" for name in root.names]
     bodies = [dumps({"query": f"mutation {{ {'X'.join(name.pieces)} }}"}) for name in mutations] or [""]
-    for method, body, *fields in islice(product(rule.methods, bodies, *choices), _SAMPLES_A_RULE):
+    queries = [urlencode(fields) for fields in islice(product(*choices), _SAMPLES_A_RULE)]
+    for method, body, query in islice(product(rule.methods, bodies, queries), _SAMPLES_A_RULE):
         headers = [("Upgrade", "websocket")] * (method == "WS") + [("Content-Type", "application/json")] * bool(body)
-        verb = {"WS": "GET", ANY_METHOD: "POST"}.get(str(method), str(method))
-        target = f"{path}?{urlencode(fields)}" if fields else path  # type: ignore[arg-type]
+        verb = {"WS": "GET", ANY_METHOD: "POST"}.get(method, method)
+        target = f"{path}?{query}" if query else path
         try:
-            yield Request.parse(HttpRequest(verb, origin, target, Headers(headers), str(body).encode()))
+            yield Request.parse(HttpRequest(verb, origin, target, Headers(headers), body.encode()))
         except ValueError:
             continue  # The gate would refuse it too.
 

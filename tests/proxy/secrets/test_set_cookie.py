@@ -1,5 +1,4 @@
 import json
-from pathlib import Path
 from urllib.parse import urljoin
 
 import pytest
@@ -15,8 +14,8 @@ from browser_runner_proxy.secrets.cookies.headers import (
     parse_set_cookies,
 )
 from browser_runner_proxy.web import Headers, HttpRequest
+from tests.support.policy import public_data
 
-CASES = Path(__file__).parents[4] / "shared/data/http-state-parser.json"
 NOW = 1_500_000_000
 SECURE = parse_url("https://app.example.com")[0]
 
@@ -62,9 +61,8 @@ def cookies_sent(case):
     return [(cookie.name, cookie.value) for cookie in sorted(fitting, key=lambda cookie: -len(cookie.path))]
 
 
-@pytest.mark.skipif(not CASES.exists(), reason="the http-state cases are not here")
 def test_the_http_state_cases():
-    cases = json.loads(CASES.read_text())
+    cases = json.loads(public_data("http-state-parser.json"))
     sent = {case["test"]: cookies_sent(case) for case in cases}
     expected = {case["test"]: [(c["name"], c["value"]) for c in case["sent"]] for case in cases}
     assert len(cases) == 222
