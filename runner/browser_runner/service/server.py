@@ -68,6 +68,8 @@ async def _serve(
         proxy_headers=False,
         server_header=False,
         limit_concurrency=MAX_CONNECTIONS,
+        # Clients keep an idle connection for 5 s, and load balancers for 60. No request of theirs may meet its close.
+        timeout_keep_alive=65,
         timeout_graceful_shutdown=2,
         ws_max_size=MAX_MESSAGE,
         ws_per_message_deflate=False,
