@@ -86,7 +86,7 @@ def test_stopping_ends_held_requests_and_open_streams(runner, shop):
     job = pays(shop, f"{listen}; page.evaluate('''fetch('/pay', {{method: 'POST'}})''')")
     running = runner.start_job(job, "--allow", shop, "--approvals", "queue")
     [question] = waiting(runner)
-    runner("stop", "--all").check()
+    runner("stop", "--all", "--wait", 100).check()
     assert set(running.wait().check(130).denied) == {(shop.name, "stopped")}
     assert runner("approve", question["id"]).exit_code != 0
     wait_until(lambda: shop.open_connections == 0)

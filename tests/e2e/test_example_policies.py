@@ -60,7 +60,8 @@ def test_gitea_destructive_steps(work, gitea):
 
     assert_all_held(work(gitea, "gitea", "destructive", gitea.url(f"/{repository}")), steps=11)
 
-    assert re.findall(r"completed POST (\S+)", gitea.log[log_before:]) == ["/user/login"]
+    # Gitea logs a request after answering it, so the API call above may be among these.
+    assert re.findall(r"completed POST (?!/api/)(\S+)", gitea.log[log_before:]) == ["/user/login"]
     assert gitea.api(f"/repos/{repository}")["private"]
     assert len(gitea.api(f"/repos/{repository}/issues/1/comments")) == 1
 

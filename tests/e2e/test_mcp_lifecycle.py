@@ -51,7 +51,7 @@ async def test_a_fresh_sandbox_follows_a_close_or_a_crash_but_not_a_stop(site, s
         assert "The browser failed" in crashed.notes
         assert "Note" in (await agent.call("navigate", url=app.url("/"))).page
 
-        runner("stop", "--all").check()
+        runner("stop", "--all", "--wait", 100).check()
         for tool in ("snapshot", "close", "snapshot"):
             assert "A person stopped this browser" in (await agent.attempt(tool)).notes
     assert [event["outcome"] for event in runs(agent.events, "run.end")] == ["ok", "error", "stopped"]

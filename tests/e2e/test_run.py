@@ -90,7 +90,7 @@ def test_stopping_cleans_up(runner, how):
         running.signal(signal.SIGTERM)
     else:
         assert [run["run_id"] for run in runner("ps", "--json").json] == [running.run_id]
-        runner("stop", running.run_id).check()
+        runner("stop", running.run_id, "--wait", 100).check()
     result = running.wait().check(130)
     assert "Traceback" not in result.stdout + result.stderr
     assert_no_container(result.run_id)

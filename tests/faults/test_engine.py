@@ -12,6 +12,7 @@ import pytest
 
 from tests.support.containers import assert_no_container, containers_made_by
 from tests.support.ledger import assert_plain
+from tests.support.waiting import wait_until
 
 pytestmark = pytest.mark.docker
 
@@ -59,11 +60,16 @@ def test_before_the_start_and_during_a_write(ledger, relay):
 
     relay.cut_at = None
     relay.cut.clear()
-    ledger.before_write = lambda number: number == 2 and relay.cut.set()
+
+    def cut_once_swept(number):
+        if number == 2:
+            wait_until(lambda: not containers_made_by(early.pid), 60, interval=0.1)  # It was made, and never started.
+            relay.cut.set()
+
+    ledger.before_write = cut_once_swept
     result = ledger.start(10, env=relay.env).wait().check(125)
     assert_plain(result.stderr)
     assert len(ledger.writes) == 3
-    # With the engine out of the runner's reach, the guest ends by itself. The one that never started was swept.
+    # With the engine out of the runner's reach, the guest ends by itself.
     assert_no_container(result.run_id)
-    assert not containers_made_by(early.pid)
     ledger.assert_sound(result.events)

@@ -58,7 +58,7 @@ def test_a_service_stays_flat(runner, site):
         memory, descriptors = at_rest(service)
         list(clients.map(visit, range(count // 2)))
 
-        # Connections that these clients keep alive count too, for a few seconds.
+        # What a run held is let go a moment after it has ended.
         def settled():
             print(f"{count} runs; MB and descriptors after each half:", (memory, descriptors), now := at_rest(service))
             return now[0] <= memory + 15 and now[1] <= descriptors + 2

@@ -22,8 +22,8 @@ def containers_of(run_id):
     return engine().api.containers(all=True, filters={"label": f"browser-runner.run={run_id}"})
 
 
-def assert_no_container(run_id, timeout=60):
-    """The engine removes a container a moment after its runner ends, so this waits for that."""
+def assert_no_container(run_id, timeout=120):
+    """The engine removes a container a moment after its runner ends. A killed runner's Pod waits for a sweep."""
     assert run_id, "the run's id is not known"
     wait_until(lambda: not containers_of(run_id), timeout, interval=0.1)
 

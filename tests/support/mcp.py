@@ -10,11 +10,14 @@ from pathlib import Path
 
 import httpx2
 from mcp import Client, StdioServerParameters
-from mcp.client.stdio import stdio_client
+from mcp.client import stdio
 from mcp.client.streamable_http import streamable_http_client
 from mcp_types import ElicitResult
 
 from tests.support.cli import RUNNER
+
+# The client would kill a server that has not ended its run within seconds of being left.
+stdio.PROCESS_TERMINATION_TIMEOUT = 60
 
 _FENCED = re.compile(r"(.*?)\n<(untrusted-[0-9a-f]{24})>\n(.*)\n</\2>", re.DOTALL)
 
@@ -105,7 +108,7 @@ async def connect(*options, person=None, mode="auto", env=None):
     arguments = ["mcp", "--audit", str(folder / "audit"), *words(options)]
     server = StdioServerParameters(command=str(RUNNER), args=arguments, env=os.environ | (env or {}))
     with (folder / "stderr").open("w") as stderr:
-        async with Client(stdio_client(server, stderr), mode=mode, elicitation_callback=person) as client:
+        async with Client(stdio.stdio_client(server, stderr), mode=mode, elicitation_callback=person) as client:
             yield Agent(client, folder)
 
 

@@ -7,6 +7,7 @@ from urllib.parse import urljoin
 
 def run(page):
     context = page.context
+    context.set_default_timeout(120_000)
     statuses = {}
 
     @contextmanager

@@ -40,7 +40,8 @@ def everyday(page):
         menu(page, "Kernel", "Interrupt Kernel")
 
     file(page, "data.txt").dblclick()
-    page.locator(".jp-FileEditor .cm-content").fill("edited")
+    # The editor is there before the file's text, which would replace what was typed.
+    page.locator(".jp-FileEditor .cm-content", has_text=re.compile(r"\S")).fill("edited")
     with answer(page, "PUT", "data.txt"):
         page.keyboard.press("Control+s")
     return output

@@ -41,7 +41,8 @@ def test_it_gives_what_a_local_run_gives(service, world, runner, tmp_path):
         return result, (result.stdout, stderr, files, written, sorted(event["action"] for event in result.events))
 
     local, expected = run("local", "--allow", world.app, env=service.home)
-    remote, found = run("remote", "--policy", "plain", env=service.env | {"PYTHONPROFILEIMPORTTIME": 1})
+    no_engine = {name: None for name in os.environ if name.startswith(("RUNNER_ENGINE", "RUNNER_KUBERNETES_"))}
+    remote, found = run("remote", "--policy", "plain", env=service.env | no_engine | {"PYTHONPROFILEIMPORTTIME": 1})
     assert found == expected
     assert found[2] == ["content False", "content True"]
     assert not world.app.seen("/unruled")
