@@ -1,6 +1,7 @@
 """`runner run --server`."""
 
 import json
+import os
 import re
 import signal
 import socket
