@@ -4,6 +4,7 @@ It uses the cluster that KUBECONFIG names: `make bench-cluster`.
 """
 
 import os
+import re
 import statistics
 import tempfile
 import time
@@ -17,7 +18,7 @@ from benchmarks.harness import Row, measure, table_lines
 from benchmarks.rows.cold_run import CUSTOMERS, JOB
 from tests.support.apps.django import DjangoAdmin
 from tests.support.cli import Runner
-from tests.support.cluster import use_cluster
+from tests.support.cluster import kubectl, use_cluster
 from tests.support.environment import isolate
 from tests.support.postgres import Postgres
 from tests.support.replicas import family
@@ -75,7 +76,23 @@ def _read(pid, name):
 
 
 def named(prefixes):
-    return [path.name for path in Path("/proc").glob("[0-9]*") if _read(path.name, "comm").startswith(prefixes)]
+    """Not Docker's own containerd, nor its shims."""
+    pids = {path.name for path in Path("/proc").glob("[0-9]*") if _read(path.name, "comm").startswith(prefixes)}
+    return {pid for pid in pids if not re.search("/docker/|\0moby\0", _read(pid, "cmdline"))}
+
+
+def resting_cpu():
+    """Of each kind of daemon, in ms/s. A process that ends takes its CPU time with it, so that spoils a window."""
+
+    def window():
+        pids = {name: named(prefixes) for name, prefixes in DAEMONS.items()}
+        before = {name: cpu_ms(pids[name]) for name in DAEMONS}
+        time.sleep(IDLE_SECONDS)
+        rates = {name: (cpu_ms(pids[name]) - before[name]) / IDLE_SECONDS for name in DAEMONS}
+        return all(named(DAEMONS[name]) == pids[name] for name in DAEMONS) and rates
+
+    wait_until(lambda: not kubectl("get", "pods", "--output", "name").stdout, 120, interval=0.5)
+    return wait_until(window, 120)
 
 
 def start_up_rows(runner, shop):
@@ -122,7 +139,6 @@ def usage_of_a_run(service, referee, url):
         sample((int(request.query["ticks"]) * TICK_MS, int(request.query["memory"]) / 1024))
         return "ok"
 
-    time.sleep(8)  # The processes of an earlier Pod would take their CPU time with them.
     sample((0, 0))
     assert service.run(STAGES, args=[url, referee.url("/"), str(PAGES), str(IDLE_SECONDS)]).value is None
     wait_until(lambda: len(family(service.process.pid)) <= 3)
@@ -142,16 +158,16 @@ def usage_lines(runner, shop, rounds):
     yield "| party | CPU to the first page | CPU for each further page | CPU while idle | memory |"
     yield "|---|---|---|---|---|"
     with closing(Site()) as referee, serving(runner, shop, "Kubernetes", "--pool", 0, "--allow", referee) as service:
-        runs = [usage_of_a_run(service, referee, shop.url("/admin/shop/order/")) for _ in range(rounds + 1)][1:]
-        at_rest, before = (
-            memory_mib(family(service.process.pid)),
-            {name: cpu_ms(named(DAEMONS[name])) for name in DAEMONS},
-        )
-        time.sleep(IDLE_SECONDS)
+        runs, rests = [], []
+        for _ in range(rounds + 1):
+            runs.append(usage_of_a_run(service, referee, shop.url("/admin/shop/order/")))
+            rests.append(resting_cpu())  # This also sees the Pod's processes off before the next run.
+        del runs[0]
+        at_rest = memory_mib(family(service.process.pid))
     for party in runs[0]:
         start, page, idle, memory = map(statistics.median, zip(*(run[party] for run in runs), strict=True))
         yield f"| {party} | {start:,.0f} ms | {page:,.0f} ms | {idle:,.0f} ms/s | {memory:,.0f} MiB |"
-    resting = (f"{name} {(cpu_ms(named(DAEMONS[name])) - ms) / IDLE_SECONDS:,.0f} ms/s" for name, ms in before.items())
+    resting = (f"{name} {statistics.median(rest[name] for rest in rests):,.0f} ms/s" for name in DAEMONS)
     yield f"\nWith no run, the service holds {at_rest:,.0f} MiB."
     yield f"Included above, but spent with no run too: {', '.join(resting)}."
 
