@@ -24,7 +24,6 @@ type AwaitSignIn = Callable[[float], Awaitable[None]]
 
 # A body up to this size leaves in one piece, so a client cannot cut it short by leaving.
 _ONE_PIECE = 8 * 1024
-_WITHHELD = "its answer could not be decoded, so it could not be checked for secrets"
 
 
 class SignedInAgain(Exception):
@@ -56,7 +55,7 @@ class Delivery:
             try:
                 exchange, answer, rest = await self._send(flow, client, cleanup)
             except (OSError, Withheld) as error:
-                flow.failure = describe_failure(error) if isinstance(error, OSError) else _WITHHELD
+                flow.failure = describe_failure(error) if isinstance(error, OSError) else str(error)
                 flow.reach(Stage.FAILED)
                 await send_whole(client, failure_page(flow.request.http, flow.failure, sent=flow.sent))
                 return
@@ -75,8 +74,10 @@ class Delivery:
             if answer.status == HTTPStatus.SWITCHING_PROTOCOLS:
                 await self._websockets.relay(flow, client, rest, exchange.scrub)
             else:
-                with contextlib.suppress(Withheld):
+                try:
                     await _stream(exchange, rest, client)
+                except Withheld as error:
+                    flow.failure = str(error)
 
     async def _send(
         self, flow: Flow, client: Client, cleanup: contextlib.ExitStack

@@ -31,7 +31,7 @@ class Flow:
     """It holds stand-ins, never a real secret.
 
     `asked` is the policy's own decision, and `decision` what became of it. `response` is the answer as the sandbox
-    got it; its body is there only for a rule with `undo`.
+    got it; its body is there only for a rule with `undo`. `failure` is why there was none, or why it was cut short.
     """
 
     request: Request

@@ -84,7 +84,7 @@ class Journal:
 
     def _ended(self, flow: Flow) -> None:
         if not (flow.sent and flow.is_write):
-            self._add("FAILED", flow, f"The site was not reached: {flow.failure or 'the page left first'}")
+            self._add("FAILED", flow, f"No usable answer came: {flow.failure or 'the page left first'}")
             return
         approved = "A person approved it. " if flow.approval else ""
         answer = (

@@ -49,9 +49,13 @@ class Report:
             self._counts["allowed"] += 1
         elif flow.stage is Stage.REFUSED:
             self._refused(flow)
-        elif flow.stage is Stage.FAILED:
+        elif flow.stage is Stage.DONE:
+            self._done(flow)
+
+    def _done(self, flow: Flow) -> None:
+        if flow.failure:
             self._failures.add(f"{flow.request.http.origin}: {flow.failure}")
-        elif flow.stage is Stage.DONE and flow.sent and flow.is_write:
+        if flow.sent and flow.is_write:
             self._counts["writes"] += 1
             answer = f"answered {flow.response.status}" if flow.response else "sent, but got no answer"
             approved = f", approved by {flow.approval.by}" if flow.approval else ""

@@ -1,7 +1,9 @@
+import httpx
 import pytest
 
 from browser_runner.runs.report import Report
-from tests.support.gate import live_gate
+from tests.support.gate import live_gate, login_for
+from tests.support.site import Response
 
 pytestmark = pytest.mark.anyio
 
@@ -39,3 +41,18 @@ def test_a_flood_of_lines_is_cut_short_and_loses_its_escapes():
     assert (len(lines), "\x1b" in "".join(lines)) == (22, False)
     assert lines[1].endswith("(2 times)")
     assert "980 more" in lines[-1]
+
+
+async def test_an_answer_that_is_withheld_or_cut_short_is_reported_with_its_cause(site):
+    s, report = site(), Report()
+    login = login_for(s, "a-real-login-of-some-length")
+    s.route("/unknown", Response(b"x", headers={"Content-Encoding": "lzma"}))
+    s.route("/damaged", Response(b"not gzip at all", headers={"Content-Encoding": "gzip"}))
+    async with live_gate(s, login=login) as gate, gate.client(base_url=s.origin, headers=gate.cookie) as client:
+        gate.gate.watchers.append(report.watch)
+        assert (await client.get("/unknown")).status_code == 502
+        with pytest.raises(httpx.RemoteProtocolError):
+            await client.get("/damaged")
+    summary = report.summary("r1", "ok", 1)
+    assert "an encoding that was not asked for" in summary
+    assert "compressed answer is damaged" in summary

@@ -16,7 +16,7 @@ _NO_CODING = {"", "identity", "none", "binary", "utf-8", "utf8"}
 
 
 class Withheld(Exception):
-    """The response cannot be searched for secrets, so it is not passed on."""
+    """The response cannot be searched for secrets, so it is not passed on. The message is shown, and quotes nothing."""
 
 
 def _names(headers: Headers, field: str) -> list[str]:
