@@ -57,6 +57,8 @@ class Session:
         self.wait(page.goto("http://rehearsal.invalid/"))
         self.wait(page.inner_text("h1"))
         self.wait(page.close())
+        # The job's page keeps its renderer, and so Playwright's compiled script, unless a site asks for isolation.
+        self.wait(self.page.inner_text("body"))
 
     def load_storage(self, origins: list[Message]) -> None:
         if any(origin.get("indexedDB") for origin in origins):

@@ -1,7 +1,9 @@
 """The last step of the image's build: fit Playwright to the sandbox, and compile all that a start would."""
 
 import compileall
+import json
 import os
+import re
 import shutil
 import subprocess
 import sysconfig
@@ -32,6 +34,12 @@ def add_hooks() -> None:
     append(PLAYWRIGHT / "_impl/waiter.py", "from browser_runner_guest.hold import wait_for_timeout")
     for form in ("sync_api", "async_api"):
         append(PLAYWRIGHT / form / "_context_manager.py", SCRIPT_HOOK)
+
+
+def narrow_bundles() -> None:
+    """For a few characters past ASCII, V8 would keep each copy of a bundle at two bytes a character."""
+    for path in (PLAYWRIGHT / "driver/package/lib").glob("*Bundle.js"):
+        path.write_text(re.sub(r"[^\0-\x7f]", lambda found: json.dumps(found[0])[1:-1], path.read_text()))
 
 
 def install_browser() -> None:
@@ -71,6 +79,7 @@ def warm_up() -> None:
 
 if __name__ == "__main__":
     add_hooks()
+    narrow_bundles()
     compileall.compile_dir(GUEST, quiet=1)
     install_browser()
     warm_up()

@@ -5,11 +5,16 @@ import gc
 import browser_runner.service.worker.process
 import browser_runner.sessions.vault_lease  # noqa: F401
 from browser_runner.sandbox.engine import open_engine
-from browser_runner.settings import load_settings
+from browser_runner.settings import load_settings, own_key_file
+from browser_runner_proxy.net.authority import Authority
 from browser_runner_proxy.net.dial import read_roots_ahead
 from browser_runner_proxy.policy.sites import registrable_domain
 
-open_engine(load_settings())  # Only for its imports: it connects to nothing.
+# Only for what they import and set up on first use. Nothing connects, and nothing that they make is kept.
+open_engine(load_settings())
+own_key_file()
+Authority().issue("localhost")
+
 read_roots_ahead()
 # Each top-level domain's part of the public suffix list is read on first use, which would be during a run.
 for top_level in ("com", "org", "net", "io", "dev", "app", "ai", "internal", "local", "localhost", "test"):
