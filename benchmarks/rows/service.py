@@ -25,7 +25,11 @@ def rows(folder):
         authority().cert_pem.write_to_path(folder / "ca.pem")
         options = ["--session", "shop", "--ca-file", folder / "ca.pem", "--pool", AT_ONCE]
         orders, job = shop.url("/admin/shop/order/"), runner.job(JOB)
-        pages = {"Django's admin": orders, "plain HTML, with no scripts or styles": shop.url("/plain/")}
+        pages = {
+            "Django's admin": orders,
+            "plain HTML, with no scripts or styles": shop.url("/plain/"),
+            "plain HTML with Cross-Origin-Opener-Policy": shop.url("/plain/?isolated"),
+        }
 
         def unprotected(url=orders):
             assert run_unprotected(image, JOB, shop.state, url) == CUSTOMERS

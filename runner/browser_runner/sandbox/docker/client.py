@@ -19,7 +19,9 @@ def connect() -> docker.APIClient:
         api: docker.APIClient = docker.from_env(version=DEFAULT_DOCKER_API_VERSION).api
         # Before the first request: else HTTPS_PROXY would carry it, and REQUESTS_CA_BUNDLE replace the engine's CA.
         api.trust_env = False
-        api._version = api.version(api_version=False)["ApiVersion"]  # type: ignore[attr-defined]
+        # The library would ask /version, for which the engine runs three programs.
+        greeting = api.get(f"{api.base_url}/_ping", timeout=api.timeout)
+        api._version = greeting.headers.get("Api-Version", api.api_version)  # type: ignore[attr-defined]
     return api
 
 

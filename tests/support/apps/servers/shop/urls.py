@@ -33,7 +33,9 @@ def plain_orders(request):
     rows = format_html_join(
         "", "<li class=field-customer>{}</li>", Order.objects.order_by("id").values_list("customer")
     )
-    return HttpResponse(f"<ul id=result_list>{rows}</ul>")
+    # Django isolates each page by default, for which Chromium starts a new renderer.
+    headers = {} if "isolated" in request.GET else {"Cross-Origin-Opener-Policy": "unsafe-none"}
+    return HttpResponse(f"<ul id=result_list>{rows}</ul>", headers=headers)
 
 
 urlpatterns = [
