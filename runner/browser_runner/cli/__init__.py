@@ -1,5 +1,6 @@
 """The `runner` command. Each subcommand's module is imported only when it is used."""
 
+import gc
 import io
 import sys
 from importlib import import_module
@@ -67,3 +68,5 @@ def main() -> None:
         known = as_runner_error(error)
         say(f"runner: {known}")
         sys.exit(known.exit_code)
+    finally:
+        gc.freeze()  # Spares the interpreter a search for garbage as it exits.
