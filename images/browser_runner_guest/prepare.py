@@ -36,10 +36,13 @@ def add_hooks() -> None:
         append(PLAYWRIGHT / form / "_context_manager.py", SCRIPT_HOOK)
 
 
-def narrow_bundles() -> None:
-    """For a few characters past ASCII, V8 would keep each copy of a bundle at two bytes a character."""
+def tune_bundles() -> None:
+    """Both changes are only for speed."""
     for path in (PLAYWRIGHT / "driver/package/lib").glob("*Bundle.js"):
-        path.write_text(re.sub(r"[^\0-\x7f]", lambda found: json.dumps(found[0])[1:-1], path.read_text()))
+        # For a few characters past ASCII, V8 would keep each copy of a bundle at two bytes a character.
+        source = re.sub(r"[^\0-\x7f]", lambda found: json.dumps(found[0])[1:-1], path.read_text())
+        # The browser is on loopback, and each compressed message of its would be unpacked in another thread.
+        path.write_text(re.sub(r"(?<=perMessageDeflate: )perMessageDeflate\d*", "false", source))
 
 
 def install_browser() -> None:
@@ -79,7 +82,7 @@ def warm_up() -> None:
 
 if __name__ == "__main__":
     add_hooks()
-    narrow_bundles()
+    tune_bundles()
     compileall.compile_dir(GUEST, quiet=1)
     install_browser()
     warm_up()
