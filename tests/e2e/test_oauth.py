@@ -3,10 +3,11 @@
 import asyncio
 import json
 import os
-import shutil
 import time
 
 from playwright.sync_api import sync_playwright
+
+from tests.support.desktop import Desktop
 
 RUNS = 8
 TOKEN_LIFE = 2
@@ -60,10 +61,10 @@ def test_parallel_runs_stay_signed_in_and_hold_no_token(runner, oauth_app, site)
     assert not any(token in json.dumps(values) for token in oauth_app.tokens)
 
 
-def test_plain_clones_of_the_same_login_are_signed_out(oauth_app):
+def test_plain_clones_of_the_same_login_are_signed_out(oauth_app, tmp_path):
     state = oauth_app.sign_in()
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+    with Desktop(tmp_path) as desktop, sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=desktop.chromium)
         pages = [browser.new_context(storage_state=state).new_page() for _ in range(RUNS)]
         for page in pages:
             page.goto(oauth_app.url("/app/"))

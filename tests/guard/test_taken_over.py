@@ -22,7 +22,7 @@ def image(tmp_path_factory):
         tar.add(dockerfile, "Dockerfile")
         tar.add(Path(__file__).with_name("stand_in_guest.py"), "guest.py", filter=lambda file: file.replace(mode=0o644))
     context.seek(0)
-    built, _ = engine().images.build(fileobj=context, custom_context=True, rm=True, nocache=True)
+    built, _ = engine().images.build(fileobj=context, custom_context=True, network_mode="none", rm=True, nocache=True)
     yield built.id
     built.remove(force=True)
 

@@ -1,15 +1,18 @@
 """A person's desktop: a screen, a keyboard, a keyring, and Debian's Chromium held to this machine."""
 
 import os
+import shlex
 import shutil
 import signal
 import subprocess
+import sys
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from playwright.sync_api import sync_playwright
 
+from tests.support import steady_network
 from tests.support.waiting import wait_until
 
 _BUS = """<busconfig><type>session</type><listen>unix:dir={folder}</listen><policy context="default">
@@ -34,7 +37,8 @@ class Desktop(ExitStack):
         self.temporary = Path(self.enter_context(TemporaryDirectory(ignore_cleanup_errors=True)))
         (folder / "bin").mkdir()
         self.chromium = folder / "bin" / "chromium"
-        self.chromium.write_text(_CHROMIUM.format(program=shutil.which("chromium")))
+        program = [sys.executable, "-I", steady_network.__file__, shutil.which("chromium")]
+        self.chromium.write_text(_CHROMIUM.format(program=shlex.join(program)))
         self.chromium.chmod(0o755)
         self.env = {
             "HOME": str(folder),
