@@ -13,10 +13,13 @@ REACHES_OUT = """
         for path in ("meta", "script"):
             page.goto(f"{start}{path}", wait_until="commit")
             page.wait_for_url(f"{target}{path}")
+        page.goto(f"{start}embeds")
+        done = page.evaluate("done")
+        # Last, since a popup under Playwright can leave a frame that is loading stuck, with or without a proxy.
         with page.context.expect_page() as popup:
-            page.goto(f"{start}embeds")
+            page.evaluate("url => void open(url)", f"{target}popup")
         popup.value.wait_for_load_state()
-        return page.evaluate("done")
+        return done
 """
 WAYS = {"301", "302", "303", "307", "308", "meta", "script", "frame", "image", "popup", "worker", "socket"}
 
@@ -30,7 +33,6 @@ def test_redirects_frames_workers_and_popups(run_job, site, ca_file, tmp_path):
     start.route(
         "/embeds",
         f"""<iframe src="{other.url("/frame")}"></iframe><img src="{other.url("/image")}"><script>
-        open("{other.url("/popup")}");
         const socket = new WebSocket("{other.ws_url("/socket")}"), worker = new Worker("/worker.js");
         window.done = Promise.all([
             new Promise(end => worker.onmessage = () => end()),
