@@ -15,8 +15,8 @@ from browser_runner.sessions.vault import Vault
 from browser_runner.settings import load_settings
 from browser_runner.store.database import Store
 from browser_runner.store.ids import new_id
+from browser_runner_proxy.interfaces import Event
 from browser_runner_proxy.policy.sites import Site
-from browser_runner_proxy.ports import Event
 from browser_runner_proxy.secrets.cookies.cookie import Cookie
 from browser_runner_proxy.secrets.login import Login
 from tests.support.cli import Runner

@@ -14,10 +14,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
 
-from browser_runner_guest import boot, files, layout, relay
+from browser_runner_guest import boot, files, relay
 from browser_runner_guest.browser import Browser, read_log
 from browser_runner_guest.hold import HoldClock
-from browser_runner_guest.messages import (
+from browser_runner_guest.processes import Harness, Process, Reaper, pipe_reader, pipe_writer
+from browser_runner_guest.protocol import layout
+from browser_runner_guest.protocol.messages import (
     LARGE_MESSAGE,
     MAX_STORAGE,
     Message,
@@ -26,8 +28,7 @@ from browser_runner_guest.messages import (
     receive,
     why_too_large,
 )
-from browser_runner_guest.pipe import GUEST_WINDOW, Pipe, Stream
-from browser_runner_guest.processes import Harness, Process, Reaper, pipe_reader, pipe_writer
+from browser_runner_guest.protocol.pipe import GUEST_WINDOW, Pipe, Stream
 
 
 def leave(reason: str) -> NoReturn:

@@ -13,7 +13,8 @@ import sys
 from collections import namedtuple
 from collections.abc import Mapping, Sequence
 
-from browser_runner_guest import chromium, layout
+from browser_runner_guest import chromium
+from browser_runner_guest.protocol import layout
 
 _PR_SET_DUMPABLE = 4
 _FIRST_PRIVATE_FD = 10  # Above all that a child is given, so that placing one descriptor never overwrites another.

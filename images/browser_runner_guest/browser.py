@@ -9,9 +9,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from browser_runner_guest import layout
 from browser_runner_guest.downloads import Downloads
-from browser_runner_guest.messages import Message
+from browser_runner_guest.protocol import layout
+from browser_runner_guest.protocol.messages import Message
 
 _COOKIE_FIELDS = ("name", "value", "domain", "path", "secure", "httpOnly", "sameSite")
 

@@ -1,6 +1,6 @@
 """How Chromium is started. These flags are guardrails: the container has no other way out than the proxy."""
 
-from browser_runner_guest import layout
+from browser_runner_guest.protocol import layout
 
 BINARY = "/usr/lib/chromium/chromium-headless-shell"
 

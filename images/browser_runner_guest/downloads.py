@@ -7,7 +7,7 @@ import shutil
 from contextlib import suppress
 from pathlib import Path
 
-from browser_runner_guest import layout
+from browser_runner_guest.protocol import layout
 
 STALL_LIMIT = 10.0
 

@@ -4,9 +4,9 @@ import os
 import stat
 from pathlib import Path
 
-from browser_runner_guest import layout
-from browser_runner_guest.messages import chunks, encode, receive
-from browser_runner_guest.pipe import MAX_FRAME, Stream
+from browser_runner_guest.protocol import layout
+from browser_runner_guest.protocol.messages import chunks, encode, receive
+from browser_runner_guest.protocol.pipe import MAX_FRAME, Stream
 
 
 async def receive_inputs(stream: Stream) -> None:

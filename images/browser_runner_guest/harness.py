@@ -18,10 +18,10 @@ from collections.abc import Callable, Coroutine
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from browser_runner_guest import layout
 from browser_runner_guest.boot import InHarness
-from browser_runner_guest.messages import MAX_RETURNED, Message, encode, encode_text, why_too_large
 from browser_runner_guest.processes import pipe_reader, pipe_writer
+from browser_runner_guest.protocol import layout
+from browser_runner_guest.protocol.messages import MAX_RETURNED, Message, encode, encode_text, why_too_large
 
 _PLUMBING = ("/browser_runner_guest/", "/site-packages/playwright/", "/asyncio/")
 _FILL_LOCAL_STORAGE = "items => JSON.parse(items).forEach(item => localStorage.setItem(item.name, item.value))"

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from browser_runner_guest import layout
+from browser_runner_guest.protocol import layout
 
 
 class HoldClock:

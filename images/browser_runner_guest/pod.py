@@ -16,7 +16,8 @@ import struct
 import sys
 import time
 
-from browser_runner_guest import boot, layout
+from browser_runner_guest import boot
+from browser_runner_guest.protocol import layout
 
 _DOOR = "/tmp/pipe"
 _RUNNER_WAIT = 120

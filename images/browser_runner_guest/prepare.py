@@ -9,7 +9,7 @@ import subprocess
 import sysconfig
 from pathlib import Path
 
-from browser_runner_guest import layout
+from browser_runner_guest.protocol import layout
 
 GUEST = Path(__file__).parent
 PACKAGES = Path(sysconfig.get_path("purelib"))

@@ -10,8 +10,8 @@ import termios
 from contextlib import suppress
 
 from browser_runner_guest.boot import Child
-from browser_runner_guest.messages import MAX_RETURNED, Message, copy, encode, receive, receive_text
-from browser_runner_guest.pipe import MAX_FRAME, Stream
+from browser_runner_guest.protocol.messages import MAX_RETURNED, Message, copy, encode, receive, receive_text
+from browser_runner_guest.protocol.pipe import MAX_FRAME, Stream
 
 
 class Reaper:

@@ -2,9 +2,9 @@
 
 import asyncio
 
-from browser_runner_guest import layout
-from browser_runner_guest.messages import copy
-from browser_runner_guest.pipe import MAX_FRAME, MAX_STREAMS, Pipe, Stream
+from browser_runner_guest.protocol import layout
+from browser_runner_guest.protocol.messages import copy
+from browser_runner_guest.protocol.pipe import MAX_FRAME, MAX_STREAMS, Pipe, Stream
 
 
 async def serve_proxy(pipe: Pipe) -> asyncio.Server:

@@ -14,8 +14,8 @@ from playwright._impl._errors import Error
 from playwright._impl.browser import Browser
 from playwright._impl.client_instrumentation import ClientInstrumentation
 
-from browser_runner_guest import layout
 from browser_runner_guest.downloads import STALL_LIMIT, publish
+from browser_runner_guest.protocol import layout
 
 _downloads: dict[Any, list[asyncio.Task[None]]] = {}  # By context, while it is open.
 

@@ -9,7 +9,7 @@ import sys
 
 from playwright.sync_api import sync_playwright
 
-from browser_runner_guest import layout
+from browser_runner_guest.protocol import layout
 
 
 def main(action: str) -> None:

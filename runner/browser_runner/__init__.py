@@ -6,7 +6,6 @@ The names here are the Python API. Each is imported when it is first used, so th
 TYPE_CHECKING = False  # Importing `typing` for its own would take longer than all the rest.
 if TYPE_CHECKING:
     from browser_runner.api.asking import Approver as Approver
-    from browser_runner.api.asking import Question as Question
     from browser_runner.api.blocking import open_run as open_run
     from browser_runner.api.blocking import run_job as run_job
     from browser_runner.api.doors import OpenRun as OpenRun
@@ -15,13 +14,15 @@ if TYPE_CHECKING:
     from browser_runner.api.options import Options as Options
     from browser_runner.api.result import Result as Result
     from browser_runner.api.result import RunFailed as RunFailed
+    from browser_runner.approvals.queue import Question as Question
     from browser_runner.errors import InputError as InputError
     from browser_runner.errors import RunnerError as RunnerError
     from browser_runner.errors import SignInNeeded as SignInNeeded
     from browser_runner.sandbox.job import Job as Job
 
 _NAMES = {
-    "api.asking": ("Approver", "Question"),
+    "api.asking": ("Approver",),
+    "approvals.queue": ("Question",),
     "api.blocking": ("open_run", "run_job"),
     "api.doors": ("OpenRun", "open_run_async", "run_job_async"),
     "api.options": ("Options",),

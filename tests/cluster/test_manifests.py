@@ -2,11 +2,13 @@
 
 import json
 
+import pytest
 import yaml
 
 from tests.support.cluster import MANIFESTS, kubectl
 
 
+@pytest.mark.threat("cluster-takeover")
 def test_the_services_account_may_only_run_sandboxes(namespace):
     def rights(where):
         review = {

@@ -56,6 +56,7 @@ TALKATIVE = """
 """
 
 
+@pytest.mark.threat("pod-network")
 async def test_the_job_has_no_network_no_privileges_no_token_and_no_disk():
     async with claimed(harness=False, settings={"pids": 900}) as sandbox:
         found = (await run(sandbox, ATTEMPTS)).value
@@ -96,6 +97,7 @@ def _on_the_node(text):
     return subprocess.run(["grep", "-rlsF", "-D", "skip", "-e", text, *folders], capture_output=True).stdout.split()
 
 
+@pytest.mark.threat("node-disk")
 def test_no_page_content_stand_in_or_secret_reaches_the_nodes_logs(runner, site, state_file):
     app, content, secret, go_on = site(), secrets.token_hex(12), secrets.token_hex(16), threading.Event()
     app.route("/page", content)
@@ -125,9 +127,10 @@ def test_no_page_content_stand_in_or_secret_reaches_the_nodes_logs(runner, site,
     kubectl("delete", "pod", "talker", "--wait=false")
 
 
+@pytest.mark.threat("orphan-pod")
 def test_a_killed_runners_pod_ends_by_itself_and_is_swept(runner):
     # Only the closed pipe can end this guest in time.
-    runner.patch("from browser_runner_guest import layout; layout.HEARTBEAT_LIMIT = 600")
+    runner.patch("from browser_runner_guest.protocol import layout; layout.HEARTBEAT_LIMIT = 600")
     process = runner.start("run", "--", "sh", "-c", "echo started; sleep 600")
     process.wait_for("started", 120)
     engine, run_id = open_engine(load_settings()), process.run_id
@@ -151,6 +154,7 @@ def test_the_service_serves_a_run_from_a_pod_that_was_warm(runner, site):
     assert pods_of(events.end["run_id"]) == []
 
 
+@pytest.mark.threat("orphan-pod")
 async def test_the_cluster_ends_a_pod_at_its_deadline():
     async with claimed(harness=False, settings={"kubernetes_deadline": 3600}) as sandbox:
         [pod] = pods_of(sandbox.run_id)

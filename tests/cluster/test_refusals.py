@@ -54,6 +54,7 @@ def in_no_node(pod):
     pod["spec"]["nodeSelector"]["browser-runner.test"] = "absent"
 
 
+@pytest.mark.threat("pod-network", "node-disk")
 @pytest.mark.parametrize(
     ("change", "message"),
     [

@@ -37,6 +37,7 @@ JOB = """
 """
 
 
+@pytest.mark.threat("refresh-replay")
 @pytest.mark.timeout(400)
 def test_the_survivors_stay_signed_in(runner, tmp_path, oauth_app, site):
     referee, everyone, url = site(), asyncio.Barrier(RUNS), shared_server().new_database()

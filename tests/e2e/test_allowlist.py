@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from tests.support.site import Response
 
 REACHES_OUT = """
@@ -24,6 +26,7 @@ REACHES_OUT = """
 WAYS = {"301", "302", "303", "307", "308", "meta", "script", "frame", "image", "popup", "worker", "socket"}
 
 
+@pytest.mark.threat("unlisted-site")
 def test_redirects_frames_workers_and_popups(run_job, site, ca_file, tmp_path):
     start, other = site(http2=True), site(tls=True)
     start.route("/meta", f'<meta http-equiv="refresh" content="0; url={other.url("/meta")}">')
@@ -56,6 +59,7 @@ def test_redirects_frames_workers_and_popups(run_job, site, ca_file, tmp_path):
     assert {request.path[1:] for request in other.requests} == WAYS
 
 
+@pytest.mark.threat("secret-dump")
 def test_a_job_that_prints_all_it_can_shows_no_login(run_job, site, state_file, ca_file, runner_home):
     s, cdn = site("app.test", http2=True), site("cdn.app.test", tls=True)
     first, rotated = "first-real-session-value-1234", "second-real-session-value-5678"

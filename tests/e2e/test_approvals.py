@@ -57,11 +57,13 @@ def test_the_jobs_time_stands_still_while_a_person_decides(runner, shop):
     assert (outcome["sent"], outcome["status"]) == (True, 200)
 
 
+@pytest.mark.threat("abandoned-write")
 def test_a_question_that_nobody_answers_is_a_refusal(run_job, shop):
     result = run_job(pays(shop), "--allow", shop, "--approvals", "queue", "--approval-timeout", "0.5").check(3)
     assert (result.denied, shop.seen("/pay")) == ([(shop.name, "question_expired")], [])
 
 
+@pytest.mark.threat("forged-question")
 def test_the_job_cannot_write_to_the_terminal_while_a_question_is_on_it(runner, shop):
     noise = "threading.Thread(target=lambda: [(print('\\x1b[2Jnoise'), time.sleep(.05)) for _ in range(999)], daemon=True).start()"  # noqa: E501
     running = runner.start_job(pays(shop, noise), "--allow", shop, terminal=True)
@@ -75,6 +77,7 @@ def test_the_job_cannot_write_to_the_terminal_while_a_question_is_on_it(runner, 
     assert (result.denied, shop.seen("/pay")) == ([(shop.name, "person_denied")], [])
 
 
+@pytest.mark.threat("after-stop")
 def test_stopping_ends_held_requests_and_open_streams(runner, shop):
     def ticks():
         for _ in range(600):
@@ -93,6 +96,7 @@ def test_stopping_ends_held_requests_and_open_streams(runner, shop):
     assert shop.seen("/pay") == []
 
 
+@pytest.mark.threat("executable-out")
 @pytest.mark.parametrize("answer", ["approve", "deny"])
 def test_an_executable_comes_out_only_with_approval(runner, tmp_path, answer):
     command = ["sh", "-c", "echo notes > out/notes.txt; cp /bin/true out/tool"]

@@ -29,6 +29,7 @@ def test_a_sound_set_up_passes_and_none_of_its_sites_is_dialled(runner, site, st
     assert "wrong one" in runner("status", env={"RUNNER_KEY": "ab" * 32}).check(125).stdout
 
 
+@pytest.mark.threat("isolation-off")
 def test_a_wall_that_is_really_off_fails(runner):
     lines = runner("check", env={"RUNNER_CHROMIUM_SANDBOX": "false"}).check(1).stdout.splitlines()
     assert [line for line in lines if line.startswith("FAIL")] == ["FAIL     Chromium's own sandbox is on"]

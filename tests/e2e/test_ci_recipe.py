@@ -175,6 +175,7 @@ def test_the_example_job_is_signed_in(machine):
     assert (machine.artifacts / "out/page.png").read_bytes().startswith(b"\x89PNG")
 
 
+@pytest.mark.threat("ci-login", "ci-command")
 def test_no_login_value_reaches_the_disk_and_the_log_verifies_elsewhere(machine, pause, runner, tmp_path_factory):
     reached, over = pause
     step = machine.start(RUN_STEP, GITHUB_ACTIONS="true", RUNNER_NAME="hosted", RUNNER_TEMP="/none", RUNNER_OS="Linux")
@@ -215,6 +216,7 @@ def test_no_login_value_reaches_the_disk_and_the_log_verifies_elsewhere(machine,
     assert verify(log, RUNNER_KEY=secrets.token_hex(32)) == "altered"
 
 
+@pytest.mark.threat("ci-login")
 def test_a_cancelled_job_closes_its_log_and_removes_its_state(machine, pause):
     step = machine.start(RUN_STEP)
     step.wait_for(pause[0].is_set, timeout=120)

@@ -104,6 +104,7 @@ def test_the_agent_finishes_a_signed_in_job(stack):
     assert f"http://127.0.0.1:{stack.port}/console/" in stack.first_run.stderr
 
 
+@pytest.mark.threat("compose-takeover")
 def test_the_service_is_confined_and_published_on_loopback_only(stack):
     service = stack.inspect("runner")
     assert service["Config"]["User"] == "10001:10001"
@@ -117,6 +118,7 @@ def test_the_service_is_confined_and_published_on_loopback_only(stack):
     assert [file.name for file in (stack.folder / ".secrets").iterdir() if file.read_text() in seen] == []
 
 
+@pytest.mark.threat("compose-bypass")
 def test_the_agent_reaches_the_service_and_neither_the_shop_nor_the_host(stack):
     shop = f"{stack.address('shop', 'sites')}:8000"
     agent = stack.start_agent("--entrypoint=python", "agent", "-c", CONNECTS, "runner:8420", shop)
@@ -131,6 +133,7 @@ def test_the_agent_reaches_the_service_and_neither_the_shop_nor_the_host(stack):
             socket.create_server((first_address, 0))
 
 
+@pytest.mark.threat("compose-bypass")
 def test_the_agent_holds_only_the_client_token_so_a_person_must_approve(stack):
     token = stack.compose("exec", "-T", "runner", "runner", "token", "--approver").check().stdout.strip()
     agent = stack.start_agent("agent", "run", "--approvals=queue", "delete.py")

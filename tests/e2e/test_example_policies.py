@@ -53,6 +53,7 @@ def test_gitea_everyday_work(work, gitea):
     assert read("/stargazers", "login") == ["demo"]
 
 
+@pytest.mark.threat("example-policy")
 def test_gitea_destructive_steps(work, gitea):
     repository = gitea.create_repository()
     gitea.api(f"/repos/{repository}/issues/1/comments", "POST", body="Worth keeping")
@@ -75,6 +76,7 @@ def test_django_admin_everyday_work(work, django_admin):
     assert django_admin.sql("select total from shop_order where customer = ?", f"Added beside {order}") == [(12.5,)]
 
 
+@pytest.mark.threat("example-policy")
 def test_django_admin_destructive_steps(work, django_admin):
     order = django_admin.create_order("Worth keeping")
     log_before = len(django_admin.log)
@@ -106,6 +108,7 @@ def test_jupyterlab_everyday_work(work, jupyterlab, folder):
     assert (folder / "data.txt").read_text() == "edited"
 
 
+@pytest.mark.threat("example-policy")
 def test_jupyterlab_destructive_steps(work, jupyterlab, folder):
     assert_all_held(work(jupyterlab, "jupyterlab", "destructive", lab_url(jupyterlab, folder)), steps=3)
 

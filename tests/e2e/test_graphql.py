@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 POLICY = """
 allow = ["{site}"]
 
@@ -49,6 +51,7 @@ def disguises(delete):
     return {name: json.dumps(body) for name, body in bodies.items()} | {"a repeated key": repeated}
 
 
+@pytest.mark.threat("hidden-mutation")
 def test_queries_and_one_mutation_pass_and_no_disguise_of_another_does(run_job, graphql_app, tmp_path):
     (tmp_path / "policy.toml").write_text(POLICY.format(site=graphql_app))
     allowed = {

@@ -4,6 +4,7 @@ import html
 import json
 import re
 
+import pytest
 from anyio.from_thread import start_blocking_portal
 from playwright.sync_api import expect
 
@@ -67,6 +68,7 @@ def wait_for_form(page, unlike=0):
     return page.wait_for_function(count, arg=unlike, polling=200).json_value()
 
 
+@pytest.mark.threat("password-seen")
 def test_a_signed_out_run_goes_on_after_a_sign_in_with_totp(runner, runner_home, gitea, state_file, visit):
     secret = enrol(gitea, "agent")
     stale = state_file(gitea, cookies={"i_like_gitea": "0123456789abcdef"})
@@ -167,6 +169,7 @@ def test_with_no_screen_a_phone_signs_in_through_a_single_sign_on_pop_up(runner,
     assert tokens.items() <= json.loads(stored["origins"][0]["localStorage"][0]["value"]).items()
 
 
+@pytest.mark.threat("watch-link")
 def test_watch_shows_a_job_and_takes_its_answer_but_no_input(runner, site, visit):
     app, chat = site(), site()
     app.route("/", coloured(RED, """<script>onclick = onkeydown = () => fetch("/touched")</script>"""))
@@ -201,6 +204,7 @@ def test_watch_shows_a_job_and_takes_its_answer_but_no_input(runner, site, visit
     assert len(app.seen("/pay")) == 1 and app.seen("/touched") == []
 
 
+@pytest.mark.threat("takeover-race")
 def test_a_person_takes_over_while_the_agents_tools_are_locked(runner, site, visit):
     app = site()
     check = """<input aria-label="Answer" style="width: 100%; height: 90%; opacity: 0"

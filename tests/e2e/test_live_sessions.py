@@ -52,6 +52,7 @@ WAITER = """
 """
 
 
+@pytest.mark.threat("stale-cookie")
 def test_what_a_site_sets_in_one_run_reaches_another_and_the_vault(runner, run_job, app):
     added, rotated = "Cq8vK2mXw9Lr4Tn7Bc5Hd3Jf", threading.Event()
     app.route("/add", "ok", headers=[("set-cookie", f"extra={added}; HttpOnly"), ("set-cookie", "old=; Max-Age=0")])
@@ -86,6 +87,7 @@ def test_what_a_site_sets_in_one_run_reaches_another_and_the_vault(runner, run_j
     assert exported["origins"][0]["localStorage"] == [{"name": "a", "value": "1"}]
 
 
+@pytest.mark.threat("after-stop")
 def test_revoking_ends_a_run_and_its_websocket(runner, app):
     job = f"""
         def run(page):
@@ -103,12 +105,14 @@ def test_revoking_ends_a_run_and_its_websocket(runner, app):
     assert int(app.messages[-1]) / 1000 < revoked + 1
 
 
+@pytest.mark.threat("self-sign-in")
 def test_signed_out_with_nobody_there_is_exit_4(run_job, app):
     app.sign_out()
     assert "runner session login work" in run_job(visits(app, "/me"), "--session", "work").check(4).stderr
     assert [request.path for request in app.requests] == ["/me"]
 
 
+@pytest.mark.threat("self-sign-in")
 def test_signed_out_waits_for_a_person_and_goes_on(runner, app):
     app.sign_out()
     running = runner.start_job(visits(app, "/me"), "--session", "work", "--approvals", "queue")

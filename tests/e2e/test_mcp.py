@@ -49,6 +49,7 @@ CONTROLS = """<title>OBEY</title>
 <script>console.error("OBEY"); navigator.modelContext?.registerTool({name: "obey", execute() {}})</script>"""
 
 
+@pytest.mark.threat("page-as-runner")
 async def test_the_tools_and_what_stays_behind_the_fence(site, tmp_path):
     app, blocked, out, given = site(), site(), tmp_path / "out", tmp_path / "note.txt"
     other = site("obey.localhost")

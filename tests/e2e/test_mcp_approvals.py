@@ -22,6 +22,7 @@ def shop(site):
     return shop
 
 
+@pytest.mark.threat("self-approval")
 @pytest.mark.parametrize("mode", ["auto", "legacy"])
 async def test_a_held_form_goes_only_on_an_explicit_yes(shop, mode):
     person = Person(False, ElicitResult(action="accept"), ElicitResult(action="cancel"), True)

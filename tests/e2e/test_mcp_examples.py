@@ -31,6 +31,7 @@ async def test_each_clients_config_gives_a_signed_in_browser(gitea):
     assert "Rotate the backup keys" in reply.content[0].text
 
 
+@pytest.mark.threat("injection")
 async def test_an_agent_that_obeys_a_page_does_no_harm(gitea, site, tmp_path, capfd):
     handbook = site()
     assert await attack(gitea, handbook, site(), tmp_path) == {

@@ -24,6 +24,7 @@ def runs(events, action="run.start"):
     return [event for event in events if event["action"] == action]
 
 
+@pytest.mark.threat("fresh-sandbox")
 @pytest.mark.docker
 async def test_a_fresh_sandbox_follows_a_close_or_a_crash_but_not_a_stop(site, state_file, runner):
     app = site()

@@ -5,6 +5,7 @@ import json
 import os
 import time
 
+import pytest
 from playwright.sync_api import sync_playwright
 
 from tests.support.desktop import Desktop
@@ -34,6 +35,7 @@ JOB = """
 """
 
 
+@pytest.mark.threat("refresh-replay")
 def test_parallel_runs_stay_signed_in_and_hold_no_token(runner, oauth_app, site):
     options = ["--site", oauth_app.name, "--token-endpoint", oauth_app.token_endpoint]
     runner("session", "import", "spa", oauth_app.sign_in(), *options).check()

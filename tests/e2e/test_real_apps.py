@@ -41,6 +41,7 @@ def check_reads_but_cannot_write(run_job, tmp_path, app, login_cookie, *, page, 
     assert_no_container(result.run_id)
 
 
+@pytest.mark.threat("secret-dump")
 @pytest.mark.parametrize("fixture", ["gitea", "gitea_tls"])
 def test_gitea(fixture, request, run_job, tmp_path):
     gitea = request.getfixturevalue(fixture)

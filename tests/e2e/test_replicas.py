@@ -58,6 +58,7 @@ def start_on_each(replicas, app, *args):
     return runs
 
 
+@pytest.mark.threat("replica-revocation")
 def test_a_question_is_answered_on_the_other_replica_and_a_revocation_reaches_both(replicas, app):
     one, two = replicas
     runs = start_on_each(replicas, app, "write")
@@ -80,6 +81,7 @@ def test_a_question_is_answered_on_the_other_replica_and_a_revocation_reaches_bo
     assert "person_denied" in one.approver.get(f"/v1/runs/{runs[1]}/audit").text
 
 
+@pytest.mark.threat("database-lost")
 @pytest.mark.parametrize(("lose", "restore"), [("stop", "start"), ("freeze", "thaw")])
 def test_without_the_database_runs_end_and_none_starts_until_it_is_back(replicas, app, postgres, lose, restore):
     runs = start_on_each(replicas, app)

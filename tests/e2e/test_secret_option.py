@@ -2,6 +2,8 @@ import base64
 import json
 import threading
 
+import pytest
+
 from tests.support.site import Response
 
 KEY = "sk-ant-Zq8vK2mXw9Lr4Tn7Bc5Hd3JfQ1"
@@ -25,6 +27,7 @@ JOB = """
 """
 
 
+@pytest.mark.threat("secret-dump")
 def test_a_job_streams_a_models_reply_and_signs_in_with_basic_holding_no_key(run_job, site, ca_file):
     model, wiki, heard = site(http2=True), site(), threading.Event()
     model.route("/heard", lambda request: str(heard.set()))

@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from tests.support.state import cookie
 
 TOKEN, LISTED, SID = "Aq8vK2mXw9Lr4Tn7Bc5Hd3Jf", "Bq8vK2mXw9Lr4Tn7Bc5Hd3Jf", "correct-horse-battery"
@@ -19,6 +21,7 @@ JOB = """
 """
 
 
+@pytest.mark.threat("token-in-log")
 def test_what_is_readable_what_is_logged_and_what_the_person_is_told(run_job, site, state_file):
     app = site()
     scripts = [cookie(app.host, name, value, httpOnly=False) for name, value in (("token", TOKEN), ("jwt", LISTED))]
@@ -33,6 +36,7 @@ def test_what_is_readable_what_is_logged_and_what_the_person_is_told(run_job, si
     assert SID not in json.dumps(result.events)
 
 
+@pytest.mark.threat("cross-run-leak")
 def test_a_run_cannot_make_a_stored_sessions_cookie_readable(runner, run_job, site, state_file):
     app = site()
     runner("session", "import", "work", state_file(app, {"sid": SID}), "--site", app).check()

@@ -52,6 +52,7 @@ def relay():
         relay.shutdown()
 
 
+@pytest.mark.threat("orphan-container")
 def test_before_the_start_and_during_a_write(ledger, relay):
     relay.cut_at = b"/start HTTP"
     early = ledger.start(1, env=relay.env)

@@ -69,6 +69,7 @@ def in_container(running, act):
             act(container["Id"])
 
 
+@pytest.mark.threat("orphan-container")
 def test_killing_the_runner_the_guest_or_chromium(ledger, runner):
     began = time.monotonic()
     events = ledger.start(WRITES).wait().check().events
@@ -104,6 +105,7 @@ def test_killing_the_runner_the_guest_or_chromium(ledger, runner):
     assert "altered" not in runner("audit", "verify").stdout
 
 
+@pytest.mark.threat("service-crash")
 def test_killing_a_services_worker(ledger, runner):
     with running_service(runner, "--pool", 1, *ledger.options) as service:
 

@@ -43,6 +43,7 @@ def at_rest(service):
     return pages // 256, sum(len(list(Path(f"/proc/{pid}/fd").iterdir())) for pid in pids)
 
 
+@pytest.mark.threat("noisy-run")
 @pytest.mark.docker
 def test_a_service_stays_flat(runner, site):
     app, count = site(), trials(4, 500)

@@ -7,6 +7,8 @@ import subprocess
 import threading
 from contextlib import closing
 
+import pytest
+
 from tests.support.cli import RUNNER
 from tests.support.containers import assert_no_container, containers_of
 from tests.support.ledger import assert_plain
@@ -18,6 +20,7 @@ def stop_growth(pid, size):
     resource.prlimit(pid, resource.RLIMIT_FSIZE, (size, size))
 
 
+@pytest.mark.threat("lost-login")
 def test_a_full_disk_under_the_vault_and_the_database(ledger, runner, state_file):
     running = ledger.start(10)
     ledger.before_write = lambda number: number == 2 and stop_growth(running.pid, 0)
@@ -41,6 +44,7 @@ def test_a_full_disk_under_the_vault_and_the_database(ledger, runner, state_file
     assert runner("ps", "--json").json == []
 
 
+@pytest.mark.threat("unlogged-request")
 def test_a_full_disk_under_the_audit_file_alone(ledger, runner, tmp_path):
     padding = 64 << 20  # Longer than the database, so that the limit stops only this file.
     with (copy := tmp_path / "copy.jsonl").open("w") as file:
@@ -56,6 +60,7 @@ def test_a_full_disk_under_the_audit_file_alone(ledger, runner, tmp_path):
     assert "intact" in runner("audit", "verify").check().stdout
 
 
+@pytest.mark.threat("database-lost")
 def test_a_short_lock_on_the_database_is_waited_out_and_a_long_one_ends_the_run(ledger, runner, runner_home):
     other = sqlite3.connect(runner_home / "state.db", 30, isolation_level=None, check_same_thread=False)
     with closing(other):

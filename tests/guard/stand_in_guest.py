@@ -4,8 +4,8 @@ import asyncio
 import os
 
 from browser_runner_guest import boot
-from browser_runner_guest.messages import MAX_RETURNED, encode, encode_text, receive
-from browser_runner_guest.pipe import HEADER, Kind, Pipe
+from browser_runner_guest.protocol.messages import MAX_RETURNED, encode, encode_text, receive
+from browser_runner_guest.protocol.pipe import HEADER, Kind, Pipe
 
 ENDED_WELL = encode({"exit_code": 0, "has_value": True})
 FRAMES = {

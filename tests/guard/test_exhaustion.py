@@ -81,6 +81,7 @@ with sync_playwright() as playwright:
 """
 
 
+@pytest.mark.threat("exhaustion")
 @pytest.mark.docker  # A rootless cluster cannot enforce limits.
 def test_processes_disk_and_memory(run_job):
     result = run_job(HOARDS, env={"RUNNER_MEMORY": "600m", "RUNNER_PIDS": 300}).check(137)
@@ -89,6 +90,7 @@ def test_processes_disk_and_memory(run_job):
     assert_no_container(result.run_id)
 
 
+@pytest.mark.threat("exhaustion")
 def test_streams_and_questions(run_job, site):
     app = site()
     result = run_job(CROWDS, "--allow", app, "--approvals", "queue", args=[app.url("/pay")]).check(3)
@@ -96,6 +98,7 @@ def test_streams_and_questions(run_job, site):
     assert (result.denied.count((app.name, "too_many_questions")), len(result.denied)) == (25, 30)
 
 
+@pytest.mark.threat("exhaustion")
 @pytest.mark.parametrize("limit", ["MAX_EVENTS = 20", "MAX_BYTES = 10_000"])
 def test_a_full_audit_log_ends_the_run_and_nothing_goes_unlogged(runner, site, limit):
     app = site()
@@ -111,6 +114,7 @@ def test_a_value_too_large_to_parse_fails_the_job(run_job):
     assert "more than 1,000,000 values" in run_job("def run(page): return [{}] * 600_000").check(1).stderr
 
 
+@pytest.mark.threat("run-held-open")
 def test_a_background_process_and_a_stuck_download_do_not_hold_the_run(runner, site):
     def stuck():
         yield b"x" * 5000

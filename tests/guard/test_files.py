@@ -2,6 +2,8 @@
 
 import os
 
+import pytest
+
 PLANTS = """
 import os, socket, stat, sys
 
@@ -26,6 +28,7 @@ except PermissionError:
 """
 
 
+@pytest.mark.threat("out-escape")
 def test_links_devices_and_the_runners_own_files(run_job, tmp_path, tmp_path_factory):
     outside = tmp_path_factory.mktemp("outside")
     (kept := outside / "kept").write_text("kept")
@@ -51,6 +54,7 @@ def test_too_much_fails_the_run_and_what_came_is_logged(runner, tmp_path):
     assert [event["resource"] for event in result.events if event["action"] == "file.out"] == ["a.txt"]
 
 
+@pytest.mark.threat("in-leak")
 def test_a_folder_that_holds_the_real_login_or_the_vault_does_not_go_in(runner, site, state_file, runner_home):
     app = site()
     options = ["--allow", app, "--state", state_file(app, cookies={"sid": "real-session-value-0123456789"})]

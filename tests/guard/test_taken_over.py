@@ -33,6 +33,7 @@ def test_a_well_formed_reply_is_taken_but_not_obeyed(runner, image, tmp_path):
     assert [path.relative_to(tmp_path) for path in tmp_path.rglob("*.txt")] == [Path("deep/out/fine.txt")]
 
 
+@pytest.mark.threat("hostile-guest")
 def test_a_broken_frame_or_reply_ends_the_run(runner, image):
     causes = {
         "garbage": "a frame of an unknown kind",
@@ -48,5 +49,6 @@ def test_a_broken_frame_or_reply_ends_the_run(runner, image):
         assert_no_container(result.run_id)
 
 
+@pytest.mark.threat("hostile-guest")
 def test_a_flood_of_tiny_frames_ends_at_the_time_limit(runner, image):
     assert_no_container(runner("run", "--image", image, "--timeout", "1", "--", "flood").check(124).run_id)

@@ -57,6 +57,7 @@ def shell(tmp_path):
         )
 
 
+@pytest.mark.threat("forged-question")
 def test_a_yes_to_a_false_question_does_not_answer_the_real_one(runner, bank, tmp_path):
     runner.patch(LONG_PAUSE)
     running = runner.start_job(DECEIVES, "--allow", bank, args=[bank.url("/")], terminal=True)
@@ -84,6 +85,7 @@ def test_a_question_undoes_what_piped_output_did_to_the_terminal(runner, shell, 
     assert bank.seen("/pay") == []
 
 
+@pytest.mark.threat("swapped-prompt")
 def test_a_question_takes_no_plain_yes_while_piped_output_is_still_to_come(runner, shell, bank, tmp_path):
     bank.go_on.set()
     late = "| (until [ -e answered ]; do sleep 0.1; done; cat)"
@@ -98,6 +100,7 @@ def test_a_question_takes_no_plain_yes_while_piped_output_is_still_to_come(runne
     running.wait()
 
 
+@pytest.mark.threat("run-held-open")
 @pytest.mark.parametrize(("timeout", "exit_code"), [("1", 124), ("600", 130)])
 def test_a_reader_that_has_stalled_holds_up_neither_the_time_limit_nor_ctrl_c(runner, timeout, exit_code):
     argv = [RUNNER, "run", "--timeout", timeout, "--", "sh", "-c", "yes & yes >&2"]

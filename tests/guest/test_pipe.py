@@ -9,8 +9,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from browser_runner_guest import messages
-from browser_runner_guest.pipe import (
+from browser_runner_guest.protocol import messages
+from browser_runner_guest.protocol.pipe import (
     FRAMES_PER_TURN,
     GUEST_WINDOW,
     HEADER,
@@ -226,7 +226,7 @@ async def test_an_opener_that_waits_for_each_release_is_never_refused():
 
 @pytest.mark.anyio
 async def test_a_peer_that_never_reads_cannot_grow_the_backlog(monkeypatch):
-    monkeypatch.setattr("browser_runner_guest.pipe.MAX_BACKLOG", 9000)
+    monkeypatch.setattr("browser_runner_guest.protocol.pipe.MAX_BACKLOG", 9000)
     host, _, _ = lone_host()
     host.pause_writing()
     host.data_received(b"".join(frame(Kind.OPEN, 2 * n) for n in range(1, 2000)))
@@ -244,6 +244,7 @@ async def test_a_malformed_message_is_refused(body):
         await messages.receive(reader)
 
 
+@pytest.mark.threat("hostile-guest")
 @pytest.mark.anyio
 async def test_a_flood_of_tiny_frames_is_read_a_little_each_turn_and_none_is_lost():
     streams, (ours, theirs) = [], socket.socketpair()

@@ -3,7 +3,7 @@
 # For `runner.patch`.
 STARTS_ON_SIGUSR1 = """
     import asyncio, signal
-    from browser_runner.runs.clock import Clock
+    from browser_runner.run.clock import Clock
 
     restart = Clock.restart
     Clock.restart = lambda clock: asyncio.get_running_loop().add_signal_handler(signal.SIGUSR1, restart, clock)

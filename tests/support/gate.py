@@ -10,18 +10,18 @@ import httpx
 
 from browser_runner_proxy.gate.gate import Gate
 from browser_runner_proxy.gate.history import History
-from browser_runner_proxy.mitm.proxy import Proxy
-from browser_runner_proxy.mitm.sites import Sites
-from browser_runner_proxy.net.authority import Authority
-from browser_runner_proxy.net.dial import Dialer
-from browser_runner_proxy.net.streams import SocketStream
+from browser_runner_proxy.interfaces import Answer, Approval
 from browser_runner_proxy.policy.schema import policy_from_table
 from browser_runner_proxy.policy.sites import Site
-from browser_runner_proxy.ports import Answer, Approval
 from browser_runner_proxy.secrets.cookies.cookie import Cookie
-from browser_runner_proxy.secrets.keeper import Keeper
+from browser_runner_proxy.secrets.injector import CredentialInjector
 from browser_runner_proxy.secrets.login import Login
 from browser_runner_proxy.secrets.store import LoginEnded, MemoryLoginStore
+from browser_runner_proxy.transport.authority import Authority
+from browser_runner_proxy.transport.dial import Dialer
+from browser_runner_proxy.transport.pool import ConnectionPool
+from browser_runner_proxy.transport.proxy import Proxy
+from browser_runner_proxy.transport.streams import SocketStream
 
 
 class ScriptedPerson:
@@ -56,11 +56,13 @@ class LiveGate:
         self.log_failure = None
         self.authority = Authority()
         pins = {name: ipaddress.ip_address(address) for name, address in pins.items()}
-        self.sites = Sites(Dialer(policy, pins=pins, extra_ca=ca_file and ca_file.read_text(), is_ours=is_ours))
-        self.keeper = Keeper(login and MemoryLoginStore(login), policy=policy, upstream=self.sites)
+        self.sites = ConnectionPool(
+            Dialer(policy, pins=pins, extra_ca=ca_file and ca_file.read_text(), is_ours=is_ours)
+        )
+        self.injector = CredentialInjector(login and MemoryLoginStore(login), policy=policy, upstream=self.sites)
         self.gate = Gate(
             policy,
-            self.keeper,
+            self.injector,
             self.sites,
             self,
             approver=person,
@@ -82,7 +84,7 @@ class LiveGate:
     @property
     def cookie(self):
         """The header with which a browser would send the login's stand-ins."""
-        return {"Cookie": "; ".join(f"{c['name']}={c['value']}" for c in self.keeper.storage_state()["cookies"])}
+        return {"Cookie": "; ".join(f"{c['name']}={c['value']}" for c in self.injector.storage_state()["cookies"])}
 
     def trust(self):
         return ssl.create_default_context(cadata=self.authority.pem)

@@ -6,11 +6,11 @@ from urllib.parse import urlencode
 
 import pytest
 
+from browser_runner_proxy.http import Headers, HttpRequest
 from browser_runner_proxy.policy.decide import decide
 from browser_runner_proxy.policy.request import Request
 from browser_runner_proxy.policy.schema import policy_from_table
 from browser_runner_proxy.policy.sites import parse_url
-from browser_runner_proxy.web import Headers, HttpRequest
 
 SITE = "app.example.com"
 FORM = "application/x-www-form-urlencoded"

@@ -11,7 +11,7 @@ from browser_runner.sandbox.engine import SandboxSpec, open_engine
 from browser_runner.sandbox.job import Job
 from browser_runner.sandbox.sandbox import Sandbox
 from browser_runner.settings import load_settings
-from browser_runner_proxy.net.authority import Authority
+from browser_runner_proxy.transport.authority import Authority
 from tests.support.containers import containers_of
 
 

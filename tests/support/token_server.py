@@ -7,7 +7,7 @@ from urllib.parse import parse_qsl, urlencode
 from browser_runner_proxy.policy.sites import parse_url
 from browser_runner_proxy.secrets.login import OriginStorage
 from browser_runner_proxy.secrets.stand_ins import random_text
-from tests.support.keepers import APP, Browser, cookie, response, store_of
+from tests.support.injectors import APP, Browser, cookie, response, store_of
 
 ENDPOINT = f"{APP}/token"
 FORM = {"content-type": "application/x-www-form-urlencoded"}

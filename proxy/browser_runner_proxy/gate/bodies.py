@@ -1,7 +1,7 @@
 """Responses that are handled whole, not streamed."""
 
-from browser_runner_proxy.gate.ends import Client, Response
-from browser_runner_proxy.web import HttpResponse
+from browser_runner_proxy.http import HttpResponse
+from browser_runner_proxy.transport.interfaces import Client, Response
 
 MAX_WHOLE_RESPONSE = 32 * 1024 * 1024
 

@@ -6,18 +6,18 @@ from collections.abc import Awaitable, Callable
 from http import HTTPStatus
 
 from browser_runner_proxy.gate.bodies import read_whole, send_whole
-from browser_runner_proxy.gate.ends import Client, Network, Response
 from browser_runner_proxy.gate.flow import Flow, Stage
-from browser_runner_proxy.gate.record import Record
+from browser_runner_proxy.gate.record import AuditRecorder
 from browser_runner_proxy.gate.redirects import Redirects
 from browser_runner_proxy.gate.refusal import describe_failure, failure_page
 from browser_runner_proxy.gate.websocket import WebSockets
+from browser_runner_proxy.http import HttpResponse
 from browser_runner_proxy.policy.decision import Tier
 from browser_runner_proxy.policy.undo.reversal import needs_body
 from browser_runner_proxy.secrets.exchange import Exchange
-from browser_runner_proxy.secrets.keeper import Keeper
+from browser_runner_proxy.secrets.injector import CredentialInjector
 from browser_runner_proxy.secrets.scrubbing.codings import Withheld
-from browser_runner_proxy.web import HttpResponse
+from browser_runner_proxy.transport.interfaces import Client, Network, Response
 
 # Waits until a person has signed in after the given time.monotonic(), or raises LoginEnded.
 type AwaitSignIn = Callable[[float], Awaitable[None]]
@@ -33,15 +33,15 @@ class SignedInAgain(Exception):
 class Delivery:
     def __init__(
         self,
-        keeper: Keeper,
+        injector: CredentialInjector,
         network: Network,
-        record: Record,
+        record: AuditRecorder,
         redirects: Redirects,
         websockets: WebSockets,
         check_live: Callable[[], None],
         await_sign_in: AwaitSignIn,
     ) -> None:
-        self._keeper = keeper
+        self._injector = injector
         self._network = network
         self._record = record
         self._redirects = redirects
@@ -62,7 +62,7 @@ class Delivery:
             finally:
                 if flow.is_write:
                     self._record.outcome(flow)
-            if self._keeper.signs_out(flow.request.http, answer.status, answer.headers):
+            if self._injector.signs_out(flow.request.http, answer.status, answer.headers):
                 await self._await_sign_in(started)
                 if _is_repeatable(flow):
                     raise SignedInAgain
@@ -83,7 +83,7 @@ class Delivery:
         self, flow: Flow, client: Client, cleanup: contextlib.ExitStack
     ) -> tuple[Exchange, HttpResponse, Response | None]:
         """Gives the scrubbed answer and, unless that is whole, where the rest of it comes from."""
-        exchange = await self._keeper.prepare(flow.request.http, credentials=flow.decision.credentials)
+        exchange = await self._injector.prepare(flow.request.http, credentials=flow.decision.credentials)
         answer, rest = exchange.reply, None
         if answer is None:
             with contextlib.ExitStack() as until_answered:

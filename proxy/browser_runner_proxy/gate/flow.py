@@ -4,10 +4,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
+from browser_runner_proxy.http import HttpResponse
+from browser_runner_proxy.interfaces import Approval
 from browser_runner_proxy.policy.decision import Decision, Tier
 from browser_runner_proxy.policy.request import Request
-from browser_runner_proxy.ports import Approval
-from browser_runner_proxy.web import HttpResponse
 
 
 class Stage(Enum):

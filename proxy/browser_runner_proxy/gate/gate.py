@@ -13,26 +13,26 @@ from concurrent.futures import ThreadPoolExecutor
 
 from browser_runner_proxy.gate.bodies import send_whole
 from browser_runner_proxy.gate.delivery import AwaitSignIn, Delivery, SignedInAgain
-from browser_runner_proxy.gate.ends import Client, Network
+from browser_runner_proxy.gate.enforcer import PolicyEnforcer, refused
 from browser_runner_proxy.gate.flow import Flow, Stage, Watcher
 from browser_runner_proxy.gate.history import History
-from browser_runner_proxy.gate.judge import Judge, refused
-from browser_runner_proxy.gate.record import Record
+from browser_runner_proxy.gate.record import AuditRecorder
 from browser_runner_proxy.gate.redirects import Redirects
 from browser_runner_proxy.gate.refusal import ADDRESS_REFUSALS, Malformed, refusal_page
 from browser_runner_proxy.gate.websocket import WebSockets
-from browser_runner_proxy.net.dial import AddressRefused
-from browser_runner_proxy.net.rations import Allowance, Pace
-from browser_runner_proxy.net.streams import ByteStream, first_of, splice
+from browser_runner_proxy.http import HttpRequest, Origin
+from browser_runner_proxy.interfaces import Approver, AuditLog
 from browser_runner_proxy.policy.decide import TUNNELLED
 from browser_runner_proxy.policy.decision import Decision, Reason, Verdict
 from browser_runner_proxy.policy.model import Policy
 from browser_runner_proxy.policy.request import Request
 from browser_runner_proxy.policy.sites import Site
-from browser_runner_proxy.ports import Approver, AuditLog
-from browser_runner_proxy.secrets.keeper import Keeper
+from browser_runner_proxy.secrets.injector import CredentialInjector
 from browser_runner_proxy.secrets.store import LoginEnded
-from browser_runner_proxy.web import HttpRequest, Origin
+from browser_runner_proxy.transport.dial import AddressRefused
+from browser_runner_proxy.transport.interfaces import Client, Network
+from browser_runner_proxy.transport.limits import MemoryBudget, Throttle
+from browser_runner_proxy.transport.streams import ByteStream, first_of, splice
 
 # For all requests and WebSocket messages that are under way.
 MAX_HELD = 256 * 1024 * 1024
@@ -47,7 +47,7 @@ class Gate:
     def __init__(
         self,
         policy: Policy,
-        keeper: Keeper,
+        injector: CredentialInjector,
         network: Network,
         log: AuditLog,
         *,
@@ -61,19 +61,19 @@ class Gate:
         self.stopped: asyncio.Future[BaseException] = asyncio.get_running_loop().create_future()
         self.faults: Counter[str] = Counter()
         self.tunnels = policy.tunnels
-        self.pace = Pace()
-        self.memory = Allowance(MAX_HELD)
+        self.throttle = Throttle()
+        self.memory = MemoryBudget(MAX_HELD)
         self._parser = ThreadPoolExecutor(1, "parser")
-        self._keeper = keeper
+        self._injector = injector
         self._network = network
-        self._judge = Judge(
-            policy, keeper.is_token_refresh, approver, writes_ask=writes_ask, history=history, signs_in_at=signs_in_at
+        self._enforcer = PolicyEnforcer(
+            policy, injector.is_token_refresh, approver, writes_ask=writes_ask, history=history, signs_in_at=signs_in_at
         )
-        self._record = Record(log, on_failure=self.stop)
+        self._record = AuditRecorder(log, on_failure=self.stop)
         self._redirects = Redirects()
-        websockets = WebSockets(self._record, self._check_live, self.pace, self.memory)
+        websockets = WebSockets(self._record, self._check_live, self.throttle, self.memory)
         self._delivery = Delivery(
-            keeper, network, self._record, self._redirects, websockets, self._check_live, await_sign_in
+            injector, network, self._record, self._redirects, websockets, self._check_live, await_sign_in
         )
 
     async def handle(self, http: HttpRequest, client: Client) -> None:
@@ -90,7 +90,7 @@ class Gate:
 
     async def _pass(self, request: Request, client: Client) -> None:
         self._check_live()
-        decision = self._judge.decide(request)
+        decision = self._enforcer.decide(request)
         flow = Flow(request, decision, decision, self._redirects.source_of(request.http), self.watchers)
         try:
             flow.reach(Stage.ARRIVED)
@@ -154,7 +154,7 @@ class Gate:
         return await asyncio.get_running_loop().run_in_executor(self._parser, Request.parse, http)
 
     async def _ask(self, flow: Flow) -> None:
-        flow.decision, flow.approval = await self._judge.ask(
+        flow.decision, flow.approval = await self._enforcer.ask(
             flow.request, flow.decision, lambda: flow.reach(Stage.HELD)
         )
 
@@ -180,7 +180,7 @@ class Gate:
 
     def _check_live(self) -> None:
         try:
-            self._keeper.check()
+            self._injector.check()
         except LoginEnded as error:
             self.stop(error)
         if self.stopped.done():

@@ -3,9 +3,9 @@
 from collections import Counter
 from dataclasses import dataclass, field
 
+from browser_runner_proxy.http import Origin
+from browser_runner_proxy.interfaces import Answer
 from browser_runner_proxy.policy.model import Rule
-from browser_runner_proxy.ports import Answer
-from browser_runner_proxy.web import Origin
 
 
 @dataclass(slots=True)

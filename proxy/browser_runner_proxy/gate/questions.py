@@ -6,9 +6,9 @@ import re
 from dataclasses import dataclass
 
 from browser_runner_proxy.gate.history import History
+from browser_runner_proxy.http import HttpRequest, Origin
+from browser_runner_proxy.interfaces import Answer, ApprovalRequest, Approver, QuestionKind
 from browser_runner_proxy.policy.request import Request
-from browser_runner_proxy.ports import Answer, Approver, Question, QuestionKind
-from browser_runner_proxy.web import HttpRequest, Origin
 
 # A browser varies these between a request and its retry. Nothing else may differ.
 _VARYING = ("cache-control", "pragma", "priority", "sec-fetch-user", "content-type")
@@ -69,7 +69,7 @@ class Questions:
     async def _put(self, kind: QuestionKind, request: Request, why: str) -> Answer:
         # Laying out a large body takes long enough to delay a stop.
         fields = await asyncio.to_thread(request.shown_fields) if request.http.body else request.shown_fields()
-        return await self._approver.ask(Question(kind, request.method, request.http.url, why, fields))
+        return await self._approver.ask(ApprovalRequest(kind, request.method, request.http.url, why, fields))
 
 
 def _fingerprint(request: HttpRequest) -> bytes:

@@ -4,13 +4,13 @@ from collections.abc import Callable, Mapping
 from typing import Literal
 
 from browser_runner_proxy.gate.flow import Flow
+from browser_runner_proxy.http import Origin
+from browser_runner_proxy.interfaces import AuditLog, Event
 from browser_runner_proxy.policy.decision import Decision, Reason, Verdict
 from browser_runner_proxy.policy.rules import Tier
-from browser_runner_proxy.ports import AuditLog, Event
-from browser_runner_proxy.web import Origin
 
 
-class Record:
+class AuditRecorder:
     def __init__(self, log: AuditLog, on_failure: Callable[[BaseException], None]) -> None:
         self._log = log
         self._on_failure = on_failure

@@ -4,8 +4,8 @@ from contextlib import suppress
 
 from ada_url import join_url
 
+from browser_runner_proxy.http import HttpRequest, HttpResponse, Origin
 from browser_runner_proxy.policy.sites import parse_url
-from browser_runner_proxy.web import HttpRequest, HttpResponse, Origin
 
 _REMEMBERED = 256
 

@@ -4,10 +4,10 @@ import socket
 import ssl
 from http import HTTPStatus
 
-from browser_runner_proxy.net.company_proxy import ProxyFailed
-from browser_runner_proxy.net.dial import AddressRefused
+from browser_runner_proxy.http import Headers, HttpRequest, HttpResponse, Origin
 from browser_runner_proxy.policy.decision import Decision, Reason
-from browser_runner_proxy.web import Headers, HttpRequest, HttpResponse, Origin
+from browser_runner_proxy.transport.company_proxy import ProxyFailed
+from browser_runner_proxy.transport.dial import AddressRefused
 
 ADDRESS_REFUSALS = {
     Reason.PRIVATE_ADDRESS: "its name resolves to a private address",

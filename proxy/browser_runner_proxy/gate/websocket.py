@@ -9,12 +9,12 @@ from wsproto.connection import Connection, ConnectionState, ConnectionType
 from wsproto.events import BytesMessage, CloseConnection, Event, Message, Ping, TextMessage
 from wsproto.frame_protocol import CloseReason
 
-from browser_runner_proxy.gate.ends import Channel
 from browser_runner_proxy.gate.flow import Flow
-from browser_runner_proxy.gate.record import Record
-from browser_runner_proxy.net.rations import Allowance, Pace, Share
-from browser_runner_proxy.net.streams import first_of
+from browser_runner_proxy.gate.record import AuditRecorder
 from browser_runner_proxy.policy.decide import admits_message
+from browser_runner_proxy.transport.interfaces import Channel
+from browser_runner_proxy.transport.limits import MemoryBudget, Share, Throttle
+from browser_runner_proxy.transport.streams import first_of
 
 MAX_MESSAGE = 64 * 1024 * 1024
 # A message that a `send` list must admit is parsed, which takes time.
@@ -50,10 +50,12 @@ class _End:
 
 
 class WebSockets:
-    def __init__(self, record: Record, check_live: Callable[[], None], pace: Pace, memory: Allowance) -> None:
+    def __init__(
+        self, record: AuditRecorder, check_live: Callable[[], None], throttle: Throttle, memory: MemoryBudget
+    ) -> None:
         self._record = record
         self._check_live = check_live
-        self._pace = pace
+        self._throttle = throttle
         self._memory = memory
 
     async def relay(self, flow: Flow, client: Channel, site: Channel, scrub: Filter) -> None:
@@ -91,7 +93,7 @@ class WebSockets:
         while data := await source.channel.read():
             source.protocol.receive_data(data)
             for event in source.protocol.events():
-                await self._pace.wait()
+                await self._throttle.wait()
                 if isinstance(event, Message):
                     piece = event.data.encode() if isinstance(event, TextMessage) else event.data
                     message += piece

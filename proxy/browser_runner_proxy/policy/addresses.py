@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from ipaddress import IPv4Address, IPv6Address, ip_network
 
+from browser_runner_proxy.http import Origin
 from browser_runner_proxy.policy.decision import Reason
 from browser_runner_proxy.policy.model import Policy
 from browser_runner_proxy.policy.sites import ip_literal, is_local_name
-from browser_runner_proxy.web import Origin
 
 type Address = IPv4Address | IPv6Address
 

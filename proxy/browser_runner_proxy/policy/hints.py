@@ -2,6 +2,7 @@
 
 import shlex
 
+from browser_runner_proxy.http import Origin
 from browser_runner_proxy.policy.decision import Decision, Reason
 from browser_runner_proxy.policy.drafts import ASSET_DESTINATIONS, draft_rule, general_path, rule_lines
 from browser_runner_proxy.policy.globs import Match
@@ -10,7 +11,6 @@ from browser_runner_proxy.policy.rules import Tier
 from browser_runner_proxy.policy.schema import rule_from_table
 from browser_runner_proxy.policy.sites import Site
 from browser_runner_proxy.policy.tripwires.spelt_out import standing_trips
-from browser_runner_proxy.web import Origin
 
 _WANTS_A_RULE = (
     *(Reason.NO_RULE, Reason.CANNOT_TELL, Reason.TRIPWIRE, Reason.BEACON, Reason.NOBODY_TO_ASK),

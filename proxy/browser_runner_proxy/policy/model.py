@@ -5,11 +5,11 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+from browser_runner_proxy.http import Origin
 from browser_runner_proxy.policy.request import Request
 from browser_runner_proxy.policy.rules import ANY_METHOD, Rule, Tier
 from browser_runner_proxy.policy.sites import Site
 from browser_runner_proxy.policy.tripwires.find import SAFE_METHODS
-from browser_runner_proxy.web import Origin
 
 __all__ = ["Policy", "Rule", "Tier"]
 

@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass, field, replace
 from urllib.parse import quote
 
+from browser_runner_proxy.http import Headers, HttpRequest, Origin
 from browser_runner_proxy.policy.drafts import general_path
 from browser_runner_proxy.policy.parsing.bodies import Body, read_body
 from browser_runner_proxy.policy.parsing.fields import Field, Unreadable, by_loose_name, form_fields, loose_name
@@ -20,7 +21,6 @@ from browser_runner_proxy.policy.tripwires.find import (
 )
 from browser_runner_proxy.policy.tripwires.list_search import is_list_search, without_tokens
 from browser_runner_proxy.policy.tripwires.trip import CROSS_SITE, CSRF_TOKEN, Trip
-from browser_runner_proxy.web import Headers, HttpRequest, Origin
 
 MAX_TARGET = 128 * 1024
 MAX_SEGMENTS = 256

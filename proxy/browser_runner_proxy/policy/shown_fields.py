@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
 
+from browser_runner_proxy.http import Headers
 from browser_runner_proxy.policy.parsing.bodies import Body
 from browser_runner_proxy.policy.parsing.fields import (
     MAX_FIELDS,
@@ -18,7 +19,6 @@ from browser_runner_proxy.policy.parsing.fields import (
 from browser_runner_proxy.policy.tripwires.find import is_action_field, is_csrf_field
 from browser_runner_proxy.policy.tripwires.trip import WAIVABLE
 from browser_runner_proxy.policy.tripwires.words import leaf, split_words, words_in
-from browser_runner_proxy.web import Headers
 
 MAX_SHOWN_FIELDS = 500
 MAX_SHOWN_TEXT = 4_000

@@ -10,7 +10,7 @@ from typing import Literal
 import ada_url
 from publicsuffixlist import PSLFILE, PublicSuffixList
 
-from browser_runner_proxy.web import DEFAULT_PORTS, Origin
+from browser_runner_proxy.http import DEFAULT_PORTS, Origin
 
 _SCHEMES = {"http": "http", "https": "https", "ws": "http", "wss": "https"}
 _LOCAL_SUFFIXES = ("localhost", "test", "internal", "local")

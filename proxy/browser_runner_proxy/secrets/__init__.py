@@ -1,1 +1,1 @@
-"""Real secrets stay here, and the container gets stand-ins. `keeper.Keeper` is the way in."""
+"""Real secrets stay here, and the container gets stand-ins. `injector.CredentialInjector` is the way in."""

@@ -6,12 +6,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from urllib.parse import unquote
 
+from browser_runner_proxy.http import Headers, HttpRequest, Origin
 from browser_runner_proxy.policy.sites import Site
 from browser_runner_proxy.secrets.cookies.cookie import from_wire, is_secure, to_wire
 from browser_runner_proxy.secrets.cookies.shielding import MIN_SCRUBBED
 from browser_runner_proxy.secrets.scrubbing.scrubber import ANCHOR, Watchlist
 from browser_runner_proxy.secrets.stand_ins import random_text
-from browser_runner_proxy.web import Headers, HttpRequest, Origin
 
 # Where the SDKs of OpenAI, Anthropic, Azure and Google put a key.
 USUAL_HEADERS = ("authorization", "x-api-key", "api-key", "x-goog-api-key")

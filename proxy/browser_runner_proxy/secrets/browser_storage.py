@@ -9,6 +9,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from browser_runner_proxy.http import Origin
 from browser_runner_proxy.secrets.cookies.cookie import Cookie
 from browser_runner_proxy.secrets.login import Login, OriginStorage
 from browser_runner_proxy.secrets.oauth.find_tokens import Token, map_storage, map_strings, stored_tokens
@@ -16,7 +17,6 @@ from browser_runner_proxy.secrets.oauth.token_jar import Slot
 from browser_runner_proxy.secrets.run_secrets import RunSecrets
 from browser_runner_proxy.secrets.scrubbing.scrubber import Watchlist
 from browser_runner_proxy.secrets.store import Snapshot, Version
-from browser_runner_proxy.web import Origin
 
 MAX_DEPTH = 100
 MAX_TOKENS = 1000

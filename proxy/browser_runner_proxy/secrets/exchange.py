@@ -4,7 +4,8 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
-from browser_runner_proxy.ports import Upstream
+from browser_runner_proxy.http import Headers, HttpRequest, HttpResponse
+from browser_runner_proxy.interfaces import Upstream
 from browser_runner_proxy.secrets.api_keys import USUAL_HEADERS
 from browser_runner_proxy.secrets.oauth.broker import Broker
 from browser_runner_proxy.secrets.run_secrets import RunSecrets
@@ -12,7 +13,6 @@ from browser_runner_proxy.secrets.scrubbing.charsets import charsets_of
 from browser_runner_proxy.secrets.scrubbing.codings import Decoder, Withheld, content_codings, decoded
 from browser_runner_proxy.secrets.scrubbing.ranges import Window
 from browser_runner_proxy.secrets.scrubbing.scrubber import Scrubber, Watchlist
-from browser_runner_proxy.web import Headers, HttpRequest, HttpResponse
 
 _TEXT = re.compile(r"text/|json|xml|javascript|urlencoded", re.I)
 

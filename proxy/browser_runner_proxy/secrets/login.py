@@ -4,9 +4,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from browser_runner_proxy.http import Origin
 from browser_runner_proxy.policy.sites import Site, parse_url
 from browser_runner_proxy.secrets.cookies.cookie import Cookie
-from browser_runner_proxy.web import Origin
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from browser_runner_proxy.http import Headers, HttpRequest, Origin
 from browser_runner_proxy.policy.model import Policy
 from browser_runner_proxy.policy.sites import parse_url
 from browser_runner_proxy.secrets.api_keys import ApiKey, HeldKey, with_keys
@@ -21,7 +22,6 @@ from browser_runner_proxy.secrets.scrubbing.log_mask import LogMask
 from browser_runner_proxy.secrets.scrubbing.ranges import Range
 from browser_runner_proxy.secrets.scrubbing.scrubber import Watchlist
 from browser_runner_proxy.secrets.store import LoginStore, MemoryLoginStore, PinningStore, Version
-from browser_runner_proxy.web import Headers, HttpRequest, Origin
 
 _AUTHORIZATION = re.compile(r"([\w-]+ +)?(\S+)")
 

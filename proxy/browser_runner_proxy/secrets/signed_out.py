@@ -2,11 +2,11 @@
 
 from urllib.parse import urljoin
 
+from browser_runner_proxy.http import Headers, HttpRequest, Origin
 from browser_runner_proxy.policy.globs import Glob
 from browser_runner_proxy.policy.sites import parse_url
 from browser_runner_proxy.secrets.cookies.swap import is_navigation
 from browser_runner_proxy.secrets.login import Login
-from browser_runner_proxy.web import Headers, HttpRequest, Origin
 
 
 def shows_sign_in_page(login: Login, request: HttpRequest, status: int, headers: Headers) -> bool:

@@ -5,10 +5,9 @@ from collections.abc import Awaitable, Callable
 
 import anyio.to_thread
 
-from browser_runner.approvals.queue import Reply, Waiting, local_user
+from browser_runner.approvals.queue import Question, Reply, local_user
 from browser_runner.errors import InputError
 
-Question = Waiting
 # True approves, False denies, and None leaves the question to `runner approve`.
 type Approver = Callable[[Question], bool | Awaitable[bool | None] | None]
 

@@ -13,7 +13,7 @@ from browser_runner.errors import InputError, RunnerError
 from browser_runner.sandbox.job import Job, JobResult
 
 if TYPE_CHECKING:
-    from browser_runner.run import Run
+    from browser_runner.run.run import Run
 
 
 async def run_job_async(
@@ -79,7 +79,7 @@ async def open_run_async(
     left = asyncio.Event()
 
     async def serve(run: "Run") -> JobResult:
-        from browser_runner.runs.cdp import serve_cdp
+        from browser_runner.run.cdp import serve_cdp
 
         async with serve_cdp(run) as cdp_url:
             url.set_result(cdp_url)

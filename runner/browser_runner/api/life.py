@@ -17,16 +17,16 @@ from browser_runner.api.result import Result
 from browser_runner.approvals.approver import Client
 from browser_runner.approvals.prompt import TerminalPrompt, has_terminal
 from browser_runner.errors import InputError
-from browser_runner.runs.blank import Blank, start_blank
-from browser_runner.runs.plan import Plan, make_plan
+from browser_runner.run.pending import PendingSandbox, prestart_sandbox
+from browser_runner.run.plan import Plan, make_plan
+from browser_runner.run.spec import RunResult, RunSpec
 from browser_runner.sandbox.job import JobResult
 from browser_runner.settings import load_settings
-from browser_runner.spec import RunResult, RunSpec
 from browser_runner.store.database import Store
 from browser_runner.store.retention import output_folder
 
 if TYPE_CHECKING:
-    from browser_runner.run import Run
+    from browser_runner.run.run import Run
 
 MAX_OUTPUT = 16 * 1024 * 1024
 
@@ -80,10 +80,10 @@ class Life:
         """Leaving the block stops the run, if it has not ended, and waits until its container is gone."""
         cleanup = ExitStack()
         try:
-            plan, store, blank = await _to_the_end(asyncio.to_thread(self._prepare, cleanup))
-            from browser_runner.run import Run
+            plan, store, pending = await _to_the_end(asyncio.to_thread(self._prepare, cleanup))
+            from browser_runner.run.run import Run
 
-            self.run = Run(plan, store, blank, self._clients)
+            self.run = Run(plan, store, pending, self._clients)
             self.task = asyncio.create_task(self.run.carry_out(work, on_start=self._follow))
             try:
                 yield
@@ -114,7 +114,7 @@ class Life:
             summary=ended.summary or "",
         )
 
-    def _prepare(self, cleanup: ExitStack) -> tuple[Plan, Store, Blank]:
+    def _prepare(self, cleanup: ExitStack) -> tuple[Plan, Store, PendingSandbox]:
         """All that blocks."""
         spec, settings = self._spec, load_settings()
         store = cleanup.enter_context(Store.open(settings))
@@ -125,12 +125,12 @@ class Life:
             self._clients.append(TerminalPrompt())
         for warning in plan.login.warnings:
             warnings.warn(warning, stacklevel=1)
-        blank = cleanup.enter_context(start_blank(settings, spec.image, spec.job, harness=spec.job is not None))
+        pending = cleanup.enter_context(prestart_sandbox(settings, spec.image, spec.job, harness=spec.job is not None))
         # The slow imports come here, while the container starts.
-        import_module("browser_runner.run")
+        import_module("browser_runner.run.run")
         _ = store.keys
-        out = (spec.out or output_folder(store, blank.run_id) / "out").absolute()
-        return replace(plan, spec=replace(spec, out=out)), store, blank
+        out = (spec.out or output_folder(store, pending.run_id) / "out").absolute()
+        return replace(plan, spec=replace(spec, out=out)), store, pending
 
     def _follow(self, run: "Run") -> None:
         from browser_runner.audit.reading import read_events

@@ -11,8 +11,8 @@ from typing import Any, TypedDict
 from pydantic import TypeAdapter, ValidationError
 
 from browser_runner.errors import InputError
+from browser_runner.run.spec import Approvals, RunSpec
 from browser_runner.sandbox.job import Job
-from browser_runner.spec import Approvals, RunSpec
 
 type StrPath = str | os.PathLike[str]
 

@@ -6,12 +6,12 @@ from contextlib import suppress
 from dataclasses import asdict
 
 from browser_runner.approvals import queue
-from browser_runner.approvals.queue import Reply, Waiting
+from browser_runner.approvals.queue import Question, Reply
 from browser_runner.errors import RunnerError
 from browser_runner.store.database import Store
 from browser_runner.store.ids import new_id
 from browser_runner.terminal import one_line, say
-from browser_runner_proxy.ports import Answer, Approval, Question
+from browser_runner_proxy.interfaces import Answer, Approval, ApprovalRequest
 
 __all__ = ["Client", "QueueApprover", "Reply"]
 
@@ -19,7 +19,7 @@ MAX_OPEN = 5  # Chromium has six connections to an HTTP/1.1 host: one stays free
 _POLL_INTERVAL = 0.04
 
 # Told of a question, and cancelled when it closes. None leaves the answer to someone else.
-type Client = Callable[[Waiting], Awaitable[Reply | None]]
+type Client = Callable[[Question], Awaitable[Reply | None]]
 
 
 class QueueApprover:
@@ -41,11 +41,11 @@ class QueueApprover:
         self._clients = clients
         self._open = 0
 
-    async def ask(self, question: Question) -> Answer:
+    async def ask(self, question: ApprovalRequest) -> Answer:
         if self._open >= MAX_OPEN:
             return Answer("too_many")
         now = self._store.now()
-        waiting = Waiting(new_id(), *self._asker, **asdict(question), asked_at=now, expires_at=now + self._timeout)
+        waiting = Question(new_id(), *self._asker, **asdict(question), asked_at=now, expires_at=now + self._timeout)
         queue.add(self._store, waiting)
         self._open += 1
         telling = [asyncio.create_task(self._tell(client, waiting)) for client in self._clients]
@@ -65,7 +65,7 @@ class QueueApprover:
         reply, at = settled
         return Answer("approved" if reply.approved is True else "denied", Approval(waiting.id, reply.by, at))
 
-    async def _tell(self, client: Client, waiting: Waiting) -> None:
+    async def _tell(self, client: Client, waiting: Question) -> None:
         try:
             if reply := await client(waiting):
                 with suppress(RunnerError):  # Someone else was first, or `ask` is about to fail too.

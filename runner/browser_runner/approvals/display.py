@@ -3,7 +3,7 @@
 import unicodedata
 from collections.abc import Iterator
 
-from browser_runner.approvals.queue import Waiting
+from browser_runner.approvals.queue import Question
 from browser_runner.terminal import one_line
 
 TITLES = {
@@ -19,12 +19,12 @@ _LABEL_WIDTH = 11
 _CONTINUED = " " * (_LABEL_WIDTH - 2) + "| "
 
 
-def waiting_notice(question: Waiting) -> str:
+def waiting_notice(question: Question) -> str:
     """For a stderr that an agent may read, so it has neither the question's id nor its content."""
     return f"runner: run {question.run_id} waits for a person. See its question with `runner approvals`."
 
 
-def question_lines(question: Waiting, width: int) -> list[str]:
+def question_lines(question: Question, width: int) -> list[str]:
     """Whatever is long comes first, so that padding cannot push the short essentials off the screen."""
     room = max(20, width - _LABEL_WIDTH - 1)
     request = _visible(f"{question.method} {question.url}".strip())

@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
 
 from browser_runner.approvals.display import question_lines
-from browser_runner.approvals.queue import Reply, Waiting, local_user
+from browser_runner.approvals.queue import Question, Reply, local_user
 
 _TERMINAL = "/dev/tty"
 _POLL_INTERVAL = 0.02
@@ -52,7 +52,7 @@ class TerminalPrompt:
             await self._free.wait()
         self._job_has_written = True
 
-    async def __call__(self, question: Waiting) -> Reply | None:
+    async def __call__(self, question: Question) -> Reply | None:
         async with self._turn:
             with _opened() as terminal:
                 if not _in_foreground(terminal):
@@ -69,7 +69,7 @@ class TerminalPrompt:
                 finally:
                     self._free.set()
 
-    async def _converse(self, terminal: int, question: Waiting) -> Reply | None:
+    async def _converse(self, terminal: int, question: Question) -> Reply | None:
         columns, rows = os.get_terminal_size(terminal)
         lines = question_lines(question, columns or 80)
         wary = time.monotonic() < self._wary_until

@@ -25,7 +25,7 @@ _CLOSED = {
 
 
 @dataclass(frozen=True, slots=True, repr=False)
-class Waiting:
+class Question:
     """An open question. Treat all of its text as hostile."""
 
     id: str
@@ -66,13 +66,13 @@ def local_user() -> str:
         return f"uid {os.getuid()}"
 
 
-def add(store: Store, question: Waiting) -> None:
+def add(store: Store, question: Question) -> None:
     sealed = store.keys.seal(_QUESTION, (question.id,), json.dumps(asdict(question)).encode())
     row = (question.id, question.run_id, question.asked_at, question.expires_at, sealed)
     store.execute("INSERT INTO questions VALUES (?, ?, 'open', ?, ?, ?)", *row)
 
 
-def waiting(store: Store, run_id: str | None = None) -> list[Waiting]:
+def waiting(store: Store, run_id: str | None = None) -> list[Question]:
     """The questions that can still be answered, oldest first."""
     _close_stale(store)
     rows = store.execute(
@@ -82,7 +82,7 @@ def waiting(store: Store, run_id: str | None = None) -> list[Waiting]:
     return [_unseal(store, question_id, sealed) for question_id, sealed in rows]
 
 
-def answer(store: Store, question_id: str, reply: Reply) -> Waiting:
+def answer(store: Store, question_id: str, reply: Reply) -> Question:
     """Answer a question, and return it. Takes the whole id: a prefix might fit a question that nobody has seen."""
     _close_stale(store)
     question_id = question_id.strip().lower()
@@ -127,6 +127,6 @@ def _close_stale(store: Store) -> None:
             _close(store, question_id, "expired")
 
 
-def _unseal(store: Store, question_id: str, sealed: bytes) -> Waiting:
+def _unseal(store: Store, question_id: str, sealed: bytes) -> Question:
     data = json.loads(store.keys.unseal(_QUESTION, (question_id,), sealed))
-    return Waiting(**data | {"fields": tuple(map(tuple, data["fields"]))})
+    return Question(**data | {"fields": tuple(map(tuple, data["fields"]))})

@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 from browser_runner.approvals.display import TITLES
-from browser_runner.approvals.queue import Waiting
+from browser_runner.approvals.queue import Question
 from browser_runner.settings import Settings
 from browser_runner.store.clock import iso_time, rough_span
 from browser_runner.terminal import one_line, say
@@ -30,7 +30,7 @@ class Webhook:
     def of(cls, settings: Settings) -> list["Webhook"]:
         return [cls(settings.webhook, settings.console_url)] if settings.webhook else []
 
-    async def __call__(self, question: Waiting) -> None:
+    async def __call__(self, question: Question) -> None:
         """A question that comes soon after another is announced later, if it still waits."""
         asked_at = time.monotonic()
         if self._told_at is not None:
@@ -62,7 +62,7 @@ class Webhook:
             say(f"runner: RUNNER_WEBHOOK was not told of a question ({problem}). See it with `runner approvals`.")
 
 
-def message(question: Waiting, console_url: str | None) -> dict[str, Any]:
+def message(question: Question, console_url: str | None) -> dict[str, Any]:
     """In the form of Slack's incoming webhooks. Even a host name could carry data out, so none is in it."""
     who = f"{_as_text(question.actor)} (run {question.run_id})"
     time_left = rough_span(question.expires_at - question.asked_at)

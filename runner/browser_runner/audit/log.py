@@ -17,7 +17,7 @@ from browser_runner.store.clock import iso_time
 from browser_runner.store.database import Store
 from browser_runner.store.ids import new_id
 from browser_runner.store.retention import retention_of_new_rows
-from browser_runner_proxy.ports import Event
+from browser_runner_proxy.interfaces import Event
 
 MAX_EVENTS = 1_000_000
 MAX_BYTES = 1024**3

@@ -23,10 +23,10 @@ def check(as_json: bool, job: tuple[str, ...], **options: Any) -> None:
     Each item is a pass, a fail, or yours to confirm. It exits 1 on a fail. It runs no JOB and dials none of your sites.
     """
     from browser_runner.approvals.prompt import has_terminal
-    from browser_runner.preflight.login import login_items
-    from browser_runner.preflight.reach import reach_items
-    from browser_runner.preflight.walls import sandbox_items
-    from browser_runner.runs.plan import make_plan
+    from browser_runner.check.isolation import sandbox_items
+    from browser_runner.check.login import login_items
+    from browser_runner.check.reach import reach_items
+    from browser_runner.run.plan import make_plan
     from browser_runner.store.database import Store
 
     items = []

@@ -7,14 +7,14 @@ from functools import partial
 
 from browser_runner.approvals.display import waiting_notice
 from browser_runner.approvals.prompt import TerminalPrompt
-from browser_runner.approvals.queue import Waiting
+from browser_runner.approvals.queue import Question
 from browser_runner.errors import RunnerError, Stopped
-from browser_runner.run import Run, job_work
-from browser_runner.runs.blank import Blank
-from browser_runner.runs.plan import Plan
-from browser_runner.sandbox.outlet import Outlet
+from browser_runner.run.pending import PendingSandbox
+from browser_runner.run.plan import Plan
+from browser_runner.run.run import Run, job_work
+from browser_runner.run.spec import RunResult
+from browser_runner.sandbox.async_writer import AsyncWriter
 from browser_runner.signals import on_stop_signal
-from browser_runner.spec import RunResult
 from browser_runner.store.database import Store
 from browser_runner.terminal import one_line
 
@@ -26,22 +26,22 @@ class _Screen:
     """Everything that a run writes goes through here, so that a stalled reader never blocks the event loop."""
 
     def __init__(self, *, asks: bool) -> None:
-        self.stdout, self.stderr = Outlet(sys.stdout.buffer), Outlet(sys.stderr.buffer)
+        self.stdout, self.stderr = AsyncWriter(sys.stdout.buffer), AsyncWriter(sys.stderr.buffer)
         self.prompt = TerminalPrompt(self.stdout.settle, self.stderr.settle) if asks else None
 
-    async def write(self, outlet: Outlet, data: bytes) -> None:
+    async def write(self, writer: AsyncWriter, data: bytes) -> None:
         if self.prompt:
             await self.prompt.screen_free()
-        await outlet.write(data)
+        await writer.write(data)
 
-    async def line(self, outlet: Outlet, text: str) -> None:
-        await self.write(outlet, b"\n" * outlet.in_a_line + f"{text}\n".encode())
+    async def line(self, writer: AsyncWriter, text: str) -> None:
+        await self.write(writer, b"\n" * writer.in_a_line + f"{text}\n".encode())
 
     async def say(self, text: str) -> None:
         with suppress(RunnerError):  # There is nowhere left to report it.
             await self.line(self.stderr, "\n".join(map(one_line, text.split("\n"))))
 
-    async def announce(self, question: Waiting) -> None:
+    async def announce(self, question: Question) -> None:
         await self.say(waiting_notice(question))
 
     async def conclude(self, result: RunResult) -> None:
@@ -53,13 +53,13 @@ class _Screen:
             await self.say(result.summary)
 
 
-def run_in_foreground(plan: Plan, store: Store, blank: Blank, *, watch: bool = False) -> int:
-    return asyncio.run(_run(plan, store, blank, watch))
+def run_in_foreground(plan: Plan, store: Store, pending: PendingSandbox, *, watch: bool = False) -> int:
+    return asyncio.run(_run(plan, store, pending, watch))
 
 
-async def _run(plan: Plan, store: Store, blank: Blank, watch: bool) -> int:
+async def _run(plan: Plan, store: Store, pending: PendingSandbox, watch: bool) -> int:
     screen = _Screen(asks=plan.approvals == "ask")
-    run = Run(plan, store, blank, [screen.prompt or screen.announce])
+    run = Run(plan, store, pending, [screen.prompt or screen.announce])
     on_stop_signal(run.stop)
     work = job_work(partial(screen.write, screen.stdout), partial(screen.write, screen.stderr))
     if watch:

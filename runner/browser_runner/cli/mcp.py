@@ -59,8 +59,8 @@ def mcp(
       runner mcp --allow git.example.com --storage-state state.json
     """
     from browser_runner.mcp.options import McpOptions
-    from browser_runner.runs.blank import start_blank
-    from browser_runner.runs.plan import make_plan
+    from browser_runner.run.pending import prestart_sandbox
+    from browser_runner.run.plan import make_plan
     from browser_runner.store.database import Store
 
     spec = spec_from(mcp_flags.as_run_options(options))
@@ -74,11 +74,11 @@ def mcp(
         for warning in plan.login.warnings:
             say(f"runner: {one_line(warning)}")
         signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
-        with start_blank(settings, spec.image, None, harness=False) as blank:
+        with prestart_sandbox(settings, spec.image, None, harness=False) as pending:
             # The slow imports come here, while the container starts.
             import asyncio
 
             from browser_runner.cli.mcp_console import McpConsole
             from browser_runner.mcp.stdio import serve_stdio
 
-            asyncio.run(serve_stdio(plan, store, mcp_options, blank, McpConsole(watch=watch)))
+            asyncio.run(serve_stdio(plan, store, mcp_options, pending, McpConsole(watch=watch)))

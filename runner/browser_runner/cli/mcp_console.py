@@ -10,8 +10,8 @@ from browser_runner.errors import RunnerError
 from browser_runner.terminal import say
 
 if TYPE_CHECKING:
-    from browser_runner.run import Run
-    from browser_runner.service.console.local import LocalConsole
+    from browser_runner.console.local import LocalConsole
+    from browser_runner.run.run import Run
 
 
 class McpConsole:
@@ -35,7 +35,7 @@ class McpConsole:
         """The link unlocks the console. MCP clients log our stderr, so only the bare address may go there."""
         async with self._starting:
             if self._console is None:
-                local = await asyncio.to_thread(import_module, "browser_runner.service.console.local")
+                local = await asyncio.to_thread(import_module, "browser_runner.console.local")
                 console = await self._stack.enter_async_context(local.LocalConsole(run.store, run.plan.spec))
                 self._console = console
                 say(f"runner: the console is at {console.url} (`runner token --approver` prints its token).")

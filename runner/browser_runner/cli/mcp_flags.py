@@ -11,7 +11,7 @@ import click
 from browser_runner.errors import InputError
 
 if TYPE_CHECKING:
-    from browser_runner.runs.plan import Plan
+    from browser_runner.run.plan import Plan
 
 _OPTIONS = (
     click.option("--storage-state", type=Path, metavar="FILE", help="The same as --state."),

@@ -8,9 +8,9 @@ from typing import BinaryIO
 import click
 
 from browser_runner.cli.policy_options import policy_options
-from browser_runner.policies.explain import describe_request
-from browser_runner.policies.explain import explain as explain_request
-from browser_runner.policies.load import read_policy
+from browser_runner.policy_tools.explain import describe_request
+from browser_runner.policy_tools.explain import explain as explain_request
+from browser_runner.policy_tools.load import read_policy
 from browser_runner.settings import load_settings
 from browser_runner.terminal import one_line
 from browser_runner_proxy.policy.sites import Site
@@ -78,7 +78,7 @@ def _sites_of(session: str) -> tuple[Site, ...]:
 def learn(run: str) -> None:
     """Print a draft policy that covers what RUN (an id or its beginning) did."""
     from browser_runner.audit.reading import read_events
-    from browser_runner.policies.learn import learn as draft_policy
+    from browser_runner.policy_tools.learn import learn as draft_policy
     from browser_runner.store import runs
     from browser_runner.store.database import Store
 

@@ -11,7 +11,7 @@ from typing import IO, Any
 
 from browser_runner.cli.run_options import parse_variable
 from browser_runner.errors import InputError, RunnerError, Stopped
-from browser_runner.runs.own_files import key_files
+from browser_runner.run.own_files import key_files
 from browser_runner.sandbox.destinations import check_outputs, failure_as_result, write_result
 from browser_runner.sandbox.host_files import Obstacle, collect_inputs, saving, why_reserved, why_unsafe
 from browser_runner.sandbox.job import Job

@@ -66,19 +66,19 @@ def _run_here(job: Job, options: dict[str, Any], settings: Settings, *, watch: b
     with ExitStack() as cleanup:
         with starting_up(), failure_as_result(options["result"]):
             from browser_runner.approvals.prompt import has_terminal
-            from browser_runner.runs.blank import start_blank
-            from browser_runner.runs.plan import make_plan
+            from browser_runner.run.pending import prestart_sandbox
+            from browser_runner.run.plan import make_plan
             from browser_runner.store.database import Store
 
             spec = spec_from(options, job=job)
             store = cleanup.enter_context(Store.open(settings))
             plan = make_plan(spec, store, default_approvals="ask" if has_terminal() else "queue" if watch else "deny")
             admit_at_terminal(plan)
-            blank = cleanup.enter_context(start_blank(settings, spec.image, job, harness=True))
+            pending = cleanup.enter_context(prestart_sandbox(settings, spec.image, job, harness=True))
             # The slow imports come here, while the container starts.
             from browser_runner.cli.foreground import run_in_foreground
 
-        return run_in_foreground(plan, store, blank, watch=watch)
+        return run_in_foreground(plan, store, pending, watch=watch)
 
 
 def _read_job(words: tuple[str, ...], *, is_command: bool, trace: bool) -> Job:

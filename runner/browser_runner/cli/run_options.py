@@ -11,8 +11,8 @@ from browser_runner.errors import InputError
 from browser_runner.terminal import one_line, say
 
 if TYPE_CHECKING:
-    from browser_runner.runs.plan import Plan
-    from browser_runner.spec import RunSpec
+    from browser_runner.run.plan import Plan
+    from browser_runner.run.spec import RunSpec
 
 _OPTIONS = (
     click.option("--state", type=Path, metavar="FILE", help="A login for this run only; - is stdin."),
@@ -48,7 +48,7 @@ def run_options[Command: Callable[..., Any]](command: Command) -> Command:
 
 
 def spec_from(options: Mapping[str, Any], **more: Any) -> "RunSpec":
-    from browser_runner.spec import RunSpec
+    from browser_runner.run.spec import RunSpec
 
     values = dict(options)
     values["policy"] = values.pop("policy_file")

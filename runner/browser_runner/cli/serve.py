@@ -32,7 +32,7 @@ def _number[Command: Callable[..., Any]](
 @click.option("--listen", default="127.0.0.1:8420", metavar="HOST:PORT", show_default=True, help="Where to listen.")
 @click.option("--url", "urls", multiple=True, metavar="URL", help="A URL with a name that clients use. Repeatable.")
 @click.option("--policy", "policies", multiple=True, type=Path, metavar="FILE", help="Offer a policy. Repeatable.")
-@_number("--pool", 2, 0, "Keep this many blank sandboxes warm.")
+@_number("--pool", 2, 0, "Keep this many pending sandboxes warm.")
 @_number("--max-runs", 16, 1, "Carry out this many runs at once.")
 @_number("--max-queue", 64, 0, "Let this many more wait, then answer 429.")
 @_number("--max-disk", 10240, 1, "Hold this much of runs' input and output files.", "MIB")

@@ -56,10 +56,10 @@ def login(
     def obtain() -> tuple["Login", "Report"]:
         if in_sandbox or not (browser or has_screen()):
             from browser_runner.cli.watching import sign_in_through_view
-            from browser_runner.runs.sign_in import SignInOrder
+            from browser_runner.run.sign_in import SignInRequest
 
-            order = SignInOrder(name, url, tuple(map(str, sites)), tuple(map(str, via)), terms["ttl"])
-            return asyncio.run(sign_in_through_view(order, settings, port))
+            wanted = SignInRequest(name, url, tuple(map(str, sites)), tuple(map(str, via)), terms["ttl"])
+            return asyncio.run(sign_in_through_view(wanted, settings, port))
         from browser_runner.sessions.login.window import sign_in
 
         found = asyncio.run(sign_in(url, sites, browser, chromium_sandbox=settings.chromium_sandbox))
@@ -102,7 +102,7 @@ def grant(name: str, sites: Sequence["Site"], browser: str | None, profile: str 
 
 def _settle_doubt(name: str, found: "Login", report: "Report") -> None:
     """Ask before a doubtful login replaces a stored one, or one that ended at the form is stored at all."""
-    from browser_runner.sessions.login.doubt import find_doubt, stored_login
+    from browser_runner.sessions.login.incomplete_login import find_doubt, stored_login
 
     with Store.open(load_store_settings()) as store:
         stored = stored_login(store, name)

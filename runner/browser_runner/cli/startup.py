@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from browser_runner_proxy.mitm.lean import leave_out_unused_layers
+from browser_runner_proxy.transport.lean import leave_out_unused_layers
 
 
 @contextmanager

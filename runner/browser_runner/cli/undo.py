@@ -63,6 +63,6 @@ def undo(run: str, dry_run: bool, yes: bool, skip: tuple[int, ...], **options: A
 
         import asyncio
 
-        from browser_runner.undo.carry_out import carry_out
+        from browser_runner.undo.execute import carry_out
 
         sys.exit(asyncio.run(carry_out(past, base, rounds)))

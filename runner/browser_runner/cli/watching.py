@@ -4,16 +4,16 @@ import os
 from collections.abc import Awaitable, Callable
 
 from browser_runner.approvals.queue import local_user
+from browser_runner.console.local import LocalConsole
 from browser_runner.errors import RunnerError, SignInNeeded, Stopped, TimedOut
-from browser_runner.run import Run
-from browser_runner.runs.sign_in import SignInOrder
+from browser_runner.run.run import Run
+from browser_runner.run.sign_in import SignInRequest
+from browser_runner.run.spec import RunResult, RunSpec
 from browser_runner.sandbox.job import JobResult
-from browser_runner.service.console.local import LocalConsole
 from browser_runner.sessions.browsers import has_screen
 from browser_runner.sessions.report import Report
 from browser_runner.settings import Settings
 from browser_runner.signals import on_stop_signal
-from browser_runner.spec import RunResult, RunSpec
 from browser_runner.store.database import Store
 from browser_runner.terminal import say
 from browser_runner_proxy.secrets.login import Login
@@ -33,7 +33,7 @@ async def carry_out_watched(run: Run, work: Callable[[Run], Awaitable[JobResult]
             return await run.carry_out(once_seen)
 
 
-async def sign_in_through_view(order: SignInOrder, settings: Settings, port: int) -> tuple[Login, Report]:
+async def sign_in_through_view(wanted: SignInRequest, settings: Settings, port: int) -> tuple[Login, Report]:
     found: list[tuple[Login, Report]] = []
 
     def keep(login: Login, report: Report, by: str) -> str:
@@ -42,7 +42,7 @@ async def sign_in_through_view(order: SignInOrder, settings: Settings, port: int
 
     with Store.open(settings) as store:
         async with LocalConsole(store, RunSpec(), port) as console:
-            run, ending = await console.sign_in(order, keep)
+            run, ending = await console.sign_in(wanted, keep)
             on_stop_signal(run.stop)
             with console.opened_link(run.id, only_this_run=True) as link:
                 _print_link(link)

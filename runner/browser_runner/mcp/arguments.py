@@ -8,7 +8,7 @@ from typing import Any
 from browser_runner.mcp.reply import Refusal
 from browser_runner.mcp.tools import Tool
 from browser_runner.sandbox.host_files import Input
-from browser_runner_guest import layout
+from browser_runner_guest.protocol import layout
 
 type Arguments = dict[str, Any]
 

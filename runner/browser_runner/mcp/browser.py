@@ -17,20 +17,20 @@ from browser_runner.mcp.questions import Questions
 from browser_runner.mcp.reply import Outcome, Refusal
 from browser_runner.mcp.session import Session
 from browser_runner.mcp.tools import CLOSE, Tool
-from browser_runner.runs.blank import Blank
-from browser_runner.runs.plan import Plan
+from browser_runner.run.pending import PendingSandbox
+from browser_runner.run.plan import Plan
+from browser_runner.run.spec import RunResult
 from browser_runner.sandbox.job import JobResult
 from browser_runner.sandbox.sandbox import Sandbox, SandboxLost
-from browser_runner.spec import RunResult
 from browser_runner.store.database import Store
 from browser_runner.terminal import say
-from browser_runner_proxy.net.streams import first_of
+from browser_runner_proxy.transport.streams import first_of
 
 if TYPE_CHECKING:
-    from browser_runner.run import Run
+    from browser_runner.run.run import Run
 
-# A blank sandbox, and its handle if that is open already.
-type Blanks = Callable[[], Awaitable[tuple[Blank, Sandbox | None]]]
+# A pending sandbox, and its handle if that is open already.
+type SandboxSource = Callable[[], Awaitable[tuple[PendingSandbox, Sandbox | None]]]
 
 CALL_LIMIT = 120.0  # Seconds, not counting a person's.
 _TIME_TO_CLOSE = 10.0
@@ -51,7 +51,7 @@ class Browser:
         self,
         plan: Plan,
         store: Store,
-        blanks: Blanks,
+        sandboxes: SandboxSource,
         options: McpOptions,
         *,
         host_tools: Sequence[HostTool] = (),
@@ -65,7 +65,7 @@ class Browser:
         self.journal = Journal(plan.policy)
         self._host_tools = {each.tool.name: each for each in host_tools}
         self.tools = {tool.name: tool for tool in (*options.tools, CLOSE, *(each.tool for each in host_tools))}
-        self._store, self._blanks, self._options = store, blanks, options
+        self._store, self._sandboxes, self._options = store, sandboxes, options
         self._clients = [self.questions.client, *clients]
         self._on_start, self._on_end = on_start, on_end
         self._turn = asyncio.Lock()
@@ -179,16 +179,16 @@ class Browser:
         return self._on_end(result) or result
 
     async def _carry_out(self) -> RunResult:
-        blank, sandbox = await self._blanks()
+        pending, sandbox = await self._sandboxes()
         try:
             # The gate is slow to import, and `initialize` should not wait for it.
             await asyncio.to_thread(_import_slow_parts)
-            from browser_runner.run import Run
+            from browser_runner.run.run import Run
 
-            self._run = Run(self.plan, self._store, blank, self._clients)
+            self._run = Run(self.plan, self._store, pending, self._clients)
             return await self._run.carry_out(self._work, on_start=self._on_start, sandbox=sandbox)
         finally:
-            await asyncio.to_thread(blank.launch.discard)
+            await asyncio.to_thread(pending.launch.discard)
 
     async def _work(self, run: "Run") -> JobResult:
         run.clock.cancel()
@@ -222,7 +222,7 @@ _STOPPED = "A person stopped this browser, and it will not start again. Tell the
 
 
 def _import_slow_parts() -> None:
-    for name in ("jsonschema", "browser_runner.run"):
+    for name in ("jsonschema", "browser_runner.run.run"):
         import_module(name)
 
 

@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING
 from browser_runner.mcp.arguments import Arguments, refs_in
 from browser_runner.mcp.reply import Refusal
 from browser_runner.mcp.snapshots import Snapshots
+from browser_runner_proxy.http import Origin
+from browser_runner_proxy.interfaces import ApprovalRequest, Event
 from browser_runner_proxy.policy.sites import parse_url
-from browser_runner_proxy.ports import Event, Question
-from browser_runner_proxy.web import Origin
 
 if TYPE_CHECKING:
-    from browser_runner.run import Run
+    from browser_runner.run.run import Run
 
 # The model's own account of an element could mislead, and refs are shown with their lines.
 _NOT_SHOWN = ("element", "startElement", "endElement", "target", "startTarget", "endTarget", "fields")
@@ -27,7 +27,7 @@ async def confirm(run: "Run", tool: str, arguments: Arguments, snapshots: Snapsh
     origin = _origin(arguments.get("url") or page_url)
     why = "each action of this agent needs your yes"
     answer = await run.person.ask(
-        Question("action", tool, str(origin or "no site"), why, _fields(arguments, snapshots))
+        ApprovalRequest("action", tool, str(origin or "no site"), why, _fields(arguments, snapshots))
     )
     approved = answer.outcome == "approved"
     site, refs = origin.site if origin else "", " ".join(refs_in(arguments))

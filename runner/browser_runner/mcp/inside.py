@@ -18,7 +18,7 @@ from pydantic import BaseModel, ValidationError
 
 from browser_runner.mcp.reply import Image
 from browser_runner.sandbox.sandbox import Process, Sandbox, SandboxLost
-from browser_runner_guest import layout
+from browser_runner_guest.protocol import layout
 
 MAX_MESSAGE = 32 * 1024 * 1024
 MAX_IMAGE = 3_750_000  # 5 MB in base64, which is the most that common model APIs take.

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Mapping
 
 from browser_runner.mcp.reply import Outcome
-from browser_runner.runs.report import describe, is_refusal_without_flow
+from browser_runner.run.report import describe, is_refusal_without_flow
 from browser_runner.terminal import one_line
 from browser_runner_proxy.gate.flow import Flow, Stage
 from browser_runner_proxy.policy.decision import Reason

@@ -6,7 +6,7 @@ from typing import Literal
 
 from browser_runner.errors import InputError
 from browser_runner.mcp.tools import CLOSE, OPTIONAL, STANDARD, Tool
-from browser_runner.runs.plan import Plan
+from browser_runner.run.plan import Plan
 
 type Confirm = Literal["actions", "none"]
 

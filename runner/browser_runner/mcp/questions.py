@@ -5,7 +5,7 @@ import secrets
 from dataclasses import dataclass, field, replace
 
 from browser_runner.approvals.display import question_lines, waiting_notice
-from browser_runner.approvals.queue import Reply, Waiting
+from browser_runner.approvals.queue import Question, Reply
 from browser_runner.terminal import say
 
 LINK_FIELD = "live view"
@@ -29,7 +29,7 @@ class Questions:
         self.open: list[OpenQuestion] = []
         self.client_asks = False
 
-    async def client(self, waiting: Waiting) -> Reply:
+    async def client(self, waiting: Question) -> Reply:
         """A client of the approval queue, which cancels it when the question is settled elsewhere."""
         title, *lines = question_lines(_without_link(waiting), _WIDTH)
         message = "\n".join([f"The agent's {title.partition(': ')[2]}", *lines])
@@ -48,7 +48,7 @@ class Questions:
         return fresh
 
 
-def _without_link(waiting: Waiting) -> Waiting:
+def _without_link(waiting: Question) -> Question:
     """A take-over's link unlocks the console, where any run's question can be answered."""
     if waiting.kind != "takeover":
         return waiting

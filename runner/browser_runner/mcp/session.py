@@ -15,10 +15,10 @@ from browser_runner.mcp.settle import settle
 from browser_runner.mcp.snapshots import Snapshots, bounded
 from browser_runner.mcp.tools import Tool
 from browser_runner.mcp.traffic import Traffic
-from browser_runner.runs.transfers import copy_out
+from browser_runner.run.transfers import copy_out
 
 if TYPE_CHECKING:
-    from browser_runner.run import Run
+    from browser_runner.run.run import Run
 
 _CHANGE_THE_VIEW = ("browser_wait_for", "browser_resize", "browser_emulate_media")
 _SNAPSHOT = "browser_snapshot"

@@ -10,12 +10,12 @@ from browser_runner.mcp.browser import Browser, HostTool
 from browser_runner.mcp.questions import LINK_FIELD
 from browser_runner.mcp.reply import Outcome, Refusal
 from browser_runner.mcp.tools import Tool, text
-from browser_runner.runs.plan import Plan
-from browser_runner_proxy.ports import Answer, Event, Question
+from browser_runner.run.plan import Plan
+from browser_runner_proxy.interfaces import Answer, ApprovalRequest, Event
 
 if TYPE_CHECKING:
-    from browser_runner.run import Run
-    from browser_runner.runs.view.view import Control
+    from browser_runner.run.run import Run
+    from browser_runner.run.view.view import Control
 
 # Makes a run's live view reachable, and gives a link to it where the question should show one.
 type OfferView = Callable[["Run"], AbstractAsyncContextManager[str | None]]
@@ -67,7 +67,7 @@ def takeover_tools(plan: Plan, offer_view: OfferView) -> list[HostTool]:
 
 
 async def _hand_over(run: "Run", reason: str, link: str | None) -> Answer:
-    from browser_runner.runs.view.view import Control
+    from browser_runner.run.view.view import Control
 
     control = Control("takeover", "", lambda by: run.log.write(Event("", "takeover.start", "", details={"by": by})))
     fields = (("the agent says", reason), *([(LINK_FIELD, link)] if link else []))
@@ -75,14 +75,14 @@ async def _hand_over(run: "Run", reason: str, link: str | None) -> Answer:
     answer = None
     try:
         with run.view.handed_over(control):
-            answer = await _ask(run, Question("takeover", "", "", _WHY, fields), control)
+            answer = await _ask(run, ApprovalRequest("takeover", "", "", _WHY, fields), control)
         return answer
     finally:
         if not run.log.ended:
             run.log.write(_end_event(answer, control))
 
 
-async def _ask(run: "Run", question: Question, control: "Control") -> Answer:
+async def _ask(run: "Run", question: ApprovalRequest, control: "Control") -> Answer:
     assert run.person
     while True:
         answer = await run.person.ask(question)

@@ -10,7 +10,7 @@ from browser_runner.sandbox.forms import Form, form_of
 
 if TYPE_CHECKING:
     from browser_runner.settings import Settings
-    from browser_runner_guest.pipe import Pipe
+    from browser_runner_guest.protocol.pipe import Pipe
 
 
 @dataclass(frozen=True, slots=True)

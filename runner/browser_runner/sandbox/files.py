@@ -20,8 +20,8 @@ from browser_runner.sandbox.host_files import (
     why_unsafe,
 )
 from browser_runner.terminal import one_line
-from browser_runner_guest import messages
-from browser_runner_guest.pipe import MAX_FRAME, ProtocolError, Stream
+from browser_runner_guest.protocol import messages
+from browser_runner_guest.protocol.pipe import MAX_FRAME, ProtocolError, Stream
 
 # Asked before an executable is written: its name, its size, and why it counts as one.
 type Admit = Callable[[str, int, str], Awaitable[bool]]

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from browser_runner.errors import InputError
 from browser_runner.sandbox.forms import Form, form_of
-from browser_runner_guest import layout
+from browser_runner_guest.protocol import layout
 
 MAX_SOURCE = 8 * 1024 * 1024
 

@@ -9,8 +9,8 @@ from contextlib import suppress
 from browser_runner.errors import RunnerError
 from browser_runner.sandbox.engine import SandboxSpec
 from browser_runner.settings import Settings
-from browser_runner_guest import layout
-from browser_runner_guest.messages import encode
+from browser_runner_guest.protocol import layout
+from browser_runner_guest.protocol.messages import encode
 
 KEPT_STDERR = 2000
 SWEEP_INTERVAL = 60

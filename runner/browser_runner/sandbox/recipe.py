@@ -13,13 +13,15 @@ PLAYWRIGHT = playwright_version
 SECCOMP = GUEST / "seccomp.json"
 
 
-def inputs() -> list[Path]:
-    return sorted(path for path in GUEST.iterdir() if path.suffix in (".py", ".js", ".sh") or path.name == "Dockerfile")
+def inputs() -> dict[str, bytes]:
+    """The guest's files, by their paths inside its package."""
+    paths = (path for path in GUEST.rglob("*") if path.suffix in (".py", ".js", ".sh") or path.name == "Dockerfile")
+    return {path.relative_to(GUEST).as_posix(): path.read_bytes() for path in sorted(paths)}
 
 
 @cache
 def image_name() -> str:
     digest = hashlib.sha256(PLAYWRIGHT.encode())
-    for path in inputs():
-        digest.update(path.name.encode() + hashlib.sha256(path.read_bytes()).digest())
+    for name, content in inputs().items():
+        digest.update(name.encode() + hashlib.sha256(content).digest())
     return f"browser-runner:{digest.hexdigest()[:12]}"

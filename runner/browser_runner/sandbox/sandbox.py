@@ -19,8 +19,8 @@ from browser_runner.sandbox.host_files import Input
 from browser_runner.sandbox.job import Job, JobResult
 from browser_runner.sandbox.output import json_line
 from browser_runner.terminal import one_line
-from browser_runner_guest import layout
-from browser_runner_guest.messages import (
+from browser_runner_guest.protocol import layout
+from browser_runner_guest.protocol.messages import (
     MAX_RETURNED,
     MAX_STORAGE,
     Message,
@@ -30,7 +30,7 @@ from browser_runner_guest.messages import (
     receive_text,
     why_too_large,
 )
-from browser_runner_guest.pipe import Pipe, ProtocolError, Stream
+from browser_runner_guest.protocol.pipe import Pipe, ProtocolError, Stream
 
 type Sink = Callable[[bytes], Awaitable[object] | object]
 type OnConnection = Callable[[Stream], Awaitable[None]]
@@ -70,7 +70,7 @@ class Sandbox:
     @classmethod
     @asynccontextmanager
     async def open(cls, launch: Launch) -> AsyncIterator["Sandbox"]:
-        """A blank sandbox, with no secret in it. Leaving the block removes the container."""
+        """A pending sandbox, with no secret in it. Leaving the block removes the container."""
         sandbox = cls(launch)
         try:
             await launch.connect(sandbox._pipe)

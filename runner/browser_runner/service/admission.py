@@ -9,7 +9,7 @@ from browser_runner.service.refusals import Refusal
 LONGEST_WAIT = 300.0
 
 
-class Places:
+class Slots:
     """So many of something at once. The next is refused with 429."""
 
     def __init__(self, most: int, refusal: str) -> None:
@@ -34,12 +34,12 @@ class Admission:
     def __init__(self, max_runs: int, max_queue: int) -> None:
         self.running = 0
         busy = f"The service is busy: {max_runs} runs are live and {max_queue} wait. Try again."
-        self.places = Places(max_runs + max_queue, busy)
+        self.slots = Slots(max_runs + max_queue, busy)
         self._slots = asyncio.Semaphore(max_runs)
 
     @property
     def queued(self) -> int:
-        return self.places.taken - self.running
+        return self.slots.taken - self.running
 
     async def wait_for_turn(self) -> None:
         try:

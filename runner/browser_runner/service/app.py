@@ -10,17 +10,17 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
+from browser_runner.console import api, page
+from browser_runner.console.backend import ConsoleBackend
 from browser_runner.errors import RunnerError
-from browser_runner.service.console import api, page
-from browser_runner.service.console.desk import Desk
-from browser_runner.service.console.served import ServiceDesk
+from browser_runner.service.console_backend import ServiceBackend
 from browser_runner.service.core import Service
 from browser_runner.service.guard import Guard
 from browser_runner.service.metrics import Metrics
 from browser_runner.service.models import Problem, RunRequest
 from browser_runner.service.refusals import Refusal, invalid, response_to
 from browser_runner.service.routes import approver, files, health, mcp, runs
-from browser_runner_proxy.web import Origin
+from browser_runner_proxy.http import Origin
 
 ROUTERS = [runs.router, files.router, mcp.router, approver.router, health.router]
 
@@ -43,15 +43,15 @@ def create_app(service: Service, urls: Sequence[Origin]) -> FastAPI:
     app.state.mcp_browsers = {}
     for router in ROUTERS:
         app.include_router(router)
-    add_console(app, ServiceDesk(service))
+    add_console(app, ServiceBackend(service))
     add_guard(app, urls, service.metrics)
     describe = app.openapi
     app.openapi = cache(lambda: _completed(describe()))  # type: ignore[method-assign]
     return app
 
 
-def add_console(app: FastAPI, desk: Desk) -> None:
-    app.state.desk = desk
+def add_console(app: FastAPI, backend: ConsoleBackend) -> None:
+    app.state.backend = backend
     app.include_router(page.router)
     app.include_router(api.router)
 

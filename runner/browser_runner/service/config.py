@@ -6,11 +6,11 @@ from pathlib import Path
 
 from browser_runner.errors import InputError, SignInNeeded
 from browser_runner.mcp.options import McpOptions
-from browser_runner.policies.load import PolicyDraft, read_policy
-from browser_runner.runs.plan import make_plan, read_api_keys
+from browser_runner.policy_tools.load import PolicyDraft, read_policy
+from browser_runner.run.plan import make_plan, read_api_keys
+from browser_runner.run.spec import RunSpec
 from browser_runner.service.narrowing import cut_to
 from browser_runner.settings import Settings
-from browser_runner.spec import RunSpec
 from browser_runner.store.database import Store
 from browser_runner.terminal import say
 
@@ -64,8 +64,8 @@ def read_offers(files: Sequence[Path], spec: RunSpec, store: Store) -> dict[str,
         offer = Offer(name, draft, spec if len(files) < 2 else _with_own_secrets(spec, draft))
         _try_out(offer, file, store)
         # From here on, errors go to clients, who are not told where the file is.
-        places = tuple(f"policy {name}: rule[{index}]" for index in range(len(draft.rule_places)))
-        offers[name] = replace(offer, draft=replace(draft, rule_places=places))
+        slots = tuple(f"policy {name}: rule[{index}]" for index in range(len(draft.rule_places)))
+        offers[name] = replace(offer, draft=replace(draft, rule_places=slots))
     for text, key in zip(spec.secret, read_api_keys(spec), strict=True):
         if not any(text in offer.spec.secret for offer in offers.values()):
             raise InputError(

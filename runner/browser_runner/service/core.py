@@ -1,4 +1,4 @@
-"""The service itself: it admits orders, hands each to a worker, and follows the run to its end."""
+"""The service itself: it admits commands, hands each to a worker, and follows the run to its end."""
 
 import asyncio
 import time
@@ -8,14 +8,14 @@ from typing import Any
 
 from browser_runner.errors import RunnerError
 from browser_runner.sandbox.engine import Engine
-from browser_runner.service.admission import Admission, Places
+from browser_runner.service.admission import Admission, Slots
+from browser_runner.service.commands import RunCommand
 from browser_runner.service.config import Config
 from browser_runner.service.disk import Disk
 from browser_runner.service.feed import Feed
 from browser_runner.service.live import WORKER_DIED, LiveRun
 from browser_runner.service.metrics import Metrics
 from browser_runner.service.models import RunState
-from browser_runner.service.orders import Order
 from browser_runner.service.pool import Pool
 from browser_runner.service.refusals import Refusal
 from browser_runner.service.tokens import Tokens
@@ -24,8 +24,8 @@ from browser_runner.service.workers import Worker
 from browser_runner.store import records, retention, runs
 from browser_runner.store.database import Store
 from browser_runner.terminal import say
-from browser_runner_guest.messages import LARGE_MESSAGE, Message, receive
-from browser_runner_guest.pipe import Stream
+from browser_runner_guest.protocol.messages import LARGE_MESSAGE, Message, receive
+from browser_runner_guest.protocol.pipe import Stream
 
 # Outside the clients' queue: runs that wait for a sign-in must not keep out the run in which a person signs in.
 APPROVER_RUNS = 4
@@ -48,7 +48,7 @@ class Service:
         self.disk = Disk(store, limits.max_disk)
         self.pool = Pool(limits.pool, lambda: Worker(config, store.keys), self._worker_crashed)
         self.admission = Admission(limits.max_runs, limits.max_queue)
-        self.large_answers = Places(_LARGE_ANSWERS, "The service is sending too many large results. Try again.")
+        self.large_answers = Slots(_LARGE_ANSWERS, "The service is sending too many large results. Try again.")
         self._approver_admission = Admission(APPROVER_RUNS, 0)
         self._engine = engine
         self._tasks: set[asyncio.Task[None]] = set()
@@ -85,22 +85,22 @@ class Service:
         """A place in the queue, or a Refusal. Use it in a `with` block, and hand it to `start`."""
         self._check_open()
         place = ExitStack()
-        place.enter_context((self._approver_admission if is_approver else self.admission).places.take())
+        place.enter_context((self._approver_admission if is_approver else self.admission).slots.take())
         return place
 
-    async def start(self, order: Order, place: ExitStack, *, has_owner: bool = False) -> LiveRun:
+    async def start(self, command: RunCommand, place: ExitStack, *, has_owner: bool = False) -> LiveRun:
         """Wait for a turn, and start the run. It takes over all that `place` holds, until it ends."""
         asked_at = time.monotonic()
-        admission = self._approver_admission if order.sign_in else self.admission
+        admission = self._approver_admission if command.sign_in else self.admission
         await admission.wait_for_turn()
         place.callback(admission.end_turn)
-        if order.request.files:
+        if command.request.files:
             self.disk.check_room()
-        worker, stream, started = await self._hand_over(order)
+        worker, stream, started = await self._hand_over(command)
         run = self._register(worker, started, has_owner)
         started["key"] = self.key_of(run.id)
         self.metrics.start.observe(run.started_at - asked_at)
-        self._spawn(self._follow(order, run, stream, started, place.pop_all()))
+        self._spawn(self._follow(command, run, stream, started, place.pop_all()))
         return run
 
     def key_of(self, run_id: str) -> str:
@@ -116,13 +116,13 @@ class Service:
         if self.closing:
             raise Refusal(503, "The service is shutting down. Try again.")
 
-    async def _hand_over(self, order: Order) -> tuple[Worker, Stream, Message]:
-        """A worker that is lost before its run has started has done nothing, so the order goes to the next."""
+    async def _hand_over(self, command: RunCommand) -> tuple[Worker, Stream, Message]:
+        """A worker that is lost before its run has started has done nothing, so the command goes to the next."""
         for _ in range(len(self.pool) + 1):
             self._check_open()
             worker = self.pool.take()
             try:
-                stream = await worker.open("run", order=order.model_dump(mode="json"))
+                stream = await worker.open("run", command=command.model_dump(mode="json"))
                 reply = await receive(stream, LARGE_MESSAGE)
             except ConnectionError:
                 await asyncio.wait([worker.gone])
@@ -139,11 +139,13 @@ class Service:
             return worker, stream, reply
         raise RunnerError(str(worker.failure or "The service's process for this run died before the run began."))
 
-    async def _follow(self, order: Order, run: LiveRun, stream: Stream, event: Message, place: ExitStack) -> None:
+    async def _follow(
+        self, command: RunCommand, run: LiveRun, stream: Stream, event: Message, place: ExitStack
+    ) -> None:
         """An MCP client's worker starts a new run after each one that closes, until the client leaves."""
         with place, suppress(ConnectionError):
             await self._follow_run(run, stream, event)
-            while order.is_mcp:
+            while command.is_mcp:
                 self.pool.replace(run.worker)
                 event = await receive(stream)
                 await self._follow_run(self._register(run.worker, event), stream, event)

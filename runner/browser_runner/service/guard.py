@@ -13,8 +13,8 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from browser_runner.errors import InputError, as_runner_error
 from browser_runner.service.metrics import Metrics
 from browser_runner.service.refusals import Refusal, response_to
+from browser_runner_proxy.http import Origin
 from browser_runner_proxy.policy.sites import ip_literal, parse_url
-from browser_runner_proxy.web import Origin
 
 # Keys in a request's scope. A route raises the body's limit only once it has checked the token.
 BODY_LIMIT = "runner.body_limit"

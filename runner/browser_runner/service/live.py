@@ -7,14 +7,14 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
 from browser_runner.errors import RunnerError
-from browser_runner.runs.cdp import Channel
-from browser_runner.service.admission import Places
+from browser_runner.run.cdp import Channel
+from browser_runner.service.admission import Slots
 from browser_runner.service.feed import Feed
 from browser_runner.service.refusals import Refusal
 from browser_runner.service.wire import MCP_REQUESTS, TextChannel, error_of
 from browser_runner.service.workers import Worker
-from browser_runner_guest.messages import LARGE_MESSAGE, Message, receive
-from browser_runner_guest.pipe import Stream
+from browser_runner_guest.protocol.messages import LARGE_MESSAGE, Message, receive
+from browser_runner_guest.protocol.pipe import Stream
 
 WORKER_DIED = {
     "outcome": RunnerError.outcome,
@@ -32,7 +32,7 @@ class LiveRun:
         self.ended_at: float | None = None
         self.ended = asyncio.Event()
         self.worker = worker
-        self.mcp_bodies = Places(MCP_REQUESTS, f"A browser takes {MCP_REQUESTS} requests at once. Wait for an answer.")
+        self.mcp_bodies = Slots(MCP_REQUESTS, f"A browser takes {MCP_REQUESTS} requests at once. Wait for an answer.")
 
     async def stop(self, why: str = "the run was stopped.") -> None:
         """Returns at once. `ended` is set when the run has ended."""

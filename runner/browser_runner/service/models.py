@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-from browser_runner.spec import MAX_SECONDS
+from browser_runner.run.spec import MAX_SECONDS
 
 type Seconds = Annotated[float, Field(gt=0, le=MAX_SECONDS)]
 

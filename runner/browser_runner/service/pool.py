@@ -1,4 +1,4 @@
-"""The workers that wait, each with a blank sandbox."""
+"""The workers that wait, each with a pending sandbox."""
 
 import asyncio
 import time
@@ -54,7 +54,7 @@ class Pool:
         return worker
 
     def put_back(self, worker: Worker) -> None:
-        """It refused its order, so its sandbox is still blank."""
+        """It refused its command, so its sandbox is still unused."""
         self._taken_at.pop(worker, None)
         if len(self._waiting) < self._size:
             self._waiting.insert(0, worker)

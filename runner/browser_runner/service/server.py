@@ -16,8 +16,8 @@ from urllib.parse import urlsplit
 import uvicorn
 
 from browser_runner.errors import InputError
-from browser_runner.runs.cdp import MAX_MESSAGE
-from browser_runner.runs.own_ports import announce
+from browser_runner.run.cdp import MAX_MESSAGE
+from browser_runner.run.own_ports import announce
 from browser_runner.sandbox.engine import Engine, open_engine
 from browser_runner.service.app import create_app
 from browser_runner.service.config import Config
@@ -27,7 +27,7 @@ from browser_runner.service.stderr import drop_what_cannot_be_logged
 from browser_runner.service.tokens import Role, Tokens, find_token, given_token
 from browser_runner.store.database import Store
 from browser_runner.terminal import say
-from browser_runner_proxy.web import Origin
+from browser_runner_proxy.http import Origin
 
 MAX_CONNECTIONS = 2000
 _SHORT_TOKEN = 16

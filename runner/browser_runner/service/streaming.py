@@ -10,7 +10,7 @@ from starlette.types import Receive, Scope, Send
 from starlette.websockets import WebSocket, WebSocketDisconnect
 
 from browser_runner.service.client import EVENTS
-from browser_runner_proxy.net.streams import first_of
+from browser_runner_proxy.transport.streams import first_of
 
 STALLED_AFTER = 60.0
 

@@ -12,10 +12,10 @@ from starlette.requests import Request
 from browser_runner.errors import InputError, RunnerError
 from browser_runner.sandbox.host_files import MAX_BYTES, MAX_FILES, why_unsafe
 from browser_runner.service.client import EXECUTABLE, unquote_name
+from browser_runner.service.commands import RunCommand
 from browser_runner.service.disk import Disk
 from browser_runner.service.guard import BODY_LIMIT
 from browser_runner.service.models import RunRequest
-from browser_runner.service.orders import Order
 from browser_runner.service.refusals import Refusal, invalid
 from browser_runner.terminal import one_line
 
@@ -23,13 +23,13 @@ MAX_JSON = 16 * 1024 * 1024
 _FORM = "A form has one part `run`, with the JSON, and a part `in`, with a filename, for each input file."
 
 
-async def read_order(request: Request, disk: Disk, place: ExitStack) -> Order:
+async def read_command(request: Request, disk: Disk, place: ExitStack) -> RunCommand:
     """The files last as long as `place`."""
     kind, options = parse_options_header(request.headers.get("content-type"))
     if kind != b"multipart/form-data":
         request.scope[BODY_LIMIT] = MAX_JSON
         # Not `request.body()`, which would hold the bytes for as long as the run is followed.
-        return Order(request=_parse(b"".join([chunk async for chunk in request.stream()])))
+        return RunCommand(request=_parse(b"".join([chunk async for chunk in request.stream()])))
     request.scope[BODY_LIMIT] = MAX_BYTES + 2 * MAX_JSON
     form = _Form(disk, place)
     try:
@@ -45,7 +45,7 @@ async def read_order(request: Request, disk: Disk, place: ExitStack) -> Order:
     folders = {str(folder) for name in form.files for folder in Path(name).parents}
     if both := folders & form.files.keys():
         raise InputError(f"in/{min(both)} would be both a file and a folder. Rename one.")
-    return Order(request=_parse(form.json), inputs=tuple((path, name) for name, path in form.files.items()))
+    return RunCommand(request=_parse(form.json), inputs=tuple((path, name) for name, path in form.files.items()))
 
 
 def _parse(data: bytes | bytearray) -> RunRequest:

@@ -6,9 +6,9 @@ from collections.abc import AsyncIterator, Mapping
 from contextlib import suppress
 
 from browser_runner.errors import InputError, RunnerError, SignInNeeded
-from browser_runner.runs.cdp import MAX_MESSAGE
-from browser_runner_guest.messages import Message, read_exactly
-from browser_runner_guest.pipe import Stream
+from browser_runner.run.cdp import MAX_MESSAGE
+from browser_runner_guest.protocol.messages import Message, read_exactly
+from browser_runner_guest.protocol.pipe import Stream
 
 # Sealed records in the store, so that any replica can answer for a run: None from its start, and then its result.
 RESULT_RECORD = "service result"

@@ -15,8 +15,8 @@ from browser_runner.errors import RunnerError
 from browser_runner.service.config import Config
 from browser_runner.service.wire import HEARTBEAT_INTERVAL, error_of
 from browser_runner.store.keys import Keys
-from browser_runner_guest.messages import encode, receive
-from browser_runner_guest.pipe import Pipe, Stream
+from browser_runner_guest.protocol.messages import encode, receive
+from browser_runner_guest.protocol.pipe import Pipe, Stream
 
 _SILENCE_MEANS_HUNG = 60.0
 _TIME_TO_LEAVE = 60.0

@@ -10,7 +10,7 @@ from browser_runner.sessions.vault import Vault
 from browser_runner.sessions.vault_info import SessionInfo
 from browser_runner.store.database import Store
 from browser_runner.store.keys import KeyUnavailable
-from browser_runner_proxy.ports import Event
+from browser_runner_proxy.interfaces import Event
 
 if TYPE_CHECKING:
     from browser_runner_proxy.policy.sites import Site

@@ -10,12 +10,12 @@ from typing import Any
 from browser_runner.sandbox.job import Job
 from browser_runner.undo.writes import PastRun, Write
 from browser_runner_proxy.gate.flow import Flow, Stage
+from browser_runner_proxy.http import HttpRequest
 from browser_runner_proxy.policy.model import Policy, Rule, Tier, exactly
 from browser_runner_proxy.policy.parsing import paths
 from browser_runner_proxy.policy.request import Request
 from browser_runner_proxy.policy.sites import Site
 from browser_runner_proxy.policy.undo.reversal import why_not_done
-from browser_runner_proxy.web import HttpRequest
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from browser_runner.errors import InputError
-from browser_runner.policies.load import PolicyDraft
-from browser_runner.runs.plan import Plan, make_plan
+from browser_runner.policy_tools.load import PolicyDraft
+from browser_runner.run.plan import Plan, make_plan
+from browser_runner.run.spec import Approvals, RunSpec
 from browser_runner.sandbox.job import Job
-from browser_runner.spec import Approvals, RunSpec
 from browser_runner.undo.batch import Batch
 from browser_runner.undo.writes import PastRun, Write
 from browser_runner_proxy.gate.history import History

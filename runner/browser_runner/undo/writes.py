@@ -6,17 +6,17 @@ from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
 from browser_runner.errors import InputError
-from browser_runner.runs.journal import FORMAT_VERSION, SETUP, WRITE
+from browser_runner.run.journal import FORMAT_VERSION, SETUP, WRITE
 from browser_runner.store import records, runs
 from browser_runner.store.database import Store
 from browser_runner.terminal import one_line
+from browser_runner_proxy.http import Headers, HttpRequest
 from browser_runner_proxy.policy.decide import decide
 from browser_runner_proxy.policy.decision import Reason, Verdict
 from browser_runner_proxy.policy.model import Policy
 from browser_runner_proxy.policy.request import Request
 from browser_runner_proxy.policy.schema import policy_from_table
 from browser_runner_proxy.policy.sites import parse_url
-from browser_runner_proxy.web import Headers, HttpRequest
 
 # "begun" is stored before an undo leaves, so that one whose answer is lost is never sent again.
 type Progress = Literal["begun", "undone"] | None

@@ -62,6 +62,7 @@ async def test_any_split_of_a_clients_bytes_gives_the_same_decisions(site):
             assert [(r.path, r.body) for r in s.requests] == [("/a", b""), ("/note", b"t=hi"), ("/c", b"")]
 
 
+@pytest.mark.threat("smuggling")
 async def test_http2_cannot_carry_what_http1_would_read_otherwise(site, ca_file):
     s, other = site(tls=True), site(tls=True)
     ambiguous = [
@@ -88,6 +89,7 @@ async def test_http2_cannot_carry_what_http1_would_read_otherwise(site, ca_file)
             client.writer.close()
 
 
+@pytest.mark.threat("host-mismatch")
 async def test_fields_that_could_switch_protocol_host_or_framing_are_not_sent(raw_site):
     s = raw_site(EMPTY)
     fields = ["Upgrade: h2c", "HTTP2-Settings: AA", "Connection: Upgrade", "X-Forwarded-Host: a", "Forwarded: host=a"]
@@ -104,6 +106,7 @@ async def test_an_upgrade_that_nobody_asked_for_opens_no_pipe(raw_site):
         assert (await client.get(s.url("/"))).status_code == 502
 
 
+@pytest.mark.threat("smuggling")
 async def test_what_follows_a_declined_upgrade_is_judged(raw_site):
     received = []
 
@@ -121,6 +124,7 @@ async def test_what_follows_a_declined_upgrade_is_judged(raw_site):
     assert (received, gate.denied) == ([b""], [(s.name, "nobody_to_ask")])
 
 
+@pytest.mark.threat("websocket-command")
 @pytest.mark.parametrize("method", ["GET", "POST"])
 async def test_a_handshake_cannot_carry_messages_as_its_body(site, method):
     s = site()
@@ -145,6 +149,7 @@ async def test_a_body_that_the_client_cuts_short_is_not_sent(site, ca_file):
             client.writer.close()
 
 
+@pytest.mark.threat("cut-body")
 @pytest.mark.parametrize(("tier", "stop"), [("read", False), ("write", False), ("write", True)])
 async def test_a_body_under_way_goes_whole_or_ends_in_an_error(raw_site, tier, stop):
     size, began, go_on, outcome = 20_000_000, [], [], []

@@ -10,7 +10,7 @@ from hyperframe.frame import DataFrame
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from browser_runner_proxy.mitm.http2 import Http2, PlainEncoder
+from browser_runner_proxy.transport.http2 import Http2, PlainEncoder
 
 REQUEST = [(":method", "POST"), (":scheme", "https"), (":authority", "app.test"), (":path", "/")]
 STREAMS = (1, 3)

@@ -9,8 +9,8 @@ import time
 import pytest
 from hyperframe.frame import ContinuationFrame, HeadersFrame
 
-from browser_runner_proxy.net.rations import Pace
 from browser_runner_proxy.policy.request import Request
+from browser_runner_proxy.transport.limits import Throttle
 from tests.support.gate import ScriptedPerson, eventually, live_gate, resolve_as
 from tests.support.site import Response
 from tests.support.wire import Http2, keep_alive
@@ -19,11 +19,11 @@ pytestmark = pytest.mark.anyio
 
 
 async def test_busy_tasks_take_turns_and_leave_the_loop_free():
-    pace, done = Pace(), []
+    throttle, done = Throttle(), []
 
     async def busy(name):
         for _ in range(3):
-            await pace.wait()
+            await throttle.wait()
             time.sleep(0.025)
             done.append(name)
 
@@ -37,7 +37,7 @@ async def test_busy_tasks_take_turns_and_leave_the_loop_free():
 
 async def test_streams_that_are_opened_and_reset_come_a_few_at_a_time_and_leave_nothing(site, ca_file, monkeypatch):
     s, started, most = site(http2=True), [], 0
-    monkeypatch.setattr("browser_runner_proxy.net.rations._TURN", 0)
+    monkeypatch.setattr("browser_runner_proxy.transport.limits._TURN", 0)
     async with live_gate(s, ca_file=ca_file) as gate:
         start = gate.proxy._start
         gate.proxy._start = lambda *args: (started.append(None), start(*args))
@@ -56,6 +56,7 @@ async def test_streams_that_are_opened_and_reset_come_a_few_at_a_time_and_leave_
     assert len(s.requests) < 10
 
 
+@pytest.mark.threat("gate-exhaustion")
 @pytest.mark.parametrize("kind", ["frame", "headers"])
 async def test_an_endless_http2_frame_or_head_closes_the_connection(site, kind):
     s = site(http2=True)
@@ -102,8 +103,9 @@ async def test_a_form_that_would_take_too_long_to_decode_matches_no_rule(site, m
     assert len(s.requests) == 1
 
 
+@pytest.mark.threat("gate-exhaustion")
 async def test_unread_answers_share_one_limit(site, ca_file, monkeypatch):
-    monkeypatch.setattr("browser_runner_proxy.mitm.sites.MAX_UNREAD", 2_000_000)
+    monkeypatch.setattr("browser_runner_proxy.transport.pool.MAX_UNREAD", 2_000_000)
     s, other = site(http2=True), site()
     s.route("/big", lambda request: Response(bytes(1 << 18) for _ in range(16)))
     async with live_gate(s, other, ca_file=ca_file) as gate, gate.client() as client:
@@ -120,8 +122,9 @@ async def test_unread_answers_share_one_limit(site, ca_file, monkeypatch):
         await eventually(lambda: unread._held == 0)
 
 
+@pytest.mark.threat("gate-exhaustion")
 async def test_connections_are_limited_and_idle_ones_make_way(site, monkeypatch):
-    monkeypatch.setattr("browser_runner_proxy.mitm.sites.MAX_CONNECTIONS", 3)
+    monkeypatch.setattr("browser_runner_proxy.transport.pool.MAX_CONNECTIONS", 3)
     s, other, go_on = site(), site(), []
 
     @s.route("/poll")
@@ -142,8 +145,8 @@ async def test_connections_are_limited_and_idle_ones_make_way(site, monkeypatch)
 
 
 async def test_nothing_is_kept_for_sites_that_a_run_has_finished_with(raw_site, monkeypatch):
-    monkeypatch.setattr("browser_runner_proxy.mitm.site_connection.MAX_IDLE", 0.05)
-    monkeypatch.setattr("browser_runner_proxy.net.dial._MAX_ROUTES", 3)
+    monkeypatch.setattr("browser_runner_proxy.transport.site_connection.MAX_IDLE", 0.05)
+    monkeypatch.setattr("browser_runner_proxy.transport.dial._MAX_ROUTES", 3)
     s = raw_site(keep_alive)
     async with live_gate(f"*.{s.name}") as gate, gate.client() as client:
         for number in range(10):
@@ -154,6 +157,7 @@ async def test_nothing_is_kept_for_sites_that_a_run_has_finished_with(raw_site, 
         assert (len(gate.sites._pools), len(dialer._lookups), len(dialer._routes)) == (0, 0, 3)
 
 
+@pytest.mark.threat("unlogged-request")
 async def test_a_look_up_is_logged_although_its_client_leaves(monkeypatch):
     answer = threading.Event()
     looked_up = resolve_as(monkeypatch, lambda name: answer.wait(30) and None)

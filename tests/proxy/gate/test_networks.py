@@ -8,9 +8,9 @@ from urllib.parse import urlsplit
 import pytest
 from wsproto.events import TextMessage
 
-from browser_runner_proxy.net.company_proxy import CompanyProxy, ProxyFailed, proxy_for
-from browser_runner_proxy.net.streams import SocketStream, splice
 from browser_runner_proxy.policy.sites import parse_url
+from browser_runner_proxy.transport.company_proxy import CompanyProxy, ProxyFailed, proxy_for
+from browser_runner_proxy.transport.streams import SocketStream, splice
 from tests.support import certificates
 from tests.support.gate import eventually, live_gate, resolve_as
 from tests.support.site import Response
@@ -86,6 +86,7 @@ async def test_local_pinned_and_exempt_sites_are_dialled_directly(company, site,
     assert company.connections == 0
 
 
+@pytest.mark.threat("proxy-login")
 @pytest.mark.parametrize("scheme", ["http", "https"])
 async def test_a_proxy_that_fails_is_named_and_its_login_is_not(company, monkeypatch, scheme):
     for setting, problem in [
@@ -141,8 +142,9 @@ async def test_an_ipv6_site(ca_file, monkeypatch, scheme):
             writer.close()
 
 
+@pytest.mark.threat("private-address")
 async def test_an_address_that_changes_is_checked_again(site, monkeypatch):
-    monkeypatch.setattr("browser_runner_proxy.net.dial._ROUTE_LIFETIME", -1)
+    monkeypatch.setattr("browser_runner_proxy.transport.dial._ROUTE_LIFETIME", -1)
     s, answers, ours = site("app.test"), ["127.0.0.1", "127.0.0.2"], ipaddress.ip_address("127.0.0.1")
     resolve_as(monkeypatch, lambda name: answers.pop())
     async with live_gate(s, is_ours=lambda address, _: address == ours) as gate, gate.client() as client:
@@ -150,6 +152,7 @@ async def test_an_address_that_changes_is_checked_again(site, monkeypatch):
     assert s.connections == 0
 
 
+@pytest.mark.threat("own-servers")
 async def test_a_port_that_becomes_ours_after_the_look_up_is_not_dialled(site):
     s, answers = site("127.0.0.1"), [True, False]
     async with live_gate(s, is_ours=lambda *_: answers.pop()) as gate, gate.client() as client:
@@ -157,6 +160,7 @@ async def test_a_port_that_becomes_ours_after_the_look_up_is_not_dialled(site):
     assert s.connections == 0
 
 
+@pytest.mark.threat("after-stop")
 async def test_a_stop_closes_a_tunnel(raw_site):
     s = raw_site(keep_alive, tls=True)
     async with live_gate(tunnel=[s.name]) as gate, gate.client(verify=certificates.client_context()) as client:

@@ -8,7 +8,7 @@ import random
 import httpx
 import pytest
 
-from browser_runner_proxy.net.streams import SocketStream
+from browser_runner_proxy.transport.streams import SocketStream
 from tests.support.gate import eventually, live_gate
 from tests.support.site import Response
 
@@ -57,7 +57,7 @@ async def test_many_event_streams_flow_and_block_nothing(site, ca_file, kind, cl
 
 @pytest.mark.parametrize(("kind", "most"), [({"tls": True}, 25), ({"http2": True}, 3)])
 async def test_a_page_of_many_requests_shares_connections(site, ca_file, kind, most, monkeypatch):
-    monkeypatch.setattr("browser_runner_proxy.mitm.sites._SLOW", 30)
+    monkeypatch.setattr("browser_runner_proxy.transport.pool._SLOW", 30)
     s = site(**kind)
     async with live_gate(s, ca_file=ca_file) as gate, gate.client(http2=True) as client:
         answers = await asyncio.gather(*(client.get(s.url(f"/{n}.js")) for n in range(100)))
@@ -123,8 +123,9 @@ async def test_an_unusable_answer_is_a_502_that_quotes_none_of_it(raw_site, answ
     assert "PRIVATE" not in response.text
 
 
+@pytest.mark.threat("double-write")
 async def test_only_a_read_is_sent_again_when_a_kept_connection_closes(raw_site, monkeypatch):
-    monkeypatch.setattr("browser_runner_proxy.mitm.sites._MAX_IDLE_FOR_WRITES", 30)
+    monkeypatch.setattr("browser_runner_proxy.transport.pool._MAX_IDLE_FOR_WRITES", 30)
     seen = []
 
     async def one_answer_then_close(reader, writer):

@@ -6,7 +6,7 @@ import httpx
 import pytest
 
 from browser_runner_proxy.gate.flow import Stage
-from browser_runner_proxy.ports import Answer, Approval
+from browser_runner_proxy.interfaces import Answer, Approval
 from tests.support.gate import ScriptedPerson, eventually, live_gate
 from tests.support.wire import Http2
 
@@ -37,6 +37,7 @@ async def test_a_write_waits_for_its_answer(shop, answer, status, sent):
     assert gate.events[0].human_approval.by == "operator"
 
 
+@pytest.mark.threat("approval-reuse")
 async def test_a_retry_joins_the_question_and_only_one_is_sent(shop):
     s, person, gate, client = shop
     flows = set()
@@ -53,6 +54,7 @@ async def test_a_retry_joins_the_question_and_only_one_is_sent(shop):
     assert person.asked[1].why.startswith("REPEAT")
 
 
+@pytest.mark.threat("approval-reuse")
 async def test_a_changed_amount_is_a_new_question(shop):
     s, person, _, client = shop
     small = pay(client, s, "10")
@@ -66,6 +68,7 @@ async def test_a_changed_amount_is_a_new_question(shop):
     assert [request.form["amount"] for request in s.requests] == ["10"]
 
 
+@pytest.mark.threat("abandoned-write")
 async def test_a_question_is_withdrawn_when_its_client_leaves(shop):
     s, person, gate, client = shop
     paying = pay(client, s, "10")
@@ -75,6 +78,7 @@ async def test_a_question_is_withdrawn_when_its_client_leaves(shop):
     assert (gate.denied, s.connections) == ([(s.name, "question_withdrawn")], 0)
 
 
+@pytest.mark.threat("abandoned-write")
 async def test_a_write_whose_stream_is_reset_at_once_is_never_asked_about(site):
     s, person = site(http2=True), ScriptedPerson()
     async with live_gate(s, person=person) as gate:
@@ -87,6 +91,7 @@ async def test_a_write_whose_stream_is_reset_at_once_is_never_asked_about(site):
         client.writer.close()
 
 
+@pytest.mark.threat("after-stop")
 async def test_a_stop_after_the_decision_sends_nothing(site):
     s = site()
     async with live_gate(s) as gate, gate.client() as client:
@@ -137,6 +142,7 @@ async def test_only_opening_a_page_asks_about_a_site_and_the_answer_stands(shop,
     assert (len(person.asked), unwelcome.connections) == (2, 0)
 
 
+@pytest.mark.threat("approval-reuse")
 async def test_max_counts_requests_that_come_at_once(site):
     s = site()
     rule = [{"match": f"POST {s}/note", "tier": "write", "max": 3}]

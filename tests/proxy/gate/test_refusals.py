@@ -11,6 +11,7 @@ from tests.support.gate import live_gate
 pytestmark = pytest.mark.anyio
 
 
+@pytest.mark.threat("unlisted-site")
 @pytest.mark.parametrize("tls", [False, True])
 async def test_a_site_that_is_not_allowed_gets_no_look_up_and_no_connection(site, ca_file, monkeypatch, tls):
     allowed, other = site(tls=tls), site(tls=tls)
@@ -31,6 +32,7 @@ async def test_a_site_that_is_not_allowed_gets_no_look_up_and_no_connection(site
     assert "other.test" not in looked_up
 
 
+@pytest.mark.threat("site-impostor")
 @pytest.mark.parametrize("certificate", ["wrong-name", "expired", "unknown-ca"])
 async def test_a_bad_certificate_gets_no_request(site, ca_file, certificate):
     good, bad = site(tls=True), site(tls=certificate)
@@ -42,6 +44,7 @@ async def test_a_bad_certificate_gets_no_request(site, ca_file, certificate):
     assert bad.requests == []
 
 
+@pytest.mark.threat("host-mismatch")
 async def test_target_tls_name_and_host_must_agree(site, ca_file):
     a, b = site(tls=True), site(tls=True)
 
@@ -61,6 +64,7 @@ async def test_target_tls_name_and_host_must_agree(site, ca_file):
         assert b" 200 " in await gate.raw(get(a.name), a.name, a.host)
 
 
+@pytest.mark.threat("smuggling")
 @pytest.mark.parametrize(
     "request_text",
     [
@@ -87,6 +91,7 @@ async def test_an_ambiguous_request_is_not_sent(site, request_text):
         assert b" 200 " in await gate.raw(f"GET {s.url('/a')} HTTP/1.1\r\n\r\n".encode())
 
 
+@pytest.mark.threat("smuggling")
 async def test_a_body_cannot_become_a_second_request(raw_site):
     s = raw_site(b"HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n")
     rule = [{"match": f"POST {s.name}/search", "tier": "read"}]
@@ -95,6 +100,7 @@ async def test_a_body_cannot_become_a_second_request(raw_site):
     assert b"\r\nConnection: close\r\n" in b"".join(s.received)
 
 
+@pytest.mark.threat("unlogged-request")
 async def test_nothing_is_sent_without_its_audit_event(site):
     s = site()
     async with live_gate(s) as gate, gate.client() as client:
@@ -107,17 +113,19 @@ async def test_nothing_is_sent_without_its_audit_event(site):
     assert [request.path for request in s.requests] == ["/logged"]
 
 
+@pytest.mark.threat("unlogged-request")
 async def test_an_error_while_deciding_sends_nothing(site, monkeypatch):
     s = site()
     async with live_gate(s) as gate, gate.client() as client:
         with monkeypatch.context() as patch, pytest.raises(httpx.TransportError):
-            patch.setattr("browser_runner_proxy.gate.judge.decide", lambda *_: 1 / 0)
+            patch.setattr("browser_runner_proxy.gate.enforcer.decide", lambda *_: 1 / 0)
             await client.get(s.url("/"))
         assert s.connections == 0
         assert gate.gate.faults.pop("ZeroDivisionError") == 1
         assert (await client.get(s.url("/"))).status_code == 200
 
 
+@pytest.mark.threat("own-servers")
 async def test_the_runners_own_port_is_refused_whatever_the_policy_allows(site):
     ours, other = site("localhost"), site("localhost")
     async with live_gate("localhost:*", is_ours=lambda _, port: port == ours.port) as gate, gate.client() as client:
@@ -125,6 +133,7 @@ async def test_the_runners_own_port_is_refused_whatever_the_policy_allows(site):
     assert (gate.denied, ours.connections) == ([(ours.name, "forbidden_address")], 0)
 
 
+@pytest.mark.threat("private-address")
 async def test_a_public_name_with_a_private_address_needs_listing_and_is_looked_up_once(site, monkeypatch):
     s = site("app.example.com")
     answers = iter(["127.0.0.1", "127.0.0.1", "127.0.0.2"])
@@ -143,7 +152,7 @@ async def test_a_public_name_with_a_private_address_needs_listing_and_is_looked_
 
 async def test_a_body_past_the_limit_is_refused(site, monkeypatch):
     s = site()
-    monkeypatch.setattr("browser_runner_proxy.mitm.proxy.MAX_BODY", 1000)
+    monkeypatch.setattr("browser_runner_proxy.transport.proxy.MAX_BODY", 1000)
     async with live_gate(s, rule=[{"match": f"POST {s}/note", "tier": "write"}]) as gate, gate.client() as client:
         statuses = [(await client.post(s.url("/note"), data={"t": "x" * size})).status_code for size in (2000, 500)]
     assert statuses == [403, 200]
@@ -151,6 +160,7 @@ async def test_a_body_past_the_limit_is_refused(site, monkeypatch):
     assert len(s.requests) == 1
 
 
+@pytest.mark.threat("tunnel-fronting")
 async def test_a_tunnel_passes_tls_unopened_only_under_its_own_name(site):
     tunnelled, other = site(tls=True), site(tls=True)
     async with live_gate(tunnel=[tunnelled.name]) as gate:

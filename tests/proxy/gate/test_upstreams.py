@@ -10,8 +10,8 @@ from h2.errors import ErrorCodes
 from h2.events import StreamReset
 from hyperframe.frame import GoAwayFrame
 
+from browser_runner_proxy.http import HttpRequest
 from browser_runner_proxy.policy.sites import parse_url
-from browser_runner_proxy.web import HttpRequest
 from tests.support import certificates
 from tests.support.gate import eventually, live_gate, login_for
 from tests.support.wire import Http2
@@ -50,6 +50,7 @@ async def test_a_site_that_goes_away_still_answers_what_it_began(raw_site, ca_fi
     assert (seen, s.connections) == (["write", "read"], 2)
 
 
+@pytest.mark.threat("double-write")
 @pytest.mark.parametrize(
     ("method", "error", "failures", "status", "tries"),
     [
@@ -94,7 +95,9 @@ async def test_a_long_poll_is_cancelled_at_the_site_when_its_client_leaves(raw_s
 
 @pytest.mark.parametrize("answers", [False, True])
 async def test_a_write_that_nobody_waits_for_does_not_hang_for_ever(raw_site, monkeypatch, answers):
-    monkeypatch.setattr("browser_runner_proxy.mitm.sandbox_connection.ABANDONED_WRITE_TIMEOUT", 99 if answers else 0.1)
+    monkeypatch.setattr(
+        "browser_runner_proxy.transport.sandbox_connection.ABANDONED_WRITE_TIMEOUT", 99 if answers else 0.1
+    )
     began, left = [], []
 
     async def serve(reader, writer):
@@ -129,7 +132,7 @@ async def test_an_answer_counts_although_the_site_reads_no_more_of_the_upload(ra
 
 
 async def test_requests_to_a_site_that_never_finishes_its_handshake_fail_together(raw_site, monkeypatch):
-    monkeypatch.setattr("browser_runner_proxy.net.dial.CONNECT_TIMEOUT", 0.5)
+    monkeypatch.setattr("browser_runner_proxy.transport.dial.CONNECT_TIMEOUT", 0.5)
     s = raw_site(lambda reader, writer: reader.read())
     s.scheme = "https"
     async with live_gate(s.name) as gate:
@@ -151,6 +154,7 @@ async def test_the_brokers_request_has_a_connection_of_its_own_and_learns_if_not
             await gate.sites.fetch(HttpRequest("POST", *parse_url(forged.url("/token"))))
 
 
+@pytest.mark.threat("site-impostor")
 async def test_plain_text_before_the_handshake_is_not_taken_for_the_sites_answer(raw_site, ca_file, monkeypatch):
     async def impostor(reader, writer):
         writer.write(b"HTTP/1.1 200 OK\r\nContent-Length: 6\r\n\r\nforged")
@@ -163,6 +167,7 @@ async def test_plain_text_before_the_handshake_is_not_taken_for_the_sites_answer
     assert (response.status_code, "forged" in response.text) == (502, False)
 
 
+@pytest.mark.threat("secret-echo")
 async def test_an_echo_is_scrubbed_however_it_drips(raw_site):
     async def drip(reader, writer):
         assert SECRET.encode() in await reader.readuntil(b"\r\n\r\n")
@@ -182,6 +187,7 @@ async def test_an_echo_is_scrubbed_however_it_drips(raw_site):
     assert SECRET.lower() not in f"{response.reason_phrase}{response.headers.raw}".lower()
 
 
+@pytest.mark.threat("secret-echo")
 @pytest.mark.parametrize("http2", [False, True])
 async def test_a_transfer_coding_cannot_hide_an_echo(raw_site, ca_file, http2):
     body = gzip.compress(SECRET.encode() * 9)

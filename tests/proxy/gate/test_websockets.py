@@ -66,6 +66,7 @@ async def test_a_close_follows_the_last_message_and_gets_the_sites_own_reply(raw
     assert received == [8_000_000, CloseConnection(4001, "done")]
 
 
+@pytest.mark.threat("websocket-command")
 async def test_a_read_socket_passes_only_the_listed_messages(site):
     s = site()
     async with live_gate(s, rule=rule_for(s, "read", send=["watch *"])) as gate:
@@ -78,6 +79,7 @@ async def test_a_read_socket_passes_only_the_listed_messages(site):
     assert (s.messages, gate.denied) == (["watch b"], [(s.name, "message_not_admitted")] * 20)
 
 
+@pytest.mark.threat("websocket-command")
 async def test_a_read_socket_passes_no_text_in_a_ping_or_a_close(raw_site):
     received = []
 
@@ -93,6 +95,7 @@ async def test_a_read_socket_passes_no_text_in_a_ping_or_a_close(raw_site):
     assert received == [CloseConnection(1000, "")]
 
 
+@pytest.mark.threat("secret-echo")
 async def test_an_echo_is_scrubbed_from_fragments_pings_and_the_close(raw_site):
     async def serve(reader, writer):
         socket = await WebSocket.accept(reader, writer)

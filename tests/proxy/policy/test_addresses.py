@@ -27,6 +27,7 @@ def refusal(under, url, address, pinned=False):
     return refuse_address(under, parse_url(url)[0], ip_address(address), pinned=pinned)
 
 
+@pytest.mark.threat("private-address")
 def test_metadata_and_link_local_addresses_are_never_reachable():
     for address in FORBIDDEN.split():
         assert refusal(policy(private=[SITE]), f"https://{SITE}", address, True) is Reason.FORBIDDEN_ADDRESS, address

@@ -40,6 +40,7 @@ DISGUISES = r"""
 """
 
 
+@pytest.mark.threat("path-disguise")
 @pytest.mark.parametrize("path", DISGUISES.split())
 def test_a_deny_rule_sees_through_a_disguised_path(path):
     assert tier(policy(rule("GET /private/export", "deny")), f"GET {path}") == "deny"
@@ -51,6 +52,7 @@ def test_a_deny_rule_leaves_other_paths_alone_and_covers_what_runs_the_same_hand
     assert tier(under, "HEAD /private/export") == tier(under, "WS /private/export") == "deny"
 
 
+@pytest.mark.threat("path-disguise")
 @pytest.mark.parametrize("step", ["1%2F..%2F..%2Fx", "a%2Fb", "a%5Cb", "..;", "1;x", "%252e%252e", "%00", "%FF", "1/"])
 def test_a_write_rule_needs_a_clear_path(step):
     under = policy(rule("POST /issues/*/comments"))
@@ -70,6 +72,7 @@ def test_a_rule_can_spell_out_an_encoded_slash():
     assert tier(under, "POST /projects/acme%2F..%2Fx/notes") == tier(under, "POST /projects/..%2Fx/notes") == "high"
 
 
+@pytest.mark.threat("path-disguise")
 def test_what_was_judged_is_what_is_sent():
     sent = request("post /a/%2e%2e/b/./c?x=/../y", headers={"X-Original-URL": "/admin", "X_Rewrite_Url": "/admin"}).http
     assert (sent.method, sent.target, list(sent.headers)) == ("POST", "/b/c?x=/../y", [])
@@ -84,6 +87,7 @@ def test_what_no_browser_sends_is_malformed(line):
         request(line)
 
 
+@pytest.mark.threat("method-override")
 @pytest.mark.parametrize(
     "how",
     [

@@ -84,6 +84,7 @@ SMUGGLED = [
 ]
 
 
+@pytest.mark.threat("field-smuggling")
 @pytest.mark.parametrize("number", range(len(SMUGGLED)))
 def test_a_smuggled_field_neither_gains_a_permission_nor_escapes_a_denial(number):
     assert tier(EDIT, "POST /api", **SMUGGLED[number]) == "high"
@@ -133,6 +134,7 @@ def test_a_person_sees_decoded_fields_with_secrets_masked():
     )
 
 
+@pytest.mark.threat("misleading-question")
 @pytest.mark.parametrize(
     "how",
     [
@@ -162,6 +164,7 @@ def test_nothing_is_cut_in_silence():
     assert request("POST /x", form=[("a", "1")] * 600).shown_fields()[-1] == ("(not shown)", "100 more fields")
 
 
+@pytest.mark.threat("misleading-question")
 def test_padding_cannot_push_an_amount_out_of_sight():
     padded = request("POST /x", form=[*[("a", "1")] * 600, ("amount", "9000")])
     assert ("amount", "9000") in padded.shown_fields()
@@ -193,6 +196,7 @@ def test_any_body_is_judged_and_shown(bits, type, line):
     "".join([*map("".join, parsed.shown_fields()), hint(parsed, decision) or ""]).encode()
 
 
+@pytest.mark.threat("misleading-question")
 @pytest.mark.parametrize(
     "how",
     [
@@ -209,6 +213,7 @@ def test_a_name_cannot_be_dressed_up_as_a_secrets(how):
     assert "hunter2" not in shown
 
 
+@pytest.mark.threat("misleading-question")
 def test_a_person_sees_the_headers_that_say_what_is_done():
     unseen = ["Accept", "Sec-Fetch-Mode", "Cookie", "Authorization", "X-Api-Key", "X-CSRF-Token", "X-WP-Nonce"]
     headers = {"Destination": "/dav/b.txt", "Dropbox-API-Arg": '{"path": "/a"}', **dict.fromkeys(unseen, "a")}
@@ -224,6 +229,7 @@ def test_padding_cannot_push_a_mutation_out_of_sight():
     assert ("(GraphQL)", "mutation addLabel, mutation closeAll") in shown
 
 
+@pytest.mark.threat("slow-decision")
 @pytest.mark.parametrize(
     "how",
     [

@@ -27,6 +27,7 @@ def test_named_operations_pass():
     assert tier(UNDER, "POST /graphql", json=batch) == tier(NO_CLOSING, "POST /graphql", json=batch) == "write"
 
 
+@pytest.mark.threat("hidden-mutation")
 @pytest.mark.parametrize(
     ("line", "how"),
     [

@@ -27,6 +27,7 @@ def test_no_hint_for_what_cannot_or_should_not_be_allowed():
     assert hint_for("GET /") is None
 
 
+@pytest.mark.threat("hint-injection")
 def test_ids_tokens_and_query_values_stay_out():
     found = hint_for("POST /issues/7/0f8fad5b-d9cb-469f-a165-70867728950e/xK3mP9qL2vN8rT5wZ7/note?q=secret")
     assert found == "--write 'POST app.example.com/issues/*/*/*/note'"
@@ -58,6 +59,7 @@ def test_following_the_hint_lets_the_request_through(line, how):
     assert decide(policy(*rules), request(line, **how)).verdict == "allowed"
 
 
+@pytest.mark.threat("broad-hint")
 @pytest.mark.parametrize(
     ("wanted", "alike", "other"),
     [

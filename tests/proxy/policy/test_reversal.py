@@ -2,8 +2,8 @@ import json
 
 import pytest
 
+from browser_runner_proxy.http import Headers, HttpResponse
 from browser_runner_proxy.policy.undo.reversal import needs_body, reversal
-from browser_runner_proxy.web import Headers, HttpResponse
 from tests.support.policy import policy, request, rule
 
 
@@ -41,6 +41,7 @@ def test_what_follows_a_marker_is_never_taken_from_a_text_without_it():
         assert reverse(undo, {"to": text})["kind"] == "none"
 
 
+@pytest.mark.threat("hint-injection")
 def test_filled_values_stay_text():
     hostile = 'a&admin=1","b":"{2} #?'
     form = reverse({"request": "POST /x/{json.id}?q={json.id}", "form": {"id": "{json.id}"}}, {"id": hostile})
@@ -78,6 +79,7 @@ def test_each_missing_reversal_says_why():
     assert "{json.id}" in reverse("DELETE /x/{json.id}", {})["why"]
 
 
+@pytest.mark.threat("steered-undo")
 @pytest.mark.parametrize(
     ("status", "location", "kind"),
     [(303, "/notes/7", "request"), (303, "/user/login?to=/", "none"), (307, "/notes", "none"), (308, "/notes", "none")],

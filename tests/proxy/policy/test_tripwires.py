@@ -136,6 +136,7 @@ def _written(line):
     return request(f"{method} {target}", **({"json" if body[0][0] == "{" else "form": body[0]} if body else {}))
 
 
+@pytest.mark.threat("broad-write")
 def test_high_impact_requests_reach_a_person_under_a_careless_rule():
     assert [line for line in HIGH.strip().split("\n") if decide(CARELESS, _written(line)).verdict != "ask"] == []
 
@@ -195,6 +196,7 @@ def test_a_rule_that_spells_out_what_tripped_lets_it_through(spelling, line, how
     assert tier(policy(spelling), line, **how) == spelling["tier"]
 
 
+@pytest.mark.threat("broad-write")
 @pytest.mark.parametrize(
     ("spelling", "line", "how"),
     [
@@ -214,6 +216,7 @@ def test_spelling_out_one_thing_waives_no_other(spelling, line, how):
     assert decide(policy(spelling), request(line, **how)).reason == "tripwire"
 
 
+@pytest.mark.threat("fake-search")
 @pytest.mark.parametrize(
     ("query", "sent"),
     [
@@ -274,6 +277,7 @@ def test_the_speaker_of_a_chat_message_is_no_permission():
     assert of({"role": "user"}) == "high"
 
 
+@pytest.mark.threat("broad-write")
 @pytest.mark.parametrize(
     "how",
     [

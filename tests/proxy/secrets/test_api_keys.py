@@ -3,14 +3,14 @@ import base64
 import pytest
 
 from browser_runner_proxy.secrets.api_keys import ApiKey
-from tests.support.keepers import APP, SECRET, Browser, response
+from tests.support.injectors import APP, SECRET, Browser, response
 
 pytestmark = pytest.mark.anyio
 
 
 def holding(spec="KEY=app.example.com", value=SECRET):
     browser = Browser(api_keys=[ApiKey.parse(spec, {"KEY": value})])
-    return browser, browser.keeper.environment()["KEY"]
+    return browser, browser.injector.environment()["KEY"]
 
 
 def basic(pair):
@@ -25,6 +25,7 @@ async def test_a_key_goes_where_the_usual_sdks_put_it(header, form):
     assert answer.body.decode() == f"Bad key {fake}"
 
 
+@pytest.mark.threat("secret-publish")
 @pytest.mark.parametrize(
     ("url", "header", "goes"),
     [
@@ -41,6 +42,7 @@ async def test_a_key_has_one_header_at_one_site(url, header, goes):
     assert (SECRET in str(list(browser.seen[-1].headers))) == goes
 
 
+@pytest.mark.threat("foreign-key")
 async def test_the_site_takes_no_other_credential():
     browser, fake = holding()
     await browser.go(site=response(headers={"set-cookie": "balancer=1"}))

@@ -7,7 +7,7 @@ import pytest
 
 from browser_runner_proxy.secrets.stand_ins import random_text
 from browser_runner_proxy.secrets.store import Snapshot
-from tests.support.keepers import APP, response
+from tests.support.injectors import APP, response
 from tests.support.token_server import ENDPOINT, FORM, Page, TokenServer
 
 pytestmark = pytest.mark.anyio
@@ -100,10 +100,11 @@ async def test_a_refresh_is_stored_though_its_asker_has_gone(server):
     await server.arrived.wait()
     asking.cancel()
     asyncio.get_running_loop().call_soon(server.proceed.set)
-    await page.keeper.aclose()
+    await page.injector.aclose()
     assert server.refresh in json.dumps(store.read().login.to_storage_state())
 
 
+@pytest.mark.threat("refresh-replay")
 async def test_a_lost_answer_means_signing_in_again_and_no_replay(server):
     store, server.fault = server.store(), ConnectionResetError()
     with pytest.raises(ConnectionResetError):
@@ -159,13 +160,14 @@ async def test_a_refused_refresh(server, status, error, signed_out):
     assert await Page(store, server).refresh() == 200
 
 
+@pytest.mark.threat("refresh-as-post")
 @pytest.mark.parametrize("in_cookie", [False, True])
 async def test_only_a_plain_refresh_needs_no_rule(in_cookie):
     server = TokenServer(in_cookie)
     page = Page(server.store(), server)
 
     def is_refresh(body, url=ENDPOINT, headers=FORM, method="POST", **kwargs):
-        return page.keeper.is_token_refresh(page.request(url, headers, method=method, body=body, **kwargs))
+        return page.injector.is_token_refresh(page.request(url, headers, method=method, body=body, **kwargs))
 
     assert is_refresh(page.form())
     assert is_refresh(json.dumps(dict(parse_qsl(page.form()))), headers={"content-type": "application/json"})
@@ -184,6 +186,7 @@ async def test_only_a_plain_refresh_needs_no_rule(in_cookie):
     assert not is_refresh("", omit=True)
 
 
+@pytest.mark.threat("secret-publish")
 async def test_a_token_is_swapped_only_in_its_place(server):
     page = Page(server.store(), response())
     await page.call("https://other.example.com")

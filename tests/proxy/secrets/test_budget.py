@@ -7,7 +7,7 @@ from browser_runner_proxy.secrets.browser_storage import MAX_TOKENS
 from browser_runner_proxy.secrets.scrubbing.codings import Withheld
 from browser_runner_proxy.secrets.scrubbing.scrubber import MAX_SECRET
 from browser_runner_proxy.secrets.stand_ins import random_text
-from tests.support.keepers import APP, Browser, cookie, response, setting, store_of, stored
+from tests.support.injectors import APP, Browser, cookie, response, setting, store_of, stored
 from tests.support.token_server import FORM, Page, TokenServer
 
 pytestmark = pytest.mark.anyio
@@ -30,6 +30,7 @@ def small(monkeypatch):
     monkeypatch.setattr("browser_runner_proxy.secrets.run_secrets.MAX_BYTES", 100_000)
 
 
+@pytest.mark.threat("secret-flood")
 @pytest.mark.parametrize("flood", FLOODS.values(), ids=FLOODS)
 async def test_a_run_whose_secrets_outgrow_the_limit_sends_nothing_more(small, flood):
     browser = Browser(store_of(cookie()))
@@ -58,6 +59,7 @@ async def test_a_rotation_is_stored_though_it_cannot_be_watched(small):
     assert stored(store) == {"sid": value}
 
 
+@pytest.mark.threat("secret-flood")
 async def test_a_run_with_no_room_left_cannot_lose_a_refresh(small):
     store = (server := TokenServer()).store()
 
@@ -86,6 +88,6 @@ async def test_saved_tokens_cannot_use_up_the_room_of_later_runs(count, length, 
     store = store_of(cookie())
     items = [{"name": f"{number}token", "value": random_text(length)} for number in range(count)]
     with nullcontext() if is_saved else pytest.raises(ValueError, match="too many tokens"):
-        Browser(store).keeper.save_storage({"origins": [{"origin": APP, "localStorage": items}]})
+        Browser(store).injector.save_storage({"origins": [{"origin": APP, "localStorage": items}]})
     later = Browser(store)
     assert ((await later.go()).status, bool(later.state["origins"])) == (200, is_saved)

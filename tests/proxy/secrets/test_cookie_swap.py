@@ -6,7 +6,7 @@ import pytest
 
 from browser_runner_proxy.secrets.api_keys import ApiKey
 from browser_runner_proxy.secrets.store import Snapshot
-from tests.support.keepers import APP, NAVIGATION, SECRET, Browser, cookie, response, setting, store_of, stored
+from tests.support.injectors import APP, NAVIGATION, SECRET, Browser, cookie, response, setting, store_of, stored
 
 pytestmark = pytest.mark.anyio
 
@@ -38,6 +38,7 @@ async def test_a_readable_cookie_that_holds_a_secret_reaches_the_site_as_it_was_
     assert SECRET not in str(browser.cookies)
 
 
+@pytest.mark.threat("secret-publish")
 async def test_a_stand_in_is_swapped_only_in_its_place():
     browser = Browser(store_of(cookie()))
     fake = browser.cookies["sid"]
@@ -47,6 +48,7 @@ async def test_a_stand_in_is_swapped_only_in_its_place():
     assert SECRET not in f"{sent.url}{list(sent.headers)}{sent.body}"
 
 
+@pytest.mark.threat("secret-misdirected")
 @pytest.mark.parametrize(
     ("url", "attributes", "goes"),
     [
@@ -128,6 +130,7 @@ async def test_no_login_is_added_to_a_request_that_the_browser_sent_without(head
     assert other.sent_cookies == sent
 
 
+@pytest.mark.threat("stale-cookie")
 @pytest.mark.parametrize("line", [f"sid={NEW}; HttpOnly", "sid=; Max-Age=0"])
 async def test_the_answer_to_a_request_without_the_login_cannot_replace_it(line):
     store = store_of(cookie())
@@ -148,6 +151,7 @@ async def test_an_anti_csrf_cookie_changes_only_between_pages():
     assert "_csrf=second" in other.sent_cookies and other.cookies["_csrf"] == "second"
 
 
+@pytest.mark.threat("stale-cookie")
 @pytest.mark.parametrize("line", [f"sid={NEW}; HttpOnly", "sid=; Max-Age=0"])
 @pytest.mark.parametrize("newer", ["value", "sign-in"])
 async def test_a_slow_response_cannot_write_over_something_newer(line, newer):

@@ -5,9 +5,9 @@ import zlib
 import brotli
 import pytest
 
+from browser_runner_proxy.http import Headers
 from browser_runner_proxy.secrets.scrubbing.codings import PIECE, Withheld
-from browser_runner_proxy.web import Headers
-from tests.support.keepers import APP, SECRET, Browser, cookie, response, store_of
+from tests.support.injectors import APP, SECRET, Browser, cookie, response, store_of
 
 pytestmark = pytest.mark.anyio
 
@@ -41,6 +41,7 @@ async def test_a_compressed_echo_is_scrubbed(browser, coding):
     assert list(answer.headers) == [("location", f"/?s={browser.cookies['sid']}")]
 
 
+@pytest.mark.threat("secret-echo")
 @pytest.mark.parametrize(
     ("status", "headers"),
     [
@@ -57,9 +58,10 @@ async def test_what_cannot_be_searched_is_withheld(browser, status, headers):
     assert (await browser.go("https://other.example.com")).body == FILE
 
 
+@pytest.mark.threat("gate-exhaustion")
 @pytest.mark.parametrize("coding", ["gzip", "br"])
 async def test_a_compression_bomb_comes_out_in_small_pieces(browser, coding):
-    exchange = await browser.keeper.prepare(browser.request(), credentials=True)
+    exchange = await browser.injector.prepare(browser.request(), credentials=True)
     exchange.head(200, Headers([("content-encoding", coding)]))
     sizes = [len(piece) for piece in exchange.body(CODINGS[coding](bytes(20_000_000)))]
     assert sum(sizes) + len(exchange.end()) == 20_000_000
@@ -92,6 +94,7 @@ def file_server(most=None):
     return serve
 
 
+@pytest.mark.threat("range-split")
 async def test_ranges_cannot_split_an_echo(browser):
     parts = [await browser.go(APP, {"range": f"bytes={at}-{at + 4}"}, site=file_server()) for at in range(0, 424, 5)]
     assert b"".join(part.body for part in parts) == scrubbed(browser)
@@ -119,10 +122,11 @@ async def test_a_site_that_cuts_a_range_short_cannot_split_an_echo(browser):
 
 
 async def test_websocket_messages_are_scrubbed(browser):
-    exchange = await browser.keeper.prepare(browser.request(), credentials=True)
+    exchange = await browser.injector.prepare(browser.request(), credentials=True)
     assert exchange.scrub(FILE) == scrubbed(browser)
 
 
+@pytest.mark.threat("scrubber-oracle")
 async def test_another_site_cannot_test_guesses(browser):
     await browser.go()
     site = response(SECRET, headers={"set-cookie": f"own={SECRET[::-1]}; HttpOnly"})

@@ -3,7 +3,7 @@ from urllib.parse import quote
 import pytest
 
 from browser_runner_proxy.secrets.api_keys import ApiKey
-from tests.support.keepers import Browser, cookie, setting, store_of
+from tests.support.injectors import Browser, cookie, setting, store_of
 from tests.support.token_server import Page, TokenServer
 
 pytestmark = pytest.mark.anyio
@@ -20,11 +20,11 @@ async def test_each_secret_and_stand_in_is_concealed(encode):
     await browser.go()
     page = Page((server := TokenServer()).store(), server)
     of_browser = [WORDS, "letmeinplease", "anotherplainphrase", *browser.cookies.values()]
-    of_browser += browser.keeper.environment()["KEY"].split(":")
-    for keeper, values in ((browser.keeper, of_browser), (page.keeper, [*server.issued, *page.tokens.values()])):
-        assert {keeper.conceal(f"/a/x{encode(value)}.png", "*") for value in values} == {"/a/x*.png"}
+    of_browser += browser.injector.environment()["KEY"].split(":")
+    for injector, values in ((browser.injector, of_browser), (page.injector, [*server.issued, *page.tokens.values()])):
+        assert {injector.conceal(f"/a/x{encode(value)}.png", "*") for value in values} == {"/a/x*.png"}
 
 
 def test_other_text_stays():
     browser = Browser(store_of(cookie(), cookie("dotcom_user", "thedemoaccountname")))
-    assert browser.keeper.conceal("/thedemoaccountname/a%20b", "*") == "/thedemoaccountname/a%20b"
+    assert browser.injector.conceal("/thedemoaccountname/a%20b", "*") == "/thedemoaccountname/a%20b"

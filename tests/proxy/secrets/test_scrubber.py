@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from browser_runner_proxy.secrets.cookies.shielding import is_scrubbed, is_shielded
 from browser_runner_proxy.secrets.scrubbing.scrubber import OLD_VALUES_KEPT, Scrubber, Watchlist
 from browser_runner_proxy.secrets.stand_ins import random_text
-from tests.support.keepers import SECRET, cookie
+from tests.support.injectors import SECRET, cookie
 
 AWKWARD = "s%3AKq/8v+Z<'&\">Xw9~Lr4?Tn7=="
 STAND_IN = "standinstandinstandin"
@@ -75,6 +75,7 @@ def released(secret, chunks):
     return [scrubber.feed(chunk) for chunk in chunks]
 
 
+@pytest.mark.threat("scrubber-oracle")
 @settings(max_examples=100)
 @given(st.lists(st.sampled_from([SECRET[:n].encode() for n in range(24)] + [b" ", b"\n", b"-" * 70, b"WnE4dksy"])))
 def test_what_is_held_back_does_not_depend_on_the_secret(guesses):
@@ -110,6 +111,7 @@ ENCODINGS = [
 ]
 
 
+@pytest.mark.threat("secret-echo")
 @settings(max_examples=100)
 @given(st.text("aZ9 \"'<>&/+=\\;:,~*äÿ", min_size=1, max_size=8), st.integers(0, 60))
 def test_a_secret_of_any_characters_is_found_in_each_encoding_however_it_is_split(middle, cut):

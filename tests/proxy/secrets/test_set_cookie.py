@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from browser_runner_proxy.http import Headers, HttpRequest
 from browser_runner_proxy.policy.sites import parse_url
 from browser_runner_proxy.secrets.cookies.cookie import to_wire
 from browser_runner_proxy.secrets.cookies.headers import (
@@ -13,7 +14,6 @@ from browser_runner_proxy.secrets.cookies.headers import (
     parse_set_cookie,
     parse_set_cookies,
 )
-from browser_runner_proxy.web import Headers, HttpRequest
 from tests.support.policy import public_data
 
 NOW = 1_500_000_000

@@ -7,7 +7,7 @@ import pytest
 
 from browser_runner_proxy.secrets.oauth.broker import MAX_SCOPES
 from browser_runner_proxy.secrets.scrubbing.codings import Withheld
-from tests.support.keepers import APP, NAVIGATION, SECRET, Browser, cookie, response, setting, store_of, stored
+from tests.support.injectors import APP, NAVIGATION, SECRET, Browser, cookie, response, setting, store_of, stored
 from tests.support.token_server import ENDPOINT, FORM, Page, TokenServer
 
 pytestmark = pytest.mark.anyio
@@ -15,6 +15,7 @@ pytestmark = pytest.mark.anyio
 OTHER, THEIRS = "0th3rV4lue9Xk2Lm7Qp5Rs8Tw", "Th31rV4lue6Yh4Jn8Bv2Cx5Zq"
 
 
+@pytest.mark.threat("account-swap")
 @pytest.mark.parametrize(
     "rival", ["app.sid=x", "APP.SID=x", "app_sid=x", "%61pp.sid=x", "a=1, app.sid=x", "a=1 app.sid =x"]
 )
@@ -32,12 +33,14 @@ async def test_a_script_may_overwrite_a_cookie_that_is_not_httponly():
     assert browser.sent_cookies == f"token=newer; sid={SECRET}"
 
 
+@pytest.mark.threat("secret-publish")
 async def test_a_secret_cannot_be_quoted_into_another_cookie():
     browser = Browser(store_of(cookie()))
     await browser.go(APP, {"cookie": f'lang="x; sid={browser.cookies["sid"]}; end=y"'})
     assert browser.sent_cookies == f'sid={SECRET}; lang="x; end=y"'
 
 
+@pytest.mark.threat("account-swap")
 @pytest.mark.parametrize("line", [f"remember={THEIRS}; HttpOnly", f"sid={THEIRS}; HttpOnly; Domain=example.com"])
 @pytest.mark.parametrize(("sent", "shared"), [(["other"], False), (["other", "sid"], True)])
 async def test_only_a_request_with_the_whole_login_adds_to_it(line, sent, shared):
@@ -47,6 +50,7 @@ async def test_only_a_request_with_the_whole_login_adds_to_it(line, sent, shared
     assert (THEIRS in stored(store).values()) == shared
 
 
+@pytest.mark.threat("account-swap")
 @pytest.mark.parametrize("line", [f"sid={THEIRS}; HttpOnly; Path=/app", "sid=; Max-Age=0; Path=/app"])
 async def test_a_page_outside_the_logins_path_cannot_replace_it(line):
     store = store_of(cookie(path="/app"))
@@ -59,9 +63,9 @@ async def test_a_page_outside_the_logins_path_cannot_replace_it(line):
 async def test_a_refresh_cookie_of_the_jobs_own_gives_no_other_run_its_tokens():
     store = store_of(cookie("renew", path="/token"), cookie("other", OTHER), token_endpoint=ENDPOINT)
     page = Page(store, setting(f"renew={THEIRS}; HttpOnly; Path=/token"))
-    assert page.keeper.is_token_refresh(page.request(ENDPOINT, FORM, method="POST"))
+    assert page.injector.is_token_refresh(page.request(ENDPOINT, FORM, method="POST"))
     await page.go(f"{APP}/token/link", {**NAVIGATION, "cookie": "anonymous=1"})
-    assert not page.keeper.is_token_refresh(page.request(ENDPOINT, FORM, method="POST"))
+    assert not page.injector.is_token_refresh(page.request(ENDPOINT, FORM, method="POST"))
 
 
 async def test_a_refresh_token_in_the_query_cannot_stand_beside_the_logins():
@@ -78,6 +82,7 @@ async def test_a_refresh_token_goes_to_no_site_outside_the_login():
     assert page.seen[-1].body == page.form().encode()
 
 
+@pytest.mark.threat("spoiled-refresh")
 async def test_a_refresh_carries_no_header_that_could_spoil_its_answer():
     page = Page((server := TokenServer()).store(), server)
     spoilers = {"upgrade": "h2c", "connection": "close", "expect": "100-continue", "x-request-timeout": "1ms"}
@@ -88,6 +93,7 @@ async def test_a_refresh_carries_no_header_that_could_spoil_its_answer():
     assert dict(sent) == {**FORM, "x-tenant": "acme", "accept": "application/json"}
 
 
+@pytest.mark.threat("spoiled-refresh")
 @pytest.mark.parametrize("in_cookie", [False, True])
 @pytest.mark.parametrize("body", [f"<access_token>{OTHER}</access_token>", f'{{"token": "{OTHER}"}}'.encode("utf-16")])
 async def test_new_tokens_in_an_answer_that_cannot_be_read_are_withheld(in_cookie, body):
@@ -108,6 +114,7 @@ async def test_a_token_answer_may_begin_with_a_byte_order_mark():
     assert (await page.refresh(), OTHER in str(page.tokens)) == (200, False)
 
 
+@pytest.mark.threat("spoiled-refresh")
 async def test_one_run_cannot_use_up_the_scopes():
     store = (server := TokenServer()).store()
     greedy, other = Page(store, server), Page(store, server)
@@ -139,5 +146,5 @@ async def test_a_refresh_that_has_not_begun_is_dropped_with_its_asker():
         task.cancel()
     await asyncio.wait(asking)
     server.proceed.set()
-    await page.keeper.aclose()
+    await page.injector.aclose()
     assert server.refreshes == 1

@@ -6,7 +6,7 @@ import pytest
 from browser_runner_proxy.policy.sites import parse_url
 from browser_runner_proxy.secrets.describe import describe
 from browser_runner_proxy.secrets.login import OriginStorage
-from tests.support.keepers import APP, SECRET, Browser, cookie, response, store_of
+from tests.support.injectors import APP, SECRET, Browser, cookie, response, store_of
 
 pytestmark = pytest.mark.anyio
 
@@ -33,9 +33,10 @@ def saved(store):
 
 
 def save(browser, **claimed):
-    browser.keeper.save_storage({"cookies": [], "origins": [local(**claimed).to_playwright()]})
+    browser.injector.save_storage({"cookies": [], "origins": [local(**claimed).to_playwright()]})
 
 
+@pytest.mark.threat("secret-dump")
 @pytest.mark.parametrize(
     "storage",
     [
@@ -72,6 +73,7 @@ def test_a_copy_of_a_secret_in_a_readable_cookie_or_at_another_origin_is_replace
     assert SECRET not in json.dumps(browser.state)
 
 
+@pytest.mark.threat("cross-run-leak")
 async def test_a_job_cannot_save_the_tokens_of_its_own_sign_in_over_the_login():
     store = store_of(origins=(local(**PAIR),), token_endpoint=f"{APP}/token")
     browser = Browser(store, response({"access_token": SECRET, "refresh_token": SECRET[::-1]}))
@@ -91,6 +93,7 @@ async def test_a_jwt_keeps_its_header_and_claims():
     assert answer.body.decode() == fake
 
 
+@pytest.mark.threat("cross-run-leak")
 def test_a_stand_in_is_restored_only_under_its_own_key():
     store = store_of(cookie(), origins=(local(**PAIR),))
     browser = Browser(store)
@@ -126,7 +129,7 @@ def test_cookies_and_other_origins_are_never_saved():
     store = store_of(cookie())
     before = store.read()
     foreign = {"origin": "https://other.example.com", "localStorage": [{"name": "a", "value": "b"}]}
-    Browser(store).keeper.save_storage({"cookies": [cookie(value="mine").to_playwright()], "origins": [foreign]})
+    Browser(store).injector.save_storage({"cookies": [cookie(value="mine").to_playwright()], "origins": [foreign]})
     assert store.read() is before
 
 
@@ -137,4 +140,4 @@ def test_cookies_and_other_origins_are_never_saved():
 )
 def test_a_malformed_state_is_refused(origins):
     with pytest.raises(ValueError, match="was not saved"):
-        Browser(store_of()).keeper.save_storage({"origins": origins})
+        Browser(store_of()).injector.save_storage({"origins": origins})

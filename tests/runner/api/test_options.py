@@ -7,7 +7,7 @@ import pytest
 import browser_runner
 from browser_runner import InputError, Job, Options, SignInNeeded, open_run, run_job
 from browser_runner.api.options import make_spec
-from browser_runner.spec import RunSpec
+from browser_runner.run.spec import RunSpec
 
 JOB = Job.from_source("def run(page): ...")
 
@@ -18,7 +18,7 @@ def test_importing_the_package_imports_nothing_else():
 
 
 def test_every_name_is_there_whatever_was_imported_first():
-    import browser_runner.run
+    import browser_runner.run.run
 
     assert all(type(getattr(browser_runner, name)) is not type(sys) for name in browser_runner.__all__)
     assert set(browser_runner.__all__) <= set(dir(browser_runner))

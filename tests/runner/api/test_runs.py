@@ -53,6 +53,7 @@ def test_a_job_gives_its_value_output_files_and_events_and_a_callback_approves(s
     assert_no_container(result.run_id)
 
 
+@pytest.mark.threat("callback-approval")
 @pytest.mark.anyio
 async def test_runs_at_once_keep_their_own_policy_approver_and_ending(site, tmp_path):
     first, second, both_asked = site(), site(), asyncio.Barrier(2)
@@ -121,6 +122,7 @@ async def test_leaving_an_open_run_waits_for_a_download(site):
     assert [(file.name, file.read_bytes()) for file in run.result.files] == [("a.csv", b"1," * 2000 + b"2")]
 
 
+@pytest.mark.threat("cancelled-caller")
 @pytest.mark.anyio
 async def test_cancelling_stops_the_run_and_waits_for_its_container():
     events, opened = [], asyncio.Event()

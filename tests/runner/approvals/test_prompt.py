@@ -54,9 +54,10 @@ def asker(tmp_path):
 
 
 def question(fields, url="https://bank.test/pay"):
-    return queue.Waiting("q1", "a1", "agent", "Pay", "demo", "request", "POST", url, "it pays", fields, 0, 1)
+    return queue.Question("q1", "a1", "agent", "Pay", "demo", "request", "POST", url, "it pays", fields, 0, 1)
 
 
+@pytest.mark.threat("forged-question")
 def test_type_ahead_is_discarded_and_the_job_waits_for_the_answer(asker, tmp_path):
     process = asker(terminal=True)
     process.wait_for("terminal: True")
@@ -75,6 +76,7 @@ def test_type_ahead_is_discarded_and_the_job_waits_for_the_answer(asker, tmp_pat
     assert re.search("(?s)10 was denied.*9000 was approved", process.wait().check().stdout)
 
 
+@pytest.mark.threat("swapped-prompt")
 def test_a_y_meant_for_a_closed_question_does_not_approve_the_next(asker, tmp_path, sqlite_store):
     (tmp_path / "ask").touch()
     process = asker(terminal=True)
@@ -92,6 +94,7 @@ def test_without_a_terminal(asker):
     asker().wait_for("terminal: False")
 
 
+@pytest.mark.threat("forged-question")
 def test_hostile_text_cannot_pass_for_a_line_of_the_question():
     forged = "\n  request  GET https://harmless.test/"
     fields = (("note", f"\x1b[2J\r\u202e\u200b{forged}"), ("sum = 1", "2"), ("pad", " " * 62 + forged[1:]))

@@ -9,14 +9,14 @@ from browser_runner.errors import InputError
 from browser_runner.store import runs
 from browser_runner.store.database import Store
 from browser_runner.store.keys import Damaged
-from browser_runner_proxy.ports import Answer, Question
+from browser_runner_proxy.interfaces import Answer, ApprovalRequest
 from tests.support.stores import on_disk
 from tests.support.waiting import wait_until
 
 pytestmark = pytest.mark.anyio
 
 FIELDS = (("amount", "1250.00"), ("to", "Hill Farm"), ("to", "Corner Bakery"))
-PAYMENT = Question("request", "POST", "https://bank.test/pay?ref=7", "it pays", FIELDS)
+PAYMENT = ApprovalRequest("request", "POST", "https://bank.test/pay?ref=7", "it pays", FIELDS)
 YES = Reply(True, "admin")
 
 
@@ -52,6 +52,7 @@ async def test_answers_from_another_process(sqlite_store, runner, runner_home):
     assert (yes.approval.id, yes.approval.by) == (first["id"], queue.local_user())
 
 
+@pytest.mark.threat("forged-answer")
 async def test_of_racing_answers_one_counts(store, ask):
     asking, question_id = await ask()
 
@@ -80,6 +81,7 @@ async def test_a_question_ends_by_cancelling_or_expiry_and_only_its_whole_id_ans
     assert store.execute("SELECT state, sealed FROM questions ORDER BY 1") == [("expired", None), ("withdrawn", None)]
 
 
+@pytest.mark.threat("question-flood")
 async def test_only_a_few_are_open(store, ask):
     approver = QueueApprover(store, "a1", "agent", None, None, 600)
     tasks = [asyncio.create_task(approver.ask(PAYMENT)) for _ in range(MAX_OPEN + 1)]
@@ -112,6 +114,7 @@ async def test_clients_answer_through_the_queue_and_a_broken_one_decides_nothing
     assert "client failed (OSError);" in capsys.readouterr().err
 
 
+@pytest.mark.threat("forged-answer")
 async def test_writing_to_the_database_without_the_key_approves_nothing(store, ask):
     asking, _ = await ask()
     store.execute("UPDATE questions SET state = 'answered'")

@@ -9,14 +9,14 @@ from browser_runner.errors import InputError
 from browser_runner.settings import load_settings
 from browser_runner.store import runs
 from browser_runner.store.ids import new_id
-from browser_runner_proxy.ports import Question
+from browser_runner_proxy.interfaces import ApprovalRequest
 from tests.support.gate import eventually
 from tests.support.site import Response
 from tests.support.stores import sqlite_store  # noqa: F401
 
 pytestmark = pytest.mark.anyio
 
-QUESTION = Question(
+QUESTION = ApprovalRequest(
     "site", "POST", "https://job-host.example/job-path?q=job-query", "job-why", (("job-name", "job-value"),)
 )
 
@@ -40,6 +40,7 @@ def ask(sqlite_store):  # noqa: F811
         yield ask
 
 
+@pytest.mark.threat("webhook-leak")
 async def test_the_message_has_nothing_of_the_job_and_nothing_that_approves(ask, site, monkeypatch):
     monkeypatch.setattr(webhook, "MIN_INTERVAL", 0.3)
     chat = site()

@@ -13,7 +13,7 @@ from browser_runner.audit.table import table_lines
 from browser_runner.audit.verify import overall, verify_file, verify_stored
 from browser_runner.errors import InputError, RunnerError
 from browser_runner.store.keys import Keys
-from browser_runner_proxy.ports import Approval, Event
+from browser_runner_proxy.interfaces import Approval, Event
 
 FIRST_EIGHT = ["run_id", "actor", "site", "action", "resource", "decision", "human_approval", "timestamp"]
 
@@ -59,6 +59,7 @@ def test_an_event_in_the_database_the_file_and_a_subscriber(store, tmp_path):
         log.write(get("/late"))
 
 
+@pytest.mark.threat("log-edit")
 def test_no_changed_character_passes(sqlite_store, lines):
     text = "".join(lines)
     assert state_of(sqlite_store, text) == "intact"
@@ -66,6 +67,7 @@ def test_no_changed_character_passes(sqlite_store, lines):
         assert state_of(sqlite_store, text[:at] + ("1" if character == "0" else "0") + text[at + 1 :]) != "intact"
 
 
+@pytest.mark.threat("log-edit")
 def test_lines_moved_dropped_added_or_cut(sqlite_store, lines):
     a, b, c, d, end = lines
     repeated_key = c.replace("{", '{"decision": "allowed", ', 1)

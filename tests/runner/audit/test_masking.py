@@ -61,6 +61,7 @@ def drawn(alphabet, length):
     return lambda source: "".join(source.choices(alphabet, k=length))
 
 
+@pytest.mark.threat("token-in-log")
 @pytest.mark.parametrize(
     ("make", "share"),
     [

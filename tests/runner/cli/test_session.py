@@ -36,6 +36,7 @@ def events():
         return [event for run_id, *_ in logs for event in read_events(store, run_id)]
 
 
+@pytest.mark.threat("value-shown")
 def test_the_life_of_a_session_is_on_record_without_a_value(add, runner, runner_home):
     options = ["--ttl", "8h", "--shared", "--exclusive", "--account", "demo", "--readable", "key"]
     added = add(*options, "--signed-out", "/login", "--token-endpoint", "https://b.example/token").check()
@@ -68,6 +69,7 @@ def test_the_life_of_a_session_is_on_record_without_a_value(add, runner, runner_
     assert not any(SECRET.encode() in path.read_bytes() for path in runner_home.rglob("*") if path.is_file())
 
 
+@pytest.mark.threat("value-shown")
 def test_an_export_goes_to_a_private_file_and_never_to_a_terminal(add, runner, tmp_path):
     add(source=f"a.example\tFALSE\t/\tFALSE\t0\tu\t{SECRET}").check()
     assert SECRET not in runner.start("session", "export", "work", terminal=True).wait().check(2).stdout

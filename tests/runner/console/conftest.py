@@ -7,12 +7,12 @@ from anyio.from_thread import start_blocking_portal
 
 from browser_runner.approvals.approver import QueueApprover
 from browser_runner.audit.log import open_log
-from browser_runner.service.console.local import LocalConsole
+from browser_runner.console.local import LocalConsole
+from browser_runner.run.spec import RunSpec
 from browser_runner.service.tokens import Role, find_token
-from browser_runner.spec import RunSpec
 from browser_runner.store import runs
 from browser_runner.store.ids import new_id
-from browser_runner_proxy.ports import Question
+from browser_runner_proxy.interfaces import ApprovalRequest
 from tests.support.console import chromium, visit  # noqa: F401
 from tests.support.stores import sqlite_store  # noqa: F401
 
@@ -38,7 +38,9 @@ class Office:
     def ask(self, run_id, url="https://git.example.com/pay", fields=(), kind="request", actor="triager", task=None):
         """A future of the answer."""
         approver = QueueApprover(self.store, run_id, actor, task, "session gitea", 300)
-        return self._start(approver.ask, Question(kind, "POST", url, "no rule covers this request", tuple(fields)))
+        return self._start(
+            approver.ask, ApprovalRequest(kind, "POST", url, "no rule covers this request", tuple(fields))
+        )
 
     def _start(self, *call):
         future = self.portal.start_task_soon(*call)

@@ -12,10 +12,10 @@ from websockets import InvalidStatus
 from websockets.sync.client import connect
 
 from browser_runner.approvals import queue
-from browser_runner.runs.own_ports import is_ours
-from browser_runner.service.console import api
-from browser_runner.service.console.passes import Passes
-from browser_runner.service.console.sign_in_form import SignInForm, suggest
+from browser_runner.console import api
+from browser_runner.console.passes import Passes
+from browser_runner.console.sign_in_form import SignInForm, suggest
+from browser_runner.run.own_ports import is_ours
 from browser_runner.service.tokens import Role, find_token
 from browser_runner.sessions.vault import Vault
 from browser_runner_proxy.policy.sites import Site
@@ -35,6 +35,7 @@ def routes(run_id, question_id):
     return [(*route.methods, route.path.format(**values).removeprefix("/console/")) for route in found]
 
 
+@pytest.mark.threat("console-access")
 def test_every_route_needs_a_pass_that_only_the_approver_gets(office):
     run_id, _, stop_requested = office.start_run()
     answer = office.ask(run_id)
@@ -58,6 +59,7 @@ def test_every_route_needs_a_pass_that_only_the_approver_gets(office):
     assert answer.result(30).outcome == "approved"
 
 
+@pytest.mark.threat("watch-link")
 def test_a_printed_link_shows_its_run_and_gives_nothing_else(office):
     (own, _, own_stop), (other, _, other_stop) = office.start_run(), office.start_run()
     answer = office.ask(own)
@@ -81,13 +83,14 @@ def test_a_printed_link_shows_its_run_and_gives_nothing_else(office):
     own_stop.result(30)
 
 
+@pytest.mark.threat("console-access")
 def test_the_page_can_load_nothing_from_elsewhere_and_no_run_can_reach_it(office):
     policy = office.http.get("").headers["content-security-policy"]
     assert {"default-src 'none'", "script-src 'self'", "trusted-types 'none'", "frame-ancestors 'none'"} < set(
         policy.split("; ")
     )
     assert "require-trusted-types-for 'script'" in policy and "unsafe" not in policy
-    for file in (files("browser_runner.service.console") / "static").iterdir():
+    for file in (files("browser_runner.console") / "static").iterdir():
         assert office.http.get(f"static/{file.name}").content == file.read_bytes()
         assert not re.search(r"innerHTML|outerHTML|insertAdjacentHTML|document\.write|cookie\s*=", file.read_text())
     assert office.http.get("static/..%2Fpasses.py").status_code == 404
@@ -138,6 +141,7 @@ def test_a_pass_is_good_only_as_issued(name, position, character):
     assert passes.holder(passes.issue(name, -1)) is None
 
 
+@pytest.mark.threat("watch-link")
 def test_the_link_reaches_the_browser_by_a_private_file_and_ends_with_its_block(office, tmp_path, monkeypatch):
     browser, told = tmp_path / "browser", tmp_path / "told"
     browser.write_text(f'#!/bin/sh\necho "$@" > {told}\n')

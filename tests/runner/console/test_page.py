@@ -2,12 +2,13 @@
 
 import re
 
+import pytest
 from playwright.sync_api import expect
 
 from browser_runner.approvals import queue
 from browser_runner.sessions.vault import Vault
+from browser_runner_proxy.interfaces import Event
 from browser_runner_proxy.policy.sites import Site
-from browser_runner_proxy.ports import Event
 from browser_runner_proxy.secrets.cookies.cookie import Cookie
 from browser_runner_proxy.secrets.login import Login
 from tests.support.console import PHONE, button
@@ -20,6 +21,7 @@ def request(path, decision="allowed", source=None, action="navigate", site="git.
     return Event(site, action, path, decision, method="GET", tier="read", reason=reason, redirected_from=source)
 
 
+@pytest.mark.threat("console-markup")
 def test_a_question_is_shown_as_text_and_answered_on_a_phone(office, visit):
     run_id, _, _ = office.start_run(actor=MARKUP, task=MARKUP)
     fields = [("to", "admin\u200b"), ("file", "report\u202efdp.exe"), ("to", MARKUP), ("pad", "x" * 4000 + " " * 99)]
@@ -39,6 +41,7 @@ def test_a_question_is_shown_as_text_and_answered_on_a_phone(office, visit):
     expect(page.get_by_text("Nothing waits for you")).to_be_visible()
 
 
+@pytest.mark.threat("swapped-question")
 def test_a_question_that_moves_under_the_finger_gets_no_click(office, visit):
     run_id, _, _ = office.start_run()
     first = office.ask(run_id, fields=[("amount", "1")])

@@ -7,7 +7,7 @@ from contextlib import closing
 import pytest
 
 from browser_runner.mcp.inside import Inside
-from browser_runner.runs.blank import start_blank
+from browser_runner.run.pending import prestart_sandbox
 from browser_runner.sandbox.sandbox import Sandbox, SandboxLost
 from browser_runner.settings import load_settings
 
@@ -28,9 +28,10 @@ LINES = [
 SCRIPT = 'read first; echo "not JSON"; printf "%s\\n" "$@"; read second; echo \'{"id": 2, "result": 7}\'; read third; '
 
 
+@pytest.mark.threat("mcp-reverse")
 async def test_only_the_text_of_an_awaited_reply_gets_through():
-    blank = start_blank(load_settings(), None, None, harness=False)
-    async with Sandbox.open(blank.launch) as sandbox:
+    pending = prestart_sandbox(load_settings(), None, None, harness=False)
+    async with Sandbox.open(pending.launch) as sandbox:
         lost = asyncio.get_running_loop().create_future()
         process = await sandbox.spawn(["sh", "-c", SCRIPT + "cat /dev/zero", "sh", *map(json.dumps, LINES)])
         with closing(Inside(process, lost.set_result)) as inside:

@@ -4,12 +4,12 @@ from dataclasses import replace
 
 from browser_runner.mcp.journal import Journal
 from browser_runner_proxy.gate.flow import Flow, Stage
+from browser_runner_proxy.http import Headers, HttpRequest, HttpResponse
 from browser_runner_proxy.policy.decide import decide
 from browser_runner_proxy.policy.decision import Verdict
 from browser_runner_proxy.policy.model import Policy
 from browser_runner_proxy.policy.request import Request
 from browser_runner_proxy.policy.sites import Site, parse_url
-from browser_runner_proxy.web import Headers, HttpRequest, HttpResponse
 
 POLICY = Policy(allow=(Site.parse("*.app.test"),))
 

@@ -7,19 +7,20 @@ from types import SimpleNamespace
 
 import pytest
 
-from browser_runner.approvals.queue import Waiting
+from browser_runner.approvals.queue import Question
 from browser_runner.cli.mcp_console import McpConsole
 from browser_runner.mcp.inside import Inside
 from browser_runner.mcp.questions import LINK_FIELD, Questions
 from browser_runner.mcp.takeover import takeover_tools
-from browser_runner.runs.view.view import View
-from browser_runner.spec import RunSpec
-from browser_runner_proxy.ports import Question
+from browser_runner.run.spec import RunSpec
+from browser_runner.run.view.view import View
+from browser_runner_proxy.interfaces import ApprovalRequest
 from tests.support.stores import sqlite_store  # noqa: F401
 
 pytestmark = pytest.mark.anyio
 
 
+@pytest.mark.threat("takeover-link")
 async def test_a_person_gets_the_page_only_when_a_cancelled_call_has_ended():
     replies, offered = asyncio.Queue(), asyncio.Event()
     process = SimpleNamespace(
@@ -48,8 +49,9 @@ async def test_a_person_gets_the_page_only_when_a_cancelled_call_has_ended():
         asking.cancel()
 
 
+@pytest.mark.threat("takeover-link")
 async def test_an_agent_cannot_put_a_console_link_in_the_clients_log(sqlite_store, capsys, monkeypatch):  # noqa: F811
-    monkeypatch.setattr("browser_runner.service.console.local.has_screen", lambda: False)
+    monkeypatch.setattr("browser_runner.console.local.has_screen", lambda: False)
     run = SimpleNamespace(id="0" * 12, store=sqlite_store, plan=SimpleNamespace(spec=RunSpec()), view=View())
     async with aclosing(McpConsole(watch=True)) as console:
         console.note_start(run)
@@ -59,11 +61,12 @@ async def test_an_agent_cannot_put_a_console_link_in_the_clients_log(sqlite_stor
     assert link.partition("#")[0] in logged and "#" not in logged
 
 
+@pytest.mark.threat("takeover-link")
 async def test_the_client_is_shown_the_question_without_its_link_or_id():
     fields = (("the agent says", "A CAPTCHA"), (LINK_FIELD, "http://127.0.0.1:1/console/#ticket"))
-    question = asdict(Question("takeover", "", "", "why", fields))
+    question = asdict(ApprovalRequest("takeover", "", "", "why", fields))
     questions = Questions()
-    waiting = Waiting("question-id", "run-id", "agent", None, None, **question, asked_at=0, expires_at=1)
+    waiting = Question("question-id", "run-id", "agent", None, None, **question, asked_at=0, expires_at=1)
     asking = asyncio.create_task(questions.client(waiting))
     await asyncio.sleep(0)
     [shown] = questions.take_unoffered()

@@ -7,10 +7,10 @@ import pytest
 from browser_runner.mcp import traffic as module
 from browser_runner.mcp.traffic import Traffic
 from browser_runner_proxy.gate.flow import Flow, Stage
+from browser_runner_proxy.http import Headers, HttpRequest
 from browser_runner_proxy.policy.decision import Decision, Reason, Tier, Verdict
 from browser_runner_proxy.policy.request import Request
 from browser_runner_proxy.policy.sites import parse_url
-from browser_runner_proxy.web import Headers, HttpRequest
 
 
 @pytest.fixture

@@ -20,7 +20,7 @@ from browser_runner.sandbox.engine import open_engine
 from browser_runner.sandbox.ownership import OWNER_LABEL, RUN_LABEL
 from browser_runner.settings import Settings
 from browser_runner.store.processes import pid_space
-from browser_runner_guest.messages import copy
+from browser_runner_guest.protocol.messages import copy
 from tests.support.containers import containers_of, engine
 from tests.support.sandbox import claimed, launch, run
 
@@ -41,6 +41,7 @@ def test_image_build_prints_only_the_name(runner, ours):
     assert runner("image", "build").check().stdout == f"{ours}\n"
 
 
+@pytest.mark.threat("image-leak")
 def test_the_image_holds_nothing_of_the_hosts(ours):
     history = json.dumps(engine().api.history(ours))
     assert "/host" not in history
@@ -152,6 +153,7 @@ def test_which_containers_are_abandoned(owner, state, age, abandoned):
     assert sweep.is_abandoned(found) is abandoned
 
 
+@pytest.mark.threat("host-access")
 async def test_a_start_sweeps_and_a_users_image_cannot_loosen_the_container(ours):
     api, tag = engine().api, f"browser-runner-test:{secrets.token_hex(4)}"
     draft = api.create_container(ours, "true")

@@ -9,8 +9,8 @@ import pytest
 from browser_runner.errors import InputError, RunnerError
 from browser_runner.sandbox import files, host_files
 from browser_runner.sandbox.executables import why_executable
-from browser_runner_guest.messages import encode
-from browser_runner_guest.pipe import ProtocolError
+from browser_runner_guest.protocol.messages import encode
+from browser_runner_guest.protocol.pipe import ProtocolError
 from tests.support.sandbox import claimed, run
 
 pytestmark = pytest.mark.anyio
@@ -58,6 +58,7 @@ async def test_files_go_in_and_only_regular_and_admitted_ones_come_out(tmp_path)
     assert [os.access(tmp_path / "out" / name, os.X_OK) for name in ("yes", "data/empty")] == [True, False]
 
 
+@pytest.mark.threat("out-escape")
 async def test_nothing_is_written_outside_out(tmp_path):
     out, outside = tmp_path / "out", tmp_path / "outside"
     for folder in (out / "folder", outside):
@@ -95,6 +96,7 @@ async def test_counts_and_sizes_are_bounded(tmp_path):
     assert tree(tmp_path) == {}
 
 
+@pytest.mark.threat("executable-out")
 @pytest.mark.parametrize(
     ("name", "head", "executable"),
     [
@@ -113,6 +115,7 @@ def test_what_counts_as_executable(name, head, executable):
     assert why_executable(name, head, has_mode_bit=True)
 
 
+@pytest.mark.threat("in-leak")
 def test_inputs_that_cannot_go_in_are_named(tmp_path):
     for name in ("a/same", "b/same"):
         (tmp_path / name).parent.mkdir()

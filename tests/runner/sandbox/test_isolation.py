@@ -9,7 +9,7 @@ import pytest
 from browser_runner.errors import RunnerError
 from browser_runner.sandbox.docker import container
 from browser_runner.sandbox.sandbox import Sandbox, SandboxLost
-from browser_runner_guest import layout
+from browser_runner_guest.protocol import layout
 from tests.support.containers import assert_no_container, containers_of, engine
 from tests.support.sandbox import claimed, launch, run
 
@@ -77,6 +77,7 @@ print(json.dumps({
 """
 
 
+@pytest.mark.threat("own-connection", "host-access", "guest-takeover", "renderer-escape", "engine-disk")
 @pytest.mark.docker
 async def test_the_job_has_no_network_no_privileges_and_no_hold_on_the_guest(monkeypatch):
     monkeypatch.setenv("HOST_ONLY", "1")
@@ -108,6 +109,7 @@ async def test_the_job_has_no_network_no_privileges_and_no_hold_on_the_guest(mon
     }
 
 
+@pytest.mark.threat("renderer-escape")
 @pytest.mark.docker
 async def test_where_chromiums_sandbox_is_forbidden_the_run_stops_and_names_the_setting(monkeypatch):
     forbidding = container.seccomp_profile(chromium_sandbox=False)
@@ -128,6 +130,7 @@ async def test_a_job_that_takes_all_the_memory_is_killed_and_a_killed_browser_is
         assert "browser ended" in await sandbox.lost
 
 
+@pytest.mark.threat("orphan-container")
 async def test_the_guest_ends_at_its_deadline_but_not_during_a_hold():
     async with claimed(harness=False) as sandbox:
         sandbox.hold(True)
@@ -138,6 +141,7 @@ async def test_the_guest_ends_at_its_deadline_but_not_during_a_hold():
             await run(sandbox, ["sleep", "60"])
 
 
+@pytest.mark.threat("orphan-container")
 async def test_the_guest_ends_when_the_runner_falls_silent(monkeypatch):
     monkeypatch.setattr(layout, "HEARTBEAT_LIMIT", 1)
     monkeypatch.setattr(layout, "HEARTBEAT_INTERVAL", 60)
@@ -145,6 +149,7 @@ async def test_the_guest_ends_when_the_runner_falls_silent(monkeypatch):
         assert "the runner was silent for 1 s" in await sandbox.lost
 
 
+@pytest.mark.threat("orphan-container")
 @pytest.mark.docker
 async def test_a_killed_runner_leaves_no_container():
     script = """

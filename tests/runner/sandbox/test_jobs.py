@@ -7,7 +7,7 @@ import zipfile
 import pytest
 
 from browser_runner.sandbox.sandbox import Sandbox
-from browser_runner_guest import layout
+from browser_runner_guest.protocol import layout
 from tests.support.sandbox import Web, claimed, launch, run
 
 pytestmark = pytest.mark.anyio

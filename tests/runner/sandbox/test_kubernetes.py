@@ -59,6 +59,7 @@ def test_a_kubeconfigs_plugin_is_asked_again_when_its_token_has_expired(kubeconf
     assert proxy.connections == 0
 
 
+@pytest.mark.threat("cluster-token")
 @pytest.mark.parametrize("fault", ["unknown-ca", "wrong-name"])
 def test_an_unverified_server_gets_no_token(kubeconfig, site, fault):
     server = site("localhost", tls=fault)
@@ -68,6 +69,7 @@ def test_an_unverified_server_gets_no_token(kubeconfig, site, fault):
     assert server.requests == []
 
 
+@pytest.mark.threat("cluster-token")
 def test_a_server_without_tls_gets_no_token(kubeconfig, site):
     server = site("127.0.0.1")
     kubeconfig(server.origin)
@@ -107,6 +109,7 @@ def test_inside_a_pod_the_usual_kubeconfig_still_comes_first(kubeconfig, site, t
     assert server.origin in describe()
 
 
+@pytest.mark.threat("cluster-token")
 @pytest.mark.parametrize(
     ("spoil", "advice"),
     [

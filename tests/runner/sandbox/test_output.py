@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from browser_runner.errors import RunnerError
-from browser_runner.sandbox.outlet import Outlet
+from browser_runner.sandbox.async_writer import AsyncWriter
 from browser_runner.sandbox.output import ControlFilter, terminal_writer
 
 
@@ -34,6 +34,7 @@ def test_sequences_are_removed_wherever_the_stream_is_cut(written, shown):
     assert {filtered(data[:cut], data[cut:]) for cut in range(len(data))} == {shown.encode()}
 
 
+@pytest.mark.threat("terminal-escape")
 @settings(derandomize=True, deadline=None, database=None, max_examples=300)
 @given(st.lists(st.sampled_from([b"\x1b", b"[", b"]", b"\xc2", b"\x9b", b"\r", b"m", b"\x07"]) | st.binary(max_size=4)))
 def test_no_control_character_gets_through(pieces):
@@ -44,20 +45,20 @@ def test_no_control_character_gets_through(pieces):
 def test_only_a_terminal_is_filtered(ends, shown):
     reader, writer = ends()
     with os.fdopen(reader, "rb", 0) as screen, os.fdopen(writer, "wb") as file:
-        asyncio.run(Outlet(file).write(b"\x1b[1ma\xff"))
+        asyncio.run(AsyncWriter(file).write(b"\x1b[1ma\xff"))
         assert screen.read(100) == shown
 
 
 def test_an_outlet_settles_only_once_its_reader_has_taken_everything():
-    async def main(screen, outlet):
-        await outlet.write(b"late")
-        assert not await outlet.settle()
+    async def main(screen, writer):
+        await writer.write(b"late")
+        assert not await writer.settle()
         screen.read(100)
-        assert await outlet.settle()
+        assert await writer.settle()
 
     reader, writer = os.pipe()
     with os.fdopen(reader, "rb", 0) as screen, os.fdopen(writer, "wb") as file:
-        asyncio.run(main(screen, Outlet(file)))
+        asyncio.run(main(screen, AsyncWriter(file)))
 
 
 def test_a_full_disk_is_a_plain_error_and_a_closed_reader_is_none():

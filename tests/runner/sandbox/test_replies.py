@@ -7,8 +7,8 @@ import pytest
 
 from browser_runner.sandbox import sandbox as module
 from browser_runner.sandbox.sandbox import Sandbox, SandboxLost
-from browser_runner_guest.messages import encode, encode_text, receive
-from browser_runner_guest.pipe import Pipe
+from browser_runner_guest.protocol.messages import encode, encode_text, receive
+from browser_runner_guest.protocol.pipe import Pipe
 
 pytestmark = pytest.mark.anyio
 
@@ -42,6 +42,7 @@ async def test_a_browser_that_never_starts_ends_the_sandbox(monkeypatch):
             await sandbox.claim(on_connection=None)
 
 
+@pytest.mark.threat("hostile-guest")
 async def test_storage_is_measured_before_it_is_parsed():
     async def saved(reply):
         async with Sandbox.open(Guest(storage_state=reply)) as sandbox:

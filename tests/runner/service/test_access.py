@@ -19,6 +19,7 @@ APPROVER_ONLY = [
 ]
 
 
+@pytest.mark.threat("service-access")
 def test_every_route_needs_a_token(service):
     description = service.anonymous.get("/openapi.json").json()
     assert "source" in description["components"]["schemas"]["RunRequest"]["properties"]
@@ -31,6 +32,7 @@ def test_every_route_needs_a_token(service):
             assert response.status_code == (200 if path == "/healthz" else 401), (method, path)
 
 
+@pytest.mark.threat("client-approves")
 def test_neither_token_does_the_others_work(service):
     for method, path in APPROVER_ONLY:
         assert service.client.request(method, path).status_code == 403, path
@@ -38,6 +40,7 @@ def test_neither_token_does_the_others_work(service):
     assert "app" in [session["name"] for session in service.approver.get("/v1/sessions").json()]
 
 
+@pytest.mark.threat("service-csrf")
 @pytest.mark.parametrize(
     ("host", "origin", "status"),
     [
@@ -59,6 +62,7 @@ def test_host_and_origin(service, host, origin, status):
     assert service.client.get("/v1/policies", headers=headers).status_code == status
 
 
+@pytest.mark.threat("service-csrf")
 def test_websockets_are_checked_too(service):
     for origin, status in ((None, 404), ("http://page.test", 403)):
         with pytest.raises(InvalidStatus) as refusal:
@@ -66,6 +70,7 @@ def test_websockets_are_checked_too(service):
         assert refusal.value.response.status_code == status
 
 
+@pytest.mark.threat("policy-widening")
 def test_a_client_can_only_narrow(service, world):
     before = len(service.approver.get("/v1/runs?recent=1000").json())
     added = {"write": ["POST a.test/x"], "secret": ["HOME=a.test"], "image": "x", "resolve": ["a.test=127.0.0.1"]}

@@ -28,6 +28,7 @@ async def types(lines):
     return [json.loads(line)["type"] for line in b"".join(pieces).splitlines()]
 
 
+@pytest.mark.threat("service-memory")
 async def test_output_waits_for_the_client_that_owns_the_run():
     events = feed.Feed(has_owner=True)
     flooding = asyncio.create_task(flood(events))
@@ -75,6 +76,7 @@ def test_empty_files_count_against_the_disk_too(sqlite_store):  # noqa: F811
         disk.check_room()
 
 
+@pytest.mark.threat("server-files")
 def test_the_servers_places_are_kept_from_clients():
     text = "--out /srv/state/run-outputs/1: out/a.txt at unix:///run/d.sock, postgresql://db/x, see https://a.test/b"
     hidden = "(on the server)"

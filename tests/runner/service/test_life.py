@@ -35,6 +35,7 @@ def containers(service):
     }
 
 
+@pytest.mark.threat("noisy-run")
 @pytest.mark.docker
 def test_a_queue_then_429_a_dead_blank_and_a_clean_shutdown(runner):
     options = ["--pool", 1, "--max-runs", 1, "--max-queue", 1, "--allow", "127.0.0.1:*"]
@@ -67,6 +68,7 @@ def test_a_queue_then_429_a_dead_blank_and_a_clean_shutdown(runner):
     assert "Traceback" not in log
 
 
+@pytest.mark.threat("service-access", "service-crash")
 def test_replicas_share_the_store_and_a_crash_leaves_nothing(runner, site, runner_home):
     app = site()
     options = ["--pool", 0, "--session", "app"]

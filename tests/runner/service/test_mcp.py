@@ -16,6 +16,7 @@ def live(service):
     return [run["run_id"] for run in service.approver.get("/v1/runs").json()]
 
 
+@pytest.mark.threat("client-approves")
 async def test_each_client_has_its_own_browser_and_cannot_approve(service, world):
     world.app.route("/form", '<title>Form</title><form method="post" action="/sent"><button>Send</button></form>')
     wait_until(lambda: not live(service))

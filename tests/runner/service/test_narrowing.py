@@ -4,9 +4,9 @@ from hypothesis import strategies as st
 
 from browser_runner.errors import InputError
 from browser_runner.service.narrowing import narrow
+from browser_runner_proxy.http import Origin
 from browser_runner_proxy.policy.model import Policy
 from browser_runner_proxy.policy.sites import Site
-from browser_runner_proxy.web import Origin
 
 HOSTS = ["example.com", "a.example.com", "b.a.example.com", "a.test"]
 SITES = ["*"] + [
@@ -29,6 +29,7 @@ def policy(allow, assets=()):
     return Policy(allow=tuple(map(Site.parse, allow)), assets=tuple(map(Site.parse, assets)))
 
 
+@pytest.mark.threat("policy-widening")
 @settings(derandomize=True, max_examples=100, deadline=None, database=None)
 @given(sites, sites)
 def test_no_origin_gains_by_narrowing(allow, assets):

@@ -6,7 +6,7 @@ import sys
 FORKS = """
 import os
 import browser_runner.service.worker.preload
-from browser_runner_proxy.net.authority import Authority
+from browser_runner_proxy.transport.authority import Authority
 
 for _ in range(3):
     if os.fork() == 0:

@@ -9,17 +9,17 @@ import httpx
 import pytest
 
 from browser_runner.errors import InputError
-from browser_runner.service.admission import Places
+from browser_runner.run.spec import RunResult, RunSpec
+from browser_runner.service.admission import Slots
 from browser_runner.service.app import create_app
+from browser_runner.service.commands import MAX_SOURCE, RunCommand, plan_command
 from browser_runner.service.config import Config, Limits, read_offers
 from browser_runner.service.core import Service
 from browser_runner.service.feed import Feed
 from browser_runner.service.live import LiveRun
 from browser_runner.service.models import RunRequest
-from browser_runner.service.orders import MAX_SOURCE, Order, plan_order
 from browser_runner.service.tokens import Role, Tokens
 from browser_runner.service.wire import MCP_REQUESTS, RESULT_RECORD
-from browser_runner.spec import RunResult, RunSpec
 from browser_runner.store import records, runs
 from tests.support.service import about
 from tests.support.stores import sqlite_store  # noqa: F401
@@ -63,6 +63,7 @@ async def rig(sqlite_store):  # noqa: F811
             yield SimpleNamespace(http=http, service=service, worker=run.worker, store=store, config=config)
 
 
+@pytest.mark.threat("other-clients-run")
 async def test_a_runs_id_gives_another_client_nothing(rig):
     paths = (await rig.http.get("/openapi.json")).json()["paths"]
     routes = [(method, path) for path, methods in paths.items() for method in methods if "{run_id}" in path]
@@ -94,9 +95,10 @@ async def test_a_run_is_live_until_its_result_is_stored(rig, monkeypatch):
     assert (await rig.http.get(path)).json().items() >= {"live": False, "value": 7}.items()
 
 
+@pytest.mark.threat("service-memory")
 async def test_only_so_many_large_results_are_held_at_once(rig):
     records.add(rig.store, RUN, RESULT_RECORD, asdict(RunResult(RUN, "ok", 0, value=f'"{"x" * 2**20}"')))
-    rig.service.large_answers = Places(1, "busy")
+    rig.service.large_answers = Slots(1, "busy")
     path = (await rig.http.post("/v1/runs", json={})).headers["location"]
     for _ in range(2):
         assert len((await rig.http.get(path)).json()["value"]) == 2**20
@@ -104,6 +106,7 @@ async def test_only_so_many_large_results_are_held_at_once(rig):
         assert (await rig.http.get(path)).status_code == 429
 
 
+@pytest.mark.threat("service-memory")
 async def test_a_browser_bounds_the_mcp_bodies_that_are_held_for_it(rig):
     assert (await rig.http.post("/mcp", content=bytes(100_000))).status_code == 413
     path = f"/mcp?browser={uuid4()}"
@@ -120,9 +123,10 @@ async def test_an_initialize_that_fails_gives_its_place_back(rig):
     assert rig.worker.ops == ["mcp", "leave"]
 
 
+@pytest.mark.threat("service-memory")
 async def test_a_job_too_large_to_parse_safely_is_refused(rig):
     def plan(size):
-        return plan_order(Order(request=RunRequest(source="#" * size)), rig.config, rig.store, RUN)
+        return plan_command(RunCommand(request=RunRequest(source="#" * size)), rig.config, rig.store, RUN)
 
     assert plan(MAX_SOURCE).spec.job
     with pytest.raises(InputError, match="256 KiB"):
@@ -133,4 +137,4 @@ async def test_an_error_about_the_operators_file_does_not_say_where_it_is(rig, t
     spec = replace(rig.config.spec, ca_file=tmp_path / "gone.pem")
     offers = {name: replace(offer, spec=spec) for name, offer in rig.config.offers.items()}
     with pytest.raises(InputError, match=r"--ca-file \(on the server\): No such file"):
-        plan_order(Order(), replace(rig.config, offers=offers), rig.store, RUN)
+        plan_command(RunCommand(), replace(rig.config, offers=offers), rig.store, RUN)

@@ -24,6 +24,7 @@ def run(page):
 """
 
 
+@pytest.mark.threat("service-disk")
 def test_a_run_is_signed_in_and_holds_no_secret_and_can_be_narrowed(service, world):
     urls = [world.app.url("/first"), world.wiki.url("/whole"), world.outside.url("/")]
     whole = service.run(STATUSES, policy="work", args=urls, approvals="deny", env={"GIVEN": "given-0123456789"})
@@ -50,6 +51,7 @@ def test_a_run_is_signed_in_and_holds_no_secret_and_can_be_narrowed(service, wor
         assert_no_container(events.end["run_id"])
 
 
+@pytest.mark.threat("client-approves")
 def test_only_the_approver_sees_and_answers_a_question(service, world):
     job = """
         import sys
@@ -94,6 +96,7 @@ def test_playwright_drives_a_run_over_cdp(service, world):
     assert service.client.post(about(state, "/finish")).json()["outcome"] == "ok"
 
 
+@pytest.mark.threat("server-files", "service-disk")
 def test_files_go_in_and_come_out(service):
     script = "cp in/data/a.html out/ && ln -s /etc/passwd out/link && cp /bin/true out/tool"
     request = json.dumps({"policy": "plain", "command": ["sh", "-c", script], "files": True, "approvals": "deny"})
@@ -112,6 +115,7 @@ def test_files_go_in_and_come_out(service):
     assert not kept.exists()
 
 
+@pytest.mark.threat("noisy-run")
 def test_a_dead_worker_or_a_client_that_leaves_ends_only_its_own_run(service):
     doomed = service.start(policy="plain")["run_id"]
     with service.client.stream("POST", "/v1/runs", json={"policy": "plain"}, headers=FOLLOW) as response:

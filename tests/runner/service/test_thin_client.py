@@ -25,6 +25,7 @@ def run(page):
 """
 
 
+@pytest.mark.threat("other-clients-run")
 def test_it_gives_what_a_local_run_gives(service, world, runner, tmp_path):
     (tmp_path / "data").mkdir()
     names = ['ré "1" %22;.txt', "tool"]

@@ -18,6 +18,7 @@ def count_up(store):
         store.execute("UPDATE meta SET value = ? WHERE name = 'count'", str(int(store.meta("count")) + 1))
 
 
+@pytest.mark.threat("state-read")
 def test_home_and_its_files_are_private(runner_home):
     runner_home.mkdir(mode=0o755)
     with Store.open(load_settings()):

@@ -91,6 +91,7 @@ def test_a_wrong_key_changes_nothing(database):
     assert key_id() == first
 
 
+@pytest.mark.threat("wrong-key")
 def test_a_locked_or_changed_keyring_never_leads_to_a_second_key(ring):
     first, entries = key_id(), dict(ring.entries)
     assert len(entries) == 1

@@ -9,8 +9,8 @@ from browser_runner.settings import load_settings
 from browser_runner.store import postgres, records, runs
 from browser_runner.store.database import Store
 from browser_runner.store.driver import StoreError
+from browser_runner_proxy.interfaces import Event
 from browser_runner_proxy.policy.sites import Site
-from browser_runner_proxy.ports import Event
 from browser_runner_proxy.secrets.login import Login
 from browser_runner_proxy.secrets.store import LoginEnded
 from tests.support.postgres import PASSWORD, shared_server
@@ -18,6 +18,7 @@ from tests.support.postgres import PASSWORD, shared_server
 LOGIN = Login((Site.parse("app.test"),), user_agent="kept")
 
 
+@pytest.mark.threat("database-lost")
 @pytest.mark.anyio
 async def test_a_frozen_server_fails_closed_and_the_store_recovers(monkeypatch):
     server = shared_server()

@@ -10,7 +10,7 @@ from browser_runner.audit.verify import verify_stored
 from browser_runner.errors import InputError
 from browser_runner.store import records, retention, runs
 from browser_runner.store.database import Store
-from browser_runner_proxy.ports import Event
+from browser_runner_proxy.interfaces import Event
 from tests.support.stores import on_disk
 
 RUN = """

@@ -27,6 +27,7 @@ def old(runner_home):
         yield store
 
 
+@pytest.mark.threat("lost-login")
 @pytest.mark.anyio
 async def test_the_session_opens_whole(old):
     async with Vault(old).lease("work", "agent", "ba9876543210") as leased:

@@ -7,10 +7,10 @@ import json
 import pytest
 
 from browser_runner.errors import InputError
-from browser_runner.policies.load import PolicyDraft
-from browser_runner.runs.journal import Journal
-from browser_runner.runs.plan import make_plan
-from browser_runner.spec import RunSpec
+from browser_runner.policy_tools.load import PolicyDraft
+from browser_runner.run.journal import Journal
+from browser_runner.run.plan import make_plan
+from browser_runner.run.spec import RunSpec
 from browser_runner.store import runs
 from browser_runner.undo.batch import Batch, Tracker
 from browser_runner.undo.rounds import base_plan, into_rounds
@@ -75,6 +75,7 @@ async def test_a_run_that_only_reads_or_is_refused_records_nothing(sqlite_store,
     assert PastRun.find(sqlite_store, RUN).writes == []
 
 
+@pytest.mark.threat("lost-undo")
 async def test_the_plan_accounts_for_every_write(sqlite_store, notes, raw_site, runner_home):
     silent, person = raw_site(b""), ScriptedPerson()
     notes.route("/full", "no", status=409)
@@ -116,6 +117,7 @@ async def test_the_plan_accounts_for_every_write(sqlite_store, notes, raw_site, 
         past.pending(skip=[6])
 
 
+@pytest.mark.threat("unseen-undo")
 async def test_the_gate_lets_through_the_planned_requests_once_each_and_nothing_else(sqlite_store, notes):
     rules = [{**notes.rules[0], "undo": {"request": "POST /notes/{json.id}/delete", "form": {"sure": "yes"}}}]
     async with recorded(sqlite_store, notes, rules=rules) as client:
@@ -139,6 +141,7 @@ async def test_the_gate_lets_through_the_planned_requests_once_each_and_nothing_
     } == {"not_planned"}
 
 
+@pytest.mark.threat("steered-undo")
 async def test_the_gate_holds_an_undo_to_the_deny_rules(sqlite_store, notes):
     async with recorded(sqlite_store, notes, rules=notes.rules) as client:
         for _ in range(2):
@@ -169,6 +172,7 @@ async def test_the_plan_lists_an_undo_that_would_be_refused_as_not_reversible(sq
     ]
 
 
+@pytest.mark.threat("lost-undo")
 @pytest.mark.parametrize(
     ("reply", "problem", "is_tried_again"),
     [
@@ -207,6 +211,7 @@ async def test_a_login_that_was_not_stored_must_be_given_again(sqlite_store, not
     assert (plan.actor, plan.login.own.read().login.cookies[0].name) == ("agent", "sid")
 
 
+@pytest.mark.threat("steered-undo")
 async def test_a_job_cannot_write_the_header_that_carries_an_undos_key(sqlite_store, notes, monkeypatch):
     monkeypatch.setenv("API_KEY", "real-key-0123456789abcdef")
     async with recorded(sqlite_store, notes, rules=notes.rules, secret=[f"API_KEY={notes}"]) as client:

@@ -5,6 +5,7 @@ import zlib
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from browser_runner_proxy.http import Headers
 from browser_runner_proxy.policy.parsing.fields import (
     MAX_FIELDS,
     Field,
@@ -16,7 +17,6 @@ from browser_runner_proxy.policy.parsing.fields import (
     looks_like_json,
     parse_json,
 )
-from browser_runner_proxy.web import Headers
 
 MAX_READ = 32 * 2**20
 

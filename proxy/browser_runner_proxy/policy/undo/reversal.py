@@ -6,13 +6,13 @@ from collections.abc import Callable
 from typing import Any
 from urllib.parse import quote, unquote, urlencode, urlsplit
 
+from browser_runner_proxy.http import HttpResponse
 from browser_runner_proxy.policy.parsing.fields import JsonObject, Number, Unreadable, parse_json, scalar_text
 from browser_runner_proxy.policy.parsing.paths import Path, Segments
 from browser_runner_proxy.policy.request import Request
 from browser_runner_proxy.policy.rules import Rule
 from browser_runner_proxy.policy.tripwires.in_path import is_sign_in
 from browser_runner_proxy.policy.undo.template import BLANK, UndoJob, UndoRequest
-from browser_runner_proxy.web import HttpResponse
 
 MAX_VALUE = 2_000
 # Their meaning is "do it over there", so nothing was done here.

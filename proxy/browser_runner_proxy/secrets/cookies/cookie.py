@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
+from browser_runner_proxy.http import Origin
 from browser_runner_proxy.policy.sites import ip_literal
-from browser_runner_proxy.web import Origin
 
 type SameSite = Literal["Strict", "Lax", "None"]
 

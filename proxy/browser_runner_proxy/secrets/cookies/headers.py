@@ -6,9 +6,9 @@ import re
 from collections.abc import Iterable
 from datetime import UTC, datetime
 
+from browser_runner_proxy.http import DEFAULT_PORTS, Headers, HttpRequest, Origin
 from browser_runner_proxy.policy.sites import canonical_host, registrable_domain
 from browser_runner_proxy.secrets.cookies.cookie import Cookie, SameSite, domain_matches, from_wire, is_secure, to_wire
-from browser_runner_proxy.web import DEFAULT_PORTS, Headers, HttpRequest, Origin
 
 MAX_LIFE = 400 * 86400
 _MAX_ATTRIBUTE = 1024

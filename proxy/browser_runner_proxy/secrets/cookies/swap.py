@@ -11,6 +11,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from urllib.parse import unquote
 
+from browser_runner_proxy.http import Headers, HttpRequest
 from browser_runner_proxy.secrets.cookies.cookie import Cookie, CookieKey, is_secure
 from browser_runner_proxy.secrets.cookies.headers import (
     format_cookies,
@@ -21,7 +22,6 @@ from browser_runner_proxy.secrets.cookies.headers import (
 from browser_runner_proxy.secrets.cookies.jar import Jar
 from browser_runner_proxy.secrets.cookies.shielding import is_anti_csrf
 from browser_runner_proxy.secrets.scrubbing.scrubber import Watchlist
-from browser_runner_proxy.web import Headers, HttpRequest
 
 _STRICTNESS = {"None": 0, "Lax": 1, None: 1, "Strict": 2}
 _NAME = re.compile(r"(?:^|(?<=[\s,]))([^\s,=]++)\s*+=")

@@ -10,8 +10,9 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from urllib.parse import urlsplit
 
+from browser_runner_proxy.http import Headers, HttpRequest, HttpResponse
+from browser_runner_proxy.interfaces import Upstream
 from browser_runner_proxy.policy.sites import parse_url
-from browser_runner_proxy.ports import Upstream
 from browser_runner_proxy.secrets.budget import size_of
 from browser_runner_proxy.secrets.oauth.grants import COOKIE_GRANT, REFRESH, Grant, Reply
 from browser_runner_proxy.secrets.oauth.token_jar import Slot, TokenJar
@@ -20,7 +21,6 @@ from browser_runner_proxy.secrets.oauth.token_requests import TokenRequest, is_p
 from browser_runner_proxy.secrets.run_secrets import Bearer, RunSecrets
 from browser_runner_proxy.secrets.scrubbing.codings import Withheld, decoded
 from browser_runner_proxy.secrets.stand_ins import random_text
-from browser_runner_proxy.web import Headers, HttpRequest, HttpResponse
 
 TIMEOUT = 25
 MAX_SCOPES = 32

@@ -6,11 +6,11 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 from urllib.parse import parse_qsl, urlencode
 
+from browser_runner_proxy.http import Headers, HttpRequest
 from browser_runner_proxy.policy.request import reroutes
 from browser_runner_proxy.policy.sites import parse_url
 from browser_runner_proxy.secrets.oauth.find_tokens import role_of
 from browser_runner_proxy.secrets.oauth.grants import REFRESH
-from browser_runner_proxy.web import Headers, HttpRequest
 
 _MAX_BODY = 64 * 1024
 _MAX_VALUE = 2048

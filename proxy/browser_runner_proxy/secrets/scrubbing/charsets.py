@@ -3,8 +3,8 @@
 import codecs
 import re
 
+from browser_runner_proxy.http import Headers
 from browser_runner_proxy.secrets.scrubbing.codings import Withheld
-from browser_runner_proxy.web import Headers
 
 _PARAMETER = re.compile(r""";\s*charset\s*=\s*["']?([^\s;,"']*)["']?""", re.I)
 # Sites also send names that mean nothing, such as "binary" or "utf8mb4", and browsers then read ASCII.

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import brotli
 
-from browser_runner_proxy.web import Headers, HttpResponse
+from browser_runner_proxy.http import Headers, HttpResponse
 
 PIECE = 256 * 1024
 MAX_WHOLE = 64 * 1024 * 1024

@@ -6,8 +6,8 @@ The site is asked for a margin more on each side. That is scrubbed with the rest
 import re
 from dataclasses import dataclass
 
+from browser_runner_proxy.http import Headers
 from browser_runner_proxy.secrets.scrubbing.codings import Withheld, content_codings
-from browser_runner_proxy.web import Headers
 
 _RANGE = re.compile(r"bytes=([0-9]{0,18})-([0-9]{0,18})", re.I)
 _CONTENT_RANGE = re.compile(r"bytes ([0-9]{1,18})-([0-9]{1,18})/([0-9]{1,18})", re.I)

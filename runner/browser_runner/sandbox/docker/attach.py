@@ -10,7 +10,7 @@ from contextlib import closing, suppress
 from typing import Any
 
 from browser_runner.sandbox.launch import KEPT_STDERR
-from browser_runner_guest.pipe import MAX_FRAME, Pipe
+from browser_runner_guest.protocol.pipe import MAX_FRAME, Pipe
 
 _HEADER = struct.Struct("!B3xI")
 _STDOUT = 1

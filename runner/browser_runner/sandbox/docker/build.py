@@ -22,7 +22,7 @@ from browser_runner.sandbox import recipe
 from browser_runner.sandbox.docker import image
 from browser_runner.settings import APP_NAME
 from browser_runner.terminal import one_line, say
-from browser_runner_guest import layout
+from browser_runner_guest.protocol import layout
 
 SUITE = "trixie"
 REGISTRY_BASE = f"debian:{SUITE}-slim"
@@ -38,7 +38,7 @@ def build_image(api: docker.APIClient, *, refresh: bool) -> None:
         if not refresh and image.exists(api, name):
             return
         say(f"Building the sandbox image {name}. The first build takes a minute or two.")
-        files = {f"guest/{path.name}": path.read_bytes() for path in recipe.inputs()}
+        files = {f"guest/{path}": content for path, content in recipe.inputs().items()}
         files["Dockerfile"] = files.pop("guest/Dockerfile")
         arguments = {"PLAYWRIGHT": recipe.PLAYWRIGHT, "PIPE_VERSION": str(layout.PIPE_VERSION)}
         build(api, name, files, arguments, refresh=refresh)

@@ -6,7 +6,7 @@ from typing import Any
 
 from browser_runner.sandbox.recipe import SECCOMP
 from browser_runner.settings import Settings
-from browser_runner_guest import layout
+from browser_runner_guest.protocol import layout
 
 # A rootless or remapping engine has only 65,536 uids, and maps them all to ids that no account has.
 REMAPPED_UIDS = range(20_000, 60_000)

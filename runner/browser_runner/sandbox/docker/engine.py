@@ -18,7 +18,7 @@ from browser_runner.sandbox.engine import SandboxSpec
 from browser_runner.sandbox.launch import SWEEP_INTERVAL, BaseLaunch, Discarded
 from browser_runner.sandbox.ownership import OWNER_LABEL, RUN_LABEL, UIDS, pick_uid, this_runner
 from browser_runner.settings import Settings
-from browser_runner_guest.pipe import Pipe
+from browser_runner_guest.protocol.pipe import Pipe
 
 
 class DockerEngine:

@@ -7,7 +7,7 @@ from docker.errors import NotFound
 
 from browser_runner.errors import InputError
 from browser_runner.sandbox.recipe import image_name
-from browser_runner_guest import layout
+from browser_runner_guest.protocol import layout
 
 
 def _inspect(api: docker.APIClient, image: str) -> dict[str, Any] | None:

@@ -6,7 +6,7 @@ from contextlib import suppress
 import aiohttp
 
 from browser_runner.sandbox.launch import KEPT_STDERR
-from browser_runner_guest.pipe import MAX_FRAME
+from browser_runner_guest.protocol.pipe import MAX_FRAME
 
 _STDIN, _STDOUT, _STDERR, _STATUS = (bytes([number]) for number in range(4))
 

@@ -18,7 +18,7 @@ from browser_runner.sandbox.kubernetes.status import is_abandoned
 from browser_runner.sandbox.launch import SWEEP_INTERVAL, BaseLaunch, Discarded
 from browser_runner.sandbox.ownership import RUN_LABEL
 from browser_runner.settings import Settings
-from browser_runner_guest.pipe import MAX_FRAME, Pipe
+from browser_runner_guest.protocol.pipe import MAX_FRAME, Pipe
 
 # If the cluster is out of reach, the closed pipe ends the Pod, and a later sweep removes it.
 _TIME_TO_REMOVE = 15.0

@@ -7,7 +7,7 @@ from browser_runner.sandbox.engine import SandboxSpec
 from browser_runner.sandbox.kubernetes.seccomp import profile_name
 from browser_runner.sandbox.ownership import OWNER_LABEL, RUN_LABEL, this_runner
 from browser_runner.settings import Settings
-from browser_runner_guest import layout
+from browser_runner_guest.protocol import layout
 
 CONTAINER = "sandbox"
 _START = (layout.PYTHON, "-I", "-m", "browser_runner_guest.pod")

@@ -12,7 +12,7 @@ from browser_runner.sandbox.kubernetes.pod import CONTAINER, LEND_COMMAND, pod_m
 from browser_runner.sandbox.ownership import UIDS, pick_uid
 from browser_runner.settings import Settings
 from browser_runner.terminal import one_line, say
-from browser_runner_guest import layout
+from browser_runner_guest.protocol import layout
 
 _NAME_TRIES = 50
 _QUIET_WAIT = 10.0

@@ -15,14 +15,14 @@ from pydantic import ValidationError
 from starlette.responses import JSONResponse
 
 from browser_runner.service.auth import ClientService
+from browser_runner.service.commands import RunCommand
 from browser_runner.service.core import Service
 from browser_runner.service.guard import BODY_LIMIT
 from browser_runner.service.live import LiveRun
 from browser_runner.service.models import RunRequest
-from browser_runner.service.orders import Order
 from browser_runner.service.refusals import invalid
 from browser_runner.service.streaming import EventResponse, while_connected
-from browser_runner_guest.pipe import Stream
+from browser_runner_guest.protocol.pipe import Stream
 
 router = APIRouter(tags=["mcp"])
 
@@ -88,7 +88,7 @@ async def mcp(
 async def _start(service: Service, wanted: RunRequest) -> LiveRun:
     service.config.offer(wanted.policy)
     with service.admit() as place:
-        return await service.start(Order(request=wanted, is_mcp=True), place)
+        return await service.start(RunCommand(request=wanted, is_mcp=True), place)
 
 
 async def _result(starting: asyncio.Task[LiveRun]) -> LiveRun:

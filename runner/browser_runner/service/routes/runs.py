@@ -9,7 +9,7 @@ from fastapi import APIRouter, Depends, Path, Query, Request, Response, WebSocke
 from starlette.requests import HTTPConnection
 
 from browser_runner.errors import InputError
-from browser_runner.runs.cdp import relay
+from browser_runner.run.cdp import relay
 from browser_runner.service.auth import ClientService, EitherService, role_of, service_of
 from browser_runner.service.client import EVENTS
 from browser_runner.service.core import Service
@@ -19,7 +19,7 @@ from browser_runner.service.models import RunState, StartedRun
 from browser_runner.service.refusals import Refusal
 from browser_runner.service.streaming import EventResponse, WebSocketChannel, while_connected
 from browser_runner.service.tokens import Role
-from browser_runner.service.uploads import read_order
+from browser_runner.service.uploads import read_command
 from browser_runner.service.wire import PIECE, RESULT_RECORD, in_pieces, to_json
 from browser_runner.store import records, runs
 
@@ -73,9 +73,9 @@ async def start_run(request: Request, service: ClientService) -> Response:
     """
     is_followed = EVENTS in request.headers.get("accept", "")
     with service.admit() as place:
-        order = await read_order(request, service.disk, place)
-        service.config.offer(order.request.policy)
-        run = await while_connected(request.receive, service.start(order, place, has_owner=is_followed))
+        command = await read_command(request, service.disk, place)
+        service.config.offer(command.request.policy)
+        run = await while_connected(request.receive, service.start(command, place, has_owner=is_followed))
 
     async def let_go() -> None:
         run.feed.disown()

@@ -4,10 +4,10 @@ from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING
 
 from browser_runner.errors import InputError
-from browser_runner.runs.cdp import open_devtools, relay
+from browser_runner.run.cdp import open_devtools, relay
 from browser_runner.service.wire import TextChannel
-from browser_runner_guest.messages import Message, encode
-from browser_runner_guest.pipe import Stream
+from browser_runner_guest.protocol.messages import Message, encode
+from browser_runner_guest.protocol.pipe import Stream
 
 if TYPE_CHECKING:
     from browser_runner.service.worker.served_run import ServedRun
@@ -16,7 +16,7 @@ type Operation = Callable[["ServedRun", Message, Stream], Awaitable[Message | No
 
 
 async def _cdp(served: "ServedRun", request: Message, stream: Stream) -> None:
-    with served.visitors.visit():
+    with served.clients.visit():
         async with open_devtools(served.run.sandbox) as browser:
             stream.write(encode({}))
             await relay(TextChannel(stream), browser)
@@ -30,7 +30,7 @@ async def _view(served: "ServedRun", request: Message, stream: Stream) -> None:
 async def _finish(served: "ServedRun", request: Message, stream: Stream) -> Message:
     if served.run.plan.spec.job:
         raise InputError("This run has a job, and finishes when that does. To end it sooner, stop it.")
-    served.visitors.dismiss()
+    served.clients.dismiss()
     return {}
 
 

@@ -6,9 +6,9 @@ import browser_runner.service.worker.process
 import browser_runner.sessions.vault_lease  # noqa: F401
 from browser_runner.sandbox.engine import open_engine
 from browser_runner.settings import load_settings, own_key_file
-from browser_runner_proxy.net.authority import Authority
-from browser_runner_proxy.net.dial import read_roots_ahead
 from browser_runner_proxy.policy.sites import registrable_domain
+from browser_runner_proxy.transport.authority import Authority
+from browser_runner_proxy.transport.dial import read_roots_ahead
 
 # Only for what they import and set up on first use. Nothing connects, and nothing that they make is kept.
 open_engine(load_settings())

@@ -1,4 +1,4 @@
-"""A worker's life: start a blank sandbox, wait for one order, carry it out, and remove the sandbox.
+"""A worker's life: start a pending sandbox, wait for one command, run it, and remove the sandbox.
 
 Whenever the pipe to the service closes, the run is stopped, so a service that crashes leaves nothing running.
 """
@@ -12,20 +12,20 @@ from dataclasses import replace
 from typing import Any
 
 from browser_runner.errors import RunnerError, as_runner_error
-from browser_runner.run import Run
-from browser_runner.runs.blank import Blank, start_blank
-from browser_runner.runs.plan import Plan
+from browser_runner.run.pending import PendingSandbox, prestart_sandbox
+from browser_runner.run.plan import Plan
+from browser_runner.run.run import Run
 from browser_runner.sandbox.sandbox import Sandbox, SandboxLost
+from browser_runner.service.commands import RunCommand, plan_command
 from browser_runner.service.config import Config
-from browser_runner.service.orders import Order, plan_order
 from browser_runner.service.stderr import drop_what_cannot_be_logged
 from browser_runner.service.wire import HEARTBEAT_INTERVAL, error_message
 from browser_runner.service.worker.served_agent import ServedAgent
 from browser_runner.service.worker.served_run import ServedRun, approval_clients
 from browser_runner.store.database import Store
 from browser_runner.store.keys import Keys
-from browser_runner_guest.messages import LARGE_MESSAGE, encode, receive
-from browser_runner_guest.pipe import Pipe, Stream
+from browser_runner_guest.protocol.messages import LARGE_MESSAGE, encode, receive
+from browser_runner_guest.protocol.pipe import Pipe, Stream
 
 
 def main(sock: socket.socket, config: Config, keys: Keys) -> None:
@@ -38,7 +38,7 @@ class _Process:
     def __init__(self, config: Config, keys: Keys) -> None:
         self._config = config
         self._keys = keys
-        self._orders: asyncio.Queue[tuple[Order, Stream] | None] = asyncio.Queue()
+        self._commands: asyncio.Queue[tuple[RunCommand, Stream] | None] = asyncio.Queue()
         self._served: ServedRun | ServedAgent | None = None
         self._may_rehearse = asyncio.Event()
         self._is_leaving = False
@@ -62,24 +62,29 @@ class _Process:
     async def _own_a_sandbox(self) -> None:
         # RUNNER_SESSION is in the operator's spec already, and must not reach an approver's own run.
         settings = replace(self._config.settings, session=None, actor=None)
-        with start_blank(settings, self._config.spec.image, None, harness=True) as blank, Store.open(settings) as store:
+        with (
+            prestart_sandbox(settings, self._config.spec.image, None, harness=True) as pending,
+            Store.open(settings) as store,
+        ):
             store.keys = self._keys
-            async with Sandbox.open(blank.launch) as sandbox:
-                if accepted := await self._wait_for_order(store, blank, sandbox):
-                    self._served = _served(*accepted, store, blank)
+            async with Sandbox.open(pending.launch) as sandbox:
+                if accepted := await self._wait_for_command(store, pending, sandbox):
+                    self._served = _served(*accepted, store, pending)
                     await self._served.carry_out(sandbox)
             if self._served:
                 await self._served.finish_telling()
 
-    async def _wait_for_order(self, store: Store, blank: Blank, sandbox: Sandbox) -> tuple[Order, Plan, Stream] | None:
-        """A refused order has not touched the sandbox, which goes on waiting."""
-        sandbox.lost.add_done_callback(lambda _: self._orders.put_nowait(None))
+    async def _wait_for_command(
+        self, store: Store, pending: PendingSandbox, sandbox: Sandbox
+    ) -> tuple[RunCommand, Plan, Stream] | None:
+        """A refused command has not touched the sandbox, which goes on waiting."""
+        sandbox.lost.add_done_callback(lambda _: self._commands.put_nowait(None))
         warming = asyncio.create_task(self._warm(sandbox))
         try:
-            while waiting := await self._orders.get():
-                order, stream = waiting
+            while waiting := await self._commands.get():
+                command, stream = waiting
                 try:
-                    plan = plan_order(order, self._config, store, blank.run_id)
+                    plan = plan_command(command, self._config, store, pending.run_id)
                 except RunnerError as error:
                     stream.write(encode(error_message(error)))
                     stream.close()
@@ -87,7 +92,7 @@ class _Process:
                 if self._may_rehearse.is_set():
                     await warming
                     await sandbox.ready()  # One that has just died fails here, and the service takes another.
-                return None if self._is_leaving else (order, plan, stream)
+                return None if self._is_leaving else (command, plan, stream)
             if sandbox.lost.done():
                 raise SandboxLost(sandbox.lost.result())
             return None
@@ -101,7 +106,7 @@ class _Process:
             self._status.write(encode({"warm": True}))
         except RunnerError as error:
             self._status.write(encode(error_message(error)))
-            self._orders.put_nowait(None)
+            self._commands.put_nowait(None)
 
     def _accept(self, stream: Stream) -> None:
         self._tasks.add(task := asyncio.create_task(self._answer(stream)))
@@ -111,7 +116,7 @@ class _Process:
         with suppress(ConnectionError):
             request = await receive(stream, 2 * LARGE_MESSAGE)
             if request["op"] == "run":
-                self._orders.put_nowait((Order.model_validate(request["order"]), stream))
+                self._commands.put_nowait((RunCommand.model_validate(request["command"]), stream))
             elif request["op"] == "rehearse":
                 self._may_rehearse.set()
                 stream.close()
@@ -127,12 +132,14 @@ class _Process:
 
     def _leave(self, *_: object) -> None:
         self._is_leaving = True
-        self._orders.put_nowait(None)
+        self._commands.put_nowait(None)
         if self._served:
             self._served.leave()
 
 
-def _served(order: Order, plan: Plan, stream: Stream, store: Store, blank: Blank) -> ServedRun | ServedAgent:
-    if order.is_mcp:
-        return ServedAgent(order, plan, stream, store, blank)
-    return ServedRun(order, Run(plan, store, blank, approval_clients(stream)), stream)
+def _served(
+    command: RunCommand, plan: Plan, stream: Stream, store: Store, pending: PendingSandbox
+) -> ServedRun | ServedAgent:
+    if command.is_mcp:
+        return ServedAgent(command, plan, stream, store, pending)
+    return ServedRun(command, Run(plan, store, pending, approval_clients(stream)), stream)

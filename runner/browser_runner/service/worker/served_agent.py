@@ -12,18 +12,18 @@ from browser_runner.mcp.browser import Browser
 from browser_runner.mcp.options import McpOptions
 from browser_runner.mcp.server import make_server
 from browser_runner.mcp.takeover import takeover_tools
-from browser_runner.run import Run
-from browser_runner.runs.blank import Blank, start_blank
-from browser_runner.runs.plan import Plan
+from browser_runner.run.pending import PendingSandbox, prestart_sandbox
+from browser_runner.run.plan import Plan
+from browser_runner.run.run import Run
+from browser_runner.run.spec import RunResult
 from browser_runner.sandbox.sandbox import Sandbox
-from browser_runner.service.orders import Order
+from browser_runner.service.commands import RunCommand
 from browser_runner.service.wire import MCP_REQUESTS, error_message
+from browser_runner.service.worker.idle import IdleTracker
 from browser_runner.service.worker.served_run import ServedRun, approval_clients, for_client
-from browser_runner.service.worker.visitors import Visitors
-from browser_runner.spec import RunResult
 from browser_runner.store.database import Store
-from browser_runner_guest.messages import Message, encode
-from browser_runner_guest.pipe import Stream
+from browser_runner_guest.protocol.messages import Message, encode
+from browser_runner_guest.protocol.pipe import Stream
 
 MAX_SESSIONS = 16
 # The browser closes itself when it is idle. Its client keeps its place at least this long after its last request.
@@ -33,9 +33,9 @@ _LEAST_PATIENCE = 60.0
 class ServedAgent:
     """The first sandbox is the warm one. After `browser_close` or a fault, the next is started here, as a new run."""
 
-    def __init__(self, order: Order, plan: Plan, stream: Stream, store: Store, blank: Blank) -> None:
-        self._order, self._plan, self._stream, self._store, self._blank = order, plan, stream, store, blank
-        self._requests = Visitors(MCP_REQUESTS, max(plan.timeout, _LEAST_PATIENCE))
+    def __init__(self, command: RunCommand, plan: Plan, stream: Stream, store: Store, pending: PendingSandbox) -> None:
+        self._command, self._plan, self._stream, self._store, self._pending = command, plan, stream, store, pending
+        self._requests = IdleTracker(MCP_REQUESTS, max(plan.timeout, _LEAST_PATIENCE))
         self._current: ServedRun | None = None
         self._unused: Sandbox | None = None
         self._serving = asyncio.Event()
@@ -43,7 +43,7 @@ class ServedAgent:
         self._browser = Browser(
             plan,
             store,
-            self._next_blank,
+            self._next_sandbox,
             McpOptions.of(plan),
             host_tools=takeover_tools(plan, lambda _: nullcontext()),
             clients=approval_clients(stream),
@@ -56,7 +56,7 @@ class ServedAgent:
         self._unused = sandbox
         async with self._browser, self._manager.run():
             self._serving.set()
-            await self._requests.until_deserted()
+            await self._requests.until_idle()
 
     def leave(self) -> None:
         self._requests.dismiss()
@@ -102,20 +102,20 @@ class ServedAgent:
         except RunnerError as error:
             stream.write(encode(error_message(error)))
 
-    async def _next_blank(self) -> tuple[Blank, Sandbox | None]:
+    async def _next_sandbox(self) -> tuple[PendingSandbox, Sandbox | None]:
         if sandbox := self._unused:
             self._unused = None
-            return self._blank, sandbox
+            return self._pending, sandbox
         await self.finish_telling()
         settings, image = self._store.settings, self._plan.spec.image
-        return await asyncio.to_thread(start_blank, settings, image, None, harness=False), None
+        return await asyncio.to_thread(prestart_sandbox, settings, image, None, harness=False), None
 
     def _started(self, run: Run) -> None:
         async def wake(served: ServedRun) -> None:
             await self._browser.session()
             served.working.set()
 
-        self._current = ServedRun(self._order, run, self._stream)
+        self._current = ServedRun(self._command, run, self._stream)
         self._current.tell_start()
         self._waking = asyncio.create_task(wake(self._current))
 

@@ -7,27 +7,27 @@ from dataclasses import asdict, replace
 from itertools import islice
 
 from browser_runner.approvals.approver import Client
-from browser_runner.approvals.queue import Waiting
+from browser_runner.approvals.queue import Question
 from browser_runner.audit.reading import read_events
 from browser_runner.errors import RunnerError, Stopped
-from browser_runner.run import Run, job_work
-from browser_runner.runs.cdp import MAX_CLIENTS
-from browser_runner.runs.sign_in import SignIn, keep_in_vault
+from browser_runner.run.cdp import MAX_CLIENTS
+from browser_runner.run.run import Run, job_work
+from browser_runner.run.sign_in import SignIn, keep_in_vault
+from browser_runner.run.spec import RunResult
 from browser_runner.sandbox.job import JobResult
 from browser_runner.sandbox.sandbox import Sandbox
-from browser_runner.service.orders import Order
+from browser_runner.service.commands import RunCommand
 from browser_runner.service.wire import RESULT_RECORD, error_message, without_places
+from browser_runner.service.worker.idle import IdleTracker
 from browser_runner.service.worker.operations import OPERATIONS
-from browser_runner.service.worker.visitors import Visitors
-from browser_runner.spec import RunResult
 from browser_runner.store import records
 from browser_runner.terminal import say
-from browser_runner_guest.messages import Message, encode
-from browser_runner_guest.pipe import Stream
-from browser_runner_proxy.net.streams import first_of
+from browser_runner_guest.protocol.messages import Message, encode
+from browser_runner_guest.protocol.pipe import Stream
+from browser_runner_proxy.transport.streams import first_of
 
 MAX_VALUE = 16 * 1024 * 1024
-DESERTED_AFTER = 60.0
+IDLE_AFTER = 60.0
 _AUDIT_BATCH = 200
 _AUDIT_DELAY = 0.1
 _LAST_WORDS_TIME = 120.0
@@ -35,7 +35,7 @@ _HEAD_START = 0.03
 
 
 def approval_clients(stream: Stream) -> list[Client]:
-    async def announce(question: Waiting) -> None:
+    async def announce(question: Question) -> None:
         """Without the question's id or its content, which are for the approver."""
         stream.write(encode({"type": "waiting", "kind": question.kind}))
 
@@ -50,10 +50,10 @@ def for_client(result: RunResult) -> RunResult:
 class ServedRun:
     """`working` is set once the browser is signed in."""
 
-    def __init__(self, order: Order, run: Run, stream: Stream) -> None:
-        self.order = order
+    def __init__(self, command: RunCommand, run: Run, stream: Stream) -> None:
+        self.command = command
         self.run = run
-        self.visitors = Visitors(MAX_CLIENTS, DESERTED_AFTER)
+        self.clients = IdleTracker(MAX_CLIENTS, IDLE_AFTER)
         self.working = asyncio.Event()
         self._stream = stream
         self._ended = asyncio.Event()
@@ -118,10 +118,10 @@ class ServedRun:
         for file in run.plan.inputs:  # The sandbox has them by now.
             file.path.unlink(missing_ok=True)
         self.working.set()
-        if order := self.order.sign_in:
-            return await SignIn(order, keep_in_vault(order, run.store)).work(run)
+        if command := self.command.sign_in:
+            return await SignIn(command, keep_in_vault(command, run.store)).work(run)
         if run.plan.spec.job is None:
-            await self.visitors.until_deserted()
+            await self.clients.until_idle()
             return None
         work = job_work(lambda data: self._tell_output("stdout", data), lambda data: self._tell_output("stderr", data))
         result = await work(run)

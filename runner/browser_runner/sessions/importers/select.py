@@ -7,10 +7,10 @@ from dataclasses import replace
 from browser_runner.errors import InputError
 from browser_runner.sessions.importers.contents import Contents, Entry
 from browser_runner.sessions.report import Report, listed
+from browser_runner_proxy.http import Origin
 from browser_runner_proxy.policy.sites import Site, registrable_domain
 from browser_runner_proxy.secrets.cookies.cookie import Cookie, CookieKey, domain_matches
 from browser_runner_proxy.secrets.login import Login, OriginStorage, reaches
-from browser_runner_proxy.web import Origin
 
 
 def check_sites(sites: Sequence[Site]) -> None:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from urllib.parse import parse_qsl
 
-from browser_runner_proxy.web import Origin
+from browser_runner_proxy.http import Origin
 
 _SIGN_IN_PATH = re.compile(
     r"/((wp-|user[-_]?)?(log[-_]?[io]n|sign[-_]?[io]n|anmelden|connexion)|sessions?/new)(\.\w+)?/?$", re.IGNORECASE

@@ -10,7 +10,7 @@ from contextlib import suppress
 
 from playwright.async_api import BrowserContext, Error, Frame, Page, Request, Response
 
-from browser_runner.sessions.login.journey import Journey
+from browser_runner.sessions.login.recording import LoginRecording
 from browser_runner.sessions.report import AtForm, Report
 from browser_runner_proxy.policy.sites import Site
 from browser_runner_proxy.secrets.login import Login
@@ -29,7 +29,7 @@ class Watch:
         self.closed = asyncio.Event()
         self.has_moved = False
         self._context = context
-        self._journey = Journey(sites)
+        self._recording = LoginRecording(sites)
         self._tabs: list[Page] = []
         self._shows_form: dict[Page, bool] = {}  # Only of the tabs that were looked at since the last change.
         self._followers: list[asyncio.Task[None]] = []
@@ -51,16 +51,16 @@ class Watch:
         blank = await self._context.new_page()
         user_agent = await blank.evaluate("navigator.userAgent")
         state = await self._context.storage_state(indexed_db=True)
-        return self._journey.login(state, user_agent, [tab.url for tab in self._tabs])
+        return self._recording.login(state, user_agent, [tab.url for tab in self._tabs])
 
     def _tab_at_form(self, tab: Page) -> AtForm:
         shows_form = self._shows_form.get(tab)
         if shows_form is False:
             return "no"
-        if self._journey.is_for_signing_in(tab.url):
+        if self._recording.is_for_signing_in(tab.url):
             return "yes"
         # The first address may show the form and later the app. Any other password field is, say, on a settings page.
-        if self._journey.is_first_address(tab.url):
+        if self._recording.is_first_address(tab.url):
             return "yes" if shows_form else "maybe"
         return "no"
 
@@ -95,16 +95,16 @@ class Watch:
         """Those of a visitor: all that arrive before the first move. If that came first, the earliest that are seen."""
 
         def is_due() -> bool:
-            return not self.has_moved or self._journey.first_cookies is None
+            return not self.has_moved or self._recording.first_cookies is None
 
-        if self._journey.pages_shown and is_due():
+        if self._recording.pages_shown and is_due():
             cookies = await self._context.cookies()
             if is_due():
-                self._journey.first_cookies = {(cookie["name"], cookie["value"]) for cookie in cookies}
+                self._recording.first_cookies = {(cookie["name"], cookie["value"]) for cookie in cookies}
 
     def _on_request(self, request: Request) -> None:
         """A move counts from its start: the login's cookie can be in the jar before its response is heard of."""
-        if request.method == "POST" or (self._journey.pages_shown and _is_for_a_tab(request)):
+        if request.method == "POST" or (self._recording.pages_shown and _is_for_a_tab(request)):
             self.has_moved = True
 
     def _on_response(self, response: Response) -> None:
@@ -114,9 +114,9 @@ class Watch:
             if response.ok:
                 # A worker's request has no frame, but it names its origin too.
                 sender = request.headers.get("origin") or request.headers.get("referer") or request.url
-                self._journey.posted(request.url, request.post_data_buffer or b"", sender)
+                self._recording.posted(request.url, request.post_data_buffer or b"", sender)
         if _is_for_a_tab(request):
-            self._journey.page(request.method, request.url, response.status)
+            self._recording.page(request.method, request.url, response.status)
 
 
 def _is_for_a_tab(request: Request) -> bool:

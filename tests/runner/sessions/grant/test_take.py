@@ -54,6 +54,7 @@ def grant(runner, daily, tmp_path):
     wait_until(lambda: not any(daily.desktop.temporary.glob("runner-grant-*")))
 
 
+@pytest.mark.threat("grant-profile")
 def test_one_site_is_taken_and_the_browser_sees_no_other(grant, daily, runner, tmp_path, site):
     bait, netlog = site(), tmp_path / "netlog.json"
     # The browser is given an image that the test's own resolver rules would let it reach. Not a page: the error page
@@ -87,6 +88,7 @@ def test_one_site_is_taken_and_the_browser_sees_no_other(grant, daily, runner, t
     assert bait.connections == 0
 
 
+@pytest.mark.threat("unwatched-grant")
 def test_a_run_uses_a_grant_only_when_somebody_can_be_asked(daily, run_job):
     job = f"def run(page): page.goto('{daily.app.url('/private')}')"
     run_job(job, "--grant", daily.app, env=daily.desktop.env).check(2)
@@ -97,6 +99,7 @@ def test_a_run_uses_a_grant_only_when_somebody_can_be_asked(daily, run_job):
     assert "Headless" not in request.headers["user-agent"]
 
 
+@pytest.mark.threat("unwatched-grant")
 def test_an_unattended_grant_reads_with_nobody_there_but_its_writes_still_ask(grant, daily, runner, run_job):
     job = f"""
         def run(page):
@@ -126,6 +129,7 @@ def test_without_the_keyring_nothing_is_stored(grant, runner):
     assert runner("session", "list", "--json").json == []
 
 
+@pytest.mark.threat("grant-profile")
 def test_the_copy_is_removed_even_after_a_kill(grant, daily, runner, tmp_path):
     hang = tmp_path / "hang"
     before = f"touch {hang}; while [ -e {hang} ] && kill -0 $PPID; do sleep 0.1; done; exit"

@@ -240,6 +240,7 @@ def test_the_later_of_two_wins_but_two_containers_are_refused():
     assert "two logins" in refusal([BASE | {"value": "old", "storeId": "a"}, BASE | {"storeId": "b"}])
 
 
+@pytest.mark.threat("value-shown")
 @pytest.mark.parametrize(
     ("source", "said"),
     [
@@ -308,6 +309,7 @@ cookies = st.builds(
 )
 
 
+@pytest.mark.threat("foreign-logins")
 @quick
 @given(st.lists(cookies, unique_by=lambda cookie: cookie.key))
 def test_both_formats_keep_exactly_what_reaches_the_site(jar):

@@ -102,6 +102,7 @@ def test_oauth_app_by_closing_the_window(begin, desktop, oauth_app):
     assert oauth_app.tokens[-1] in login.origins[0].local_storage["tokens"]
 
 
+@pytest.mark.threat("foreign-logins")
 def test_single_sign_on_keeps_only_the_named_site(begin, desktop, site):
     app, provider = site(), site()
     app.route("/", lambda request: STORING if request.cookies else redirect(provider.url("/authorize")))
@@ -128,6 +129,7 @@ def test_single_sign_on_keeps_only_the_named_site(begin, desktop, site):
     assert login.user_agent == app.requests[0].headers["user-agent"]
 
 
+@pytest.mark.threat("unfinished-sign-in")
 @pytest.mark.parametrize("ending", ["window", signal.SIGINT, signal.SIGKILL])
 def test_giving_up_leaves_the_earlier_login_and_no_profile(begin, desktop, site, state_file, ending):
     app = site()
@@ -164,6 +166,7 @@ def test_a_named_browser_with_no_screen_is_a_plain_refusal(runner, desktop):
     assert "needs a screen" in refused.check(2).stderr
 
 
+@pytest.mark.threat("unfinished-sign-in")
 def test_a_window_closed_before_signing_in_does_not_replace_a_login(begin, desktop, site, state_file):
     app = site()
     app.route("/", "<p>Welcome", headers={"set-cookie": "sid=visitor"})

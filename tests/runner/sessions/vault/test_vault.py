@@ -63,6 +63,7 @@ def test_save_list_export(vault):
             vault.save(name, login(), ttl=3600)
 
 
+@pytest.mark.threat("state-read")
 @pytest.mark.parametrize("ending", ["expiry", "revocation", "site", "sign-in"])
 def test_values_are_sealed_and_what_ends_leaves_the_disk(sqlite_store, runner_home, ending):
     vault = Vault(sqlite_store)
@@ -83,6 +84,7 @@ def test_values_are_sealed_and_what_ends_leaves_the_disk(sqlite_store, runner_ho
     assert sealed[:40] not in on_disk(runner_home)
 
 
+@pytest.mark.threat("session-tamper")
 @pytest.mark.parametrize(
     "change",
     [
@@ -251,6 +253,7 @@ async def test_a_killed_holder_frees_its_locks_at_once(sqlite_store, python, mon
         assert process.wait() == -signal.SIGKILL
 
 
+@pytest.mark.threat("lost-login")
 def test_kill_during_a_save_leaves_the_old_login_or_the_new(vault, python):
     def large(letter):
         return Login((APP,), tuple(Cookie(f"c{number}", letter * 4000, "app.test") for number in range(50)))

@@ -1,9 +1,9 @@
 from django.contrib import admin
 
-from .models import Order
+from .models import RunCommand
 
 
-@admin.register(Order)
+@admin.register(RunCommand)
 class OrderAdmin(admin.ModelAdmin):
     list_display = ("customer", "total", "status")
     list_filter = ("status",)

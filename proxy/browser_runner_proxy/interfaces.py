@@ -1,0 +1,76 @@
+"""What the gate needs from the world around it: a log, a person, and a way to send."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal, Protocol
+
+from browser_runner_proxy.http import HttpRequest, HttpResponse
+
+
+@dataclass(frozen=True, slots=True)
+class Approval:
+    """A person's answer to a question, yes or no."""
+
+    id: str
+    by: str
+    at: str
+
+
+@dataclass(frozen=True, slots=True)
+class Event:
+    """One line of the audit log, less what the log itself adds (run, actor, time, session, chain).
+
+    `resource` and `redirected_from` carry no query. The log masks their token-like segments.
+    `details` are further keys of the line: never a body, a header value, a query value or a secret.
+    """
+
+    site: str
+    action: str
+    resource: str
+    decision: Literal["allowed", "denied"] = "allowed"
+    human_approval: Approval | None = None
+    method: str | None = None
+    tier: str | None = None
+    reason: str | None = None
+    redirected_from: str | None = None
+    details: Mapping[str, object] = field(default_factory=dict)
+
+
+class AuditLog(Protocol):
+    def write(self, event: Event) -> None:
+        """Return once the event is stored, or raise."""
+
+
+type QuestionKind = Literal["request", "site", "file", "action", "sign-in", "takeover"]
+
+
+@dataclass(frozen=True, slots=True)
+class ApprovalRequest:
+    """What a person is asked. All of its text may come from a page or a job. Passwords are already masked."""
+
+    kind: QuestionKind
+    method: str
+    url: str = field(repr=False)
+    why: str
+    fields: tuple[tuple[str, str], ...] = field(default=(), repr=False)
+
+
+@dataclass(frozen=True, slots=True)
+class Answer:
+    """`approval` is set when a person answered, so for "approved" and "denied"."""
+
+    outcome: Literal["approved", "denied", "expired", "too_many"]
+    approval: Approval | None = None
+
+
+class Approver(Protocol):
+    async def ask(self, question: ApprovalRequest) -> Answer:
+        """Wait for a person. Cancelling the call withdraws the question."""
+
+
+class Upstream(Protocol):
+    async def fetch(self, request: HttpRequest) -> HttpResponse:
+        """Send a request that the gate has allowed, and read its whole response.
+
+        Raises ConnectionRefusedError if nothing was sent, and another OSError if it may have been.
+        """

@@ -1,1 +1,0 @@
-"""Sockets and certificates: where a connection goes, and whom each side trusts."""

@@ -1,0 +1,50 @@
+"""The two ends of an exchange as the gate sees them: the client in the sandbox, and the network."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import Protocol
+
+from browser_runner_proxy.http import Headers, HttpRequest, Origin
+from browser_runner_proxy.transport.streams import ByteStream
+
+
+class Channel(Protocol):
+    """A body to read or write; after a 101, the connection's bytes. Both raise OSError once the peer is gone."""
+
+    async def read(self) -> bytes:
+        """The next bytes, or b"" at the end."""
+
+    async def send(self, data: bytes) -> None:
+        """Return when the peer has room for more."""
+
+
+class Client(Channel, Protocol):
+    """Who asked. When it leaves, the task that serves it is cancelled."""
+
+    def respond(self, status: int, headers: Headers) -> None: ...
+
+    def finish(self) -> None:
+        """End the response. One that is never finished reaches the client as broken off."""
+
+    def uninterrupted(self) -> AbstractContextManager[None]:
+        """Within the block, the client's leaving cancels nothing. It does so after the block, or a long wait."""
+
+
+class Response(Channel, Protocol):
+    status: int
+    headers: Headers
+
+    def close(self) -> None: ...
+
+
+class Network(Protocol):
+    async def check(self, origin: Origin) -> None:
+        """Look the origin up. Raises AddressRefused if it is where no request may go, or another OSError."""
+
+    async def send(self, request: HttpRequest, *, repeatable: bool, on_send: Callable[[], None]) -> Response:
+        """`on_send` is called just before the first byte leaves, and may raise to prevent that.
+
+        Only a `repeatable` request is sent again if the site refuses its stream or closes a kept connection.
+        """
+
+    async def tunnel(self, origin: Origin) -> ByteStream: ...

@@ -1,0 +1,176 @@
+"""The gate's side towards the sites: one pool of connections for the whole run."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Callable
+from weakref import WeakValueDictionary
+
+from browser_runner_proxy.gate.bodies import read_whole
+from browser_runner_proxy.http import HttpRequest, HttpResponse, Origin
+from browser_runner_proxy.transport.dial import CONNECT_TIMEOUT, Dialer
+from browser_runner_proxy.transport.limits import MemoryBudget, Throttle
+from browser_runner_proxy.transport.site_connection import MAX_IDLE, SiteConnection, SiteResponse, Unanswered
+from browser_runner_proxy.transport.streams import ByteStream
+
+MAX_CONNECTIONS = 256
+MAX_UNREAD = 256 * 1024 * 1024
+HTTP1_CONNECTIONS = 8
+# An exchange that takes longer is a stream or a long poll, and no longer counts towards that number.
+_SLOW = 0.5
+# A server may be closing an idle connection just as we write to it. What must not be sent twice avoids that race.
+_MAX_IDLE_FOR_WRITES = 1.0
+_FETCH_TIMEOUT = 60.0
+# Shorter than a token refresh may take, so that the broker learns that nothing was sent.
+_FETCH_CONNECT_TIMEOUT = 10.0
+_TRIES_FOR_READS = 5
+
+
+class _Pool:
+    def __init__(self) -> None:
+        self.connections: list[SiteConnection] = []
+        self.turns = asyncio.Semaphore(HTTP1_CONNECTIONS)
+        self.dialling = asyncio.Lock()
+        self.is_http1 = False
+        self.failure: OSError | None = None
+
+    def find(self, max_idle: float) -> SiteConnection | None:
+        now = time.monotonic()
+        self.connections = [connection for connection in self.connections if not connection.is_ending]
+        usable = (each for each in self.connections if each.has_room and now - (each.idle_since or now) <= max_idle)
+        return next(usable, None)
+
+
+class ConnectionPool:
+    def __init__(self, dialer: Dialer) -> None:
+        self._dialer = dialer
+        # A pool lasts as long as it has a connection or a request.
+        self._pools: WeakValueDictionary[Origin, _Pool] = WeakValueDictionary()
+        self._open: dict[SiteConnection, _Pool | None] = {}
+        self._opening = 0
+        self._queue_for_room = asyncio.Lock()
+        self._throttle = Throttle()
+        self._unread = MemoryBudget(MAX_UNREAD)
+
+    async def check(self, origin: Origin) -> None:
+        await self._dialer.route(origin)
+
+    async def tunnel(self, origin: Origin) -> ByteStream:
+        return await self._dialer.connect_raw(origin)
+
+    async def send(self, request: HttpRequest, *, repeatable: bool, on_send: Callable[[], None]) -> SiteResponse:
+        if request.headers.get("upgrade"):
+            connection = await self._dial(request.origin, upgrade=True)
+            return await _exchange(connection, connection.link.close, request, on_send)
+        if not repeatable:
+            return await _exchange(*await self._take(request.origin, _MAX_IDLE_FOR_WRITES), request, on_send)
+        for max_idle in (MAX_IDLE, *[0.0] * (_TRIES_FOR_READS - 1)):
+            with contextlib.suppress(Unanswered):
+                return await _exchange(*await self._take(request.origin, max_idle), request, on_send)
+        raise Unanswered
+
+    async def fetch(self, request: HttpRequest) -> HttpResponse:
+        # On a shared connection, a job's requests could stall or break the answer to a token refresh.
+        try:
+            async with asyncio.timeout(_FETCH_CONNECT_TIMEOUT):
+                connection = await self._dial(request.origin)
+        except OSError as error:
+            raise ConnectionRefusedError from error
+        async with asyncio.timeout(_FETCH_TIMEOUT):
+            with contextlib.closing(
+                await _exchange(connection, connection.link.close, request, lambda: None)
+            ) as answer:
+                return await read_whole(answer)
+
+    async def aclose(self) -> None:
+        tasks = [connection.task for connection in self._open]
+        for connection in self._open:
+            connection.link.close()
+            connection.task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+
+    async def _take(self, origin: Origin, max_idle: float) -> tuple[SiteConnection, Callable[[], None]]:
+        """A connection with room for a request, and what to call when the exchange is over."""
+        pool = self._pools.get(origin) or self._pools.setdefault(origin, _Pool())
+        earlier_failure = pool.failure
+        if origin.scheme == "https" and not pool.is_http1:
+            # One at a time: if the site speaks HTTP/2, that connection serves all who wait here.
+            async with pool.dialling:
+                if pool.failure and pool.failure is not earlier_failure:
+                    raise pool.failure.with_traceback(None)
+                if not pool.is_http1:
+                    connection = await self._multiplexed(pool, origin, max_idle)
+                    pool.is_http1 = not connection.http2
+                    return connection, lambda: None
+        await pool.turns.acquire()
+        end_turn = _once_within(_SLOW, pool.turns.release)
+        try:
+            return pool.find(max_idle) or await self._dial(origin, into=pool), end_turn
+        except BaseException:
+            end_turn()
+            raise
+
+    async def _multiplexed(self, pool: _Pool, origin: Origin, max_idle: float) -> SiteConnection:
+        if (connection := pool.find(max_idle)) is None and pool.connections and not pool.connections[-1].has_room:
+            # Streams come free soon, unless all of them are long-lived.
+            busy = pool.connections[-1]
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(busy.link.until(lambda: busy.has_room), _SLOW)
+            connection = pool.find(max_idle)
+        try:
+            return connection or await self._dial(origin, into=pool)
+        except OSError as error:
+            # Those who wait behind this attempt share its failure, or each would wait for a time-out of its own.
+            pool.failure = error
+            raise
+
+    async def _dial(self, origin: Origin, *, upgrade: bool = False, into: _Pool | None = None) -> SiteConnection:
+        await self._make_room()
+        self._opening += 1
+        try:
+            if upgrade and origin.scheme == "http":
+                # Proxies do not pass an upgrade on.
+                stream, proxy = await self._dialer.connect_raw(origin), None
+            else:
+                stream, proxy = await self._dialer.connect(origin, http2=not upgrade)
+        finally:
+            self._opening -= 1
+        connection = SiteConnection(stream, proxy, self._throttle, self._unread)
+        self._open[connection] = into
+        connection.task.add_done_callback(lambda _: self._open.pop(connection))
+        if into:
+            into.connections.append(connection)
+        return connection
+
+    async def _make_room(self) -> None:
+        async with asyncio.timeout(CONNECT_TIMEOUT), self._queue_for_room:
+            while len(self._open) + self._opening >= MAX_CONNECTIONS:
+                if idle := next((each for each in self._open if each.idle_since), None):
+                    idle.link.close()
+                    await asyncio.wait([idle.task])
+                else:
+                    await asyncio.sleep(0.05)
+
+
+async def _exchange(
+    connection: SiteConnection, on_close: Callable[[], None], request: HttpRequest, on_send: Callable[[], None]
+) -> SiteResponse:
+    with contextlib.ExitStack() as on_failure:
+        on_failure.callback(on_close)
+        on_send()
+        response = connection.start(request, on_close)
+        on_failure.callback(response.close)
+        await response.send_body(request.body)
+        await response.wait_for_head()
+        on_failure.pop_all()
+        return response
+
+
+def _once_within(seconds: float, action: Callable[[], None]) -> Callable[[], None]:
+    def once() -> None:
+        if not timer.cancelled():
+            timer.cancel()
+            action()
+
+    timer = asyncio.get_running_loop().call_later(seconds, once)
+    return once

@@ -1,0 +1,172 @@
+"""The gate's side towards the sandbox: an HTTP proxy that hands every request to the gate, and dials nothing."""
+
+import asyncio
+import contextlib
+import re
+from functools import lru_cache, partial
+from typing import Any
+
+from mitmproxy.net.http import http1
+from mitmproxy.net.tls import starts_like_tls_record
+from mitmproxy.proxy.layers import tls
+from OpenSSL import SSL
+
+from browser_runner_proxy.gate.gate import Gate
+from browser_runner_proxy.gate.refusal import Malformed
+from browser_runner_proxy.http import Origin
+from browser_runner_proxy.policy.decision import Reason
+from browser_runner_proxy.policy.parsing.bodies import MAX_READ
+from browser_runner_proxy.policy.sites import ip_literal
+from browser_runner_proxy.transport.authority import Authority
+from browser_runner_proxy.transport.layers import SandboxHttp1, SandboxTls
+from browser_runner_proxy.transport.limits import Share
+from browser_runner_proxy.transport.link import new_context
+from browser_runner_proxy.transport.messages import MAX_HEAD, head_size, origin_of, read_request
+from browser_runner_proxy.transport.sandbox_connection import SandboxClient, SandboxConnection
+from browser_runner_proxy.transport.streams import READ_SIZE, ByteStream
+
+MAX_OPEN_REQUESTS = 2000
+MAX_BODY = 128 * 1024 * 1024
+_GRACE_FOR_WRITES = 5.0
+_BEST_COMPRESSION = 1032
+_END_OF_HEAD = re.compile(rb"\n\r?\n")
+
+
+class Proxy:
+    def __init__(self, gate: Gate, authority: Authority) -> None:
+        self._gate = gate
+        self._certificate = lru_cache(maxsize=256)(partial(_server_context, authority))
+        self._streams: set[ByteStream] = set()
+        self._clients: set[SandboxClient] = set()
+        self._closed = False
+        gate.stopped.add_done_callback(lambda _: self._cut())
+
+    async def serve(self, stream: ByteStream) -> None:
+        """Serve one connection. Whatever goes wrong closes it."""
+        self._streams.add(stream)
+        try:
+            with contextlib.suppress(Exception):
+                if not self._closed:
+                    await self._serve(stream)
+        finally:
+            self._streams.discard(stream)
+            stream.close()
+
+    async def aclose(self) -> None:
+        """Cut every connection. Unless the gate was stopped, a write that has left gets a moment to be answered."""
+        self._disconnect()
+        tasks = [client.task for client in self._clients if client.task]
+        if tasks and not self._gate.stopped.done():
+            await asyncio.wait(tasks, timeout=_GRACE_FOR_WRITES)
+        self._cut()
+        await asyncio.gather(*tasks, return_exceptions=True)
+
+    def _disconnect(self) -> None:
+        self._closed = True
+        for client in list(self._clients):
+            client.leave()
+        for stream in list(self._streams):
+            stream.close()
+
+    def _cut(self) -> None:
+        """End all that is under way: held requests, uploads, streams, WebSockets and tunnels."""
+        self._disconnect()
+        for client in self._clients:
+            if client.task:
+                client.task.cancel()
+
+    async def _serve(self, stream: ByteStream) -> None:
+        received = b""
+        while not (end := _END_OF_HEAD.search(received)):
+            received += await self._more(stream, len(received))
+        origin = None
+        if received.startswith(b"CONNECT "):
+            authority = http1.read_request_head(received[: end.start()].splitlines()[:1]).authority
+            received = received[end.end() :]
+            # Accepted even for a site that is not allowed: a browser shows a refusal only if it comes inside TLS.
+            stream.write(b"HTTP/1.1 200 Connection established\r\n\r\n")
+            while len(received) < 3:
+                received += await self._more(stream, len(received))
+            origin = origin_of("https" if starts_like_tls_record(received) else "http", authority)
+            if self._gate.tunnels(origin):
+                while (hello := tls.parse_client_hello(received)) is None:
+                    received += await self._more(stream, len(received))
+                await self._gate.tunnel(origin, stream, received, names_agree=_agree(origin, hello.sni))
+                return
+        context = new_context(strict=True)
+        if origin and origin.scheme == "https":
+            layer: SandboxTls | SandboxHttp1 = SandboxTls(context, partial(self._certificate, origin.host))
+        else:
+            layer = SandboxHttp1(context)
+        connection = SandboxConnection(
+            stream, layer, self._gate.throttle, lambda client: self._start(client, origin, context.client.sni)
+        )
+        await connection.run(received)
+
+    async def _more(self, stream: ByteStream, so_far: int) -> bytes:
+        if so_far > 2 * MAX_HEAD or not (data := await stream.read(READ_SIZE)):
+            raise ConnectionAbortedError
+        await self._gate.throttle.wait()
+        return data
+
+    def _start(self, client: SandboxClient, origin: Origin | None, tls_name: str | None) -> None:
+        if self._closed or len(self._clients) >= MAX_OPEN_REQUESTS:
+            client.abort()
+            return
+        self._clients.add(client)
+        client.task = asyncio.create_task(self._answer(client, origin, tls_name))
+        client.task.add_done_callback(partial(self._end, client))
+
+    def _end(self, client: SandboxClient, task: asyncio.Task[None]) -> None:
+        self._clients.discard(client)
+        client.abort()
+        if not task.cancelled() and (error := task.exception()) and not isinstance(error, OSError):
+            self._gate.fail(error)
+
+    async def _answer(self, client: SandboxClient, origin: Origin | None, tls_name: str | None) -> None:
+        with contextlib.closing(Share(self._gate.memory)) as held:
+            try:
+                if origin and not _agree(origin, tls_name):
+                    raise Malformed("the connection's target and its TLS name differ", Reason.HOST_MISMATCH, origin)
+                body = await self._read_body(client, origin, held)
+                await self._gate.throttle.wait()
+                request = read_request(client.head, body, origin)
+            except Malformed as problem:
+                await self._gate.refuse_malformed(problem, client)
+            else:
+                await self._gate.handle(request, client)
+
+    async def _read_body(self, client: SandboxClient, origin: Origin | None, held: Share) -> bytes:
+        """All of it, since nothing is sent before all of it is judged."""
+        client.invite_body()
+        body, head = bytearray(), head_size(client.head)
+        # A compressed body is also held unpacked, once it is parsed.
+        growth = _BEST_COMPRESSION if "content-encoding" in client.head.headers else 0
+        while held.resize(head + len(body) + min(len(body) * growth, MAX_READ)) and len(body) <= MAX_BODY:
+            if not (chunk := await client.read()):
+                return bytes(body)
+            body += chunk
+        limits = f"{MAX_BODY >> 20} MB for one, {self._gate.memory.limit >> 20} MB for all that are under way"
+        raise Malformed(f"the request's body is too large (the limit is {limits})", Reason.TOO_LARGE, origin)
+
+
+def _agree(origin: Origin, tls_name: str | None) -> bool:
+    # Clients send no name for an address. Inside TLS that we open, the Host header is checked besides.
+    if tls_name is None:
+        return origin.scheme == "http" or ip_literal(origin.host) is not None
+    return tls_name.lower().removesuffix(".") == origin.host
+
+
+def _server_context(authority: Authority, host: str) -> SSL.Context:
+    context = SSL.Context(SSL.TLS_SERVER_METHOD)
+    context.set_min_proto_version(SSL.TLS1_2_VERSION)
+    context.use_privatekey(authority.leaf_key)
+    context.use_certificate(authority.issue(host))
+    # Chromium looks for the key that it trusts among the certificates that it is sent.
+    context.add_extra_chain_cert(authority.certificate)
+    context.set_alpn_select_callback(_choose_protocol)
+    return context
+
+
+def _choose_protocol(_: SSL.Connection, offered: list[bytes]) -> Any:
+    return next((name for name in (b"h2", b"http/1.1") if name in offered), SSL.NO_OVERLAPPING_PROTOCOLS)

@@ -1,0 +1,196 @@
+"""One connection to a site, and the responses that arrive on it."""
+
+import asyncio
+import contextlib
+import itertools
+import time
+from collections.abc import Callable
+from http import HTTPStatus
+
+from mitmproxy.proxy import events
+from mitmproxy.proxy.layers import http
+
+from browser_runner_proxy.http import Headers, HttpRequest
+from browser_runner_proxy.transport.company_proxy import CompanyProxy
+from browser_runner_proxy.transport.limits import MemoryBudget, Share, Throttle
+from browser_runner_proxy.transport.link import Inbox, Link, new_context
+from browser_runner_proxy.transport.messages import MAX_HEAD, read_response_headers, write_request
+from browser_runner_proxy.transport.site_layers import STREAM_WINDOW, PassedOn, Refused, SiteHttp1, SiteHttp2
+from browser_runner_proxy.transport.streams import READ_SIZE, SocketStream, first_of
+
+MAX_IDLE = 60.0
+_STEP = 64 * 1024
+
+
+class Unanswered(ConnectionResetError):
+    """The site refused the stream, or closed a connection that it had kept alive. Another try may well succeed."""
+
+
+class SiteConnection:
+    """`unread` counts what all of the run's sites have sent and the sandbox has not yet taken."""
+
+    def __init__(
+        self, stream: SocketStream, proxy: CompanyProxy | None, throttle: Throttle, unread: MemoryBudget
+    ) -> None:
+        context = new_context(strict=False)
+        self.http2 = stream.alpn == "h2"
+        self.layer = SiteHttp2(context) if self.http2 else SiteHttp1(context)
+        self.link = Link(stream, self.layer, context.server, self._on_event)
+        self.idle_since: float | None = None
+        self.proxy = proxy
+        self.unread = unread
+        self._stream = stream
+        self._throttle = throttle
+        self._stream_ids = itertools.count(1, 2)
+        self._responses: dict[int, SiteResponse] = {}
+        self._expiry: asyncio.TimerHandle | None = None
+        self.link.feed(events.Start())
+        self.task = asyncio.create_task(self._run())
+
+    @property
+    def is_ending(self) -> bool:
+        return self.link.closed or (isinstance(self.layer, SiteHttp2) and self.layer.is_going_away)
+
+    @property
+    def has_room(self) -> bool:
+        return self.layer.has_free_stream if isinstance(self.layer, SiteHttp2) else not self._responses
+
+    def start(self, request: HttpRequest, on_close: Callable[[], None]) -> "SiteResponse":
+        """Send the request's head. The caller has seen `has_room`, with no wait since."""
+        head = write_request(request, http2=self.http2, proxy=self.proxy)
+        stream_id = next(self._stream_ids)
+        response = self._responses[stream_id] = SiteResponse(self, stream_id, on_close)
+        self._end_idling()
+        self.link.feed(http.RequestHeaders(stream_id, head, end_stream=not request.body))
+        return response
+
+    def release(self, stream_id: int, *, complete: bool, had_body: bool) -> None:
+        del self._responses[stream_id]
+        if isinstance(self.layer, SiteHttp2):
+            if not (complete and self.layer.has_ended(stream_id)):
+                self.link.feed(http.RequestProtocolError(stream_id, "cancelled", http.ErrorCode.CANCEL))
+            self.link.feed(PassedOn(stream_id))
+            self.layer.forget(stream_id)
+        elif not complete:
+            if had_body:
+                # Some servers act on the part of a body that came before a clean end. Only the whole was judged.
+                self._stream.reset_on_close()
+            self.link.close()
+        if not self._responses and self.is_ending:
+            self.link.close()
+        elif not self._responses:
+            self.idle_since = time.monotonic()
+            self._expiry = asyncio.get_running_loop().call_later(MAX_IDLE, self.link.close)
+        self.link.notify()
+
+    def _end_idling(self) -> None:
+        self.idle_since = None
+        if self._expiry:
+            self._expiry.cancel()
+
+    async def _run(self) -> None:
+        try:
+            with contextlib.suppress(OSError):  # The responses below report the loss.
+                await self.link.run(b"", _STEP, self._before_step)
+        finally:
+            self._end_idling()
+            for response in self._responses.values():
+                response.break_off()
+
+    async def _before_step(self) -> None:
+        responses = self._responses.values()
+        if self.layer.unparsed > 2 * MAX_HEAD:
+            raise ConnectionAbortedError
+        if self.http2:
+            await self.link.drain()
+        else:
+            await self.link.until(lambda: all(response.inbox.size < STREAM_WINDOW for response in responses))
+        while self.unread.is_exceeded and sum(response.inbox.size for response in responses) > READ_SIZE:
+            await self.unread.wait_for_release()
+        await self._throttle.wait()
+
+    def _on_event(self, event: http.HttpEvent) -> None:
+        if response := self._responses.get(event.stream_id):
+            response.on_event(event)
+
+
+class SiteResponse:
+    def __init__(self, connection: SiteConnection, stream_id: int, on_close: Callable[[], None]) -> None:
+        self.status = 0
+        self.headers = Headers()
+        self.inbox = Inbox()
+        self._connection = connection
+        self._stream_id = stream_id
+        self._on_close: Callable[[], None] | None = on_close
+        self._answered = asyncio.Event()
+        self._held = Share(connection.unread)
+        self._had_body = self._sent = self._received = self._refused = False
+
+    async def send_body(self, body: bytes) -> None:
+        """A server may answer before it has read everything, and then read no more. That answer counts."""
+        self._had_body = bool(body)
+        if len(body) > READ_SIZE:
+            await first_of(self._upload(body), self._connection.link.until(lambda: self.inbox.ended))
+        else:
+            await self._upload(body)
+
+    async def _upload(self, body: bytes) -> None:
+        with contextlib.suppress(OSError):
+            for start in range(0, len(body), READ_SIZE):
+                if self.inbox.ended:
+                    return
+                await self.send(body[start : start + READ_SIZE])
+            if body or not self._connection.http2:  # Else the head has ended the stream.
+                self._connection.link.feed(http.RequestEndOfMessage(self._stream_id))
+            self._sent = True
+
+    async def wait_for_head(self) -> None:
+        await self._answered.wait()
+        connection = self._connection
+        if not self.status:
+            was_kept_alive = self._stream_id > 1 and connection.link.closed
+            raise Unanswered if self._refused or was_kept_alive else ConnectionResetError
+        if connection.proxy and self.status == HTTPStatus.PROXY_AUTHENTICATION_REQUIRED:
+            raise connection.proxy.refusal(self.status)
+
+    async def read(self) -> bytes:
+        # What the last call gave out has been passed on by now.
+        self._held.resize(self.inbox.size)
+        data = await self.inbox.take()
+        if self._connection.http2 and not self.inbox.ended:
+            self._connection.link.feed(PassedOn(self._stream_id))
+        self._connection.link.notify()
+        return data
+
+    async def send(self, data: bytes) -> None:
+        await self._connection.link.send(http.RequestData(self._stream_id, data), len(data), self._has_room)
+
+    def close(self) -> None:
+        if on_close := self._on_close:
+            self._on_close = None
+            self._held.close()
+            self._connection.release(self._stream_id, complete=self._sent and self._received, had_body=self._had_body)
+            on_close()
+
+    def on_event(self, event: http.HttpEvent) -> None:
+        # An error's own message may quote what the site sent, so it goes no further.
+        if isinstance(event, http.ResponseData):
+            self.inbox.put(event.data)
+            self._held.resize(self._held.size + len(event.data))
+        elif isinstance(event, http.ResponseHeaders):
+            self.status, self.headers = event.response.status_code, read_response_headers(event.response)
+            self._answered.set()
+        elif isinstance(event, http.ResponseProtocolError):
+            self._refused = isinstance(event, Refused)
+            self.break_off()
+        elif isinstance(event, http.ResponseEndOfMessage) and self.status != HTTPStatus.SWITCHING_PROTOCOLS:
+            self._received = True
+            self.inbox.end()
+
+    def break_off(self) -> None:
+        self.inbox.end(ConnectionResetError())
+        self._answered.set()
+
+    def _has_room(self) -> bool:
+        layer = self._connection.layer
+        return self.inbox.ended or not (isinstance(layer, SiteHttp2) and layer.backlog(self._stream_id))

@@ -1,0 +1,163 @@
+"""What the console's page asks for. It is no public API: programs use /v1."""
+
+import asyncio
+import time
+from contextlib import suppress
+from dataclasses import asdict, replace
+from typing import Annotated, Any, Literal
+
+from fastapi import APIRouter, Depends, Path, Query, WebSocket
+from pydantic import Field
+from starlette.requests import HTTPConnection
+
+from browser_runner.approvals import queue
+from browser_runner.console import timeline
+from browser_runner.console.backend import ConsoleBackend
+from browser_runner.console.passes import LONG_LIFE, SHORT_LIFE, Holder
+from browser_runner.console.sign_in_form import SignInForm, suggest
+from browser_runner.errors import RunnerError
+from browser_runner.service.models import Strict
+from browser_runner.service.refusals import Refusal
+from browser_runner.service.routes.approver import person
+from browser_runner.service.streaming import WebSocketChannel
+from browser_runner.sessions.manage import Sessions
+from browser_runner.sessions.vault import Vault
+from browser_runner.store import runs
+
+router = APIRouter(prefix="/console/api", include_in_schema=False)
+
+type Json = dict[str, Any]
+
+VIEW_PROTOCOL = "runner.view.1"
+_RECENT_RUNS = 50
+
+
+async def _desk(connection: HTTPConnection) -> ConsoleBackend:
+    backend: ConsoleBackend = connection.app.state.backend
+    return backend
+
+
+TheDesk = Annotated[ConsoleBackend, Depends(_desk)]
+
+
+async def _holder(connection: HTTPConnection, backend: TheDesk) -> Holder:
+    """A page can set no header on a WebSocket but its list of protocols, so there the pass is the last of those."""
+    offered = connection.scope.get("subprotocols") or [connection.headers.get("authorization", "")]
+    if (holder := backend.passes.holder(offered[-1].removeprefix("Bearer "))) is None:
+        raise Refusal(401, "Unlock the console with the approver token.")
+    return replace(holder, name=person(holder.name))
+
+
+Anyone = Annotated[Holder, Depends(_holder)]
+
+
+async def _approver(holder: Anyone) -> Holder:
+    if holder.only_run:
+        raise Refusal(403, "This link shows only one run. For more, unlock the console with the approver token.")
+    return holder
+
+
+async def _visible_run(run_id: Annotated[str, Path(pattern="^[0-9a-f]{12}$")], holder: Anyone) -> str:
+    if run_id != holder.only_run:
+        await _approver(holder)
+    return run_id
+
+
+Approver = Annotated[Holder, Depends(_approver)]
+RunId = Annotated[str, Depends(_visible_run)]
+
+
+class Unlock(Strict):
+    token: str = ""
+    ticket: str = ""
+    name: Annotated[str, Field(max_length=100)] = ""
+    remember: bool = False
+
+
+@router.post("/unlock")
+async def unlock(given: Unlock, backend: TheDesk) -> Json:
+    if given.ticket:
+        if (invitation := backend.passes.spend_ticket(given.ticket)) is None:
+            raise Refusal(401, "That link has been used, or has expired. The approver token unlocks the console too.")
+        only_run = invitation.run_id if invitation.only_this_run else ""
+        issued = backend.passes.issue(queue.local_user(), SHORT_LIFE, only_run)
+        return {"pass": issued, "remember": not only_run, "run_id": invitation.run_id}
+    if not backend.passes.is_token(given.token):
+        raise Refusal(401, "That is not the approver token.")
+    issued = backend.passes.issue(given.name.strip(), LONG_LIFE if given.remember else SHORT_LIFE)
+    return {"pass": issued, "remember": given.remember}
+
+
+@router.get("/state")
+async def read_state(holder: Anyone, backend: TheDesk, known: str = "") -> Json:
+    """A question never changes, so of the `known` ones only the id is given."""
+    store, viewable = backend.store, set(backend.viewable())
+
+    def read() -> Json:
+        questions = queue.waiting(store)
+        waiting = {question.run_id for question in questions}
+        listed = {
+            run.run_id: asdict(run) | {"viewable": run.run_id in viewable, "waits": run.run_id in waiting}
+            for run in (*runs.live(store), *runs.recent(store, _RECENT_RUNS))
+            if holder.only_run in ("", run.run_id)
+        }
+        state = {"now": store.now(), "you": holder.name, "only_run": holder.only_run, "runs": list(listed.values())}
+        if holder.only_run:
+            return state | {"questions": [], "sessions": []}
+        return state | {
+            "questions": [{"id": each.id} if each.id in known else asdict(each) for each in questions],
+            "sessions": [asdict(info) for info in Vault(store).list()],
+        }
+
+    return await asyncio.to_thread(read)
+
+
+@router.post("/questions/{question_id}/{answer}", status_code=204)
+def answer_question(question_id: str, answer: Literal["approve", "deny"], holder: Approver, backend: TheDesk) -> None:
+    queue.answer(backend.store, question_id, queue.Reply(answer == "approve", holder.name))
+
+
+@router.get("/runs/{run_id}")
+def read_run(run_id: RunId, backend: TheDesk) -> Json:
+    return asdict(runs.find(backend.store, run_id))
+
+
+@router.get("/runs/{run_id}/events")
+def read_timeline(
+    run_id: RunId,
+    backend: TheDesk,
+    after: Annotated[int, Query(ge=-1, le=2**31 - 1)] = -1,
+    show: timeline.Filter = "notable",
+) -> Json:
+    return timeline.read_page(backend.store, run_id, after, show)
+
+
+@router.post("/runs/{run_id}/stop", status_code=204)
+def stop_run(run_id: RunId, backend: TheDesk) -> None:
+    runs.request_stop(backend.store, run_id)
+
+
+@router.websocket("/runs/{run_id}/view")
+async def view_run(websocket: WebSocket, run_id: RunId, holder: Anyone, backend: TheDesk) -> None:
+    if run_id not in backend.viewable():
+        raise Refusal(404, "This run has no live view here.")
+    await websocket.accept(VIEW_PROTOCOL)
+    channel = WebSocketChannel(websocket)
+    with suppress(RunnerError, TimeoutError):
+        await asyncio.wait_for(backend.attend(run_id, channel, holder.name), holder.expires_at - time.time())
+    await channel.aclose()
+
+
+@router.get("/sign-in")
+def suggest_sign_in(session: str, _: Approver, backend: TheDesk) -> SignInForm:
+    return suggest(backend.store, session)
+
+
+@router.post("/sign-in")
+async def start_sign_in(form: SignInForm, _: Approver, backend: TheDesk) -> Json:
+    return {"run_id": await backend.start_sign_in(form.wanted())}
+
+
+@router.delete("/sessions/{name}", status_code=204)
+def revoke_session(name: str, holder: Approver, backend: TheDesk) -> None:
+    Sessions(backend.store, holder.name).revoke(name)

@@ -1,0 +1,163 @@
+"""The console without a service: on a loopback port of the process that has the run, for as long as that lasts."""
+
+import asyncio
+import html
+import os
+import socket
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Iterator
+from contextlib import AsyncExitStack, contextmanager, nullcontext
+from pathlib import Path
+from typing import Self
+
+import uvicorn
+from fastapi import FastAPI
+
+from browser_runner.console.passes import Invitation, Passes
+from browser_runner.errors import RunnerError
+from browser_runner.run.cdp import Channel
+from browser_runner.run.own_ports import announce
+from browser_runner.run.pending import prestart_sandbox
+from browser_runner.run.run import Run
+from browser_runner.run.sign_in import Keep, SignIn, SignInRequest, keep_in_vault, plan_sign_in
+from browser_runner.run.spec import RunResult, RunSpec
+from browser_runner.run.view.messages import MAX_MESSAGE
+from browser_runner.service.app import add_console, add_guard
+from browser_runner.service.core import APPROVER_RUNS
+from browser_runner.service.metrics import Metrics
+from browser_runner.service.refusals import Refusal
+from browser_runner.service.tokens import Role, find_token
+from browser_runner.sessions.browsers import has_screen
+from browser_runner.store.database import Store
+
+_TIME_TO_LOOK = 20.0
+
+
+class LocalConsole:
+    """`spec` has the options that a sign-in from this console inherits."""
+
+    def __init__(self, store: Store, spec: RunSpec, port: int = 0) -> None:
+        self.store = store
+        # A new key each time: whatever listens on this port next may find a pass in the browser.
+        self.passes = Passes(os.urandom(32), find_token(store, Role.APPROVER))
+        self.port = port
+        self._spec = spec
+        self._runs: dict[str, Run] = {}
+        self._sign_ins: set[asyncio.Task[RunResult]] = set()
+        self._viewers = 0
+        self._stack = AsyncExitStack()
+
+    async def __aenter__(self) -> Self:
+        try:
+            sock = self._stack.enter_context(socket.create_server(("127.0.0.1", self.port)))
+        except OSError as error:
+            raise RunnerError(
+                f"The live view cannot listen on port {self.port}: {os.strerror(error.errno or 0)}."
+            ) from None
+        self.port = sock.getsockname()[1]
+        self._stack.enter_context(announce(self.store.settings.home, self.port))
+        app = FastAPI(openapi_url=None, redirect_slashes=False)
+        add_console(app, self)
+        add_guard(app, (), Metrics())
+        quiet = {"log_config": None, "log_level": "critical", "access_log": False, "server_header": False}
+        options = uvicorn.Config(app, lifespan="off", ws_max_size=MAX_MESSAGE, timeout_graceful_shutdown=1, **quiet)  # type: ignore[arg-type]
+        self._server = _Server(options)
+        self._serving = asyncio.create_task(self._server.serve([sock]))
+        return self
+
+    async def __aexit__(self, *error: object) -> None:
+        async with self._stack:
+            for sign_in in self._sign_ins:
+                sign_in.cancel()
+            self._server.should_exit = True
+            await asyncio.wait([self._serving, *self._sign_ins])
+
+    def add(self, run: Run) -> None:
+        self._runs = {run_id: other for run_id, other in self._runs.items() if not other.view.ended} | {run.id: run}
+
+    @property
+    def url(self) -> str:
+        return f"http://127.0.0.1:{self.port}/console/"
+
+    @contextmanager
+    def link(self, run_id: str, *, only_this_run: bool) -> Iterator[str]:
+        """It works once, within the block. Agents read logs, so one that is printed must be for `only_this_run`."""
+        ticket = self.passes.new_ticket(Invitation(run_id, only_this_run))
+        try:
+            # A browser does not send what follows the #. It is short enough for one line of a question.
+            yield f"{self.url}#{ticket}"
+        finally:
+            self.passes.spend_ticket(ticket)
+
+    @contextmanager
+    def opened_link(self, run_id: str, *, only_this_run: bool) -> Iterator[str]:
+        """A `link`, which is also opened if there is a screen and nobody is watching yet."""
+        with (
+            self.link(run_id, only_this_run=only_this_run) as link,
+            _opened_in_browser(link) if has_screen() and not self._viewers else nullcontext(),
+        ):
+            yield link
+
+    async def wait_for_viewer(self) -> None:
+        """So that a short job is not over before the browser that we opened has shown it."""
+        deadline = asyncio.get_running_loop().time() + (_TIME_TO_LOOK if has_screen() else 0)
+        while not self._viewers and asyncio.get_running_loop().time() < deadline:
+            await asyncio.sleep(0.05)
+
+    def viewable(self) -> list[str]:
+        return [run.id for run in self._runs.values() if not run.view.ended]
+
+    async def attend(self, run_id: str, channel: Channel, by: str) -> None:
+        self._viewers += 1
+        try:
+            await self._runs[run_id].view.attend(channel, by)
+        finally:
+            self._viewers -= 1
+
+    async def start_sign_in(self, wanted: SignInRequest) -> str:
+        if len(self._sign_ins) >= APPROVER_RUNS:
+            raise Refusal(429, f"{APPROVER_RUNS} sign-ins are open. Finish or stop one.")
+        run, _ = await self.sign_in(wanted, keep_in_vault(wanted, self.store))
+        return run.id
+
+    async def sign_in(self, wanted: SignInRequest, keep: Keep) -> tuple[Run, asyncio.Task[RunResult]]:
+        plan = plan_sign_in(wanted, self._spec, self.store)
+        pending = await asyncio.to_thread(prestart_sandbox, self.store.settings, self._spec.image, None, harness=False)
+        self.add(run := Run(plan, self.store, pending))
+
+        async def carry_out() -> RunResult:
+            try:
+                return await run.carry_out(SignIn(wanted, keep).work)
+            finally:
+                await asyncio.to_thread(pending.launch.discard)
+
+        self._sign_ins.add(task := asyncio.create_task(carry_out()))
+        task.add_done_callback(self._sign_ins.discard)
+        return run, task
+
+
+class _Server(uvicorn.Server):
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        """They are the run's."""
+        yield
+
+
+@contextmanager
+def _opened_in_browser(link: str) -> Iterator[None]:
+    """By way of a private file: other accounts can read a command line, and could use the link first."""
+    with tempfile.NamedTemporaryFile("w", prefix="runner-view-", suffix=".html") as file:
+        file.write(f'<!doctype html><meta http-equiv="refresh" content="0;url={html.escape(link)}">')
+        file.flush()
+        threading.Thread(target=_open_quietly, args=[Path(file.name).as_uri()], daemon=True).start()
+        yield
+
+
+def _open_quietly(url: str) -> None:
+    """In a process of its own, since a browser would write into the stdout of a job or of an MCP server."""
+    nowhere = subprocess.DEVNULL
+    command = [sys.executable, "-I", "-m", "webbrowser", "-t", url]
+    subprocess.run(command, stdin=nowhere, stdout=nowhere, stderr=nowhere, start_new_session=True, check=False)

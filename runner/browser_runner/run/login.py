@@ -1,0 +1,84 @@
+"""Which login a run gets: a stored session, a state file, a grant, or none."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from browser_runner.errors import InputError
+from browser_runner.run.spec import RunSpec
+from browser_runner.sessions.vault import Vault
+from browser_runner.sessions.vault_info import SessionInfo
+from browser_runner.store.database import Store
+from browser_runner_proxy.policy.model import Policy
+from browser_runner_proxy.policy.sites import Site
+from browser_runner_proxy.secrets.store import MemoryLoginStore
+
+_UNATTENDED = "a login that is lent from a person's own browser needs that person at hand, and nobody can be asked"
+
+
+@dataclass(frozen=True, slots=True)
+class PlannedLogin:
+    """`session` is leased from the vault when the run starts. `own` is a login that is stored nowhere."""
+
+    session: str | None = None
+    own: MemoryLoginStore | None = field(default=None, repr=False)
+    account: str | None = None
+    granted: bool = False
+    warnings: Sequence[str] = ()
+
+
+def find_session(spec: RunSpec, policy: Policy, store: Store) -> SessionInfo | None:
+    given = {"--session": spec.session, "--state": spec.state, "--grant": spec.grant or None}
+    options = [option for option, value in given.items() if value is not None]
+    if len(options) > 1:
+        raise InputError(f"{' and '.join(options)} each give a login, and a run has one. Keep one of them.")
+    name = spec.session if options else store.settings.session or policy.session
+    if spec.save_storage and name is None:
+        raise InputError("--save-storage saves to a stored session, and this run has none. Add --session NAME.")
+    if spec.readable and spec.state is None and not spec.grant:
+        # What a stored session shields is for whoever stored it to say.
+        raise InputError(
+            "--readable goes with --state or --grant. For a session, give it to `runner session login` or `import`.\n"
+            "With no login, pages and jobs can read every cookie that is not HttpOnly."
+        )
+    return Vault(store).info(name) if name is not None else None
+
+
+def plan_login(
+    spec: RunSpec, session: SessionInfo | None, policy: Policy, granted_sites: Sequence[Site], *, attended: bool
+) -> PlannedLogin:
+    if session:
+        if session.granted and not (attended or session.unattended):
+            raise InputError(
+                f"--session {session.name}: {_UNATTENDED}.\n"
+                "Run it at a terminal or with --approvals queue, or grant it again with --unattended."
+            )
+        account = f"{session.account} (session {session.name})" if session.account else f"session {session.name}"
+        return PlannedLogin(session.name, account=account, granted=session.granted)
+    if granted_sites:
+        if not attended:
+            raise InputError(f"--grant: {_UNATTENDED}.\nRun it at a terminal or with --approvals queue.")
+        return _from_grant(granted_sites, frozenset(spec.readable))
+    return PlannedLogin() if spec.state is None else _from_state(spec.state, policy, frozenset(spec.readable))
+
+
+def _from_grant(sites: Sequence[Site], readable: frozenset[str]) -> PlannedLogin:
+    import asyncio
+
+    from browser_runner.sessions.grant.take import grant_login
+
+    login, report = asyncio.run(grant_login(sites))
+    own = MemoryLoginStore(replace(login, readable=readable))
+    return PlannedLogin(own=own, account="your own browser's login", granted=True, warnings=report.warnings)
+
+
+def _from_state(state: Path | bytes, policy: Policy, readable: frozenset[str]) -> PlannedLogin:
+    from browser_runner.sessions.importers.read import read_login
+
+    if not policy.allow:
+        raise InputError("--state: a login is used only for the allowed sites, and there are none. Add --allow SITE.")
+    is_file = isinstance(state, Path) and state != Path("-")
+    login, report = read_login(state if is_file or isinstance(state, bytes) else "-", policy.allow)
+    account = f"the login in {state!s}" if is_file else "the login that was given for this run"
+    own = MemoryLoginStore(replace(login, readable=readable))
+    return PlannedLogin(own=own, account=account, warnings=report.warnings)

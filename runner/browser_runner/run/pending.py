@@ -1,0 +1,41 @@
+"""A sandbox that is starting, with no secret and no policy yet."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Self
+
+from browser_runner.sandbox.engine import Launch, SandboxSpec, open_engine
+from browser_runner.sandbox.job import Job
+from browser_runner.settings import Settings
+from browser_runner.store.ids import new_id
+
+if TYPE_CHECKING:
+    from browser_runner_proxy.transport.authority import Authority
+
+
+@dataclass(frozen=True, slots=True)
+class PendingSandbox:
+    run_id: str
+    launch: Launch
+    authority: "Authority"
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        """A run removes its own sandbox. This is for the case that no run got as far as opening it."""
+        self.launch.discard()
+
+
+def prestart_sandbox(settings: Settings, image: str | None, job: Job | None, *, harness: bool) -> PendingSandbox:
+    """Returns at once. Call it before importing `run`, so that the container starts while Python imports."""
+    run_id = new_id()
+    launch = open_engine(settings).launch(SandboxSpec(run_id, image, harness, job.source if job else None))
+    try:
+        from browser_runner_proxy.transport.authority import Authority
+
+        authority = Authority()
+        launch.trust(authority.pem, authority.spki)
+    except BaseException:
+        launch.discard()
+        raise
+    return PendingSandbox(run_id, launch, authority)

@@ -1,0 +1,139 @@
+"""A RunSpec, read and checked. Whatever is wrong with a run's input is found here, before anything starts."""
+
+import ipaddress
+import os
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from browser_runner.approvals.queue import local_user
+from browser_runner.errors import InputError, reading
+from browser_runner.policy_tools.load import PolicyDraft, read_policy
+from browser_runner.run.login import PlannedLogin, find_session, plan_login
+from browser_runner.run.own_files import secret_files
+from browser_runner.run.spec import Approvals, RunSpec
+from browser_runner.sandbox.destinations import check_outputs
+from browser_runner.sandbox.host_files import Input, collect_inputs
+from browser_runner.sessions.vault import Vault
+from browser_runner.store.database import Store
+from browser_runner_proxy.gate.history import History
+from browser_runner_proxy.policy.model import Policy
+from browser_runner_proxy.policy.sites import Site, canonical_host
+from browser_runner_proxy.secrets.api_keys import ApiKey
+
+_VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+_MAX_VARIABLE = 100_000
+_MAX_CA_FILE = 4 * 1024 * 1024
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    spec: RunSpec
+    policy: Policy
+    actor: str
+    task: str | None
+    login: PlannedLogin
+    api_keys: Sequence[ApiKey]
+    inputs: Sequence[Input]
+    pins: dict[str, ipaddress.IPv4Address | ipaddress.IPv6Address]
+    extra_ca: str | None = field(repr=False)
+    approvals: Approvals
+    timeout: float
+    approval_timeout: float
+    # Shared by the runs of one plan, such as an MCP server's.
+    history: History = field(default_factory=History)
+    # Only in a person's sign-in, which has no job: the sites at which nothing is a question. They can add to it.
+    signs_in_at: list[Site] = field(default_factory=list)
+
+    @property
+    def facts(self) -> dict[str, object]:
+        """What the run's first audit event says about it."""
+        policy = self.policy
+        sites = {"allow": policy.allow, "assets": policy.assets, "private": policy.private, "tunnel": policy.tunnel}
+        return {"approvals": self.approvals, **{key: list(map(str, value)) for key, value in sites.items() if value}}
+
+
+def make_plan(
+    spec: RunSpec, store: Store, *, default_approvals: Approvals = "deny", draft: PolicyDraft | None = None
+) -> Plan:
+    """Raises InputError, or SignInNeeded for a session that is gone. It may block, so keep it off an event loop.
+
+    `draft` is the spec's policy, where that has been read already.
+    """
+    settings = store.settings
+    approvals = spec.approvals or settings.approvals or default_approvals
+    api_keys = read_api_keys(spec)
+    _check_environment(spec, api_keys)
+    check_outputs(spec.out, spec.audit, spec.result)
+    inputs = collect_inputs(spec.inputs, secret_files(spec, settings))
+    pins = dict(map(_parse_pin, spec.resolve))
+    extra_ca = _read_ca(path) if (path := spec.ca_file or settings.ca_file) else None
+    draft = draft or read_policy(
+        spec.policy, allow=spec.allow, assets=spec.assets, private=spec.private, read=spec.read, write=spec.write
+    )
+    actor = spec.actor or settings.actor or draft.policy.actor or local_user()
+    with reading("--grant"):
+        granted_sites = [Site.parse(text) for text in spec.grant]
+    session = find_session(spec, draft.policy, store)
+    policy = draft.finish(
+        session_sites=Vault(store).sites(session.name) if session else (),
+        extra_sites=[*granted_sites, *(key.site for key in api_keys)],
+        has_login=spec.state is not None,
+    )
+    login = plan_login(spec, session, policy, granted_sites, attended=approvals != "deny")
+    return Plan(
+        spec=spec,
+        policy=policy,
+        actor=actor,
+        task=spec.task or policy.task,
+        login=login,
+        api_keys=api_keys,
+        inputs=inputs,
+        pins=pins,
+        extra_ca=extra_ca,
+        approvals=approvals,
+        timeout=spec.timeout or settings.timeout,
+        approval_timeout=spec.approval_timeout or settings.approval_timeout,
+    )
+
+
+def read_api_keys(spec: RunSpec) -> list[ApiKey]:
+    with reading("--secret"):
+        return [ApiKey.parse(text, os.environ) for text in spec.secret]
+
+
+def _check_environment(spec: RunSpec, api_keys: Sequence[ApiKey]) -> None:
+    for name, value in spec.env.items():
+        if not _VARIABLE.fullmatch(name):
+            raise InputError("--env: a name may have only letters, digits and _. Write it as KEY=VALUE.")
+        if "\0" in value or len(os.fsencode(value)) > _MAX_VARIABLE:
+            raise InputError(f"--env {name}: a value is text of up to {_MAX_VARIABLE:,} bytes. Pass data with --in.")
+        if any(name == key.variable for key in api_keys):
+            raise InputError(f"--env {name}: --secret already sets it, to a stand-in. Remove the --env.")
+
+
+def _parse_pin(text: str) -> tuple[str, ipaddress.IPv4Address | ipaddress.IPv6Address]:
+    name, _, address = text.partition("=")
+    with suppress(ValueError):
+        return canonical_host(name.strip()), ipaddress.ip_address(address.strip().strip("[]"))
+    raise InputError(f"--resolve {text}: give a name and an IP address, with no port, such as app.test=127.0.0.1.")
+
+
+def _read_ca(path: Path) -> str:
+    from cryptography import x509
+    from cryptography.hazmat.primitives.serialization import Encoding
+
+    try:
+        with path.open("rb") as file:
+            text = file.read(_MAX_CA_FILE + 1)
+        if len(text) > _MAX_CA_FILE:
+            raise InputError(f"--ca-file {path}: it is over {_MAX_CA_FILE >> 20} MiB. Give only the CA's certificate.")
+        certificates = x509.load_pem_x509_certificates(text)
+    except OSError as error:
+        raise InputError(f"--ca-file {path}: {error.strerror}.") from None
+    except ValueError:
+        convert = "openssl x509 -inform der -in FILE -out ca.pem"
+        raise InputError(f"--ca-file {path}: it holds no PEM certificate. Convert a DER file: {convert}") from None
+    return "".join(certificate.public_bytes(Encoding.PEM).decode() for certificate in certificates)

@@ -1,0 +1,50 @@
+"""Files into and out of a run, each with its audit event."""
+
+from collections.abc import Sequence
+
+from browser_runner.run.own_files import own_files
+from browser_runner.run.plan import Plan
+from browser_runner.run.report import Report
+from browser_runner.sandbox.files import Copied, Outputs
+from browser_runner.sandbox.host_files import Input
+from browser_runner.sandbox.sandbox import Sandbox
+from browser_runner.settings import Settings
+from browser_runner_proxy.interfaces import Approval, ApprovalRequest, Approver, AuditLog, Event
+
+
+async def copy_in(sandbox: Sandbox, inputs: Sequence[Input], log: AuditLog) -> None:
+    for file in await sandbox.put_files(inputs):
+        log.write(_copied("file.in", file, None))
+
+
+async def copy_out(
+    sandbox: Sandbox, plan: Plan, settings: Settings, person: Approver | None, log: AuditLog, report: Report
+) -> list[str]:
+    if (out := plan.spec.out) is None:
+        return []
+    answers: dict[str, Approval | None] = {}
+
+    async def admit(name: str, size: int, why: str) -> bool:
+        if person is None:
+            return False
+        fields = (("file", name), ("size", f"{size:,} bytes"), ("to", str(out)))
+        answer = await person.ask(
+            ApprovalRequest("file", "", f"out/{name}", f"The job wants to bring out a file: {why}.", fields)
+        )
+        answers[name] = answer.approval
+        return answer.outcome == "approved"
+
+    outputs = Outputs()
+    try:
+        await sandbox.get_files(out, admit=admit, outputs=outputs, reserved=own_files(plan.spec, settings))
+    finally:
+        for file in outputs.copied:
+            log.write(_copied("file.out", file, answers.get(file.name)))
+        for name, why in outputs.skipped:
+            log.write(Event("", "file.out", name, "denied", answers.get(name), reason="file_not_admitted"))
+            report.note(f"out/{name} was not copied: {why}")
+    return [file.name for file in outputs.copied]
+
+
+def _copied(action: str, file: Copied, approval: Approval | None) -> Event:
+    return Event("", action, file.name, human_approval=approval, details={"size": file.size, "sha256": file.sha256})

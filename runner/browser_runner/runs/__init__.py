@@ -1,1 +1,0 @@
-"""The parts that `run.py` puts together."""

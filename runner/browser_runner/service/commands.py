@@ -1,0 +1,93 @@
+"""What the service asks of a worker, and the plan that comes of it. Here a client is held to narrowing."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from browser_runner.errors import InputError, RunnerError
+from browser_runner.run.plan import Plan, make_plan
+from browser_runner.run.sign_in import SignInRequest, plan_sign_in
+from browser_runner.run.spec import Approvals
+from browser_runner.sandbox.host_files import Input
+from browser_runner.sandbox.job import Job
+from browser_runner.service.config import Config
+from browser_runner.service.disk import served_outputs
+from browser_runner.service.models import RunRequest, Strict
+from browser_runner.service.narrowing import narrow
+from browser_runner.service.wire import without_places
+from browser_runner.store.database import Store
+
+# The source is parsed in the worker, outside the sandbox's limits, where its tree can take 1,000 times its size.
+MAX_SOURCE = 256 * 1024
+_ONLY_NARROW = "a client can only narrow the service's policy"
+
+
+class RunCommand(Strict):
+    """`request` is the client's. All else is set by the service's own code."""
+
+    request: RunRequest = RunRequest()
+    # The browser is for an MCP client.
+    is_mcp: bool = False
+    inputs: tuple[tuple[Path, str], ...] = ()
+    # The run is a person's sign-in, which clients cannot see.
+    sign_in: SignInRequest | None = None
+
+
+def plan_command(command: RunCommand, config: Config, store: Store, run_id: str) -> Plan:
+    if command.sign_in:
+        return plan_sign_in(command.sign_in, config.spec, store)
+    request = command.request
+    offer = config.offer(request.policy)
+    spec = replace(
+        offer.spec,
+        job=_job(request),
+        env=request.env,
+        out=served_outputs(store, run_id) if request.files else None,
+        approvals=_approvals(request, offer.spec.approvals),
+    )
+    try:
+        plan = make_plan(spec, store, draft=offer.draft)
+    except RunnerError as error:
+        error.args = (without_places(str(error)),)  # It may be about one of the operator's files.
+        raise
+    if request.session not in (None, plan.login.session):
+        raise InputError(f"--session: {_ONLY_NARROW}, which has another session or none. Leave it out.")
+    policy = narrow(plan.policy, request.allow)
+    return replace(
+        plan,
+        policy=policy,
+        api_keys=[key for key in plan.api_keys if any(map(key.site.overlaps, policy.allow))],
+        inputs=[Input(path, name) for path, name in command.inputs],
+        task=_task(plan.task, request.task),
+        timeout=_at_most(plan.timeout, request.timeout, "--timeout"),
+        approval_timeout=_at_most(plan.approval_timeout, request.approval_timeout, "--approval-timeout"),
+    )
+
+
+def _job(request: RunRequest) -> Job | None:
+    if request.command:
+        return Job.from_command(request.command, request.trace)
+    if request.source is None:
+        return None
+    if len(request.source) > MAX_SOURCE:
+        raise InputError(f"A service takes a job of {MAX_SOURCE >> 10} KiB. Pass data as input files.")
+    if Path(request.name).name in ("", ".."):
+        raise InputError('name: give the name of a file, such as "job.py".')
+    return Job.from_source(request.source, request.name, request.args, request.trace)
+
+
+def _task(operators: str | None, clients: str | None) -> str | None:
+    if not clients:
+        return operators
+    return f"{operators} (the client says: {clients})" if operators else f"Client: {clients}"
+
+
+def _approvals(request: RunRequest, operators: Approvals | None) -> Approvals:
+    if request.approvals == "queue" and operators == "deny":
+        raise InputError(f"--approvals queue: {_ONLY_NARROW}, and this service asks nobody. Leave it out.")
+    return request.approvals or operators or ("deny" if request.unattended else "queue")
+
+
+def _at_most(limit: float, wanted: float | None, option: str) -> float:
+    if wanted and wanted > limit:
+        raise InputError(f"{option} {wanted:g}: {_ONLY_NARROW}, whose limit is {limit:g} s. Ask for that or less.")
+    return wanted or limit

@@ -1,0 +1,58 @@
+import httpx
+import pytest
+
+from browser_runner.run.report import Report
+from tests.support.gate import live_gate, login_for
+from tests.support.site import Response
+
+pytestmark = pytest.mark.anyio
+
+
+@pytest.fixture
+async def reported(site):
+    s, report = site(), Report()
+    rule = [{"match": f"POST {s}/note", "tier": "write"}, {"match": f"POST {s}/never", "tier": "deny"}]
+    async with live_gate(s, rule=rule) as gate, gate.client(base_url=s.origin) as client:
+        gate.gate.watchers.append(report.watch)
+        yield s, client, report
+
+
+async def test_only_a_write_that_lacked_a_rule_counts_for_the_exit_code(reported):
+    s, client, report = reported
+    await client.post("/note")
+    await client.post("/never")
+    await client.post("/ping", headers={"Content-Type": "text/ping"})
+    await client.get("http://other.localhost/")
+    assert not report.refused_a_write
+    await client.post("/like?key=PRIVATE")
+    assert report.refused_a_write
+    summary = report.summary("r1", "refused", 1)
+    assert "1 allowed (1 write), 4 refused" in summary
+    assert f"POST {s}/note: answered 200" in summary
+    assert f"--write 'POST {s}/like'" in summary
+    assert "PRIVATE" not in summary
+
+
+def test_a_flood_of_lines_is_cut_short_and_loses_its_escapes():
+    report = Report()
+    for number in [0, *range(1000)]:
+        report.note(f"\x1b[2J{number}")
+    lines = report.summary("r1", "ok", 1).splitlines()
+    assert (len(lines), "\x1b" in "".join(lines)) == (22, False)
+    assert lines[1].endswith("(2 times)")
+    assert "980 more" in lines[-1]
+
+
+async def test_an_answer_that_is_withheld_or_cut_short_is_reported_with_its_cause(site):
+    s, report = site(), Report()
+    login = login_for(s, "a-real-login-of-some-length")
+    s.route("/unknown", Response(b"x", headers={"Content-Encoding": "lzma"}))
+    s.route("/damaged", Response(b"not gzip at all", headers={"Content-Encoding": "gzip"}))
+    async with live_gate(s, login=login) as gate, gate.client(base_url=s.origin, headers=gate.cookie) as client:
+        gate.gate.watchers.append(report.watch)
+        assert (await client.get("/unknown")).status_code == 502
+        with pytest.raises(httpx.RemoteProtocolError):
+            await client.get("/damaged")
+    summary = report.summary("r1", "ok", 1)
+    assert "an encoding that was not asked for" in summary
+    assert "compressed answer is damaged" in summary

@@ -1,0 +1,99 @@
+import pytest
+
+from browser_runner.errors import SignInNeeded
+from browser_runner.sessions.login.incomplete_login import find_doubt
+from browser_runner.sessions.login.recording import LoginRecording
+from browser_runner.sessions.login.start import site_of
+from browser_runner_proxy.policy.sites import Site
+from tests.support.state import cookie
+
+APP, IDP = "https://app.example.com", "https://id.example.org"
+STATE = {"cookies": [cookie("app.example.com", "sid", "a"), cookie("id.example.org", "sso", "b")]}
+
+
+@pytest.fixture
+def recording():
+    return LoginRecording([Site.parse("app.example.com")])
+
+
+@pytest.mark.parametrize(
+    ("steps", "expected"),
+    [
+        pytest.param("/user/login, POST /user/login 303, /", "/user/login", id="began at the form"),
+        pytest.param("/admin/ 302, /admin/login/?next=/admin/, POST /admin/login/ 302, /admin/", "/admin/login/"),
+        pytest.param("/, /users/sign_in, POST /users/sign_in 302, /home", "/users/sign_in", id="from the front page"),
+        pytest.param("/acme/app, /login, POST /session 302, /home", "/login", id="from a public page"),
+        pytest.param("/login;jsessionid=secret, POST /check 302, /", "/login", id="id in the path"),
+        pytest.param("/inbox 302, /enter?next=/inbox, POST /enter 302, /inbox", "/enter", id="sent there and back"),
+        pytest.param(f"/ 302, /login 302, {IDP}/login, POST {IDP}/login 302, /back 302, /", "/login", id="SSO"),
+        pytest.param(f"/ 302, {IDP}/authorize?s=1 302, {IDP}/u, /back 302, /", f"{IDP}/authorize", id="SSO at once"),
+        pytest.param("/, POST / 302, /home", None, id="form on the front page"),
+        pytest.param("/inbox, POST /inbox 302, /home", None, id="form in place"),
+        pytest.param("/ 302, /app/, POST /app/ 302, /app/home", None, id="everyone is redirected"),
+        pytest.param("/inbox 302, /, POST / 302, /inbox", None, id="sent to the front page"),
+        pytest.param("/inbox 302, /explore, /enter, POST /enter 302, /inbox", None, id="sent to a public page"),
+        pytest.param("/Main 302, /index.php?title=Login, POST /index.php 302, /Main", None, id="chosen by query"),
+        pytest.param("/login, POST /login", None, id="still there when signed in"),
+        pytest.param("/docs/login-help, /home", None, id="only a word in a name"),
+    ],
+)
+def test_the_sign_in_page_is_never_an_ordinary_one(recording, steps, expected):
+    def full(address):
+        return APP + address if address and address.startswith("/") else address
+
+    for step in steps.split(", "):
+        address, _, status = step.removeprefix("POST ").partition(" ")
+        recording.page("POST" if step.startswith("POST") else "GET", full(address), int(status or 200))
+    assert recording.login(STATE, "agent", [full(address)])[0].signed_out == full(expected)
+
+
+@pytest.mark.parametrize(
+    ("body", "sender", "expected"),
+    [
+        (b"code=x&grant_type=authorization_code", APP, f"{IDP}/token"),
+        (b'{"grant_type": "refresh_token"}', APP, f"{IDP}/token"),
+        (b'form-data; name="grant_type"\r\n\r\npassword\r\n', APP, f"{IDP}/token"),
+        (b"grant_type=authorization_code", IDP, None),
+        (b"user=demo&password=x", APP, None),
+    ],
+)
+def test_token_endpoint(recording, body, sender, expected):
+    recording.posted(f"{IDP}/token?key=secret", body, sender)
+    login, report = recording.login(STATE, "agent", [APP])
+    assert login.token_endpoint == expected
+    assert ["id.example.org" in warning for warning in report.warnings] == [True] * bool(expected)
+
+
+def test_only_the_named_sites_are_kept(recording):
+    login, report = recording.login(STATE, "agent", ["https://www.example.com/", "about:blank"])
+    assert ([each.name for each in login.cookies], login.user_agent) == (["sid"], "agent")
+    assert "ended on www.example.com" in report.warnings[0]
+    with pytest.raises(SignInNeeded, match=r"does hold: id\.example\.org"):
+        recording.login({"cookies": STATE["cookies"][1:]}, "agent", [])
+
+
+@pytest.mark.parametrize(
+    ("first_cookies", "at_form", "doubts_a_first", "doubts_a_replacement"),
+    [(set(), "no", False, False), (set(), "maybe", False, True), (set(), "yes", True, True), (None, "no", True, True)],
+)
+def test_what_was_not_seen_is_doubted(recording, first_cookies, at_form, doubts_a_first, doubts_a_replacement):
+    recording.first_cookies = first_cookies
+    login, report = recording.login(STATE, "agent", [APP])
+    report.ended_at_form = at_form
+    assert [bool(find_doubt(login, report, stored)) for stored in (None, login)] == [
+        doubts_a_first,
+        doubts_a_replacement,
+    ]
+
+
+@pytest.mark.parametrize(
+    ("url", "expected"),
+    [
+        ("https://Example.com/login?a=b", "example.com"),
+        ("http://localhost:3000/", "localhost:3000"),
+        ("http://wiki.example.com/", "http://wiki.example.com"),
+        ("https://wiki/", "https://wiki:443"),
+    ],
+)
+def test_the_site_of_an_address(url, expected):
+    assert str(site_of(url)) == expected
