@@ -1,4 +1,4 @@
-"""A Keeper with a small browser in front of it and a function for a site, with no sockets."""
+"""A CredentialInjector with a small browser in front of it and a function for a site, with no sockets."""
 
 import json
 import time

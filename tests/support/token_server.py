@@ -1,4 +1,4 @@
-"""An OAuth server and a page that uses it, for a Keeper with no sockets."""
+"""An OAuth server and a page that uses it, for a CredentialInjector with no sockets."""
 
 import asyncio
 import json

@@ -155,7 +155,7 @@ def suggest_sign_in(session: str, _: Approver, backend: TheDesk) -> SignInForm:
 
 @router.post("/sign-in")
 async def start_sign_in(form: SignInForm, _: Approver, backend: TheDesk) -> Json:
-    return {"run_id": await backend.start_sign_in(form.wanted())}
+    return {"run_id": await backend.start_sign_in(form.request())}
 
 
 @router.delete("/sessions/{name}", status_code=204)

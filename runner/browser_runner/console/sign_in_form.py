@@ -28,7 +28,7 @@ class SignInForm(Strict):
     via: str = ""
     ttl: str = "7d"
 
-    def wanted(self) -> SignInRequest:
+    def request(self) -> SignInRequest:
         url = _with_scheme(self.url.strip())
         if not re.match("https?://", url, re.IGNORECASE):
             raise InputError("Address: give the sign-in page, such as https://git.example.com/user/login.")

@@ -16,9 +16,10 @@ from browser_runner.run.cookie_notes import note_cookies
 from browser_runner.run.journal import Journal
 from browser_runner.run.own_ports import is_ours
 from browser_runner.run.pending import PendingSandbox
-from browser_runner.run.person import Person, SignIn
+from browser_runner.run.person import Person
 from browser_runner.run.plan import Plan
 from browser_runner.run.report import Report
+from browser_runner.run.signed_out import SignInWaiter
 from browser_runner.run.spec import RunResult
 from browser_runner.run.transfers import copy_in, copy_out
 from browser_runner.run.view.view import View
@@ -176,7 +177,7 @@ class Run:
             sites,
             self.log,
             approver=self.person,
-            await_sign_in=SignIn(plan.login.session, login, self.person).wait,
+            await_sign_in=SignInWaiter(plan.login.session, login, self.person).wait,
             writes_ask=plan.login.granted,
             history=plan.history,
             signs_in_at=plan.signs_in_at,

@@ -170,6 +170,7 @@ async def test_a_stop_closes_a_tunnel(raw_site):
         await eventually(lambda: s.open_connections == 0)
 
 
+@pytest.mark.container
 def test_what_works_in_chromium_works_through_the_gate(run_job, site, raw_site, ca_file):
     answers = [
         b"HTTP/1.1 200\r\nContent-Length: 2\r\nContent-Length: 2\r\n\r\nok",

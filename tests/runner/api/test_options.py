@@ -41,6 +41,7 @@ def test_one_item_stands_for_a_list_and_a_login_may_be_a_mapping_or_text(tmp_pat
 async def listener(event): ...
 
 
+@pytest.mark.container
 @pytest.mark.parametrize(
     ("options", "message"),
     [

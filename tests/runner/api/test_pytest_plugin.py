@@ -3,6 +3,8 @@
 import subprocess
 import sys
 
+pytestmark = pytest.mark.container
+
 CONFTEST = """
 import pytest
 

@@ -30,6 +30,7 @@ POSTS = Job.from_source(
 )
 
 
+@pytest.mark.container
 def test_a_job_gives_its_value_output_files_and_events_and_a_callback_approves(site, state_file):
     shop, asked, events = site(), [], []
 
@@ -53,6 +54,7 @@ def test_a_job_gives_its_value_output_files_and_events_and_a_callback_approves(s
     assert_no_container(result.run_id)
 
 
+@pytest.mark.container
 @pytest.mark.threat("callback-approval")
 @pytest.mark.anyio
 async def test_runs_at_once_keep_their_own_policy_approver_and_ending(site, tmp_path):
@@ -78,6 +80,7 @@ async def test_runs_at_once_keep_their_own_policy_approver_and_ending(site, tmp_
     assert second.connections == 0
 
 
+@pytest.mark.container
 def test_a_host_client_drives_an_open_run(site, state_file):
     app, elsewhere = site(), site()
     options = {"allow": app.name, "state": state_file(app, cookies={"sid": SECRET})}
@@ -98,6 +101,7 @@ def test_a_host_client_drives_an_open_run(site, state_file):
     assert_no_container(run.run_id)
 
 
+@pytest.mark.container
 @pytest.mark.anyio
 async def test_leaving_an_open_run_waits_for_a_download(site):
     app, leaving = site(), threading.Event()
@@ -122,6 +126,7 @@ async def test_leaving_an_open_run_waits_for_a_download(site):
     assert [(file.name, file.read_bytes()) for file in run.result.files] == [("a.csv", b"1," * 2000 + b"2")]
 
 
+@pytest.mark.container
 @pytest.mark.threat("cancelled-caller")
 @pytest.mark.anyio
 async def test_cancelling_stops_the_run_and_waits_for_its_container():
@@ -143,6 +148,7 @@ async def test_cancelling_stops_the_run_and_waits_for_its_container():
     assert not containers_of(events[0]["run_id"])
 
 
+@pytest.mark.container
 def test_ctrl_c_stops_a_blocking_call():
     script = """
 from browser_runner import Job, run_job

@@ -14,7 +14,7 @@ from tests.support.waiting import wait_until
 # Asks twice, while a job prints a line for each file that appears.
 ASKER = """
 import asyncio, os, pathlib
-from browser_runner.approvals.approver import QueueApprover, Question
+from browser_runner.approvals.approver import ApprovalRequest, QueueApprover
 from browser_runner.approvals.prompt import TerminalPrompt, has_terminal
 from browser_runner.settings import load_settings
 from browser_runner.store import runs
@@ -37,7 +37,7 @@ async def main(store):
     print("terminal:", has_terminal())
     await until("ask")
     for amount in ("10", "9000"):
-        answer = await approver.ask(Question("request", "POST", "https://bank.test/pay", "it pays", (("sum", amount),)))
+        answer = await approver.ask(ApprovalRequest("request", "POST", "https://bank.test/pay", "it pays", (("sum", amount),)))
         await prompt.screen_free()
         print(amount, "was", answer.outcome)
 

@@ -126,7 +126,7 @@ def test_a_bad_sign_in_form_starts_nothing(office, form, message):
 )
 def test_a_sign_in_is_in_clear_text_only_on_loopback_or_if_so_spelt(sqlite_store, site, url):
     Vault(sqlite_store).save("work", Login((Site.parse(site),)), ttl=3600)
-    assert suggest(sqlite_store, "work").url == SignInForm(session="work", url=site).order().url == url
+    assert suggest(sqlite_store, "work").url == SignInForm(session="work", url=site).request().url == url
 
 
 @settings(derandomize=True, max_examples=100, deadline=None)

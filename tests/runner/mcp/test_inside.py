@@ -11,7 +11,7 @@ from browser_runner.run.pending import prestart_sandbox
 from browser_runner.sandbox.sandbox import Sandbox, SandboxLost
 from browser_runner.settings import load_settings
 
-pytestmark = pytest.mark.anyio
+pytestmark = [pytest.mark.anyio, pytest.mark.container]
 
 CONTENT = [
     {"type": "text", "text": "kept"},

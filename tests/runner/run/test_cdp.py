@@ -25,6 +25,7 @@ pytestmark = pytest.mark.anyio
 GUID = "0f8fad5b-d9cb-469f-a165-70867728950e"
 
 
+@pytest.mark.container
 @pytest.mark.threat("cdp-client")
 async def test_playwright_drives_the_browser_and_nobody_else_can(site):
     app, seen = site(), SimpleNamespace(refused=[])

@@ -4,7 +4,8 @@ import time
 import pytest
 
 from browser_runner.run.clock import Clock
-from browser_runner.run.person import MAX_UNANSWERED, Person, SignIn
+from browser_runner.run.person import MAX_UNANSWERED, Person
+from browser_runner.run.signed_out import SignInWaiter
 from browser_runner_proxy.gate.history import History
 from browser_runner_proxy.interfaces import ApprovalRequest
 from browser_runner_proxy.secrets.store import LoginEnded, Snapshot
@@ -37,7 +38,7 @@ async def test_asking_holds_the_clock_and_cannot_go_on_unanswered(answered):
 
 async def test_requests_share_one_question_which_only_a_new_sign_in_settles():
     login, person = store_of(cookie()), ScriptedPerson()
-    sign_in = SignIn("work", login, person)
+    sign_in = SignInWaiter("work", login, person)
     waiting = asyncio.gather(*(sign_in.wait(time.monotonic()) for _ in range(3)))
     await person.answer("approved")
     await eventually(lambda: len(person.asked) == 2)
@@ -49,8 +50,8 @@ async def test_requests_share_one_question_which_only_a_new_sign_in_settles():
 async def test_a_no_or_nobody_ends_the_login():
     login, person = store_of(cookie()), ScriptedPerson()
     with pytest.raises(LoginEnded, match="runner session login work"):
-        await asyncio.gather(SignIn("work", login, person).wait(time.monotonic()), person.answer("denied"))
+        await asyncio.gather(SignInWaiter("work", login, person).wait(time.monotonic()), person.answer("denied"))
     with pytest.raises(LoginEnded, match="runner session login work"):
-        await SignIn("work", login, None).wait(time.monotonic())
+        await SignInWaiter("work", login, None).wait(time.monotonic())
     with pytest.raises(LoginEnded, match="give the new login"):
-        await SignIn(None, login, person).wait(time.monotonic())
+        await SignInWaiter(None, login, person).wait(time.monotonic())

@@ -37,10 +37,12 @@ def ended_pid():
         return process.pid
 
 
+@pytest.mark.container
 def test_image_build_prints_only_the_name(runner, ours):
     assert runner("image", "build").check().stdout == f"{ours}\n"
 
 
+@pytest.mark.container
 @pytest.mark.threat("image-leak")
 def test_the_image_holds_nothing_of_the_hosts(ours):
     history = json.dumps(engine().api.history(ours))
@@ -114,6 +116,7 @@ async def engine_over_tls(folder):
         server.close()
 
 
+@pytest.mark.container
 async def test_a_run_on_an_engine_over_tls(ours, tmp_path, monkeypatch):
     async def typed():
         yield b"x" * 5_000_000
@@ -125,6 +128,7 @@ async def test_a_run_on_an_engine_over_tls(ours, tmp_path, monkeypatch):
             assert (await run(sandbox, ["cat"], stdin=typed())).stdout == "x" * 5_000_000
 
 
+@pytest.mark.container
 def test_a_launch_that_is_discarded_at_once_leaves_nothing(ours):
     for wait in (0, 0.05):
         run_id, started = launch()
@@ -153,6 +157,7 @@ def test_which_containers_are_abandoned(owner, state, age, abandoned):
     assert sweep.is_abandoned(found) is abandoned
 
 
+@pytest.mark.container
 @pytest.mark.threat("host-access")
 async def test_a_start_sweeps_and_a_users_image_cannot_loosen_the_container(ours):
     api, tag = engine().api, f"browser-runner-test:{secrets.token_hex(4)}"
@@ -175,6 +180,7 @@ async def test_a_start_sweeps_and_a_users_image_cannot_loosen_the_container(ours
         api.remove_image(tag)
 
 
+@pytest.mark.container
 def test_an_image_that_is_missing_foreign_or_old_is_refused(ours, monkeypatch):
     api = engine().api
     base = next(layer["Id"] for layer in reversed(api.history(ours)) if layer["Id"] != "<missing>")

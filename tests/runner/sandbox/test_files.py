@@ -31,6 +31,7 @@ def tree(folder):
     return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
+@pytest.mark.container
 async def test_files_go_in_and_only_regular_and_admitted_ones_come_out(tmp_path):
     large = os.urandom(5_000_000)
     (tmp_path / "data/deep").mkdir(parents=True)

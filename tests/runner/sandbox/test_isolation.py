@@ -13,7 +13,7 @@ from browser_runner_guest.protocol import layout
 from tests.support.containers import assert_no_container, containers_of, engine
 from tests.support.sandbox import claimed, launch, run
 
-pytestmark = pytest.mark.anyio
+pytestmark = [pytest.mark.anyio, pytest.mark.container]
 
 RENDERERS = """
 import json, os, pathlib

@@ -10,7 +10,7 @@ from browser_runner.sandbox.sandbox import Sandbox
 from browser_runner_guest.protocol import layout
 from tests.support.sandbox import Web, claimed, launch, run
 
-pytestmark = pytest.mark.anyio
+pytestmark = [pytest.mark.anyio, pytest.mark.container]
 
 COOKIE = {"name": "sid", "value": "stand-in", "domain": "app.test", "path": "/", "expires": -1, "httpOnly": True}
 DATABASE = {

@@ -8,6 +8,8 @@ from websockets.sync.client import connect
 
 from tests.support.waiting import wait_until
 
+pytestmark = pytest.mark.container
+
 RUN = "/v1/runs/0123456789ab"
 APPROVER_ONLY = [
     ("GET", "/v1/approvals"),

@@ -35,6 +35,7 @@ def containers(service):
     }
 
 
+@pytest.mark.container
 @pytest.mark.threat("noisy-run")
 @pytest.mark.docker
 def test_a_queue_then_429_a_dead_blank_and_a_clean_shutdown(runner):
@@ -68,6 +69,7 @@ def test_a_queue_then_429_a_dead_blank_and_a_clean_shutdown(runner):
     assert "Traceback" not in log
 
 
+@pytest.mark.container
 @pytest.mark.threat("service-access", "service-crash")
 def test_replicas_share_the_store_and_a_crash_leaves_nothing(runner, site, runner_home):
     app = site()
@@ -104,6 +106,7 @@ def test_replicas_share_the_store_and_a_crash_leaves_nothing(runner, site, runne
     assert runner("token", "--rotate").check().stdout.strip() not in tokens
 
 
+@pytest.mark.container
 @pytest.mark.docker
 def test_sandboxes_that_cannot_start_show_in_health_and_in_the_answer(runner):
     with running_service(runner, "--pool", 1, "--image", "browser-runner-absent:0") as service:
@@ -128,6 +131,7 @@ def test_a_bad_start_is_explained(runner, options, env, message):
     assert message in result.check(2).stderr
 
 
+@pytest.mark.container
 def test_losing_its_log_does_not_keep_it_from_shutting_down():
     with subprocess.Popen(
         [RUNNER, "serve", "--listen", "127.0.0.1:0", "--pool", "0"], stderr=subprocess.PIPE

@@ -9,7 +9,7 @@ from tests.support.containers import assert_no_container
 from tests.support.mcp import Person, connect_to_service, ref_in
 from tests.support.waiting import wait_until
 
-pytestmark = pytest.mark.anyio
+pytestmark = [pytest.mark.anyio, pytest.mark.container]
 
 
 def live(service):

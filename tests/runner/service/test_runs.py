@@ -14,6 +14,8 @@ from tests.support.service import FOLLOW, about
 from tests.support.stores import on_disk
 from tests.support.waiting import wait_until
 
+pytestmark = pytest.mark.container
+
 STATUSES = """
 import os, sys, urllib.error, urllib.request
 

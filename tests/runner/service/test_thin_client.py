@@ -25,6 +25,7 @@ def run(page):
 """
 
 
+@pytest.mark.container
 @pytest.mark.threat("other-clients-run")
 def test_it_gives_what_a_local_run_gives(service, world, runner, tmp_path):
     (tmp_path / "data").mkdir()
@@ -60,6 +61,7 @@ def test_it_gives_what_a_local_run_gives(service, world, runner, tmp_path):
         assert service.approver.get(f"/v1/runs/{run_id}/audit").status_code == 200
 
 
+@pytest.mark.container
 def test_ctrl_c_stops_the_run(service, runner):
     process = runner.start("run", "--policy", "plain", "--", "sh", "-c", "echo began; sleep 99", env=service.env)
     process.wait_for("began")
@@ -69,6 +71,7 @@ def test_ctrl_c_stops_the_run(service, runner):
     assert_no_container(result.run_id)
 
 
+@pytest.mark.container
 @pytest.mark.parametrize(
     ("options", "env", "message"),
     [

@@ -45,7 +45,7 @@ class App:
     def __init__(self, *, tls=False):
         self.tls = tls
         self.scheme = "https" if tls else "http"
-        self.port = free_port()
+        self.port = self.choose_port()
         self.name = f"{self.host}:{self.port}"
         self.origin = f"{self.scheme}://{self.name}"
         self.password = secrets.token_urlsafe(12)
@@ -68,6 +68,9 @@ class App:
 
     def __exit__(self, *exception):
         self._stack.close()
+
+    def choose_port(self):
+        return free_port()
 
     def start(self):
         raise NotImplementedError
@@ -123,15 +126,15 @@ class App:
         certificates.authority().cert_pem.write_to_path(self.ca_file)
         certificates.issue(self.host).private_key_and_cert_chain_pem.write_to_path(self.certificate_file)
 
-    def spawn(self, argv, env=None, **options):
+    def spawn(self, argv, env=None, patience=120, **options):
         """Start the server, with nothing of the user's environment but PATH, and wait until it answers."""
         env = {"PATH": os.environ["PATH"], "HOME": str(self.folder), "PYTHONUNBUFFERED": "1", **(env or {})}
         with (self.folder / "app.log").open("ab") as log:
             streams = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
-            process = subprocess.Popen(argv, env=env, cwd=self.folder, **streams, **options)
+            self.process = process = subprocess.Popen(argv, env=env, cwd=self.folder, **streams, **options)
         self._stack.enter_context(process)
         self._stack.callback(process.kill)
-        wait_until(lambda: process.poll() is not None or self._answers(), timeout=120, interval=0.1)
+        wait_until(lambda: process.poll() is not None or self._answers(), timeout=patience, interval=0.1)
         assert process.poll() is None, f"{self.host} did not start:\n{self.log}"
 
     def spawn_asgi(self, target, env=None):

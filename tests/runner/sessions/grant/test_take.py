@@ -88,6 +88,7 @@ def test_one_site_is_taken_and_the_browser_sees_no_other(grant, daily, runner, t
     assert bait.connections == 0
 
 
+@pytest.mark.container
 @pytest.mark.threat("unwatched-grant")
 def test_a_run_uses_a_grant_only_when_somebody_can_be_asked(daily, run_job):
     job = f"def run(page): page.goto('{daily.app.url('/private')}')"
@@ -99,6 +100,7 @@ def test_a_run_uses_a_grant_only_when_somebody_can_be_asked(daily, run_job):
     assert "Headless" not in request.headers["user-agent"]
 
 
+@pytest.mark.container
 @pytest.mark.threat("unwatched-grant")
 def test_an_unattended_grant_reads_with_nobody_there_but_its_writes_still_ask(grant, daily, runner, run_job):
     job = f"""

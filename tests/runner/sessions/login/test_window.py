@@ -68,6 +68,7 @@ def stored():
         return Vault(store).export("work")
 
 
+@pytest.mark.container
 def test_sign_in_to_gitea_then_run_a_job(begin, desktop, gitea, run_job):
     command = begin(gitea.url("/user/login"), terminal=True)
     with desktop.person() as tab:
