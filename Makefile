@@ -8,13 +8,15 @@ WORKERS ?= 3
 
 export PATH := $(CURDIR)/.cache/bin:$(PATH)
 
-.PHONY: help demo stack stack-down stack-setup compose test soak fuzz test-cluster lint bench bench-cluster install image service-image apps test-setup lock
+.PHONY: help demo stack stack-down stack-setup compose test test-fast test-apps heavy-apps soak fuzz test-cluster lint bench bench-cluster install image service-image apps test-setup lock
 .DELETE_ON_ERROR:
 
 help:
 	@echo "make demo      run a signed-in job against a real app, and show its audit trail"
 	@echo "make stack     start the service, an app and an agent with compose (stack-down removes them)"
 	@echo "make test      lint, then run every test (ARGS go to pytest)"
+	@echo "make test-fast the tests that need no container"
+	@echo "make test-apps the tests on Prefect, Superset, Roundcube, phpMyAdmin and Streamlit"
 	@echo "make soak      200 kills, 10 runs at once and 500 through a service (SIZE=0.1 makes a tenth; SEED varies them)"
 	@echo "make fuzz      give each property test EXAMPLES fresh inputs"
 	@echo "make lint      ruff, mypy and import-linter"
@@ -37,6 +39,12 @@ stack-down:
 
 test: lint test-setup
 	$(BIN)/pytest --numprocesses $(WORKERS) --dist loadfile $(ARGS)
+
+test-fast: install
+	$(BIN)/pytest -m "not container" --numprocesses $(WORKERS) --dist worksteal $(ARGS)
+
+test-apps: test-setup heavy-apps
+	$(BIN)/pytest --timeout 900 tests/apps $(ARGS)
 
 SIZE ?= 1
 SEED ?= 0
@@ -76,6 +84,9 @@ service-image: install
 	$(BIN)/python -m images.service $(if $(filter $@,$(MAKECMDGOALS)),$(ARGS))
 
 apps: .cache/apps/.installed
+
+heavy-apps: .venv/pyvenv.cfg
+	@scripts/get-heavy-apps
 
 stack-setup: image service-image compose .cache/shop/.installed
 

@@ -8,6 +8,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from tests.support import certificates
+from tests.support.apps import heavy
 from tests.support.apps.django import DjangoAdmin, OAuthApp
 from tests.support.apps.gitea import Gitea
 from tests.support.apps.graphql import GraphQLApp
@@ -37,6 +38,13 @@ def runner_home(tmp_path_factory, monkeypatch):
     folder = tmp_path_factory.mktemp("user")
     use_folder(monkeypatch, folder)
     return folder / "runner-home"
+
+
+@pytest.fixture(autouse=True)
+def _engine_only_if_marked(request, monkeypatch):
+    """Keeps the `container` marker true: a test that lacks it finds no engine."""
+    if not request.node.get_closest_marker("container"):
+        monkeypatch.setenv("DOCKER_HOST", "unix:///no-engine-without-the-container-marker")
 
 
 @pytest.fixture
@@ -101,6 +109,19 @@ django_admin_tls = _app_fixture(DjangoAdmin, tls=True)
 oauth_app = _app_fixture(OAuthApp)
 jupyterlab = _app_fixture(JupyterLab)
 graphql_app = _app_fixture(GraphQLApp)
+# For tests/apps only.
+phpmyadmin = _app_fixture(heavy.PhpMyAdmin)
+prefect = _app_fixture(heavy.Prefect)
+roundcube = _app_fixture(heavy.Roundcube)
+streamlit = _app_fixture(heavy.Streamlit)
+superset = _app_fixture(heavy.Superset)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config, items):
+    for item in items:
+        if item.path.relative_to(config.rootpath / "tests").parts[0] in ("apps", "cluster", "e2e", "faults", "guard"):
+            item.add_marker("container")
 
 
 def pytest_sessionstart():

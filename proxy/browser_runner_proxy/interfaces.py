@@ -1,6 +1,6 @@
 """What the gate needs from the world around it: a log, a person, and a way to send."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
@@ -39,6 +39,26 @@ class Event:
 class AuditLog(Protocol):
     def write(self, event: Event) -> None:
         """Return once the event is stored, or raise."""
+
+
+@dataclass(frozen=True, slots=True)
+class Problem:
+    """One way in which a run differs from what a plain browser would have done.
+
+    `kind` is a stable code for scripts. `message` says what and why, and `fix` what to do about it. `outcome` is the
+    best that the run can still end as. Nothing here holds a secret, a query or page content.
+    """
+
+    kind: str
+    message: str
+    fix: str | None = None
+    outcome: Literal["ok", "refused", "incomplete"] = "ok"
+    method: str | None = None
+    site: str | None = None
+    path: str | None = None
+
+
+type ReportProblem = Callable[[Problem], None]
 
 
 type QuestionKind = Literal["request", "site", "file", "action", "sign-in", "takeover"]

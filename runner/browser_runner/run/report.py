@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from browser_runner.audit.masking import mask_path
 from browser_runner.terminal import one_line
 from browser_runner_proxy.gate.flow import Flow, Stage
+from browser_runner_proxy.interfaces import Problem
 from browser_runner_proxy.policy.decision import Reason, Tier, Verdict
 from browser_runner_proxy.policy.hints import hint
 
@@ -65,6 +66,9 @@ class Report:
         if is_refusal_without_flow(event):
             self._counts["refused"] += 1
             self._refusals.add(f"{event['action']} {event['site']}{event['resource']}: {event.get('reason')}")
+
+    def add(self, problem: Problem) -> None:
+        self._notes.add(problem.message, problem.fix)
 
     def note(self, line: str) -> None:
         self._notes.add(line)

@@ -46,7 +46,7 @@ _SALVAGE_TIME = 10.0
 class Run:
     """`await Run(...).carry_out(work)` starts the sandbox and the gate, does the work, and cleans up.
 
-    `log` exists from `on_start` on; `sandbox`, `keeper` and `person` while the work runs.
+    `log` exists from `on_start` on; `sandbox`, `injector` and `person` while the work runs.
     """
 
     log: Log

@@ -3,6 +3,8 @@
 import subprocess
 import sys
 
+import pytest
+
 pytestmark = pytest.mark.container
 
 CONFTEST = """

@@ -37,7 +37,8 @@ async def main(store):
     print("terminal:", has_terminal())
     await until("ask")
     for amount in ("10", "9000"):
-        answer = await approver.ask(ApprovalRequest("request", "POST", "https://bank.test/pay", "it pays", (("sum", amount),)))
+        request = ApprovalRequest("request", "POST", "https://bank.test/pay", "it pays", (("sum", amount),))
+        answer = await approver.ask(request)
         await prompt.screen_free()
         print(amount, "was", answer.outcome)
 

@@ -126,7 +126,8 @@ def test_the_question_of_a_killed_run_is_withdrawn(sqlite_store, python):
     process = python("""
         from browser_runner.approvals.approver import ApprovalRequest, QueueApprover
         with runs.register(store := Store.open(load_settings()), "a1", "agent", None):
-            asyncio.run(QueueApprover(store, "a1", "agent", None, None, 60).ask(ApprovalRequest("site", "GET", "u", "w")))
+            request = ApprovalRequest("site", "GET", "u", "w")
+            asyncio.run(QueueApprover(store, "a1", "agent", None, None, 60).ask(request))
     """)
     [question] = wait_until(lambda: queue.waiting(sqlite_store))
     process.kill()

@@ -1,5 +1,9 @@
 """Every client that a job may use goes through the proxy, and trusts the run's CA."""
 
+import pytest
+
+pytestmark = pytest.mark.container
+
 
 def test_each_client_reaches_an_https_site(run_job, site, ca_file):
     app = site(tls=True)
