@@ -1,9 +1,9 @@
 """What the gate sees of a run's secrets."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any
 
-from browser_runner_proxy.http import Headers, HttpRequest, Origin
+from browser_runner_proxy.http import Headers, HttpRequest, HttpResponse, Origin
 from browser_runner_proxy.interfaces import Upstream
 from browser_runner_proxy.policy.model import Policy
 from browser_runner_proxy.secrets.api_keys import ApiKey
@@ -30,6 +30,10 @@ class CredentialInjector:
         self.misused: set[str] = set()
         # Origins of the login that were asked over plain HTTP, and so without it.
         self.in_clear: set[Origin] = set()
+
+    def connect(self, fetch: Callable[[HttpRequest, str], Awaitable[HttpResponse]]) -> None:
+        """Take the gate's way to send a request of its own, which is logged under the given action."""
+        self._fetch = fetch
 
     @property
     def _sign_in(self) -> str:

@@ -1,8 +1,8 @@
 """A login: what a browser held for some sites once a person had signed in."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any, Literal
 
 from browser_runner_proxy.http import Origin
 from browser_runner_proxy.policy.sites import Site, parse_url
@@ -16,24 +16,115 @@ class OriginStorage:
     origin: Origin
     local_storage: Mapping[str, str] = field(default_factory=dict, repr=False)
     indexed_db: Sequence[Any] = field(default=(), repr=False)
+    session_storage: Mapping[str, str] = field(default_factory=dict, repr=False)
 
     def to_playwright(self) -> dict[str, Any]:
-        items = [{"name": name, "value": value} for name, value in self.local_storage.items()]
-        entry = {"origin": str(self.origin), "localStorage": items}
-        return {**entry, "indexedDB": list(self.indexed_db)} if self.indexed_db else entry
+        """Playwright's own format has no `sessionStorage`. It is added in the form of `localStorage`."""
+        optional = {"indexedDB": list(self.indexed_db), "sessionStorage": _listed(self.session_storage)}
+        entry = {"origin": str(self.origin), "localStorage": _listed(self.local_storage)}
+        return entry | {kind: items for kind, items in optional.items() if items}
 
     @classmethod
     def from_playwright(cls, entry: Mapping[str, Any]) -> "OriginStorage":
-        items = {item["name"]: item["value"] for item in entry.get("localStorage", ())}
-        return cls(parse_url(entry["origin"])[0], items, tuple(entry.get("indexedDB", ())))
+        local, session = (
+            {item["name"]: item["value"] for item in entry.get(kind, ())} for kind in ("localStorage", "sessionStorage")
+        )
+        return cls(parse_url(entry["origin"])[0], local, tuple(entry.get("indexedDB", ())), session)
+
+
+def _listed(items: Mapping[str, str]) -> list[dict[str, str]]:
+    return [{"name": name, "value": value} for name, value in items.items()]
+
+
+@dataclass(frozen=True, slots=True)
+class Place:
+    """A part of a request in which the stand-in for the named `value` is swapped for the real one.
+
+    A header place holds for every request to the origin. Any other holds only for its method and literal path, and
+    while `binding`, a digest of the fields that select what the server does, is the same.
+    """
+
+    value: str
+    kind: Literal["header", "query", "body", "message"]
+    field: str
+    origin: str
+    method: str = ""
+    path: str = ""
+    binding: str = ""
+
+    def __str__(self) -> str:
+        if self.kind == "header":
+            return f"{self.value} in the header {self.field} of requests to {self.origin}"
+        return f"{self.value} in the {self.kind} field {self.field} of {self.method} {self.origin}{self.path}"
+
+
+@dataclass(frozen=True, slots=True)
+class TokenEndpoint:
+    """A URL whose replies hold new tokens. If it `refreshes`, it may be sent the login's refresh token.
+
+    `fields` are the names, beyond OAuth's own, that the app's refresh request was seen to have.
+    """
+
+    url: str
+    refreshes: bool = True
+    fields: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Learned:
+    """What was seen in a browser that no agent had touched.
+
+    `sent` names the values that were sent as credentials, and `served` those that the site wrote into a page.
+    """
+
+    sent: frozenset[str] = frozenset()
+    served: frozenset[str] = frozenset()
+    places: tuple[Place, ...] = ()
+    token_endpoints: tuple[TokenEndpoint, ...] = ()
+
+    def to_json(self) -> dict[str, Any]:
+        return {**asdict(self), "sent": sorted(self.sent), "served": sorted(self.served)}
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> "Learned":
+        return cls(
+            frozenset(data["sent"]),
+            frozenset(data["served"]),
+            tuple(Place(**place) for place in data["places"]),
+            tuple(TokenEndpoint(e["url"], e["refreshes"], tuple(e["fields"])) for e in data["token_endpoints"]),
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class ProbeAnswer:
+    """Where a GET ended after its redirects. `url` has no query, and `has_form` means a sign-in form."""
+
+    status: int
+    url: str
+    has_form: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Probe:
+    """A GET that shows whether the login still works. `signed_out` is its answer without the login.
+
+    If the login is a stored token, `token` names it, and it is sent as `header: scheme TOKEN`.
+    """
+
+    url: str = field(repr=False)
+    signed_out: ProbeAnswer
+    token: str | None = None
+    header: str = "authorization"
+    scheme: str = ""
 
 
 @dataclass(frozen=True, slots=True)
 class Login:
-    """`readable` names the cookies that pages may read as they are. `token_endpoint` is a URL.
+    """`shield` and `readable` name cookies, storage keys or leaves inside them, as the operator gave them.
 
-    `signed_out` is a pattern for the sign-in page: a URL, a URL with no scheme, or a path, in which `*` stands
-    for any text. A query in the page's URL is ignored unless the pattern has one.
+    `token_endpoint` is the URL that the operator gave. Each of `signed_out_patterns` matches a sign-in page: a URL,
+    a URL with no scheme, or a path, in which `*` stands for any text. A query in the page's URL is ignored unless
+    the pattern has one. `first_origins` is the storage of the sign-in, once a run has saved over `origins`.
     """
 
     sites: tuple[Site, ...]
@@ -43,6 +134,29 @@ class Login:
     token_endpoint: str | None = None
     readable: frozenset[str] = frozenset()
     signed_out: str | None = None
+    shield: frozenset[str] = frozenset()
+    signed_out_patterns: tuple[str, ...] = ()
+    start_url: str | None = None
+    probe: Probe | None = None
+    learned: Learned = Learned()
+    first_origins: tuple[OriginStorage, ...] | None = None
+
+    def __post_init__(self) -> None:
+        if self.signed_out or self.signed_out_patterns:
+            object.__setattr__(self, "signed_out_patterns", self.signed_out_patterns or (self.signed_out,))
+            object.__setattr__(self, "signed_out", self.signed_out_patterns[0])
+
+    def at_sign_in(self) -> "Login":
+        """The login with no storage that a job has written."""
+        return self if self.first_origins is None else replace(self, origins=self.first_origins, first_origins=None)
+
+    def with_places(self, places: Iterable[Place]) -> "Login":
+        merged = tuple(dict.fromkeys((*self.learned.places, *places)))
+        return replace(self, learned=replace(self.learned, places=merged))
+
+    def with_token_endpoints(self, endpoints: Iterable[TokenEndpoint]) -> "Login":
+        merged = tuple(dict.fromkeys((*self.learned.token_endpoints, *endpoints)))
+        return replace(self, learned=replace(self.learned, token_endpoints=merged))
 
     def covers(self, origin: Origin) -> bool:
         return any(site.matches(origin) for site in self.sites)
@@ -54,6 +168,7 @@ class Login:
             login,
             cookies=tuple(c for c in self.cookies if any(reaches(c, site) for site in login.sites)),
             origins=tuple(storage for storage in self.origins if login.covers(storage.origin)),
+            first_origins=self.first_origins and tuple(s for s in self.first_origins if login.covers(s.origin)),
         )
 
     def to_storage_state(self) -> dict[str, Any]:
@@ -79,11 +194,18 @@ class Login:
             "user_agent": self.user_agent,
             "token_endpoint": self.token_endpoint,
             "readable": sorted(self.readable),
-            "signed_out": self.signed_out,
+            "shield": sorted(self.shield),
+            "signed_out": list(self.signed_out_patterns),
+            "start_url": self.start_url,
+            "probe": self.probe and asdict(self.probe),
+            "learned": self.learned.to_json(),
+            "first_origins": self.first_origins and [storage.to_playwright() for storage in self.first_origins],
         }
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> "Login":
+        """Also reads a login of format 1, which ends at `readable` and has at most one `signed_out` pattern."""
+        patterns, probe, first = data["signed_out"] or (), data.get("probe"), data.get("first_origins")
         return cls(
             sites=tuple(Site.parse(site) for site in data["sites"]),
             cookies=tuple(Cookie(**cookie) for cookie in data["cookies"]),
@@ -91,7 +213,12 @@ class Login:
             user_agent=data["user_agent"],
             token_endpoint=data["token_endpoint"],
             readable=frozenset(data["readable"]),
-            signed_out=data["signed_out"],
+            shield=frozenset(data.get("shield", ())),
+            signed_out_patterns=(patterns,) if isinstance(patterns, str) else tuple(patterns),
+            start_url=data.get("start_url"),
+            probe=probe and Probe(**{**probe, "signed_out": ProbeAnswer(**probe["signed_out"])}),
+            learned=Learned.from_json(data["learned"]) if "learned" in data else Learned(),
+            first_origins=None if first is None else tuple(map(OriginStorage.from_playwright, first)),
         )
 
 

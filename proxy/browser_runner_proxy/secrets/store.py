@@ -11,7 +11,7 @@ from browser_runner_proxy.secrets.cookies.cookie import Cookie, CookieKey
 from browser_runner_proxy.secrets.login import Login
 from browser_runner_proxy.secrets.oauth.grants import Grant
 
-FORMAT = 1
+FORMAT = 2
 MAX_COOKIES = 20_000
 
 
@@ -81,8 +81,8 @@ class Snapshot:
     @classmethod
     def from_bytes(cls, text: bytes) -> "Snapshot":
         data = json.loads(text)
-        if data["format"] != FORMAT:
-            raise ValueError(f"the login is stored in format {data['format']}; this runner reads format {FORMAT}")
+        if data["format"] not in (1, FORMAT):
+            raise ValueError(f"the login is stored in format {data['format']}; this runner reads up to {FORMAT}")
         return cls(
             Login.from_json(data["login"]),
             Version(**data["version"]),
