@@ -8,25 +8,26 @@ if TYPE_CHECKING:
     from browser_runner.api.asking import Approver as Approver
     from browser_runner.api.blocking import open_run as open_run
     from browser_runner.api.blocking import run_job as run_job
-    from browser_runner.api.doors import OpenRun as OpenRun
-    from browser_runner.api.doors import open_run_async as open_run_async
-    from browser_runner.api.doors import run_job_async as run_job_async
+    from browser_runner.api.calls import OpenRun as OpenRun
+    from browser_runner.api.calls import open_run_async as open_run_async
+    from browser_runner.api.calls import run_job_async as run_job_async
     from browser_runner.api.options import Options as Options
-    from browser_runner.api.result import Result as Result
-    from browser_runner.api.result import RunFailed as RunFailed
     from browser_runner.approvals.queue import Question as Question
+    from browser_runner.approvals.queue import Reply as Reply
     from browser_runner.errors import InputError as InputError
     from browser_runner.errors import RunnerError as RunnerError
     from browser_runner.errors import SignInNeeded as SignInNeeded
+    from browser_runner.run.result import Result as Result
+    from browser_runner.run.result import RunFailed as RunFailed
     from browser_runner.sandbox.job import Job as Job
 
 _NAMES = {
     "api.asking": ("Approver",),
-    "approvals.queue": ("Question",),
+    "approvals.queue": ("Question", "Reply"),
     "api.blocking": ("open_run", "run_job"),
-    "api.doors": ("OpenRun", "open_run_async", "run_job_async"),
+    "api.calls": ("OpenRun", "open_run_async", "run_job_async"),
     "api.options": ("Options",),
-    "api.result": ("Result", "RunFailed"),
+    "run.result": ("Result", "RunFailed"),
     "errors": ("InputError", "RunnerError", "SignInNeeded"),
     "sandbox.job": ("Job",),
 }

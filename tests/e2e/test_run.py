@@ -34,7 +34,7 @@ def test_a_job_gets_its_inputs_and_gives_its_results(run_job, site, tmp_path):
     value = {"args": ["--allow", "--", "x"], "mode": "a=b", "home": None}
     assert result.stdout.splitlines() == ["no newline", json.dumps(value)]
     assert (tmp_path / "out/title.txt").read_text() == "Grüße"
-    expected = {"run_id": result.run_id, "outcome": "ok", "job_exit": 0, "value": value}
+    expected = {"run_id": result.run_id, "outcome": "ok", "job_exit": 0, "value": value, "problems": []}
     assert json.loads((tmp_path / "result.json").read_text()) == expected
     assert [event["action"] for event in result.events] == ["run.start", "file.in", "navigate", "file.out", "run.end"]
     assert f"run {result.run_id}: ok" in result.stderr
@@ -146,5 +146,5 @@ def test_bad_input_is_named_before_the_engine_is_needed(run_job, tmp_path, optio
 def test_a_run_that_cannot_start_leaves_no_earlier_result(run_job, tmp_path):
     (tmp_path / "result.json").write_text('{"outcome": "ok"}')
     run_job("def run(page): pass", "--session", "work", "--result", "result.json").check(4)
-    expected = {"run_id": None, "outcome": "signed_out", "job_exit": None, "value": None}
+    expected = {"run_id": None, "outcome": "signed_out", "job_exit": None, "value": None, "problems": []}
     assert json.loads((tmp_path / "result.json").read_text()) == expected

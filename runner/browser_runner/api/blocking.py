@@ -6,7 +6,7 @@ from functools import partial, update_wrapper
 
 from anyio.from_thread import start_blocking_portal
 
-from browser_runner.api.doors import open_run_async, run_job_async
+from browser_runner.api.calls import open_run_async, run_job_async
 
 
 def _blocking[**P, T](function: Callable[P, Awaitable[T]], name: str) -> Callable[P, T]:

@@ -11,7 +11,7 @@ from typing import Any, TypedDict
 from pydantic import TypeAdapter, ValidationError
 
 from browser_runner.errors import InputError
-from browser_runner.run.spec import Approvals, RunSpec
+from browser_runner.run.spec import Approvals, RunSpec, respell_flags
 from browser_runner.sandbox.job import Job
 
 type StrPath = str | os.PathLike[str]
@@ -35,6 +35,7 @@ class Options(TypedDict, total=False):
     grant: Sequence[str]
     secret: Sequence[str]
     readable: Sequence[str]
+    shield: Sequence[str]
     save_storage: bool
 
     inputs: StrPath | Sequence[StrPath]
@@ -62,6 +63,13 @@ def make_spec(options: Options, job: Job | None) -> RunSpec:
     except ValidationError as error:
         problem = error.errors()[-1]
         raise InputError(f"{problem['loc'][0]}: {problem['msg']}.") from None
+    except InputError as error:
+        raise InputError(in_python_terms(str(error))) from None
+
+
+def in_python_terms(message: str) -> str:
+    """Name each option by its keyword, where the message has its flag."""
+    return respell_flags(message, lambda name: name)
 
 
 def read_job(job: StrPath | Job, args: Sequence[str], trace: bool) -> Job:

@@ -11,10 +11,9 @@ from pathlib import Path
 from browser_runner.audit.reading import read_lines
 from browser_runner.audit.verify import overall, verify_stored
 from browser_runner.errors import RunnerError
-from browser_runner.run.pending import prestart_sandbox
 from browser_runner.run.plan import Plan, make_plan
-from browser_runner.run.run import Run, job_work
 from browser_runner.run.spec import RunSpec
+from browser_runner.run.start import start_run
 from browser_runner.sandbox.job import Job
 from browser_runner.store.database import Store
 
@@ -78,11 +77,12 @@ async def _run(plan: Plan, store: Store) -> tuple[str, str]:
     def keep_end(data: bytes) -> None:
         said[:] = (said + data)[-300:]
 
-    with prestart_sandbox(store.settings, plan.spec.image, plan.spec.job, harness=True) as pending:
-        result = await Run(plan, store, pending).carry_out(job_work(keep_end, keep_end))
-    if result.exit_code or result.value is None:
+    async with start_run(plan, store) as run:
+        await run.execute(keep_end, keep_end)
+    result = run.result
+    if result.exit_code or result.value_json is None:
         raise RunnerError(result.problem or f"The probe failed: {said.decode(errors='replace').strip()!r}")
-    return result.run_id, result.value
+    return result.run_id, result.value_json
 
 
 @asynccontextmanager

@@ -7,7 +7,7 @@ from importlib import import_module
 
 import click
 
-from browser_runner.errors import Stopped, as_runner_error
+from browser_runner.errors import InputError, Stopped, as_runner_error
 from browser_runner.terminal import say
 
 # name: (module, summary). The module defines a click command of that name.
@@ -43,9 +43,28 @@ class _LazyGroup(click.Group):
         command: click.Command = getattr(import_module(f"{__name__}.{COMMANDS[cmd_name][0]}"), cmd_name)
         return command
 
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        name, command, rest = super().resolve_command(ctx, args)
+        if command:
+            _refuse_repeats(command, rest)
+        return name, command, rest
+
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Commands"):
             formatter.write_dl([(name, summary) for name, (_, summary) in COMMANDS.items()])
+
+
+def _refuse_repeats(command: click.Command, args: list[str]) -> None:
+    """Refuse an option that takes one value and is given twice. click would silently keep the last."""
+    ctx = click.Context(command, resilient_parsing=True, **command.context_settings)
+    _, rest, given = command.make_parser(ctx).parse_args(list(args))
+    for option in given:
+        if isinstance(option, click.Option) and not (option.multiple or option.is_flag) and given.count(option) > 1:
+            raise InputError(f"{max(option.opts, key=len)} is given more than once, and takes one value. Keep one.")
+    if isinstance(command, click.Group) and rest and (subcommand := command.get_command(ctx, rest[0])):
+        _refuse_repeats(subcommand, rest[1:])
 
 
 @click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})

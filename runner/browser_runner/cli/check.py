@@ -22,16 +22,15 @@ def check(as_json: bool, job: tuple[str, ...], **options: Any) -> None:
 
     Each item is a pass, a fail, or yours to confirm. It exits 1 on a fail. It runs no JOB and dials none of your sites.
     """
-    from browser_runner.approvals.prompt import has_terminal
     from browser_runner.check.isolation import sandbox_items
     from browser_runner.check.login import login_items
     from browser_runner.check.reach import reach_items
-    from browser_runner.run.plan import make_plan
+    from browser_runner.run.plan import Caller, make_plan
     from browser_runner.store.database import Store
 
     items = []
     with Store.open(load_settings()) as store:
-        plan = make_plan(spec_from(options), store, default_approvals="ask" if has_terminal() else "deny")
+        plan = make_plan(spec_from(options), store, caller=Caller.COMMAND)
         for item in chain(login_items(plan, store), reach_items(plan), sandbox_items(plan, store)):
             items.append(item)
             if not as_json:

@@ -2,17 +2,17 @@
 
 import asyncio
 import sys
-from contextlib import suppress
+from collections.abc import Callable
+from contextlib import AsyncExitStack, suppress
 from functools import partial
 
 from browser_runner.approvals.display import waiting_notice
 from browser_runner.approvals.prompt import TerminalPrompt
 from browser_runner.approvals.queue import Question
 from browser_runner.errors import RunnerError, Stopped
-from browser_runner.run.pending import PendingSandbox
 from browser_runner.run.plan import Plan
-from browser_runner.run.run import Run, job_work
-from browser_runner.run.spec import RunResult
+from browser_runner.run.result import Result
+from browser_runner.run.start import start_run
 from browser_runner.sandbox.async_writer import AsyncWriter
 from browser_runner.signals import on_stop_signal
 from browser_runner.store.database import Store
@@ -44,30 +44,28 @@ class _Screen:
     async def announce(self, question: Question) -> None:
         await self.say(waiting_notice(question))
 
-    async def conclude(self, result: RunResult) -> None:
-        if result.value not in (None, "null"):
-            await self.line(self.stdout, f"{result.value}")
+    async def conclude(self, result: Result) -> None:
+        if result.value_json not in (None, "null"):
+            await self.line(self.stdout, f"{result.value_json}")
         if result.problem:
             await self.say(f"runner: {result.problem}")
         if result.summary:
             await self.say(result.summary)
 
 
-def run_in_foreground(plan: Plan, store: Store, pending: PendingSandbox, *, watch: bool = False) -> int:
-    return asyncio.run(_run(plan, store, pending, watch))
-
-
-async def _run(plan: Plan, store: Store, pending: PendingSandbox, watch: bool) -> int:
+async def run_in_foreground(plan: Plan, store: Store, *, watch: bool, on_started: Callable[[], None]) -> int:
+    """Run the plan's job, and return the exit code. `on_started` is called once the slow imports are done."""
     screen = _Screen(asks=plan.approvals == "ask")
-    run = Run(plan, store, pending, [screen.prompt or screen.announce])
-    on_stop_signal(run.stop)
-    work = job_work(partial(screen.write, screen.stdout), partial(screen.write, screen.stderr))
-    if watch:
-        from browser_runner.cli.watching import carry_out_watched
+    clients = [screen.prompt or screen.announce]
+    async with AsyncExitStack() as outlasting, start_run(plan, store, clients=clients) as run:
+        on_started()
+        on_stop_signal(run.stop)
+        if watch:
+            from browser_runner.cli.watching import show_in_console
 
-        result = await carry_out_watched(run, work)
-    else:
-        result = await run.carry_out(work)
+            await show_in_console(run, outlasting)
+        await run.execute(partial(screen.write, screen.stdout), partial(screen.write, screen.stderr))
+    result = run.result
     concluding = asyncio.create_task(screen.conclude(result))
     on_stop_signal(concluding.cancel)
     await asyncio.wait([concluding], timeout=_PATIENCE if result.problem else None)

@@ -8,10 +8,9 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from browser_runner.cli import mcp_flags
-from browser_runner.cli.run_options import run_options, spec_from
+from browser_runner.cli.run_options import run_options, show_warnings, spec_from
 from browser_runner.errors import InputError
 from browser_runner.settings import load_settings
-from browser_runner.terminal import one_line, say
 
 if TYPE_CHECKING:
     from browser_runner.mcp.options import Confirm
@@ -60,7 +59,7 @@ def mcp(
     """
     from browser_runner.mcp.options import McpOptions
     from browser_runner.run.pending import prestart_sandbox
-    from browser_runner.run.plan import make_plan
+    from browser_runner.run.plan import Caller, make_plan
     from browser_runner.store.database import Store
 
     spec = spec_from(mcp_flags.as_run_options(options))
@@ -69,10 +68,9 @@ def mcp(
     viewport = mcp_flags.parse_viewport(viewport_size) if viewport_size is not None else None
     settings = load_settings()
     with Store.open(settings) as store:
-        plan = mcp_flags.block_origins(make_plan(spec, store, default_approvals="ask"), blocked_origins)
+        plan = mcp_flags.block_origins(make_plan(spec, store, caller=Caller.MCP_CLIENT), blocked_origins)
         mcp_options = McpOptions.of(plan, confirm=confirm, viewport=viewport)
-        for warning in plan.login.warnings:
-            say(f"runner: {one_line(warning)}")
+        show_warnings(plan)
         signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
         with prestart_sandbox(settings, spec.image, None, harness=False) as pending:
             # The slow imports come here, while the container starts.

@@ -7,7 +7,7 @@ from typing import BinaryIO
 
 import click
 
-from browser_runner.cli.policy_options import policy_options
+from browser_runner.cli.run_options import policy_options
 from browser_runner.policy_tools.explain import describe_request
 from browser_runner.policy_tools.explain import explain as explain_request
 from browser_runner.policy_tools.load import read_policy
@@ -38,7 +38,7 @@ def explain(
     content_type: str | None,
     headers: tuple[str, ...],
     as_json: bool,
-    policy_file: Path | None,
+    policy: Path | None,
     session: str | None,
     **flags: tuple[str, ...],
 ) -> None:
@@ -50,7 +50,7 @@ def explain(
         raise click.UsageError("Give --data or --data-file, not both.")
     body = data_file.read() if data_file else os.fsencode(data or "")
     request = describe_request(method, url, body, content_type, headers)
-    draft = read_policy(policy_file, **flags)
+    draft = read_policy(policy, **flags)
     session = session or load_settings().session or draft.policy.session
     session_sites = _sites_of(session) if session and not draft.narrows_session else ()
     answer = explain_request(draft.finish(session_sites=session_sites, has_login=bool(session)), request)

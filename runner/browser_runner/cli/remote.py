@@ -12,7 +12,8 @@ from typing import IO, Any
 from browser_runner.cli.run_options import parse_variable
 from browser_runner.errors import InputError, RunnerError, Stopped
 from browser_runner.run.own_files import key_files
-from browser_runner.sandbox.destinations import check_outputs, failure_as_result, write_result
+from browser_runner.run.result import RESULT_FILE_FIELDS, failure_as_result
+from browser_runner.sandbox.destinations import check_outputs, write_result
 from browser_runner.sandbox.host_files import Obstacle, collect_inputs, saving, why_reserved, why_unsafe
 from browser_runner.sandbox.job import Job
 from browser_runner.sandbox.output import json_line, terminal_writer
@@ -23,7 +24,7 @@ from browser_runner.signals import STOP_SIGNALS
 from browser_runner.terminal import one_line, say
 
 # Each of these options is sent, or acted on here. Any other would add to the service's policy.
-_TAKEN = {"policy_file", "allow", "session", "task", "timeout", "approval_timeout", "approvals", "env"}
+_TAKEN = {"policy", "allow", "session", "task", "timeout", "approval_timeout", "approvals", "env"}
 _LOCAL = {"inputs", "out", "audit", "result"}
 
 
@@ -46,7 +47,7 @@ def run_remotely(url: str, job: Job, options: Mapping[str, Any], settings: Setti
     except RunnerError as error:
         end |= {"outcome": error.outcome, "exit_code": error.exit_code, "problem": str(error)}
     if options["result"]:
-        write_result(options["result"], end["run_id"], end["outcome"], end["job_exit"], end["value"])
+        write_result(options["result"], {name: end[name] for name in RESULT_FILE_FIELDS})
     if end["problem"]:
         say(f"runner: {end['problem']}")
     if end["summary"]:
@@ -68,7 +69,7 @@ def _request(job: Job, options: Mapping[str, Any], settings: Settings) -> dict[s
 
     if chosen("approvals") == "ask":
         raise InputError("--approvals ask: a client cannot approve. Use queue, and answer in the service's console.")
-    policy: Path | None = options["policy_file"]
+    policy: Path | None = options["policy"]
     what = {"command": job.args} if job.source is None else {"source": job.source, "name": job.name, "args": job.args}
     return {
         **what,

@@ -7,10 +7,10 @@ from typing import Any
 
 import click
 
-from browser_runner.cli.run_options import admit_at_terminal, run_options, spec_from
+from browser_runner.cli.run_options import run_options, show_warnings, spec_from
 from browser_runner.cli.startup import starting_up
 from browser_runner.errors import InputError
-from browser_runner.sandbox.destinations import failure_as_result
+from browser_runner.run.result import failure_as_result
 from browser_runner.sandbox.job import Job
 from browser_runner.settings import Settings, load_settings
 
@@ -63,22 +63,19 @@ def run(
 
 
 def _run_here(job: Job, options: dict[str, Any], settings: Settings, *, watch: bool) -> int:
-    with ExitStack() as cleanup:
-        with starting_up(), failure_as_result(options["result"]):
-            from browser_runner.approvals.prompt import has_terminal
-            from browser_runner.run.pending import prestart_sandbox
-            from browser_runner.run.plan import make_plan
-            from browser_runner.store.database import Store
+    with ExitStack() as cleanup, ExitStack() as start_up:
+        start_up.enter_context(starting_up())
+        start_up.enter_context(failure_as_result(options["result"]))
+        import asyncio
 
-            spec = spec_from(options, job=job)
-            store = cleanup.enter_context(Store.open(settings))
-            plan = make_plan(spec, store, default_approvals="ask" if has_terminal() else "queue" if watch else "deny")
-            admit_at_terminal(plan)
-            pending = cleanup.enter_context(prestart_sandbox(settings, spec.image, job, harness=True))
-            # The slow imports come here, while the container starts.
-            from browser_runner.cli.foreground import run_in_foreground
+        from browser_runner.cli.foreground import run_in_foreground
+        from browser_runner.run.plan import Caller, make_plan
+        from browser_runner.store.database import Store
 
-        return run_in_foreground(plan, store, pending, watch=watch)
+        store = cleanup.enter_context(Store.open(settings))
+        plan = make_plan(spec_from(options, job=job), store, caller=Caller.WATCHED_COMMAND if watch else Caller.COMMAND)
+        show_warnings(plan)
+        return asyncio.run(run_in_foreground(plan, store, watch=watch, on_started=start_up.close))
 
 
 def _read_job(words: tuple[str, ...], *, is_command: bool, trace: bool) -> Job:

@@ -1,67 +1,46 @@
-"""The options of `runner run`, which `runner mcp` and `runner check` share."""
+"""The options of a run as flags, for the commands that take all or some of them."""
 
-from collections.abc import Callable, Mapping
-from pathlib import Path
+from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from browser_runner.cli.policy_options import policy_options
 from browser_runner.errors import InputError
+from browser_runner.run.spec import FLAGS, OPTIONS, RunSpec
 from browser_runner.terminal import one_line, say
 
 if TYPE_CHECKING:
     from browser_runner.run.plan import Plan
-    from browser_runner.run.spec import RunSpec
 
-_OPTIONS = (
-    click.option("--state", type=Path, metavar="FILE", help="A login for this run only; - is stdin."),
-    click.option("--grant", multiple=True, metavar="SITE", help="Borrow a site's login from your own browser."),
-    click.option("--secret", multiple=True, metavar="VAR=SITE", help="Allow SITE, with the key in $VAR shielded."),
-    click.option("--readable", multiple=True, metavar="COOKIE", help="Give the job this cookie's real value."),
-    click.option("--save-storage", is_flag=True, help="Keep the session's localStorage and IndexedDB."),
-    click.option("--in", "inputs", multiple=True, type=Path, metavar="PATH", help="Copy a file or folder to /job/in."),
-    click.option("--out", type=Path, metavar="DIR", help="Copy /job/out, where downloads land, to this folder."),
-    click.option("--env", multiple=True, metavar="KEY=VALUE", help="Set a variable. None of yours goes in."),
-    click.option("--audit", type=Path, metavar="FILE", help="Also append this run's audit events to a file."),
-    click.option("--result", type=Path, metavar="FILE", help="Write {run_id, outcome, job_exit, value} to a file."),
-    click.option("--timeout", type=float, metavar="SECONDS", help="End the run after this long. [default: 600]"),
-    click.option("--approval-timeout", type=float, metavar="SECONDS", help="How long a question waits. [default: 300]"),
-    click.option(
-        "--approvals",
-        type=click.Choice(["ask", "queue", "deny"]),
-        help="Ask at the terminal, only queue the question, or refuse. [default: ask with a terminal, else deny]",
-    ),
-    click.option("--actor", metavar="NAME", help="Who acts, in questions and the audit log."),
-    click.option("--task", metavar="TEXT", help="What the run is for, shown with each question."),
-    click.option("--ca-file", type=Path, metavar="FILE", help="Trust this CA too, for the sites' certificates."),
-    click.option("--resolve", multiple=True, metavar="NAME=ADDRESS", help="Dial that address for that name."),
-    click.option("--image", metavar="IMAGE", help="An image built on the runner's, with the job's own packages."),
-)
+
+def with_options[Command: Callable[..., Any]](command: Command, names: Iterable[str]) -> Command:
+    """Add a flag, and so a keyword parameter, for each of these fields of RunSpec."""
+    defaults = RunSpec()
+    for name in reversed(list(names)):
+        option, default = OPTIONS[name], getattr(defaults, name)
+        kind = click.Choice(option.type) if isinstance(option.type, tuple) else option.type
+        form: dict[str, Any] = (
+            {"is_flag": True} if default is False else {"type": kind, "multiple": default is not None}
+        )
+        command = click.option(FLAGS[name], name, metavar=option.metavar, help=option.help, **form)(command)
+    return command
 
 
 def run_options[Command: Callable[..., Any]](command: Command) -> Command:
-    """Adds keyword parameters, all of which `spec_from` takes."""
-    for option in reversed(_OPTIONS):
-        command = option(command)
-    return policy_options(command)
+    """Add every option of a run. `spec_from` takes them."""
+    return with_options(command, OPTIONS)
 
 
-def spec_from(options: Mapping[str, Any], **more: Any) -> "RunSpec":
-    from browser_runner.run.spec import RunSpec
-
-    values = dict(options)
-    values["policy"] = values.pop("policy_file")
-    values["env"] = dict(map(parse_variable, values["env"]))
-    return RunSpec(**values | more)
+def policy_options[Command: Callable[..., Any]](command: Command) -> Command:
+    """Add the options that say what a run may do."""
+    return with_options(command, ("policy", "allow", "assets", "private", "read", "write", "session"))
 
 
-def admit_at_terminal(plan: "Plan") -> None:
-    """Refuse a plan that would ask at a terminal that is not there, and show its warnings."""
-    from browser_runner.approvals.prompt import has_terminal
+def spec_from(options: Mapping[str, Any], **more: Any) -> RunSpec:
+    return RunSpec(**{**options, "env": dict(map(parse_variable, options["env"])), **more})
 
-    if plan.approvals == "ask" and not has_terminal():
-        raise InputError("--approvals ask needs a terminal, and there is none. Use --approvals queue or deny.")
+
+def show_warnings(plan: "Plan") -> None:
     for warning in plan.login.warnings:
         say(f"runner: {one_line(warning)}")
 

@@ -64,7 +64,7 @@ def serve(
 
     settings = load_settings()
     spec = spec_from(
-        {"policy_file": None, "env": (), **options},
+        {"policy": None, "env": (), **options},
         approvals=mode or ("queue" if settings.approvals == "ask" else settings.approvals),
         session=options["session"] or settings.session,
         actor=options["actor"] or settings.actor,

@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from browser_runner.cli.run_options import admit_at_terminal
+from browser_runner.cli.run_options import show_warnings
 from browser_runner.errors import InputError
 from browser_runner.settings import load_settings
 from browser_runner.terminal import one_line, say
@@ -54,8 +54,8 @@ def undo(run: str, dry_run: bool, yes: bool, skip: tuple[int, ...], **options: A
 
         if not (yes or (has_terminal() and options["state"] != Path("-") and sys.stdin.isatty())):
             raise InputError("Nothing was sent: there is no terminal to ask at. Add --yes to carry out this plan.")
-        base = base_plan(past, options, "ask" if has_terminal() else "deny")
-        admit_at_terminal(base)
+        base = base_plan(past, options)
+        show_warnings(base)
         account = one_line(base.login.account or "no login")
         if not (yes or click.confirm(f"Reverse {len(pending)} of them, with {account}?", err=True)):
             say("Nothing was sent.")
@@ -63,6 +63,6 @@ def undo(run: str, dry_run: bool, yes: bool, skip: tuple[int, ...], **options: A
 
         import asyncio
 
-        from browser_runner.undo.execute import carry_out
+        from browser_runner.undo.execute import execute_undo
 
-        sys.exit(asyncio.run(carry_out(past, base, rounds)))
+        sys.exit(asyncio.run(execute_undo(past, base, rounds)))

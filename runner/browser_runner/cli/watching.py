@@ -1,15 +1,14 @@
 """The commands that bring their own console: `--watch` and a sign-in with no screen."""
 
 import os
-from collections.abc import Awaitable, Callable
+from contextlib import AsyncExitStack
 
 from browser_runner.approvals.queue import local_user
 from browser_runner.console.local import LocalConsole
 from browser_runner.errors import RunnerError, SignInNeeded, Stopped, TimedOut
 from browser_runner.run.run import Run
 from browser_runner.run.sign_in import SignInRequest
-from browser_runner.run.spec import RunResult, RunSpec
-from browser_runner.sandbox.job import JobResult
+from browser_runner.run.spec import RunSpec
 from browser_runner.sessions.browsers import has_screen
 from browser_runner.sessions.report import Report
 from browser_runner.settings import Settings
@@ -19,18 +18,15 @@ from browser_runner.terminal import say
 from browser_runner_proxy.secrets.login import Login
 
 
-async def carry_out_watched(run: Run, work: Callable[[Run], Awaitable[JobResult]]) -> RunResult:
-    async with LocalConsole(run.store, run.plan.spec) as console:
-
-        async def once_seen(run: Run) -> JobResult:
-            with run.clock.held():
-                await console.wait_for_viewer()
-            return await work(run)
-
-        console.add(run)
-        with console.opened_link(run.id, only_this_run=False), console.link(run.id, only_this_run=True) as link:
-            _print_link(link)
-            return await run.carry_out(once_seen)
+async def show_in_console(run: Run, stack: AsyncExitStack) -> None:
+    """Start a console that lasts as long as `stack`, open the run, and give its viewer time to arrive."""
+    console = await stack.enter_async_context(LocalConsole(run.store, run.plan.spec))
+    console.add(run)
+    stack.enter_context(console.opened_link(run.id, only_this_run=False))
+    _print_link(stack.enter_context(console.link(run.id, only_this_run=True)))
+    await run.open()
+    with run.clock.held():
+        await console.wait_for_viewer()
 
 
 async def sign_in_through_view(wanted: SignInRequest, settings: Settings, port: int) -> tuple[Login, Report]:

@@ -10,8 +10,9 @@ import tempfile
 import threading
 from collections.abc import Iterator
 from contextlib import AsyncExitStack, contextmanager, nullcontext
+from dataclasses import replace
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import uvicorn
 from fastapi import FastAPI
@@ -20,10 +21,11 @@ from browser_runner.console.passes import Invitation, Passes
 from browser_runner.errors import RunnerError
 from browser_runner.run.cdp import Channel
 from browser_runner.run.own_ports import announce
-from browser_runner.run.pending import prestart_sandbox
+from browser_runner.run.result import Result
 from browser_runner.run.run import Run
 from browser_runner.run.sign_in import Keep, SignIn, SignInRequest, keep_in_vault, plan_sign_in
-from browser_runner.run.spec import RunResult, RunSpec
+from browser_runner.run.spec import RunSpec
+from browser_runner.run.start import start_run
 from browser_runner.run.view.messages import MAX_MESSAGE
 from browser_runner.service.app import add_console, add_guard
 from browser_runner.service.core import APPROVER_RUNS
@@ -46,7 +48,7 @@ class LocalConsole:
         self.port = port
         self._spec = spec
         self._runs: dict[str, Run] = {}
-        self._sign_ins: set[asyncio.Task[RunResult]] = set()
+        self._sign_ins: set[asyncio.Task[Result]] = set()
         self._viewers = 0
         self._stack = AsyncExitStack()
 
@@ -123,20 +125,25 @@ class LocalConsole:
         run, _ = await self.sign_in(wanted, keep_in_vault(wanted, self.store))
         return run.id
 
-    async def sign_in(self, wanted: SignInRequest, keep: Keep) -> tuple[Run, asyncio.Task[RunResult]]:
+    async def sign_in(self, wanted: SignInRequest, keep: Keep) -> tuple[Run, asyncio.Task[Result]]:
         plan = plan_sign_in(wanted, self._spec, self.store)
-        pending = await asyncio.to_thread(prestart_sandbox, self.store.settings, self._spec.image, None, harness=False)
-        self.add(run := Run(plan, self.store, pending))
+        plan = replace(plan, spec=replace(plan.spec, image=self._spec.image))
+        started: asyncio.Future[Run] = asyncio.get_running_loop().create_future()
 
-        async def carry_out() -> RunResult:
-            try:
-                return await run.carry_out(SignIn(wanted, keep).work)
-            finally:
-                await asyncio.to_thread(pending.launch.discard)
+        async def attend() -> Result:
+            async with start_run(plan, self.store) as run:
+                self.add(run)
+                started.set_result(run)
+                await SignIn(wanted, keep).attend(run)
+            return run.result
 
-        self._sign_ins.add(task := asyncio.create_task(carry_out()))
+        self._sign_ins.add(task := asyncio.create_task(attend()))
         task.add_done_callback(self._sign_ins.discard)
-        return run, task
+        either: list[asyncio.Future[Any]] = [started, task]
+        await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
+        if not started.done():
+            task.result()
+        return started.result(), task
 
 
 class _Server(uvicorn.Server):

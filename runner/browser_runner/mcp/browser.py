@@ -19,18 +19,16 @@ from browser_runner.mcp.session import Session
 from browser_runner.mcp.tools import CLOSE, Tool
 from browser_runner.run.pending import PendingSandbox
 from browser_runner.run.plan import Plan
-from browser_runner.run.spec import RunResult
+from browser_runner.run.result import Result
+from browser_runner.run.start import start_run
 from browser_runner.sandbox.job import JobResult
-from browser_runner.sandbox.sandbox import Sandbox, SandboxLost
+from browser_runner.sandbox.sandbox import SandboxLost
 from browser_runner.store.database import Store
 from browser_runner.terminal import say
 from browser_runner_proxy.transport.streams import first_of
 
 if TYPE_CHECKING:
     from browser_runner.run.run import Run
-
-# A pending sandbox, and its handle if that is open already.
-type SandboxSource = Callable[[], Awaitable[tuple[PendingSandbox, Sandbox | None]]]
 
 CALL_LIMIT = 120.0  # Seconds, not counting a person's.
 _TIME_TO_CLOSE = 10.0
@@ -51,28 +49,29 @@ class Browser:
         self,
         plan: Plan,
         store: Store,
-        sandboxes: SandboxSource,
+        first: PendingSandbox,
         options: McpOptions,
         *,
         host_tools: Sequence[HostTool] = (),
         clients: Sequence[Client] = (),
         on_start: Callable[["Run"], None] = lambda run: None,
-        on_end: Callable[[RunResult], RunResult | None] = lambda result: None,
+        on_end: Callable[[Result], Awaitable[Result]] | None = None,
     ) -> None:
-        """`on_end` may return a result for the client to see in place of the run's own."""
+        """`first` is for the first run. `on_end` may return a result for the client to see in place of the run's."""
         self.plan = plan
         self.questions = Questions()
         self.journal = Journal(plan.policy)
         self._host_tools = {each.tool.name: each for each in host_tools}
         self.tools = {tool.name: tool for tool in (*options.tools, CLOSE, *(each.tool for each in host_tools))}
-        self._store, self._sandboxes, self._options = store, sandboxes, options
+        self._store, self._options = store, options
+        self._unused: PendingSandbox | None = first
         self._clients = [self.questions.client, *clients]
         self._on_start, self._on_end = on_start, on_end
         self._turn = asyncio.Lock()
         self._locked: str | None = None
         self._stopped = False
         self._run: Run | None = None
-        self._life: asyncio.Task[RunResult] | None = None
+        self._task: asyncio.Task[Result] | None = None
         self._seconds_in_state = 0.0
 
     async def __aenter__(self) -> Self:
@@ -81,11 +80,11 @@ class Browser:
 
     async def __aexit__(self, *error: object) -> None:
         self._stopped = True
-        if life := self._life:
+        if task := self._task:
             self._closing.set()
-            if not (await asyncio.wait([life], timeout=_TIME_TO_CLOSE))[0]:
-                life.cancel()
-                await asyncio.wait([life])
+            if not (await asyncio.wait([task], timeout=_TIME_TO_CLOSE))[0]:
+                task.cancel()
+                await asyncio.wait([task])
 
     async def call(self, name: str, arguments: Arguments) -> Outcome:
         """Calls take turns. The gate's notes are not in the outcome: drain the journal when it is sure to be sent."""
@@ -112,7 +111,7 @@ class Browser:
 
     async def _in_turn(self, name: str, arguments: Arguments) -> Outcome:
         before = Outcome()
-        if self._life and (self._life.done() or self._closing.is_set()):
+        if self._task and (self._task.done() or self._closing.is_set()):
             before = await self._ending()
         if self._stopped:
             raise Refusal(_STOPPED)
@@ -120,10 +119,10 @@ class Browser:
             return await self._close()
         if before.failed:
             return before
-        if self._life is None:
+        if self._task is None:
             self._start()
-        assert self._life
-        if outcome := await first_of(self._step(name, arguments), _until_done(self._life)):
+        assert self._task
+        if outcome := await first_of(self._step(name, arguments), _until_done(self._task)):
             return before.then(outcome)
         return await self._ending()
 
@@ -142,16 +141,16 @@ class Browser:
             return None
 
     async def _close(self) -> Outcome:
-        if self._life:
+        if self._task:
             self._closing.set()
             await self._ending()
         return Outcome(("The browser is closed. The next call gets a fresh one.",))
 
     async def _ending(self) -> Outcome:
         """Wait for the run to end, and say how it did."""
-        assert self._life
-        result = await asyncio.shield(self._life)
-        self._life = None
+        assert self._task
+        result = await asyncio.shield(self._task)
+        self._task = None
         if result.outcome == Stopped.outcome:
             # Else an agent could undo `runner stop` by making another call.
             self._stopped = True
@@ -166,37 +165,32 @@ class Browser:
     def _start(self) -> None:
         self._session: asyncio.Future[Session] = asyncio.get_running_loop().create_future()
         self._closing = asyncio.Event()
-        self._life = asyncio.create_task(self._live())
+        self._task = asyncio.create_task(self._run_to_end())
 
-    async def _live(self) -> RunResult:
+    async def _run_to_end(self) -> Result:
         try:
-            result = await self._carry_out()
+            result = await self._serve()
         except Exception as error:
-            known = as_runner_error(error)
-            result = RunResult("", known.outcome, known.exit_code, problem=str(known))
+            result = Result.of_error(as_runner_error(error))
         for text in filter(None, (result.problem and f"runner: {result.problem}", result.summary)):
             say(text)
-        return self._on_end(result) or result
+        return await self._on_end(result) if self._on_end else result
 
-    async def _carry_out(self) -> RunResult:
-        pending, sandbox = await self._sandboxes()
-        try:
-            # The gate is slow to import, and `initialize` should not wait for it.
-            await asyncio.to_thread(_import_slow_parts)
-            from browser_runner.run.run import Run
-
-            self._run = Run(self.plan, self._store, pending, self._clients)
-            return await self._run.carry_out(self._work, on_start=self._on_start, sandbox=sandbox)
-        finally:
-            await asyncio.to_thread(pending.launch.discard)
-
-    async def _work(self, run: "Run") -> JobResult:
-        run.clock.cancel()
-        run.watch_requests(self.journal.watch)
-        run.log.subscribe(self.journal.watch_log)
-        with closing(await Inside.start(run.sandbox, self._options.viewport, run.stop)) as inside:
-            await first_of(self._attend(run, inside), self._keep_time(run))
-        return JobResult(0, None)
+    async def _serve(self) -> Result:
+        pending, self._unused = self._unused, None
+        async with start_run(self.plan, self._store, clients=self._clients, pending=pending) as run:
+            self._run = run
+            self._on_start(run)
+            # It is slow to import, and `initialize` should not wait for it.
+            await asyncio.to_thread(import_module, "jsonschema")
+            await run.open()
+            run.clock.cancel()
+            run.watch_requests(self.journal.watch)
+            run.log.subscribe(self.journal.watch_log)
+            with closing(await Inside.start(run.sandbox, self._options.viewport, run.stop)) as inside:
+                await first_of(self._attend(run, inside), self._keep_time(run))
+            run.job = JobResult(0, None)
+        return run.result
 
     async def _attend(self, run: "Run", inside: Inside) -> None:
         await inside.connect()
@@ -221,12 +215,7 @@ class Browser:
 _STOPPED = "A person stopped this browser, and it will not start again. Tell the user."
 
 
-def _import_slow_parts() -> None:
-    for name in ("jsonschema", "browser_runner.run.run"):
-        import_module(name)
-
-
-async def _until_done(task: asyncio.Task[RunResult]) -> None:
+async def _until_done(task: asyncio.Task[Result]) -> None:
     await asyncio.wait([task])
 
 

@@ -12,24 +12,17 @@ from browser_runner.mcp.browser import Browser
 from browser_runner.mcp.options import McpOptions
 from browser_runner.mcp.server import make_server
 from browser_runner.mcp.takeover import Console, takeover_tools
-from browser_runner.run.pending import PendingSandbox, prestart_sandbox
+from browser_runner.run.pending import PendingSandbox
 from browser_runner.run.plan import Plan
 from browser_runner.signals import on_stop_signal
 from browser_runner.store.database import Store
 
 
 async def serve_stdio(plan: Plan, store: Store, options: McpOptions, first: PendingSandbox, console: Console) -> None:
-    unused = [first]
-
-    async def next_sandbox() -> tuple[PendingSandbox, None]:
-        if unused:
-            return unused.pop(), None
-        return await asyncio.to_thread(prestart_sandbox, store.settings, plan.spec.image, None, harness=False), None
-
     leaving = asyncio.Event()
     on_stop_signal(leaving.set)
     host_tools = takeover_tools(plan, console.offer_view)
-    browser = Browser(plan, store, next_sandbox, options, host_tools=host_tools, on_start=console.note_start)
+    browser = Browser(plan, store, first, options, host_tools=host_tools, on_start=console.note_start)
     async with aclosing(console), browser:
         serving = asyncio.create_task(_serve(make_server(browser)))
         serving.add_done_callback(lambda _: leaving.set())

@@ -9,6 +9,7 @@ from browser_runner.settings import Settings
 from browser_runner.store.ids import new_id
 
 if TYPE_CHECKING:
+    from browser_runner.sandbox.sandbox import Sandbox
     from browser_runner_proxy.transport.authority import Authority
 
 
@@ -17,6 +18,8 @@ class PendingSandbox:
     run_id: str
     launch: Launch
     authority: "Authority"
+    # Set by a pool, which has connected to the sandbox to warm it, and which removes it.
+    opened: "Sandbox | None" = None
 
     def __enter__(self) -> Self:
         return self
@@ -27,7 +30,7 @@ class PendingSandbox:
 
 
 def prestart_sandbox(settings: Settings, image: str | None, job: Job | None, *, harness: bool) -> PendingSandbox:
-    """Returns at once. Call it before importing `run`, so that the container starts while Python imports."""
+    """Start a container in the background, with no credentials or policy. Pass it to `start_run`, or close it."""
     run_id = new_id()
     launch = open_engine(settings).launch(SandboxSpec(run_id, image, harness, job.source if job else None))
     try:

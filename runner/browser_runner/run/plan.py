@@ -6,8 +6,10 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from pathlib import Path
 
+from browser_runner.approvals.prompt import has_terminal
 from browser_runner.approvals.queue import local_user
 from browser_runner.errors import InputError, reading
 from browser_runner.policy_tools.load import PolicyDraft, read_policy
@@ -28,6 +30,17 @@ _MAX_VARIABLE = 100_000
 _MAX_CA_FILE = 4 * 1024 * 1024
 
 
+class Caller(Enum):
+    """Who starts a run. That decides who is asked, unless an option or a setting does."""
+
+    COMMAND = auto()
+    WATCHED_COMMAND = auto()
+    MCP_CLIENT = auto()
+    PROGRAM = auto()
+    # A program with an approver of its own, or one that a person attends through the service's console.
+    ATTENDED_PROGRAM = auto()
+
+
 @dataclass(frozen=True, slots=True)
 class Plan:
     spec: RunSpec
@@ -42,6 +55,8 @@ class Plan:
     approvals: Approvals
     timeout: float
     approval_timeout: float
+    # Its agent may have a shell, so `runner approve` answers its questions only at a terminal.
+    needs_terminal: bool = False
     # Shared by the runs of one plan, such as an MCP server's.
     history: History = field(default_factory=History)
     # Only in a person's sign-in, which has no job: the sites at which nothing is a question. They can add to it.
@@ -56,14 +71,14 @@ class Plan:
 
 
 def make_plan(
-    spec: RunSpec, store: Store, *, default_approvals: Approvals = "deny", draft: PolicyDraft | None = None
+    spec: RunSpec, store: Store, *, caller: Caller = Caller.PROGRAM, draft: PolicyDraft | None = None
 ) -> Plan:
     """Raises InputError, or SignInNeeded for a session that is gone. It may block, so keep it off an event loop.
 
     `draft` is the spec's policy, where that has been read already.
     """
     settings = store.settings
-    approvals = spec.approvals or settings.approvals or default_approvals
+    approvals = _approvals_mode(spec.approvals or settings.approvals, caller)
     api_keys = read_api_keys(spec)
     _check_environment(spec, api_keys)
     check_outputs(spec.out, spec.audit, spec.result)
@@ -94,9 +109,22 @@ def make_plan(
         pins=pins,
         extra_ca=extra_ca,
         approvals=approvals,
+        needs_terminal=caller is Caller.MCP_CLIENT and approvals != "queue",
         timeout=spec.timeout or settings.timeout,
         approval_timeout=spec.approval_timeout or settings.approval_timeout,
     )
+
+
+def _approvals_mode(chosen: Approvals | None, caller: Caller) -> Approvals:
+    if caller is Caller.MCP_CLIENT:
+        return chosen or "ask"
+    if chosen == "ask" and not has_terminal():
+        raise InputError("--approvals ask needs a terminal, and there is none. Choose queue or deny.")
+    if chosen:
+        return chosen
+    if caller in (Caller.COMMAND, Caller.WATCHED_COMMAND) and has_terminal():
+        return "ask"
+    return "queue" if caller in (Caller.WATCHED_COMMAND, Caller.ATTENDED_PROGRAM) else "deny"
 
 
 def read_api_keys(spec: RunSpec) -> list[ApiKey]:

@@ -1,11 +1,13 @@
-"""The life of one run."""
+"""One run: its sandbox, its gate, its login and its records, from start to end."""
 
 import asyncio
+import logging
 import time
-from collections.abc import Awaitable, Callable, Coroutine, Sequence
-from contextlib import AsyncExitStack, suppress
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import partial
-from typing import Any
+from pathlib import Path
+from typing import Self
 
 from browser_runner.approvals.approver import Client, QueueApprover
 from browser_runner.approvals.webhook import Webhook
@@ -19,11 +21,12 @@ from browser_runner.run.pending import PendingSandbox
 from browser_runner.run.person import Person
 from browser_runner.run.plan import Plan
 from browser_runner.run.report import Report
+from browser_runner.run.result import EXIT_CODES, Result
+from browser_runner.run.shielding import shielded
 from browser_runner.run.signed_out import SignInWaiter
-from browser_runner.run.spec import RunResult
 from browser_runner.run.transfers import copy_in, copy_out
 from browser_runner.run.view.view import View
-from browser_runner.sandbox.job import JobResult
+from browser_runner.sandbox.job import Job, JobResult
 from browser_runner.sandbox.sandbox import Sandbox, SandboxLost, Sink
 from browser_runner.sessions.vault import Vault
 from browser_runner.store import runs
@@ -31,78 +34,121 @@ from browser_runner.store.database import Store
 from browser_runner.terminal import say
 from browser_runner_proxy.gate.flow import Watcher
 from browser_runner_proxy.gate.gate import Gate
+from browser_runner_proxy.interfaces import Problem
 from browser_runner_proxy.secrets.injector import CredentialInjector
 from browser_runner_proxy.secrets.store import LoginEnded, LoginStore
 from browser_runner_proxy.transport.dial import Dialer
 from browser_runner_proxy.transport.pool import ConnectionPool
 from browser_runner_proxy.transport.proxy import Proxy
 
-REFUSED_A_WRITE = 3
+_log = logging.getLogger(__name__)
+
 # The guest ends itself this long after our own time limit, in case this process hangs.
 _BACKSTOP = 30.0
 _SALVAGE_TIME = 10.0
 
 
 class Run:
-    """`await Run(...).carry_out(work)` starts the sandbox and the gate, does the work, and cleans up.
-
-    `log` exists from `on_start` on; `sandbox`, `injector` and `person` while the work runs.
-    """
+    """What `start_run` gives. `sandbox`, `injector` and `person` exist once it is open, and `result` at its end."""
 
     log: Log
     sandbox: Sandbox
     injector: CredentialInjector
     person: Person | None
+    result: Result
 
-    def __init__(self, plan: Plan, store: Store, pending: PendingSandbox, clients: Sequence[Client] = ()) -> None:
+    def __init__(self, plan: Plan, store: Store, pending: PendingSandbox, clients: Sequence[Client]) -> None:
         self.id = pending.run_id
         self.plan = plan
         self.store = store
-        self.report = Report()
+        self.report = Report(plan.policy)
         self.view = View()
         self.clock = Clock(plan.timeout, self._time_out, lambda held: self.sandbox.hold(held))
+        # None unless a job has ended by itself.
+        self.job: JobResult | None = None
         self._pending = pending
         self._gate: Gate | None = None
         self._clients: list[Client] = [*clients, *Webhook.of(store.settings)]
-        self._ending: asyncio.Future[RunnerError] = asyncio.get_running_loop().create_future()
-        self._job: JobResult | None = None
+        self._stack = AsyncExitStack()
+        self._is_open = False
+        self._ending: RunnerError | None = None
+        self._interrupter: asyncio.Timeout | None = None
         self._files: Sequence[str] = ()
 
-    async def carry_out(
-        self,
-        work: Callable[["Run"], Awaitable[JobResult | None]],
-        *,
-        on_start: Callable[["Run"], None] = lambda run: None,
-        sandbox: Sandbox | None = None,
-    ) -> RunResult:
-        """`sandbox` is the blank's own, where the caller has opened it already. Cancelling this stops the run."""
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[Self]:
+        """Register the run and open its log. After the block, collect its files, clean up and set `result`."""
         plan, started = self.plan, time.monotonic()
         session = plan.login.session
         with (
             runs.register(self.store, self.id, plan.actor, session, plan.task) as entry,
             open_log(self.store, self.id, plan.actor, session, plan.spec.audit, plan.facts) as self.log,
         ):
+            _log.debug("run %s: started", self.id)
             self.log.subscribe(self.report.watch_log)
-            on_start(self)
+            watching = asyncio.create_task(self._watch(entry))
             try:
-                await self._until_ended(self._live(work, sandbox), self._watch(entry))
+                async with self._until_stopped():
+                    yield self
+                    await self._finish()
             finally:
-                self.view.end()
-                result = self._close_records(entry, time.monotonic() - started)
-                if plan.spec.result:
-                    result.write(plan.spec.result)
-        return result
+                try:
+                    await shielded(self._clean_up())
+                finally:
+                    watching.cancel()
+                    self.view.end()
+                    self.result = self._close_records(entry, time.monotonic() - started)
+                    _log.debug("run %s: ended as %s", self.id, self.result.outcome)
+                    if plan.spec.result:
+                        self.result.write(plan.spec.result)
+
+    async def open(self) -> None:
+        """Wait for the sandbox, sign its browser in, start the clock and copy the inputs in."""
+        if self._is_open:
+            return
+        plan, stack = self.plan, self._stack
+        self.sandbox = self._pending.opened or await stack.enter_async_context(Sandbox.open(self._pending.launch))
+        self.sandbox.lost.add_done_callback(self._sandbox_lost)
+        stack.callback(self.sandbox.lost.remove_done_callback, self._sandbox_lost)
+        login = await self._lease_login(stack)
+        self.person = self._find_person()
+        injector, self._proxy = self._build_gate(stack, login)
+
+        self.log.conceal_with(injector.conceal)
+        refused = await self.sandbox.claim(
+            state=injector.storage_state(),
+            user_agent=login.read().login.user_agent if login else None,
+            env={**plan.spec.env, **injector.environment()},
+            on_connection=self._proxy.serve,
+        )
+        stack.callback(note_cookies, self.report, refused, injector)
+        await stack.enter_async_context(self.view.showing(self.sandbox))
+        self.restart_clock()
+        stack.callback(self.clock.cancel)
+        await copy_in(self.sandbox, plan.inputs, self.log)
+        self._is_open = True
+        _log.debug("run %s: the browser is ready", self.id)
+
+    async def execute(self, on_stdout: Sink, on_stderr: Sink, job: Job | None = None) -> JobResult:
+        """Open the run, and run a job in it: by default, the plan's."""
+        job = job or self.plan.spec.job
+        assert job
+        await self.open()
+        self.job = await self.sandbox.run_job(job, on_stdout, on_stderr)
+        return self.job
 
     def stop(self, why: RunnerError | None = None) -> None:
-        """End the run now. Nothing more is sent, from this call on."""
+        """End the run now, and interrupt its block. Nothing more is sent, from this call on."""
         why = why or Stopped("the run was stopped.")
-        if not self._ending.done():
-            self._ending.set_result(why)
+        self._ending = self._ending or why
         if self._gate:
             self._gate.stop(why)
+        if interrupter := self._interrupter:
+            self._interrupter = None
+            interrupter.reschedule(0)
 
     def watch_requests(self, *watchers: Watcher) -> None:
-        """For the work: be told of each stage that a request reaches."""
+        """Be told of each stage that a request reaches. The run must be open."""
         assert self._gate
         self._gate.watchers += watchers
 
@@ -110,39 +156,42 @@ class Run:
         self.clock.restart()
         self.sandbox.set_deadline(self.plan.timeout + _BACKSTOP)
 
-    async def _live(self, work: Callable[["Run"], Awaitable[JobResult | None]], sandbox: Sandbox | None) -> None:
-        plan = self.plan
-        async with AsyncExitStack() as stack:
-            self.sandbox = sandbox or await stack.enter_async_context(Sandbox.open(self._pending.launch))
-            self.sandbox.lost.add_done_callback(self._sandbox_lost)
-            stack.callback(self.sandbox.lost.remove_done_callback, self._sandbox_lost)
-            login = await self._lease_login(stack)
-            self.person = self._find_person()
-            injector, proxy = self._build_gate(stack, login)
+    @asynccontextmanager
+    async def _until_stopped(self) -> AsyncIterator[None]:
+        """A block that `stop` interrupts, and whose error becomes the run's ending."""
+        try:
+            async with asyncio.timeout(None) as self._interrupter:
+                try:
+                    yield
+                finally:
+                    self._interrupter = None
+        except Exception as error:
+            self.stop(_as_ending(error))
+        except BaseException:
+            self.stop()
+            raise
 
-            self.log.conceal_with(injector.conceal)
-            refused = await self.sandbox.claim(
-                state=injector.storage_state(),
-                user_agent=login.read().login.user_agent if login else None,
-                env={**plan.spec.env, **injector.environment()},
-                on_connection=proxy.serve,
-            )
-            stack.callback(note_cookies, self.report, refused, injector)
-            await stack.enter_async_context(self.view.showing(self.sandbox))
-            self.restart_clock()
-            stack.callback(self.clock.cancel)
-            await copy_in(self.sandbox, plan.inputs, self.log)
-            try:
-                self._job = await work(self)
-            except asyncio.CancelledError:
-                if self._ending.done() and isinstance(self._ending.result(), TimedOut):
-                    await proxy.aclose()
-                    await self._salvage_files()
-                raise
-            if plan.spec.save_storage and self._job and self._job.exit_code == 0:
-                await self._save_storage(injector)
-            await proxy.aclose()
-            self._files = await copy_out(self.sandbox, plan, self.store.settings, self.person, self.log, self.report)
+    async def _finish(self) -> None:
+        if not self._is_open or self._ending:
+            return
+        if self.plan.spec.save_storage and self.job and self.job.exit_code == 0:
+            await self._save_storage()
+        await self._copy_out(self.person)
+
+    async def _copy_out(self, person: Person | None) -> None:
+        self._is_open = False
+        await self._proxy.aclose()
+        self._files = await copy_out(self.sandbox, self.plan, self.store.settings, person, self.log, self.report)
+
+    async def _clean_up(self) -> None:
+        try:
+            async with self._stack:
+                if self._is_open and isinstance(self._ending, TimedOut):
+                    # What a job that timed out has left, such as screenshots, often tells why.
+                    with suppress(TimeoutError, RunnerError):
+                        await asyncio.wait_for(self._copy_out(None), _SALVAGE_TIME)
+        except Exception as error:
+            self.stop(_as_ending(error))
 
     async def _lease_login(self, stack: AsyncExitStack) -> LoginStore | None:
         planned = self.plan.login
@@ -189,21 +238,6 @@ class Run:
             stack.push_async_callback(closable.aclose)
         return injector, proxy
 
-    async def _until_ended(self, life: Coroutine[None, None, None], watch: Coroutine[None, None, None]) -> None:
-        """Run `life` to its end, or cancel it as soon as something ends the run. Either way its clean-up finishes."""
-        living, watching = asyncio.create_task(life), asyncio.create_task(watch)
-        ends: list[asyncio.Future[Any]] = [living, self._ending]
-        try:
-            await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
-        finally:
-            if not living.done():
-                self.stop()
-                living.cancel()
-                await asyncio.wait([living])
-            watching.cancel()
-            if not living.cancelled() and (error := living.exception()):
-                self.stop(_as_ending(error))
-
     async def _watch(self, entry: runs.Registration) -> None:
         try:
             await entry.wait_for_stop()
@@ -220,17 +254,12 @@ class Run:
         except (LoginEnded, RunnerError) as error:
             self.stop(_as_ending(error))
 
-    async def _save_storage(self, injector: CredentialInjector) -> None:
+    async def _save_storage(self) -> None:
         try:
-            injector.save_storage(await self.sandbox.storage_state())
+            self.injector.save_storage(await self.sandbox.storage_state())
         except ValueError as error:
-            self.report.note(f"the browser's storage was not saved: {error}")
-
-    async def _salvage_files(self) -> None:
-        """What a job that timed out has left, such as screenshots, often tells why."""
-        with suppress(TimeoutError, RunnerError):
-            async with asyncio.timeout(_SALVAGE_TIME):
-                self._files = await copy_out(self.sandbox, self.plan, self.store.settings, None, self.log, self.report)
+            message = f"the browser's storage was not saved: {error}"
+            self.report.add(Problem("storage_not_saved", message, outcome="incomplete"))
 
     def _sandbox_lost(self, lost: asyncio.Future[str]) -> None:
         if not lost.cancelled():
@@ -239,52 +268,41 @@ class Run:
     def _time_out(self) -> None:
         self.stop(TimedOut(f"the run took more than {self.plan.timeout:g} s. Raise --timeout if it needs longer."))
 
-    def _close_records(self, entry: runs.Registration, seconds: float) -> RunResult:
+    def _close_records(self, entry: runs.Registration, seconds: float) -> Result:
         """If that fails, the run has failed. Its summary is then the surest account of what it wrote."""
+        for kind, count in self._gate.faults.items() if self._gate else ():
+            self.report.note(f"the gate broke off {count} request(s) after an internal error ({kind})")
         result = self._result(seconds)
         try:
             self.log.end(result.outcome, exit_code=result.exit_code)
             entry.finish(result.outcome)
         except RunnerError as error:
             if result.problem not in (None, str(error)):
-                self.report.note(str(error))
+                self.report.add(Problem("log_not_closed", str(error)))
             self.stop(error)
             return self._result(seconds)
         return result
 
-    def _result(self, seconds: float) -> RunResult:
-        ending = self._ending.result() if self._ending.done() else None
-        job_exit = self._job.exit_code if self._job else None
-        if ending:
-            outcome, exit_code = ending.outcome, ending.exit_code
+    def _result(self, seconds: float) -> Result:
+        job_exit = self.job.exit_code if self.job else None
+        if self._ending:
+            outcome, exit_code = self._ending.outcome, self._ending.exit_code
         elif job_exit:
             outcome, exit_code = "failed", job_exit
-        elif self.report.refused_a_write:
-            outcome, exit_code = "refused", REFUSED_A_WRITE
         else:
-            outcome, exit_code = "ok", 0
-        for kind, count in self._gate.faults.items() if self._gate else ():
-            self.report.note(f"the gate broke off {count} request(s) after an internal error ({kind})")
-        return RunResult(
+            outcome, exit_code = self.report.outcome, EXIT_CODES[self.report.outcome]
+        return Result(
             run_id=self.id,
             outcome=outcome,
             exit_code=exit_code,
             job_exit=job_exit,
-            value=self._job.value if self._job else None,
-            problem=str(ending) if ending else None,
-            files=tuple(self._files),
-            summary=self.report.summary(self.id, outcome, seconds) if self._gate else None,
+            problem=str(self._ending) if self._ending else None,
+            problems=self.report.as_json(),
+            value_json=self.job.value if self.job else None,
+            out=self.plan.spec.out or Path(),
+            file_names=tuple(self._files),
+            summary=self.report.summary(self.id, outcome, seconds) if self._gate else "",
         )
-
-
-def job_work(on_stdout: Sink, on_stderr: Sink) -> Callable[[Run], Awaitable[JobResult]]:
-    """The usual work of a run: its spec's job."""
-
-    def work(run: Run) -> Awaitable[JobResult]:
-        assert run.plan.spec.job
-        return run.sandbox.run_job(run.plan.spec.job, on_stdout, on_stderr)
-
-    return work
 
 
 def _say_waiting(holder: str) -> None:

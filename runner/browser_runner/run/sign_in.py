@@ -19,7 +19,6 @@ from browser_runner.run.plan import Plan, make_plan
 from browser_runner.run.spec import RunSpec
 from browser_runner.run.view.devtools import Devtools
 from browser_runner.run.view.view import Control
-from browser_runner.sandbox.job import JobResult
 from browser_runner.sessions.importers.select import check_sites
 from browser_runner.sessions.login.incomplete_login import find_doubt, stored_login
 from browser_runner.sessions.login.recording import LoginRecording
@@ -112,7 +111,7 @@ def keep_in_vault(wanted: SignInRequest, store: Store) -> Keep:
 
 
 class SignIn:
-    """Its `work` is the run's."""
+    """Lets a person sign in through a run's live view, and keeps the login."""
 
     _run: "Run"
 
@@ -122,16 +121,18 @@ class SignIn:
         self._recording = LoginRecording(wanted.kept_sites)
         self._control = Control("sign-in", wanted.session, self._note_driver, self._add_site)
 
-    async def work(self, run: "Run") -> JobResult:
+    async def attend(self, run: "Run") -> None:
+        """Open the run, and return once the login is kept."""
         self._run = run
-        run.watch_requests(self._follow_journey, self._note_strangers)
+        await run.open()
+        run.watch_requests(self._record_step, self._note_strangers)
         async with open_devtools(run.sandbox) as browser:
             devtools = Devtools(browser)
-            if (result := await first_of(devtools.listen(), self._attend(run, devtools))) is None:
-                raise RunnerError("The browser ended before the sign-in did, so nothing was stored.")
-            return result
+            await first_of(devtools.listen(), self._hand_over(run, devtools))
+        if self._control.stage != "saved":
+            raise RunnerError("The browser ended before the sign-in did, so nothing was stored.")
 
-    async def _attend(self, run: "Run", devtools: Devtools) -> JobResult | None:
+    async def _hand_over(self, run: "Run", devtools: Devtools) -> None:
         for tab, _ in (await _tabs(devtools))[:1]:
             await devtools.send("Page.navigate", await _attach(devtools, tab), url=self._wanted.url)
         with run.view.handed_over(control := self._control):
@@ -142,7 +143,6 @@ class SignIn:
                     control.stage, control.notice = ("doubted", f"{doubt} {_ADVICE}") if doubt else ("saved", "")
                 except SignInNeeded as error:
                     control.stage, control.notice = "driving", str(error)
-        return JobResult(0, None)
 
     async def _finish(self, run: "Run", devtools: Devtools, by: str, insists: bool) -> str | None:
         """Keep the login, or say why not. Half a sign-in must not replace a good one by a slip of the finger."""
@@ -183,7 +183,7 @@ class SignIn:
         if is_wanted and not is_known:
             strangers[:] = [*strangers, str(origin)][-_STRANGERS_SHOWN:]
 
-    def _follow_journey(self, flow: Flow) -> None:
+    def _record_step(self, flow: Flow) -> None:
         if flow.stage is not Stage.ANSWERED or flow.response is None:
             return
         http, status = flow.request.http, flow.response.status

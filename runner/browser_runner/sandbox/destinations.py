@@ -2,8 +2,6 @@
 
 import json
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 from browser_runner.errors import InputError, RunnerError
@@ -23,19 +21,7 @@ def check_outputs(out: Path | None, audit: Path | None, result: Path | None) -> 
             raise InputError(f"{option} {path}: you may not write to {nearest}. Name another place.")
 
 
-@contextmanager
-def failure_as_result(path: Path | None) -> Iterator[None]:
-    """For a failure that leaves no run to write `--result`: a script must not read an earlier run's outcome."""
-    try:
-        yield
-    except RunnerError as error:
-        if path and not isinstance(error, InputError):
-            write_result(path, None, error.outcome, None, None)
-        raise
-
-
-def write_result(path: Path, run_id: str | None, outcome: str, job_exit: int | None, value: object) -> None:
-    content = {"run_id": run_id, "outcome": outcome, "job_exit": job_exit, "value": value}
+def write_result(path: Path, content: dict[str, object]) -> None:
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with open(path, "w", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:

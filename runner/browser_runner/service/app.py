@@ -17,7 +17,7 @@ from browser_runner.service.console_backend import ServiceBackend
 from browser_runner.service.core import Service
 from browser_runner.service.guard import Guard
 from browser_runner.service.metrics import Metrics
-from browser_runner.service.models import Problem, RunRequest
+from browser_runner.service.models import ErrorBody, RunRequest
 from browser_runner.service.refusals import Refusal, invalid, response_to
 from browser_runner.service.routes import approver, files, health, mcp, runs
 from browser_runner_proxy.http import Origin
@@ -36,7 +36,7 @@ def create_app(service: Service, urls: Sequence[Origin]) -> FastAPI:
         docs_url=None,
         redoc_url=None,
         redirect_slashes=False,
-        responses={"4XX": {"model": Problem}, "5XX": {"model": Problem}},
+        responses={"4XX": {"model": ErrorBody}, "5XX": {"model": ErrorBody}},
         generate_unique_id_function=lambda route: route.name,
     )
     app.state.service = service

@@ -115,7 +115,7 @@ class Client:
             return reply
         try:
             problem = json.loads(reply.read(_CHUNK))
-            error = RunnerError(problem["error"])
+            error = RunnerError(problem.get("cli_error") or problem["error"])
             error.exit_code = int(problem["exit_code"])
         except (ValueError, KeyError, TypeError):
             raise HTTPException(f"it answered {reply.status}, and not as a runner's service does") from None

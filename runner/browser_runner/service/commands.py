@@ -4,7 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from browser_runner.errors import InputError, RunnerError
-from browser_runner.run.plan import Plan, make_plan
+from browser_runner.run.plan import Caller, Plan, make_plan
 from browser_runner.run.sign_in import SignInRequest, plan_sign_in
 from browser_runner.run.spec import Approvals
 from browser_runner.sandbox.host_files import Input
@@ -45,7 +45,9 @@ def plan_command(command: RunCommand, config: Config, store: Store, run_id: str)
         approvals=_approvals(request, offer.spec.approvals),
     )
     try:
-        plan = make_plan(spec, store, draft=offer.draft)
+        plan = make_plan(
+            spec, store, caller=Caller.PROGRAM if request.unattended else Caller.ATTENDED_PROGRAM, draft=offer.draft
+        )
     except RunnerError as error:
         error.args = (without_places(str(error)),)  # It may be about one of the operator's files.
         raise
@@ -81,10 +83,10 @@ def _task(operators: str | None, clients: str | None) -> str | None:
     return f"{operators} (the client says: {clients})" if operators else f"Client: {clients}"
 
 
-def _approvals(request: RunRequest, operators: Approvals | None) -> Approvals:
+def _approvals(request: RunRequest, operators: Approvals | None) -> Approvals | None:
     if request.approvals == "queue" and operators == "deny":
         raise InputError(f"--approvals queue: {_ONLY_NARROW}, and this service asks nobody. Leave it out.")
-    return request.approvals or operators or ("deny" if request.unattended else "queue")
+    return request.approvals or operators
 
 
 def _at_most(limit: float, wanted: float | None, option: str) -> float:

@@ -7,7 +7,7 @@ from pathlib import Path
 from browser_runner.errors import InputError, SignInNeeded
 from browser_runner.mcp.options import McpOptions
 from browser_runner.policy_tools.load import PolicyDraft, read_policy
-from browser_runner.run.plan import make_plan, read_api_keys
+from browser_runner.run.plan import Caller, make_plan, read_api_keys
 from browser_runner.run.spec import RunSpec
 from browser_runner.service.narrowing import cut_to
 from browser_runner.settings import Settings
@@ -85,6 +85,6 @@ def _with_own_secrets(spec: RunSpec, draft: PolicyDraft) -> RunSpec:
 def _try_out(offer: Offer, file: Path | None, store: Store) -> None:
     try:
         spec = replace(offer.spec, policy=file)
-        McpOptions.of(make_plan(spec, store, default_approvals="queue", draft=offer.draft))
+        McpOptions.of(make_plan(spec, store, caller=Caller.ATTENDED_PROGRAM, draft=offer.draft))
     except SignInNeeded as error:
         say(f"runner: policy {offer.name} cannot be used until a person signs in: {error}")

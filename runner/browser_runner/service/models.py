@@ -68,13 +68,16 @@ class RunState(BaseModel):
     """Whoever has this URL can drive the run's browser."""
     live: bool
     outcome: str | None = None
-    """ok, failed, refused, signed_out, timeout, stopped or error."""
+    """ok, failed, refused, incomplete, signed_out, timeout, stopped or error."""
     exit_code: int | None = None
     """What `runner run` would exit with."""
     job_exit: int | None = None
     value: Any = None
     """What `run(page)` returned."""
     problem: str | None = None
+    """Why the run ended early."""
+    problems: list[dict[str, Any]] = []
+    """All else in which the run differed from a plain browser, as in the file of `--result`."""
     summary: str | None = None
     files: list[str] = []
 
@@ -84,6 +87,10 @@ class StartedRun(RunState):
     """A client sends it as `?key=` with each request about this run. It is told only here."""
 
 
-class Problem(BaseModel):
+class ErrorBody(BaseModel):
+    model_config = ConfigDict(use_attribute_docstrings=True)
+
     error: str
     exit_code: int
+    cli_error: str | None = None
+    """The error with flags in place of fields, for `runner run --server`."""

@@ -6,6 +6,8 @@ from typing import Any
 from starlette.responses import JSONResponse
 
 from browser_runner.errors import InputError, RunnerError, SignInNeeded
+from browser_runner.run.spec import respell_flags
+from browser_runner.service.models import RunRequest
 from browser_runner.service.wire import without_places
 from browser_runner.terminal import one_line, say
 
@@ -29,7 +31,15 @@ def response_to(error: RunnerError) -> JSONResponse:
     else:
         say(f"runner: {error}")
         status, message = 500, without_places(message)
-    return JSONResponse({"error": message, "exit_code": error.exit_code}, status, _HEADERS.get(status))
+    body = {"error": in_api_terms(message), "exit_code": error.exit_code}
+    return JSONResponse(
+        body | ({} if body["error"] == message else {"cli_error": message}), status, _HEADERS.get(status)
+    )
+
+
+def in_api_terms(message: str) -> str:
+    """Name an option by its field, where a client has one. The flags of the others are the operator's."""
+    return respell_flags(message, lambda name: name if name in RunRequest.model_fields else None)
 
 
 def invalid(errors: Iterable[Mapping[str, Any]]) -> InputError:

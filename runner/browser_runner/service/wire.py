@@ -7,6 +7,7 @@ from contextlib import suppress
 
 from browser_runner.errors import InputError, RunnerError, SignInNeeded
 from browser_runner.run.cdp import MAX_MESSAGE
+from browser_runner.run.result import Result
 from browser_runner_guest.protocol.messages import Message, read_exactly
 from browser_runner_guest.protocol.pipe import Stream
 
@@ -27,6 +28,13 @@ def error_message(error: RunnerError) -> Message:
 
 def error_of(message: Message) -> RunnerError:
     return _ERRORS.get(message["exit_code"], RunnerError)(message["error"])
+
+
+def result_message(result: Result) -> Message:
+    """A result as the API gives it and the store keeps it, but for `value`, which stays JSON text."""
+    same = {name: getattr(result, name) for name in ("run_id", "outcome", "exit_code", "job_exit", "problem")}
+    files, problems = list(result.file_names), list(result.problems)
+    return same | {"value": result.value_json, "files": files, "summary": result.summary or None, "problems": problems}
 
 
 def to_json(fields: Mapping[str, object]) -> bytes:

@@ -8,7 +8,7 @@ from browser_runner.store.database import Store
 from browser_runner.store.driver import Row
 
 # Parents first. Leases belong to live processes, and are not carried over.
-_TABLES = ("sessions", "runs", "run_records", "questions", "logs", "events")
+_TABLES = ("sessions", "taught_rules", "runs", "run_records", "questions", "logs", "events")
 _PAGE = 500
 
 

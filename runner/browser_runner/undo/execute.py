@@ -1,4 +1,4 @@
-"""Carrying out an undo. It stops at the first write that is not reversed, since older ones may depend on it."""
+"""Executing an undo. It stops at the first write that is not reversed, since older ones may depend on it."""
 
 import sys
 from collections.abc import Sequence
@@ -6,12 +6,10 @@ from collections.abc import Sequence
 from browser_runner.approvals.prompt import TerminalPrompt
 from browser_runner.approvals.queue import local_user
 from browser_runner.errors import RunnerError
-from browser_runner.run.pending import prestart_sandbox
 from browser_runner.run.plan import Plan
-from browser_runner.run.run import Run
-from browser_runner.run.spec import RunResult
+from browser_runner.run.result import Result
+from browser_runner.run.start import start_run
 from browser_runner.sandbox.async_writer import AsyncWriter
-from browser_runner.sandbox.job import JobResult
 from browser_runner.signals import on_stop_signal
 from browser_runner.store import leases
 from browser_runner.store.ids import new_id
@@ -30,7 +28,7 @@ class NotReversed(RunnerError):
     outcome = "failed"
 
 
-async def carry_out(past: PastRun, base: Plan, rounds: Sequence[Round]) -> int:
+async def execute_undo(past: PastRun, base: Plan, rounds: Sequence[Round]) -> int:
     """Returns the exit code."""
     async with leases.hold(past.store, f"undo {past.run_id}", new_id(), poll=_LEASE_POLL, on_wait=_say_waiting):
         if PastRun.find(past.store, past.run_id).writes != past.writes:
@@ -53,26 +51,22 @@ class _Undoing:
         self._past = past
         self._round = round_
         self._plan = round_.plan(base)
-        self._outlet = AsyncWriter(sys.stderr.buffer)
-        self._prompt = TerminalPrompt(self._outlet.settle) if base.approvals == "ask" else None
+        self._stderr = AsyncWriter(sys.stderr.buffer)
+        self._prompt = TerminalPrompt(self._stderr.settle) if base.approvals == "ask" else None
 
-    async def run(self) -> RunResult:
-        store = self._past.store
-        with prestart_sandbox(store.settings, self._plan.spec.image, self._round.job, harness=True) as pending:
-            self._run = Run(self._plan, store, pending, [self._prompt] if self._prompt else [])
+    async def run(self) -> Result:
+        batch, clients = self._round.batch, [self._prompt] if self._prompt else []
+        async with start_run(self._plan, self._past.store, clients=clients) as self._run:
             on_stop_signal(self._run.stop)
-            return await self._run.carry_out(self._work)
-
-    async def _work(self, run: Run) -> JobResult:
-        batch = self._round.batch
-        run.watch_requests(Tracker(self._past, batch, self._ended).watch if batch else self._watch_job)
-        result = await run.sandbox.run_job(self._round.job, self._show, self._show)
-        if not (batch or result.exit_code or run.report.refused_a_write):
-            self._past.mark(self._round.writes[0], "undone")
-            self._ended(self._round.writes[0], None)
-        elif batch and any(write.progress != "undone" for write in self._round.writes):
-            raise NotReversed("the sandbox did not send all of the plan. `runner undo` shows what is left.")
-        return result
+            await self._run.open()
+            self._run.watch_requests(Tracker(self._past, batch, self._ended).watch if batch else self._watch_job)
+            job = await self._run.execute(self._show, self._show)
+            if not batch and job.exit_code == 0 and self._run.report.outcome == "ok":
+                self._past.mark(self._round.writes[0], "undone")
+                self._ended(self._round.writes[0], None)
+            elif batch and any(write.progress != "undone" for write in self._round.writes):
+                raise NotReversed("the sandbox did not send all of the plan. `runner undo` shows what is left.")
+        return self._run.result
 
     def _watch_job(self, flow: Flow) -> None:
         """A job that fails before its first write can be run again. One that fails later cannot."""
@@ -96,7 +90,7 @@ class _Undoing:
     async def _show(self, data: bytes) -> None:
         if self._prompt:
             await self._prompt.screen_free()
-        await self._outlet.write(data)
+        await self._stderr.write(data)
 
 
 def _say_waiting(holder: str) -> None:

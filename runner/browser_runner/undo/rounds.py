@@ -8,8 +8,8 @@ from typing import Any
 
 from browser_runner.errors import InputError
 from browser_runner.policy_tools.load import PolicyDraft
-from browser_runner.run.plan import Plan, make_plan
-from browser_runner.run.spec import Approvals, RunSpec
+from browser_runner.run.plan import Caller, Plan, make_plan
+from browser_runner.run.spec import RunSpec
 from browser_runner.sandbox.job import Job
 from browser_runner.undo.batch import Batch
 from browser_runner.undo.writes import PastRun, Write
@@ -42,7 +42,7 @@ def into_rounds(pending: Sequence[Write]) -> Iterator[Round]:
             yield from (Round([write], _job_of(write)) for write in stretch)
 
 
-def base_plan(past: PastRun, options: dict[str, Any], default_approvals: Approvals) -> Plan:
+def base_plan(past: PastRun, options: dict[str, Any]) -> Plan:
     """The past run's actor, sites and session. `options` are RunSpec's, and may give another login."""
     setup = past.setup
     if not any(options.get(name) for name in _LOGINS):
@@ -57,7 +57,7 @@ def base_plan(past: PastRun, options: dict[str, Any], default_approvals: Approva
     spec = RunSpec(**kept | given, task=f"Undo run {past.run_id}")
     policy = replace(policy_from_table(setup["policy"]), session=None)
     draft = PolicyDraft(policy, tuple(map(str, policy.rules)), narrows_session=True)
-    plan = make_plan(spec, past.store, default_approvals=default_approvals, draft=draft)
+    plan = make_plan(spec, past.store, caller=Caller.COMMAND, draft=draft)
     return replace(plan, extra_ca=plan.extra_ca if spec.ca_file else setup["extra_ca"] or plan.extra_ca)
 
 

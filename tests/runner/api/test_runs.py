@@ -12,7 +12,7 @@ from playwright.async_api import async_playwright
 from playwright.sync_api import sync_playwright
 
 from browser_runner import Job, RunFailed, RunnerError, open_run, open_run_async, run_job, run_job_async
-from browser_runner.api import life
+from browser_runner.api import handle
 from tests.support.containers import assert_no_container, containers_of
 from tests.support.site import Response
 
@@ -167,9 +167,9 @@ run_job(job, on_event=note, on_stdout=lambda data: print(flush=True))
 
 
 def test_output_is_kept_up_to_a_limit_and_a_listener_gets_it_all(monkeypatch):
-    monkeypatch.setattr(life, "MAX_OUTPUT", 4)
+    monkeypatch.setattr(handle, "MAX_OUTPUT", 4)
     heard = []
-    capture = life.Capture(heard.append)
+    capture = handle.Capture(heard.append)
     capture.write(b"abcd")
     assert not capture.truncated
     capture.write(b"e")

@@ -10,7 +10,7 @@ from browser_runner.check.login import login_items
 from browser_runner.check.reach import reach_items
 from browser_runner.check.trial import Trial
 from browser_runner.policy_tools.load import PolicyDraft
-from browser_runner.run.plan import make_plan
+from browser_runner.run.plan import Caller, make_plan
 from browser_runner.run.spec import RunSpec
 from browser_runner.sessions.importers.read import read_login
 from browser_runner.sessions.vault import Vault
@@ -27,7 +27,7 @@ UNDO = "POST /undo"
 def look(sqlite_store):
     def look(under=None, **options):
         draft = under and PolicyDraft(under, ("",) * len(under.rules))
-        plan = make_plan(RunSpec(**options), sqlite_store, draft=draft, default_approvals="queue")
+        plan = make_plan(RunSpec(**options), sqlite_store, draft=draft, caller=Caller.ATTENDED_PROGRAM)
         return [*login_items(plan, sqlite_store), *reach_items(plan)]
 
     return look

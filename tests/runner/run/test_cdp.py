@@ -13,10 +13,9 @@ from websockets.asyncio.client import connect
 from websockets.asyncio.server import serve
 
 from browser_runner.run.cdp import Browser, made_safe, serve_cdp
-from browser_runner.run.pending import prestart_sandbox
 from browser_runner.run.plan import make_plan
-from browser_runner.run.run import Run
 from browser_runner.run.spec import RunSpec
+from browser_runner.run.start import start_run
 from browser_runner.settings import load_settings
 from browser_runner.store.database import Store
 from browser_runner_proxy.transport.streams import SocketStream
@@ -30,7 +29,8 @@ GUID = "0f8fad5b-d9cb-469f-a165-70867728950e"
 async def test_playwright_drives_the_browser_and_nobody_else_can(site):
     app, seen = site(), SimpleNamespace(refused=[])
 
-    async def work(run):
+    async def drive(run):
+        await run.open()
         async with serve_cdp(run) as url, async_playwright() as playwright:
             address = urlsplit(url)
             rebound = {"uri": url.replace("127.0.0.1", "rebound.test"), "host": "127.0.0.1", "proxy": None}
@@ -43,11 +43,10 @@ async def test_playwright_drives_the_browser_and_nobody_else_can(site):
             seen.app = (await page.goto(app.url("/"))).status
             seen.bridge = await (await page.goto(f"http://{address.netloc}/")).text()
 
-    with Store.open(settings := load_settings()) as store:
-        plan = make_plan(RunSpec(allow=(app.name, "127.0.0.1:*")), store)
-        with prestart_sandbox(settings, None, None, harness=False) as pending:
-            result = await Run(plan, store, pending).carry_out(work)
-    assert result.outcome == "ok", result
+    with Store.open(load_settings()) as store:
+        async with start_run(make_plan(RunSpec(allow=(app.name, "127.0.0.1:*")), store), store) as run:
+            await drive(run)
+    assert run.result.outcome == "ok", run.result
     assert (seen.refused, seen.app) == ([403] * 3, 200)
     assert "CDP URL" not in seen.bridge
 

@@ -2,6 +2,9 @@ import httpx
 import pytest
 
 from browser_runner.run.report import Report
+from browser_runner_proxy.interfaces import Problem
+from browser_runner_proxy.policy.model import Policy
+from browser_runner_proxy.policy.sites import Site
 from tests.support.gate import live_gate, login_for
 from tests.support.site import Response
 
@@ -10,7 +13,8 @@ pytestmark = pytest.mark.anyio
 
 @pytest.fixture
 async def reported(site):
-    s, report = site(), Report()
+    s = site()
+    report = Report(Policy(allow=(Site.parse(s.name),)))
     rule = [{"match": f"POST {s}/note", "tier": "write"}, {"match": f"POST {s}/never", "tier": "deny"}]
     async with live_gate(s, rule=rule) as gate, gate.client(base_url=s.origin) as client:
         gate.gate.watchers.append(report.watch)
@@ -23,9 +27,9 @@ async def test_only_a_write_that_lacked_a_rule_counts_for_the_exit_code(reported
     await client.post("/never")
     await client.post("/ping", headers={"Content-Type": "text/ping"})
     await client.get("http://other.localhost/")
-    assert not report.refused_a_write
+    assert report.outcome == "ok"
     await client.post("/like?key=PRIVATE")
-    assert report.refused_a_write
+    assert report.outcome == "refused"
     summary = report.summary("r1", "refused", 1)
     assert "1 allowed (1 write), 4 refused" in summary
     assert f"POST {s}/note: answered 200" in summary
@@ -34,9 +38,9 @@ async def test_only_a_write_that_lacked_a_rule_counts_for_the_exit_code(reported
 
 
 def test_a_flood_of_lines_is_cut_short_and_loses_its_escapes():
-    report = Report()
+    report = Report(Policy())
     for number in [0, *range(1000)]:
-        report.note(f"\x1b[2J{number}")
+        report.add(Problem("note", f"\x1b[2J{number}"))
     lines = report.summary("r1", "ok", 1).splitlines()
     assert (len(lines), "\x1b" in "".join(lines)) == (22, False)
     assert lines[1].endswith("(2 times)")
@@ -44,7 +48,7 @@ def test_a_flood_of_lines_is_cut_short_and_loses_its_escapes():
 
 
 async def test_an_answer_that_is_withheld_or_cut_short_is_reported_with_its_cause(site):
-    s, report = site(), Report()
+    s, report = site(), Report(Policy())
     login = login_for(s, "a-real-login-of-some-length")
     s.route("/unknown", Response(b"x", headers={"Content-Encoding": "lzma"}))
     s.route("/damaged", Response(b"not gzip at all", headers={"Content-Encoding": "gzip"}))

@@ -96,7 +96,7 @@ def test_a_client_can_only_narrow(service, world):
         (b'{"policy": "plain", "approvals": "ask"}', "approvals: "),
         (b'{"policy": "plain", "source": "def run(:"}', "job.py, line 1: SyntaxError"),
         (b'{"policy": "plain", "source": "", "command": ["true"]}', "not both"),
-        (b'{"policy": "plain", "command": ["true"], "env": {"A=": "secret"}}', "--env: a name"),
+        (b'{"policy": "plain", "command": ["true"], "env": {"A=": "secret"}}', "env: a name"),
         (b'{"policy": {"allow": ["a.test"]}}', "policy: "),
     ],
     ids=range(7),

@@ -127,7 +127,8 @@ def test_sandboxes_that_cannot_start_show_in_health_and_in_the_answer(runner):
 )
 def test_a_bad_start_is_explained(runner, options, env, message):
     with socket.create_server(("127.0.0.1", 0)) as taken:
-        result = runner("serve", "--listen", f"127.0.0.1:{taken.getsockname()[1]}", *options, env=env)
+        listen = [] if "--listen" in options else ["--listen", f"127.0.0.1:{taken.getsockname()[1]}"]
+        result = runner("serve", *listen, *options, env=env)
     assert message in result.check(2).stderr
 
 

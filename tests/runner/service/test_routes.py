@@ -1,7 +1,7 @@
 """The real routes and guard, in this process. A made-up worker takes the place of the sandboxes."""
 
 import asyncio
-from dataclasses import asdict, replace
+from dataclasses import replace
 from types import SimpleNamespace
 from uuid import uuid4
 
@@ -9,7 +9,8 @@ import httpx
 import pytest
 
 from browser_runner.errors import InputError
-from browser_runner.run.spec import RunResult, RunSpec
+from browser_runner.run.result import Result
+from browser_runner.run.spec import RunSpec
 from browser_runner.service.admission import Slots
 from browser_runner.service.app import create_app
 from browser_runner.service.commands import MAX_SOURCE, RunCommand, plan_command
@@ -19,7 +20,7 @@ from browser_runner.service.feed import Feed
 from browser_runner.service.live import LiveRun
 from browser_runner.service.models import RunRequest
 from browser_runner.service.tokens import Role, Tokens
-from browser_runner.service.wire import MCP_REQUESTS, RESULT_RECORD
+from browser_runner.service.wire import MCP_REQUESTS, RESULT_RECORD, result_message
 from browser_runner.store import records, runs
 from tests.support.service import about
 from tests.support.stores import sqlite_store  # noqa: F401
@@ -91,13 +92,13 @@ async def test_a_run_is_live_until_its_result_is_stored(rig, monkeypatch):
     runs.Registration(rig.store, RUN).finish("ok")
     now += 10
     assert (await rig.http.get(path)).json()["live"]
-    records.add(rig.store, RUN, RESULT_RECORD, asdict(RunResult(RUN, "ok", 0, value="7")))
+    records.add(rig.store, RUN, RESULT_RECORD, result_message(Result(RUN, "ok", 0, value_json="7")))
     assert (await rig.http.get(path)).json().items() >= {"live": False, "value": 7}.items()
 
 
 @pytest.mark.threat("service-memory")
 async def test_only_so_many_large_results_are_held_at_once(rig):
-    records.add(rig.store, RUN, RESULT_RECORD, asdict(RunResult(RUN, "ok", 0, value=f'"{"x" * 2**20}"')))
+    records.add(rig.store, RUN, RESULT_RECORD, result_message(Result(RUN, "ok", 0, value_json=f'"{"x" * 2**20}"')))
     rig.service.large_answers = Slots(1, "busy")
     path = (await rig.http.post("/v1/runs", json={})).headers["location"]
     for _ in range(2):

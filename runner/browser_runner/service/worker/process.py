@@ -14,14 +14,13 @@ from typing import Any
 from browser_runner.errors import RunnerError, as_runner_error
 from browser_runner.run.pending import PendingSandbox, prestart_sandbox
 from browser_runner.run.plan import Plan
-from browser_runner.run.run import Run
 from browser_runner.sandbox.sandbox import Sandbox, SandboxLost
 from browser_runner.service.commands import RunCommand, plan_command
 from browser_runner.service.config import Config
 from browser_runner.service.stderr import drop_what_cannot_be_logged
 from browser_runner.service.wire import HEARTBEAT_INTERVAL, error_message
 from browser_runner.service.worker.served_agent import ServedAgent
-from browser_runner.service.worker.served_run import ServedRun, approval_clients
+from browser_runner.service.worker.served_run import ServedRun
 from browser_runner.store.database import Store
 from browser_runner.store.keys import Keys
 from browser_runner_guest.protocol.messages import LARGE_MESSAGE, encode, receive
@@ -60,8 +59,8 @@ class _Process:
         await asyncio.wait([pipe.ended], timeout=HEARTBEAT_INTERVAL)
 
     async def _own_a_sandbox(self) -> None:
-        # RUNNER_SESSION is in the operator's spec already, and must not reach an approver's own run.
-        settings = replace(self._config.settings, session=None, actor=None)
+        # These are in the operator's spec already. RUNNER_SESSION must not reach an approver's own run.
+        settings = replace(self._config.settings, session=None, actor=None, approvals=None)
         with (
             prestart_sandbox(settings, self._config.spec.image, None, harness=True) as pending,
             Store.open(settings) as store,
@@ -69,10 +68,19 @@ class _Process:
             store.keys = self._keys
             async with Sandbox.open(pending.launch) as sandbox:
                 if accepted := await self._wait_for_command(store, pending, sandbox):
-                    self._served = _served(*accepted, store, pending)
-                    await self._served.carry_out(sandbox)
+                    await self._serve(*accepted, store, replace(pending, opened=sandbox))
             if self._served:
                 await self._served.finish_telling()
+
+    async def _serve(
+        self, command: RunCommand, plan: Plan, stream: Stream, store: Store, pending: PendingSandbox
+    ) -> None:
+        if command.is_mcp:
+            self._served = ServedAgent(command, plan, stream, store, pending)
+            await self._served.serve()
+        else:
+            self._served = ServedRun(command, stream)
+            await self._served.serve(plan, store, pending)
 
     async def _wait_for_command(
         self, store: Store, pending: PendingSandbox, sandbox: Sandbox
@@ -135,11 +143,3 @@ class _Process:
         self._commands.put_nowait(None)
         if self._served:
             self._served.leave()
-
-
-def _served(
-    command: RunCommand, plan: Plan, stream: Stream, store: Store, pending: PendingSandbox
-) -> ServedRun | ServedAgent:
-    if command.is_mcp:
-        return ServedAgent(command, plan, stream, store, pending)
-    return ServedRun(command, Run(plan, store, pending, approval_clients(stream)), stream)

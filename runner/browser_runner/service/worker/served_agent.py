@@ -12,11 +12,10 @@ from browser_runner.mcp.browser import Browser
 from browser_runner.mcp.options import McpOptions
 from browser_runner.mcp.server import make_server
 from browser_runner.mcp.takeover import takeover_tools
-from browser_runner.run.pending import PendingSandbox, prestart_sandbox
+from browser_runner.run.pending import PendingSandbox
 from browser_runner.run.plan import Plan
+from browser_runner.run.result import Result
 from browser_runner.run.run import Run
-from browser_runner.run.spec import RunResult
-from browser_runner.sandbox.sandbox import Sandbox
 from browser_runner.service.commands import RunCommand
 from browser_runner.service.wire import MCP_REQUESTS, error_message
 from browser_runner.service.worker.idle import IdleTracker
@@ -34,16 +33,15 @@ class ServedAgent:
     """The first sandbox is the warm one. After `browser_close` or a fault, the next is started here, as a new run."""
 
     def __init__(self, command: RunCommand, plan: Plan, stream: Stream, store: Store, pending: PendingSandbox) -> None:
-        self._command, self._plan, self._stream, self._store, self._pending = command, plan, stream, store, pending
+        self._command, self._stream = command, stream
         self._requests = IdleTracker(MCP_REQUESTS, max(plan.timeout, _LEAST_PATIENCE))
         self._current: ServedRun | None = None
-        self._unused: Sandbox | None = None
         self._serving = asyncio.Event()
         self._waking: asyncio.Task[None] | None = None
         self._browser = Browser(
             plan,
             store,
-            self._next_sandbox,
+            pending,
             McpOptions.of(plan),
             host_tools=takeover_tools(plan, lambda _: nullcontext()),
             clients=approval_clients(stream),
@@ -52,8 +50,7 @@ class ServedAgent:
         )
         self._manager = StreamableHTTPSessionManager(make_server(self._browser), max_sessions=MAX_SESSIONS)
 
-    async def carry_out(self, sandbox: Sandbox) -> None:
-        self._unused = sandbox
+    async def serve(self) -> None:
         async with self._browser, self._manager.run():
             self._serving.set()
             await self._requests.until_idle()
@@ -102,28 +99,21 @@ class ServedAgent:
         except RunnerError as error:
             stream.write(encode(error_message(error)))
 
-    async def _next_sandbox(self) -> tuple[PendingSandbox, Sandbox | None]:
-        if sandbox := self._unused:
-            self._unused = None
-            return self._pending, sandbox
-        await self.finish_telling()
-        settings, image = self._store.settings, self._plan.spec.image
-        return await asyncio.to_thread(prestart_sandbox, settings, image, None, harness=False), None
-
     def _started(self, run: Run) -> None:
         async def wake(served: ServedRun) -> None:
             await self._browser.session()
             served.working.set()
 
-        self._current = ServedRun(self._command, run, self._stream)
-        self._current.tell_start()
+        self._current = ServedRun(self._command, self._stream)
+        self._current.tell_start(run)
         self._waking = asyncio.create_task(wake(self._current))
 
-    def _ended(self, result: RunResult) -> RunResult:
+    async def _ended(self, result: Result) -> Result:
         if self._current and self._waking:
             self._waking.cancel()
             self._waking = None
-            self._current.tell_end(result)
+            self._current.tell_end(result, self._current.run.store)
+            await self.finish_telling()  # Before the next run tells of its start.
         elif self._current is None:
             self._stream.write(encode({"type": "end", "problem": result.problem}))
             self.leave()

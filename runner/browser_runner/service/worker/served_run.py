@@ -3,7 +3,8 @@
 import asyncio
 import codecs
 from contextlib import suppress
-from dataclasses import asdict, replace
+from dataclasses import replace
+from functools import partial
 from itertools import islice
 
 from browser_runner.approvals.approver import Client
@@ -11,16 +12,18 @@ from browser_runner.approvals.queue import Question
 from browser_runner.audit.reading import read_events
 from browser_runner.errors import RunnerError, Stopped
 from browser_runner.run.cdp import MAX_CLIENTS
-from browser_runner.run.run import Run, job_work
+from browser_runner.run.pending import PendingSandbox
+from browser_runner.run.plan import Plan
+from browser_runner.run.result import Result
+from browser_runner.run.run import Run
 from browser_runner.run.sign_in import SignIn, keep_in_vault
-from browser_runner.run.spec import RunResult
-from browser_runner.sandbox.job import JobResult
-from browser_runner.sandbox.sandbox import Sandbox
+from browser_runner.run.start import start_run
 from browser_runner.service.commands import RunCommand
-from browser_runner.service.wire import RESULT_RECORD, error_message, without_places
+from browser_runner.service.wire import RESULT_RECORD, error_message, result_message, without_places
 from browser_runner.service.worker.idle import IdleTracker
 from browser_runner.service.worker.operations import OPERATIONS
 from browser_runner.store import records
+from browser_runner.store.database import Store
 from browser_runner.terminal import say
 from browser_runner_guest.protocol.messages import Message, encode
 from browser_runner_guest.protocol.pipe import Stream
@@ -42,7 +45,7 @@ def approval_clients(stream: Stream) -> list[Client]:
     return [announce]
 
 
-def for_client(result: RunResult) -> RunResult:
+def for_client(result: Result) -> Result:
     is_our_failure = result.outcome == RunnerError.outcome
     return replace(result, problem=without_places(result.problem)) if is_our_failure and result.problem else result
 
@@ -50,9 +53,10 @@ def for_client(result: RunResult) -> RunResult:
 class ServedRun:
     """`working` is set once the browser is signed in."""
 
-    def __init__(self, command: RunCommand, run: Run, stream: Stream) -> None:
+    run: Run
+
+    def __init__(self, command: RunCommand, stream: Stream) -> None:
         self.command = command
-        self.run = run
         self.clients = IdleTracker(MAX_CLIENTS, IDLE_AFTER)
         self.working = asyncio.Event()
         self._stream = stream
@@ -64,30 +68,36 @@ class ServedRun:
             name: codecs.getincrementaldecoder("utf-8")("surrogateescape") for name in ("stdout", "stderr")
         }
 
-    async def carry_out(self, sandbox: Sandbox) -> None:
+    async def serve(self, plan: Plan, store: Store, pending: PendingSandbox) -> None:
         """Returns as soon as the sandbox can go. The last events may still be on their way."""
         try:
-            result = await self.run.carry_out(self._work, on_start=lambda _: self.tell_start(), sandbox=sandbox)
+            async with start_run(plan, store, clients=approval_clients(self._stream), pending=pending) as run:
+                self.tell_start(run)
+                await run.open()
+                await self._work(run)
+            result = run.result
         except RunnerError as error:
-            result = RunResult(self.run.id, error.outcome, error.exit_code, problem=str(error))
-        self.tell_end(result)
+            result = Result.of_error(error, pending.run_id)
+        self.tell_end(result, store)
         await asyncio.sleep(_HEAD_START)  # Removing a container takes the CPU that the client's result needs.
 
     def leave(self) -> None:
-        self.run.stop()
+        if self._following:
+            self.run.stop()
 
-    def tell_start(self) -> None:
+    def tell_start(self, run: Run) -> None:
+        self.run = run
         self.run.log.subscribe(lambda _: self._logged.set())
         self._logged.set()
         self._following = asyncio.create_task(self._follow_log())
         self._stream.write(encode({"type": "started", "run_id": self.run.id}))
         records.add(self.run.store, self.run.id, RESULT_RECORD, None)
 
-    def tell_end(self, result: RunResult) -> None:
+    def tell_end(self, result: Result, store: Store) -> None:
         self._ended.set()
         if self._following:
             self._following.cancel()
-        self._telling = asyncio.create_task(self._tell_end(result))
+        self._telling = asyncio.create_task(self._tell_end(result, store))
 
     async def finish_telling(self) -> None:
         if self._ended.is_set():
@@ -114,20 +124,19 @@ class ServedRun:
     async def _until_ended(self) -> None:
         await self._ended.wait()
 
-    async def _work(self, run: Run) -> JobResult | None:
+    async def _work(self, run: Run) -> None:
         for file in run.plan.inputs:  # The sandbox has them by now.
             file.path.unlink(missing_ok=True)
         self.working.set()
-        if command := self.command.sign_in:
-            return await SignIn(command, keep_in_vault(command, run.store)).work(run)
-        if run.plan.spec.job is None:
+        if wanted := self.command.sign_in:
+            await SignIn(wanted, keep_in_vault(wanted, run.store)).attend(run)
+        elif run.plan.spec.job is None:
             await self.clients.until_idle()
-            return None
-        work = job_work(lambda data: self._tell_output("stdout", data), lambda data: self._tell_output("stderr", data))
-        result = await work(run)
-        if len(result.value or "") > MAX_VALUE:
-            raise RunnerError(f"The job returned more than {MAX_VALUE >> 20} MiB. Write it to a file in out/.")
-        return result
+        else:
+            job = await run.execute(partial(self._tell_output, "stdout"), partial(self._tell_output, "stderr"))
+            if len(job.value or "") > MAX_VALUE:
+                run.job = None
+                raise RunnerError(f"The job returned more than {MAX_VALUE >> 20} MiB. Write it to a file in out/.")
 
     async def _tell(self, event: Message) -> None:
         self._stream.write(encode(event))
@@ -153,13 +162,14 @@ class ServedRun:
             await self._stream.drain()
             await asyncio.sleep(0)
 
-    async def _tell_end(self, result: RunResult) -> None:
+    async def _tell_end(self, result: Result, store: Store) -> None:
         if (shown := for_client(result)) is not result:
             say(f"runner: run {result.run_id}: {result.problem}")
-        ending = asdict(shown)
+        ending = result_message(shown)
         for name in self._outputs:
             await self._tell_output(name, b"")
         with suppress(RunnerError):  # With the database lost, the client must still hear how its run ended.
-            records.add(self.run.store, result.run_id, RESULT_RECORD, ending)
-            await self._tell_log()
+            records.add(store, result.run_id, RESULT_RECORD, ending)
+            if self._following:
+                await self._tell_log()
         await self._tell({"type": "end", **ending})
