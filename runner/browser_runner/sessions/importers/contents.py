@@ -25,3 +25,16 @@ class Contents:
     entries: list[Entry] = field(default_factory=list)
     origins: list[OriginStorage] = field(default_factory=list)
     unusable: list[tuple[str, str]] = field(default_factory=list)
+    user_agent: str | None = None
+
+    def add(self, entry: Entry) -> None:
+        self._check_room()
+        self.entries.append(entry)
+
+    def drop(self, what: str, why: str) -> None:
+        self._check_room()
+        self.unusable.append((what, why))
+
+    def _check_room(self) -> None:
+        if len(self.entries) + len(self.unusable) >= MAX_COOKIES:
+            raise ValueError(TOO_MANY)

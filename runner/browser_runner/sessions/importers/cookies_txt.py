@@ -1,51 +1,49 @@
 """The Netscape cookies.txt format, as curl, wget, yt-dlp and browser extensions write it."""
 
-import io
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache
 
 from browser_runner.sessions.importers import fields
-from browser_runner.sessions.importers.contents import MAX_COOKIES, TOO_MANY, Contents, Entry
-from browser_runner_proxy.policy.sites import registrable_domain
+from browser_runner.sessions.importers.contents import Contents, Entry
+from browser_runner_proxy.policy.sites import Site, registrable_domain
 from browser_runner_proxy.secrets.cookies.cookie import Cookie
 
 _HTTP_ONLY = "#httponly_"
 _LAYOUT = (
     "A line of cookies.txt has seven fields, with tabs between them: domain, TRUE or FALSE for subdomains, path, "
     "TRUE or FALSE for Secure, expiry, name, value.\n"
-    "A storageState or a JSON list of cookies works too, with nothing before its first { or [."
+    "These work too, alone in the file: a storageState, a JSON list of cookies, a Cookie header, a request copied "
+    "as cURL, and rows of DevTools' table of cookies."
 )
 
 
-def parse_cookies_txt(text: str) -> Contents:
+def parse_cookies_txt(text: str, sites: Sequence[Site]) -> Contents:
     contents = Contents()
-    for number, raw in enumerate(io.StringIO(text, newline=None), 1):
+    for number, raw in enumerate(text.split("\n"), 1):
         # Joined files have a byte order mark in the middle.
         line = raw.lstrip("\ufeff").strip()
         is_marked = line.lower().startswith(_HTTP_ONLY)
         if not line or (line.startswith("#") and not is_marked):
             continue
-        if len(contents.entries) + len(contents.unusable) == MAX_COOKIES:
-            raise ValueError(TOO_MANY)
         try:
-            entry = _entry(line[len(_HTTP_ONLY) :] if is_marked else line, http_only=is_marked or None)
+            entry = _entry(line[len(_HTTP_ONLY) :] if is_marked else line, is_marked or None, sites)
         except ValueError as error:
             raise ValueError(f"line {number}: {error}.\n{_LAYOUT}") from None
         if entry:
-            contents.entries.append(entry)
+            contents.add(entry)
         else:
-            contents.unusable.append((f"line {number}", "its domain is not a host name"))
+            contents.drop(f"line {number}", "its domain is not a host name")
     return replace(contents, entries=_settle_http_only(contents.entries))
 
 
-def _entry(line: str, http_only: bool | None) -> Entry | None:
+def _entry(line: str, http_only: bool | None, sites: Sequence[Site]) -> Entry | None:
     # Pasting turns tabs into spaces, and an editor trims the tab before an empty value.
     parts = [part.strip(" ") for part in line.split("\t", 7)] if "\t" in line else line.split(None, 6)
     if len(parts) not in (6, 7):
         raise ValueError("it has too many fields" if len(parts) > 7 else "it has too few fields")
     domain, subdomains, path, secure, expires, name, value = [*parts, ""][:7]
-    host, port = fields.host_and_port(domain)
+    host, port = fields.host_and_port(_without_pythons_suffix(domain, sites))
     cookie = Cookie(
         name,
         value,
@@ -57,6 +55,13 @@ def _entry(line: str, http_only: bool | None) -> Entry | None:
         http_only=http_only,
     )
     return Entry(cookie, port) if host else None
+
+
+def _without_pythons_suffix(domain: str, sites: Sequence[Site]) -> str:
+    """Python's cookie jar adds ".local" to a host that has no dot, such as localhost. A real .local name stays."""
+    bare, named = domain.removesuffix(".local"), {site.host for site in sites}
+    host = bare.strip(".[]")
+    return bare if "." not in host and host in named and domain.lstrip(".") not in named else domain
 
 
 def _field[T](place: str, read: Callable[[str], T], text: str) -> T:

@@ -1,4 +1,4 @@
-"""Playwright's storageState, and the JSON of cookie extensions, Puppeteer, Selenium and DevTools."""
+"""Playwright's storageState, and the JSON of cookie extensions, Puppeteer, Selenium, DevTools and browser services."""
 
 import json
 import re
@@ -6,6 +6,7 @@ from typing import Any
 
 from pydantic_core import SchemaValidator, ValidationError
 
+from browser_runner.sessions.addresses import with_scheme
 from browser_runner.sessions.importers import fields
 from browser_runner.sessions.importers.contents import MAX_COOKIES, TOO_MANY, Contents, Entry
 from browser_runner.sessions.importers.json_shapes import COOKIE, ORIGIN
@@ -14,6 +15,8 @@ from browser_runner_proxy.secrets.cookies.cookie import Cookie
 from browser_runner_proxy.secrets.login import OriginStorage
 
 _SHAPES = 'Give a storageState, {"cookies": [...], "origins": [...]}, or a list of cookies.'
+_STORAGE = {kind: kind for kind in ("localStorage", "sessionStorage")}
+_STORAGE |= {"local_storage": "localStorage", "session_storage": "sessionStorage"}
 _PROBLEMS = {
     "missing": "is missing",
     "string_type": "should be text, in double quotes",
@@ -37,7 +40,7 @@ def parse_json(text: str) -> Contents:
 
 def parse_document(document: Any) -> Contents:
     state = _as_state(document)
-    cookies, origins = _list(state, "cookies"), _list(state, "origins")
+    cookies, origins = _list(state, "cookies"), _origins(state)
     if len(cookies) + len(origins) > MAX_COOKIES:
         raise ValueError(TOO_MANY)
     contents = Contents()
@@ -45,8 +48,13 @@ def parse_document(document: Any) -> Contents:
         _add_cookie(contents, cookie, f"cookies[{index}]")
     for index, origin in enumerate(origins):
         _add_origin(contents, origin, f"origins[{index}]")
-    if state.get("credentials"):
-        contents.unusable.append(("passkeys", "their private keys cannot be kept from a job"))
+    for key, value in state.items():
+        if not value or not isinstance(value, dict | list) or key in ("cookies", "origins", *_STORAGE):
+            continue
+        if key == "credentials":
+            contents.drop("passkeys", "their private keys cannot be kept from a job")
+        else:
+            contents.drop(f'the key "{key}"', "its format is not known")
     return contents
 
 
@@ -55,8 +63,10 @@ def _as_state(document: Any) -> dict[str, Any]:
         return {"cookies": document}
     if isinstance(document.get("result"), dict):  # A whole DevTools reply.
         document = document["result"]
-    if "cookies" in document or "origins" in document:
+    if document.keys() & {"cookies", "origins", *_STORAGE}:
         return dict(document)
+    if document and all(key.startswith(("http://", "https://")) for key in document):
+        return {"origins": document}
     if "name" in document:
         return {"cookies": [document]}
     if "log" in document:
@@ -71,6 +81,35 @@ def _list(state: dict[str, Any], key: str) -> list[Any]:
     if not isinstance(value, list | None):
         raise ValueError(f"{key}: should be a list.\n{_SHAPES}")
     return value or []
+
+
+def _origins(state: dict[str, Any]) -> list[Any]:
+    """Each origin's storage as a storageState lists it, also where the file has maps by origin."""
+    merged: dict[str, dict[str, Any]] = {}
+    listed = []
+    if isinstance(state.get("origins"), dict):
+        for origin, held in state["origins"].items():
+            has_kinds = isinstance(held, dict) and held.keys() & {*_STORAGE, "indexedDB"}
+            merged[origin] = dict(held) if has_kinds else {"localStorage": held}
+    else:
+        listed = _list(state, "origins")
+    for key in _STORAGE.keys() & state.keys():
+        for origin, items in _by_origin(state, key).items():
+            merged.setdefault(origin, {})[key] = items
+    return [*listed, *(held | {"origin": with_scheme(origin)} for origin, held in merged.items())]
+
+
+def _by_origin(state: dict[str, Any], key: str) -> dict[str, Any]:
+    given = state[key] or {}
+    if isinstance(given, dict) and all(
+        re.search("[.:]|^localhost$", origin) and isinstance(items, dict | list) for origin, items in given.items()
+    ):
+        return given
+    if isinstance(origin := state.get("origin") or state.get("url"), str):
+        return {origin: given}
+    raise ValueError(
+        f'{key}: it does not say which origin it is of.\nWrite "{key}": {{"https://example.com": {{"NAME": "VALUE"}}}}.'
+    )
 
 
 def _validated(shape: SchemaValidator, value: object, place: str) -> dict[str, Any]:
@@ -91,7 +130,7 @@ def _add_cookie(contents: Contents, value: object, place: str) -> None:
     domain = given["domain"] or re.sub(r"^\w+://|(:\d+)?/.*|:\d+$", "", given["url"] or "")
     host, _ = fields.host_and_port(domain)
     if not host or given["opaque_partition"]:
-        contents.unusable.append((place, "it does not belong to a web site"))
+        contents.drop(place, "it does not belong to a web site")
         return
     partition, cross_site = _partition(given, place)
     cookie = Cookie(
@@ -107,7 +146,7 @@ def _add_cookie(contents: Contents, value: object, place: str) -> None:
         partition=partition,
         cross_site=cross_site,
     )
-    contents.entries.append(Entry(cookie, jar=given["jar"]))
+    contents.add(Entry(cookie, jar=given["jar"]))
 
 
 def _partition(given: dict[str, Any], place: str) -> tuple[str | None, bool]:
@@ -127,12 +166,12 @@ def _add_origin(contents: Contents, value: object, place: str) -> None:
     try:
         origin, _ = parse_url(given["origin"])
     except ValueError:
-        contents.unusable.append((place, 'its origin is not a web origin, such as "https://example.com"'))
+        contents.drop(place, 'its origin is not a web origin, such as "https://example.com"')
         return
-    items = {item["name"]: item["value"] for item in given["localStorage"] or ()}
-    databases = tuple(given["indexedDB"] or ())
-    if items or databases:
-        contents.origins.append(OriginStorage(origin, items, databases))
-    for kind, held in (("sessionStorage", given["sessionStorage"]), ("private files", given["opfs"])):
-        if held:
-            contents.unusable.append((f"{kind} of {origin}", "a login holds only cookies, localStorage and IndexedDB"))
+    storage = OriginStorage.from_playwright(
+        {key: value or () for key, value in given.items()} | {"origin": str(origin)}
+    )
+    if storage != OriginStorage(origin):
+        contents.origins.append(storage)
+    if given["opfs"]:
+        contents.drop(f"private files of {origin}", "a login holds only cookies and web storage")

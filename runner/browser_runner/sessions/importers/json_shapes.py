@@ -3,6 +3,7 @@
 They are written for pydantic's core: importing pydantic itself would delay the start of every run with `--state`.
 """
 
+import json
 from collections.abc import Callable
 from typing import Any
 
@@ -94,12 +95,25 @@ _DATABASE = _object(
     name=_required(_TEXT), version=_required(core.int_schema()), stores=_required(core.list_schema(_STORE))
 )
 
+
+def _as_items(value: object) -> object:
+    """Storage given as a map. A tool that dumps it may have parsed the values that were JSON."""
+    if not isinstance(value, dict):
+        return value
+    compact = json.JSONEncoder(separators=(",", ":"), ensure_ascii=False).encode
+    return [{"name": name, "value": item if isinstance(item, str) else compact(item)} for name, item in value.items()]
+
+
+_ITEMS = core.no_info_before_validator_function(
+    _as_items, core.list_schema(_object(name=_required(_TEXT, "name", "key"), value=_required(_TEXT)))
+)
+
 ORIGIN = SchemaValidator(
     _object(
         origin=_required(_TEXT),
-        localStorage=_optional(core.list_schema(_object(name=_required(_TEXT), value=_required(_TEXT)))),
+        localStorage=_optional(_ITEMS, "localStorage", "local_storage"),
         indexedDB=_optional(core.list_schema(_DATABASE)),
-        sessionStorage=_optional(_ANYTHING),
+        sessionStorage=_optional(_ITEMS, "sessionStorage", "session_storage"),
         opfs=_optional(_ANYTHING),
     )
 )

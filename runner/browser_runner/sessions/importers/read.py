@@ -8,7 +8,9 @@ from pathlib import Path
 
 from browser_runner.errors import InputError
 from browser_runner.sessions.importers.contents import Contents
+from browser_runner.sessions.importers.cookie_table import parse_cookie_table
 from browser_runner.sessions.importers.cookies_txt import parse_cookies_txt
+from browser_runner.sessions.importers.copied_requests import parse_copied_request
 from browser_runner.sessions.importers.json_files import parse_json
 from browser_runner.sessions.importers.select import check_sites, select
 from browser_runner.sessions.report import Report
@@ -34,7 +36,7 @@ def read_login(source: Path | str | bytes, sites: Sequence[Site]) -> tuple[Login
             with Path(source).open("rb") as file:
                 data = file.read(MAX_BYTES + 1)
             exposure = _exposure(Path(source))
-        login, report = select(_parse(data), sites)
+        login, report = select(_parse(data, sites), sites)
     except OSError as error:
         raise InputError(f"{name}: {error.strerror}. Give a storageState, a cookies.txt or a JSON file.") from None
     except ValueError as error:
@@ -43,7 +45,7 @@ def read_login(source: Path | str | bytes, sites: Sequence[Site]) -> tuple[Login
     return login, report
 
 
-def _parse(data: bytes) -> Contents:
+def _parse(data: bytes, sites: Sequence[Site]) -> Contents:
     if len(data) > MAX_BYTES:
         raise ValueError(f"it is over {MAX_BYTES // 2**20} MB. Export only the sites that you need.")
     if data.startswith(b"SQLite format 3"):
@@ -55,7 +57,10 @@ def _parse(data: bytes) -> Contents:
         raise ValueError(f"line {line}: not UTF-8 text. Export the file again, or save it as UTF-8.") from None
     if not text.strip():
         raise ValueError("it is empty. Export the login again.")
-    return parse_json(text) if _is_json(text) else parse_cookies_txt(text)
+    if _is_json(text):
+        return parse_json(text)
+    text = text.replace("\r\n", "\n").replace("\r", "\n")
+    return parse_copied_request(text.strip(), sites) or parse_cookie_table(text) or parse_cookies_txt(text, sites)
 
 
 def _is_json(text: str) -> bool:

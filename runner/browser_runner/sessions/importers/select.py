@@ -1,4 +1,4 @@
-"""From all that a source holds to a login for the named sites. Files, grants and sign-ins all come through here."""
+"""Select the named sites' login from all that a source holds. Files, grants and sign-ins all come through here."""
 
 import time
 from collections.abc import Sequence
@@ -22,9 +22,9 @@ def check_sites(sites: Sequence[Site]) -> None:
 
 def select(contents: Contents, sites: Sequence[Site]) -> tuple[Login, Report]:
     """Raises ValueError if nothing is left."""
-    report = Report(dropped=list(contents.unusable))
+    report = Report(dropped=list(dict.fromkeys(contents.unusable)))
     login = Login(tuple(dict.fromkeys(sites)), _cookies(contents.entries, sites, report))
-    login = replace(login, origins=_origins(contents.origins, login, report))
+    login = replace(login, origins=_origins(contents.origins, login, report), user_agent=contents.user_agent)
     if not login.cookies and not login.origins:
         raise ValueError(_nothing_left(sites, report))
     for site in login.sites:

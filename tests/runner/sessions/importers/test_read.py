@@ -259,7 +259,7 @@ def test_the_later_of_two_wins_but_two_containers_are_refused():
         ([{"name": "sid", "value": SECRET}], "cookies[0].domain: is missing"),
         ([SECRET], "cookies[0]: should be an object"),
         ({"cookies": {"sid": SECRET}}, "cookies: should be a list"),
-        ({"origins": [{"origin": "https://a.org", "localStorage": {SECRET: 1}}]}, "origins[0].localStorage: should be"),
+        ({"origins": [{"origin": "https://a.org", "localStorage": SECRET}]}, "origins[0].localStorage: should be"),
         ({"sid": SECRET}, 'no "cookies" key'),
         ({"log": {}}, "HAR"),
         (b"SQLite format 3\0", "session grant"),
