@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Literal, Protocol
+from typing import Any, Literal, Protocol
 
 from browser_runner_proxy.http import HttpRequest, HttpResponse
 
@@ -62,25 +62,54 @@ type ReportProblem = Callable[[Problem], None]
 
 
 type QuestionKind = Literal["request", "site", "file", "action", "sign-in", "takeover"]
+# A rule as a policy file holds it.
+type RuleTable = Mapping[str, Any]
+# How long a taught rule lasts.
+type Like = Literal["run", "always"]
+
+
+@dataclass(frozen=True, slots=True)
+class Offer:
+    """The rules that an answer may teach about a request's shape.
+
+    `rules` has one for each tier that may be taught, of "read", "write" and "deny". `lasting` names those that may
+    outlive the run. `suggested` is the likelier of "read" and "write". `note` says why an answer is missing.
+    """
+
+    rules: Mapping[str, RuleTable]
+    lasting: tuple[str, ...] = ()
+    suggested: str | None = None
+    note: str = ""
 
 
 @dataclass(frozen=True, slots=True)
 class ApprovalRequest:
-    """What a person is asked. All of its text may come from a page or a job. Passwords are already masked."""
+    """What a person is asked. All of its text may come from a page or a job. Passwords are already masked.
+
+    `main_fields` are the positions in `fields` of those that a short view must show; None means all. `listable`
+    marks a page's background request that looks harmless, which may be shown as one line of a list. `held` counts
+    the requests that wait on the answer now.
+    """
 
     kind: QuestionKind
     method: str
     url: str = field(repr=False)
     why: str
     fields: tuple[tuple[str, str], ...] = field(default=(), repr=False)
+    main_fields: tuple[int, ...] | None = None
+    offer: Offer | None = field(default=None, repr=False)
+    listable: bool = False
+    held: Callable[[], int] = field(default=lambda: 1, repr=False, compare=False)
 
 
 @dataclass(frozen=True, slots=True)
 class Answer:
-    """`approval` is set when a person answered, so for "approved" and "denied"."""
+    """`approval` is set when a person answered, so for "approved" and "denied". With `like`, they taught `rule`."""
 
     outcome: Literal["approved", "denied", "expired", "too_many"]
     approval: Approval | None = None
+    like: Like | None = None
+    rule: RuleTable | None = None
 
 
 class Approver(Protocol):

@@ -2,14 +2,15 @@
 
 import inspect
 from collections.abc import Awaitable, Callable
+from dataclasses import replace
 
 import anyio.to_thread
 
 from browser_runner.approvals.queue import Question, Reply, local_user
 from browser_runner.errors import InputError
 
-# True approves, False denies, and None leaves the question to `runner approve`.
-type Approver = Callable[[Question], bool | Awaitable[bool | None] | None]
+# True approves, False denies, and a Reply can teach a rule, and None leaves the question to `runner approve`.
+type Approver = Callable[[Question], bool | Reply | Awaitable[bool | Reply | None] | None]
 
 
 class Callback:
@@ -17,7 +18,9 @@ class Callback:
 
     def __init__(self, approver: Approver, on_error: Callable[[Exception], None]) -> None:
         if not callable(approver):
-            raise InputError("approver: give a function that takes a Question and returns True, False or None.")
+            raise InputError(
+                "approver: give a function that takes a Question and returns True, False, a Reply or None."
+            )
         self._approver = approver
         self._on_error = on_error
         # The audit log must not pass a program's answer off as a person's.
@@ -25,18 +28,21 @@ class Callback:
 
     async def __call__(self, question: Question) -> Reply | None:
         try:
-            answer = await self._ask(question)
+            return await self._ask(question)
         except Exception as error:
             self._on_error(error)
             return None
-        return None if answer is None else Reply(answer, self._by)
 
-    async def _ask(self, question: Question) -> bool | None:
+    async def _ask(self, question: Question) -> Reply | None:
         # In a thread, since a plain function may wait for a person, and the gate must go on meanwhile.
         answer = await anyio.to_thread.run_sync(self._approver, question, abandon_on_cancel=True)
         if inspect.isawaitable(answer):
             answer = await answer
-        if answer is not None and not isinstance(answer, bool):
+        if answer is None:
+            return None
+        if not isinstance(answer, bool | Reply):
             # The text "no" is true.
-            raise TypeError(f"the approver must return True, False or None, not a {type(answer).__name__}")
-        return answer
+            raise TypeError(f"the approver must return True, False, a Reply or None, not a {type(answer).__name__}")
+        reply = replace(answer if isinstance(answer, Reply) else Reply(answer), by=self._by, from_operator=True)
+        question.rule_for(reply)
+        return reply

@@ -8,12 +8,14 @@ import getpass
 import json
 import os
 from dataclasses import asdict, dataclass
-from typing import Any
+from typing import Any, Literal
 
 from browser_runner.errors import InputError
-from browser_runner.store import runs
+from browser_runner.store import runs, taught_rules
 from browser_runner.store.clock import iso_time
 from browser_runner.store.database import Store
+from browser_runner_proxy.interfaces import Like, Offer, RuleTable
+from browser_runner_proxy.policy.drafts import rule_lines
 
 _QUESTION = "question"
 _ANSWER = "answer"
@@ -24,9 +26,29 @@ _CLOSED = {
 }
 
 
+@dataclass(frozen=True, slots=True)
+class Reply:
+    """An answer to a question. With `like` it also covers the request's shape: a yes as `tier`, up to `max` in a run.
+
+    A client sets `by`, and sets `from_operator` only where neither an agent nor a service's client can have made the
+    reply. No other reply can teach a lasting write.
+    """
+
+    approved: bool
+    by: str = ""
+    like: Like | None = None
+    tier: Literal["read", "write"] = "write"
+    max: int | None = None
+    from_operator: bool = False
+
+
 @dataclass(frozen=True, slots=True, repr=False)
 class Question:
-    """An open question. Treat all of its text as hostile."""
+    """An open question. Treat all of its text as hostile.
+
+    `count` requests are held on it. `needs_terminal` marks one from an agent's run, which a command may approve only
+    at a terminal. `session` and `policy`, a digest, say where a lasting rule would be kept.
+    """
 
     id: str
     run_id: str
@@ -40,23 +62,82 @@ class Question:
     fields: tuple[tuple[str, str], ...]
     asked_at: float
     expires_at: float
+    main_fields: tuple[int, ...] | None = None
+    offer: Offer | None = None
+    listable: bool = False
+    count: int = 1
+    needs_terminal: bool = False
+    session: str | None = None
+    policy: str | None = None
+
+    @property
+    def rule(self) -> str | None:
+        """The request's shape as a rule in TOML: what a yes would teach by default. None if it has no shape."""
+        rules = self.offer.rules if self.offer else {}
+        return next((rule_text(rules[tier]) for tier in ("write", "read", "deny") if tier in rules), None)
+
+    def likes(self, tier: str, *, from_operator: bool = True) -> tuple[Like, ...]:
+        """For how long the shape may be taught as "read", "write" or "deny". Empty if it may not be."""
+        if self.offer is None or tier not in self.offer.rules:
+            return ()
+        may_last = tier in self.offer.lasting and self.session is not None
+        if tier == "write":
+            may_last = may_last and from_operator and self.policy is not None
+        return ("run", "always") if may_last else ("run",)
+
+    def rule_for(self, reply: Reply) -> RuleTable | None:
+        """The rule that a reply teaches, if any. Raises InputError for a reply that this question does not take."""
+        _check_reply(reply)
+        if reply.like is None:
+            return None
+        if self.offer is None:
+            raise InputError(f"Question {self.id} has no shape to make a rule from. Answer it with a plain yes or no.")
+        tier = reply.tier if reply.approved else "deny"
+        if reply.like not in self.likes(tier, from_operator=reply.from_operator):
+            raise InputError(f"Question {self.id}: {self._why_not(self.offer, tier, reply.like)}. It is still open.")
+        return {**self.offer.rules[tier], **({} if reply.max is None else {"max": reply.max})}
+
+    def _why_not(self, offer: Offer, tier: str, like: Like) -> str:
+        note = f" ({offer.note})" if offer.note else ""
+        if tier not in offer.rules:
+            others = "".join(f", or teach it as a {other}" for other in ("read", "write") if other in offer.rules)
+            return f"it cannot be taught as a {tier}{note}. Answer for this one request{others}"
+        if like in self.likes(tier):
+            return "only the operator can teach a lasting write, by command or in the console. Teach it for this run"
+        if self.session is None:
+            return "a lasting rule is kept with a stored session, and this run has none. Teach it for this run"
+        return f"this rule cannot outlast the run{note}. Teach it for this run, or write it in the policy"
 
     def as_json(self) -> dict[str, Any]:
         """`fields` is an object, in which a name that repeats has the list of its values."""
         values: dict[str, list[str]] = {}
         for name, value in self.fields:
             values.setdefault(name, []).append(value)
-        return asdict(self) | {
+        rules = self.offer.rules if self.offer else {}
+        plain = ("id", "run_id", "actor", "task", "account", "kind", "method", "url", "why", "rule", "count")
+        return {name: getattr(self, name) for name in plain} | {
             "fields": {name: each[0] if len(each) == 1 else each for name, each in values.items()},
+            "teach": {tier: {"rule": rule_text(rule), "like": self.likes(tier)} for tier, rule in rules.items()},
+            "suggested": self.offer.suggested if self.offer else None,
             "asked_at": iso_time(self.asked_at),
             "expires_at": iso_time(self.expires_at),
         }
 
 
-@dataclass(frozen=True, slots=True)
-class Reply:
-    approved: bool
-    by: str
+def rule_text(rule: RuleTable) -> str:
+    return "\n".join(rule_lines(rule))
+
+
+def _check_reply(reply: Reply) -> None:
+    """A Python callback makes its own Reply, so the types are checked too."""
+    if not isinstance(reply.approved, bool) or reply.like not in (None, "run", "always"):
+        raise InputError('A reply is True or False, and its `like` is "run" or "always".')
+    if reply.tier not in ("read", "write"):
+        raise InputError('A shape is taught as "read" or "write".')
+    if (reply.max is not None or reply.tier == "read") and not (reply.approved and reply.like):
+        raise InputError("`as` and `max` describe the rule that a yes teaches, so they need `like`: run or always.")
+    if reply.max is not None and (type(reply.max) is not int or reply.max < 1):
+        raise InputError("`max` is a whole number, 1 or more.")
 
 
 def local_user() -> str:
@@ -67,9 +148,14 @@ def local_user() -> str:
 
 
 def add(store: Store, question: Question) -> None:
-    sealed = store.keys.seal(_QUESTION, (question.id,), json.dumps(asdict(question)).encode())
-    row = (question.id, question.run_id, question.asked_at, question.expires_at, sealed)
+    row = (question.id, question.run_id, question.asked_at, question.expires_at, _seal(store, question))
     store.execute("INSERT INTO questions VALUES (?, ?, 'open', ?, ?, ?)", *row)
+
+
+def update(store: Store, question: Question) -> None:
+    """Store an open question's new count."""
+    sql = "UPDATE questions SET sealed = ? WHERE id = ? AND state = 'open'"
+    store.execute(sql, _seal(store, question), question.id)
 
 
 def waiting(store: Store, run_id: str | None = None) -> list[Question]:
@@ -82,20 +168,31 @@ def waiting(store: Store, run_id: str | None = None) -> list[Question]:
     return [_unseal(store, question_id, sealed) for question_id, sealed in rows]
 
 
-def answer(store: Store, question_id: str, reply: Reply) -> Question:
-    """Answer a question, and return it. Takes the whole id: a prefix might fit a question that nobody has seen."""
+def find(store: Store, question_id: str) -> Question:
+    """An open question. Takes the whole id: a prefix might fit a question that nobody has seen."""
     _close_stale(store)
     question_id = question_id.strip().lower()
-    sql = "SELECT state, sealed FROM questions WHERE id = ?"
-    while rows := question_id.isalnum() and store.execute(sql, question_id):
-        [(state, sealed)] = rows
-        if state != "open":
-            raise InputError(f"Question {question_id} {_CLOSED[state]}. Your answer changed nothing.")
-        question = _unseal(store, question_id, sealed)
-        content = json.dumps([reply.approved, reply.by, iso_time(store.now())]).encode()
-        if _close(store, question_id, "answered", store.keys.seal(_ANSWER, (question_id,), content)):
-            return question
-    raise InputError(f"There is no question {question_id!r}. `runner approvals` lists those that wait.")
+    rows = question_id.isalnum() and store.execute("SELECT state, sealed FROM questions WHERE id = ?", question_id)
+    if not rows:
+        raise InputError(f"There is no question {question_id!r}. `runner approvals` lists those that wait.")
+    [(state, sealed)] = rows
+    if state != "open":
+        raise InputError(f"Question {question_id} {_CLOSED[state]}. Your answer changed nothing.")
+    return _unseal(store, question_id, sealed)
+
+
+def answer(store: Store, question_id: str, reply: Reply) -> Question:
+    """Answer a question, and return it. A lasting rule is stored with the answer, or neither is."""
+    question = find(store, question_id)
+    rule = question.rule_for(reply)
+    sealed = store.keys.seal(_ANSWER, (question.id,), json.dumps([asdict(reply), iso_time(store.now())]).encode())
+    with store.transaction(f"session {question.session}" if question.session else f"run {question.run_id}"):
+        if not _close(store, question.id, "answered", sealed):
+            raise InputError(f"Question {question.id} has been answered already, or has ended. Nothing was changed.")
+        if rule and question.session and reply.like == "always":
+            scope = taught_rules.WriteScope(question.policy, question.actor) if question.policy else None
+            taught_rules.add_in_transaction(store, question.session, [rule], reply.by, scope)
+    return question
 
 
 def is_open(store: Store, question_id: str) -> bool:
@@ -106,8 +203,8 @@ def settle(store: Store, question_id: str, otherwise: str) -> tuple[Reply, str] 
     """The reply and its time, if there is one. A question that is still open ends as `otherwise`."""
     _close(store, question_id, otherwise)
     for (sealed,) in store.execute("SELECT sealed FROM questions WHERE id = ? AND state = 'answered'", question_id):
-        approved, by, at = json.loads(store.keys.unseal(_ANSWER, (question_id,), sealed))
-        return Reply(approved, by), at
+        reply, at = json.loads(store.keys.unseal(_ANSWER, (question_id,), sealed))
+        return Reply(**reply), at
     return None
 
 
@@ -127,6 +224,15 @@ def _close_stale(store: Store) -> None:
             _close(store, question_id, "expired")
 
 
+def _seal(store: Store, question: Question) -> bytes:
+    return store.keys.seal(_QUESTION, (question.id,), json.dumps(asdict(question)).encode())
+
+
 def _unseal(store: Store, question_id: str, sealed: bytes) -> Question:
     data = json.loads(store.keys.unseal(_QUESTION, (question_id,), sealed))
-    return Question(**data | {"fields": tuple(map(tuple, data["fields"]))})
+    data["fields"] = tuple(map(tuple, data["fields"]))
+    if data.get("main_fields") is not None:
+        data["main_fields"] = tuple(data["main_fields"])
+    if offer := data.get("offer"):
+        data["offer"] = Offer(**offer | {"lasting": tuple(offer["lasting"])})
+    return Question(**data)

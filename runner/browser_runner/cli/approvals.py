@@ -1,16 +1,24 @@
 """`runner approvals`, `runner approve` and `runner deny`."""
 
 import json
+import os
 import shutil
+from collections.abc import Sequence
+from typing import Literal
 
 import click
 
 from browser_runner.approvals import queue
 from browser_runner.approvals.display import question_lines
+from browser_runner.approvals.queue import Reply
+from browser_runner.errors import InputError
 from browser_runner.settings import load_store_settings
 from browser_runner.store.clock import rough_span
 from browser_runner.store.database import Store
 from browser_runner.terminal import one_line
+from browser_runner_proxy.interfaces import Like
+
+_LIKE = click.Choice(["run", "always"])
 
 
 @click.command()
@@ -31,20 +39,46 @@ def approvals(as_json: bool) -> None:
 
 
 @click.command()
-@click.argument("question_id", metavar="ID")
-def approve(question_id: str) -> None:
-    """Answer a question with yes. That covers the one request that it shows, once."""
-    _answer(question_id, approved=True)
+@click.argument("question_ids", metavar="ID...", nargs=-1, required=True)
+@click.option("--like", type=_LIKE, help="Also allow requests of its shape: in this run, or always.")
+@click.option("--as", "tier", type=click.Choice(["read", "write"]), help="The tier of that rule. [default: write]")
+@click.option("--max", "most", type=click.IntRange(1), metavar="N", help="The rule allows only so many in a run.")
+def approve(
+    question_ids: Sequence[str], like: Like | None, tier: Literal["read", "write"] | None, most: int | None
+) -> None:
+    """Answer questions with yes. Without --like, that sends the one request that each shows, once."""
+    if like is None and (tier or most):
+        raise InputError("--as and --max describe the rule that --like teaches. Add --like run or --like always.")
+    _answer(question_ids, Reply(True, queue.local_user(), like, tier or "write", most, from_operator=True))
 
 
 @click.command()
-@click.argument("question_id", metavar="ID")
-def deny(question_id: str) -> None:
-    """Answer a question with no."""
-    _answer(question_id, approved=False)
+@click.argument("question_ids", metavar="ID...", nargs=-1, required=True)
+@click.option("--like", type=_LIKE, help="Also refuse requests of its shape, unasked: in this run, or always.")
+def deny(question_ids: Sequence[str], like: Like | None) -> None:
+    """Answer questions with no."""
+    _answer(question_ids, Reply(False, queue.local_user(), like, from_operator=True))
 
 
-def _answer(question_id: str, *, approved: bool) -> None:
+def _answer(question_ids: Sequence[str], reply: Reply) -> None:
+    """Check the reply against every question before it is given to any."""
     with Store.open(load_store_settings()) as store:
-        question = queue.answer(store, question_id, queue.Reply(approved, queue.local_user()))
-    print(one_line(f"{'Approved' if approved else 'Denied'}: {question.method} {question.url}"))
+        questions = [queue.find(store, question_id) for question_id in dict.fromkeys(question_ids)]
+        rules = [question.rule_for(reply) for question in questions]
+        if (reply.approved or reply.like) and any(question.needs_terminal for question in questions):
+            _require_terminal()
+        for question, rule in zip(questions, rules, strict=True):
+            queue.answer(store, question.id, reply)
+            print(one_line(f"{'Approved' if reply.approved else 'Denied'}: {question.method} {question.url}"))
+            if rule:
+                kept = f"Kept with the session {question.session}" if reply.like == "always" else "For this run"
+                print(f"{kept}:\n{queue.rule_text(rule)}")
+
+
+def _require_terminal() -> None:
+    # By stdin and not /dev/tty: an agent's shell often has its user's terminal as the controlling one.
+    if not os.isatty(0):
+        raise InputError(
+            "This question comes from an agent's browser, so only a person may answer it: at a terminal, or in the "
+            "console. It is still open.\nIf you are the agent, ask your user to run `runner approvals`."
+        )

@@ -42,11 +42,18 @@ def list_questions(service: ApproverService) -> list[Json]:
 
 @router.post("/approvals/{question_id}/{answer}", tags=["approvals"])
 def answer_question(
-    question_id: str, answer: Literal["approve", "deny"], service: ApproverService, by: By = None
+    question_id: str,
+    answer: Literal["approve", "deny"],
+    service: ApproverService,
+    like: Annotated[Literal["run", "always"] | None, Query(description="Answer for the request's shape too.")] = None,
+    tier: Annotated[Literal["read", "write"], Query(alias="as", description="The taught rule's tier.")] = "write",
+    most: Annotated[int | None, Query(alias="max", ge=1, description="The taught rule's limit in a run.")] = None,
+    by: By = None,
 ) -> Json:
-    """Answer a question. A yes covers that one request, once."""
+    """Answer a question. Without `like`, a yes covers that one request, once."""
+    reply = queue.Reply(answer == "approve", person(by), like, tier, most, from_operator=True)
     try:
-        return queue.answer(service.store, question_id, queue.Reply(answer == "approve", person(by))).as_json()
+        return queue.answer(service.store, question_id, reply).as_json()
     except InputError as error:
         raise Refusal(409, str(error)) from None
 
