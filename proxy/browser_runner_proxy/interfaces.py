@@ -69,17 +69,18 @@ type Like = Literal["run", "always"]
 
 
 @dataclass(frozen=True, slots=True)
-class Offer:
+class RuleChoices:
     """The rules that an answer may teach about a request's shape.
 
     `rules` has one for each tier that may be taught, of "read", "write" and "deny". `lasting` names those that may
-    outlive the run. `suggested` is the likelier of "read" and "write". `note` says why an answer is missing.
+    outlive the run. `suggested` is the likelier of "read" and "write". `why_not` gives the reason for each tier that
+    is missing or cannot last.
     """
 
     rules: Mapping[str, RuleTable]
     lasting: tuple[str, ...] = ()
     suggested: str | None = None
-    note: str = ""
+    why_not: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,7 +98,7 @@ class ApprovalRequest:
     why: str
     fields: tuple[tuple[str, str], ...] = field(default=(), repr=False)
     main_fields: tuple[int, ...] | None = None
-    offer: Offer | None = field(default=None, repr=False)
+    choices: RuleChoices | None = field(default=None, repr=False)
     listable: bool = False
     held: Callable[[], int] = field(default=lambda: 1, repr=False, compare=False)
 

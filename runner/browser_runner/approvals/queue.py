@@ -14,7 +14,7 @@ from browser_runner.errors import InputError
 from browser_runner.store import runs, taught_rules
 from browser_runner.store.clock import iso_time
 from browser_runner.store.database import Store
-from browser_runner_proxy.interfaces import Like, Offer, RuleTable
+from browser_runner_proxy.interfaces import Like, RuleChoices, RuleTable
 from browser_runner_proxy.policy.drafts import rule_lines
 
 _QUESTION = "question"
@@ -63,7 +63,7 @@ class Question:
     asked_at: float
     expires_at: float
     main_fields: tuple[int, ...] | None = None
-    offer: Offer | None = None
+    choices: RuleChoices | None = None
     listable: bool = False
     count: int = 1
     needs_terminal: bool = False
@@ -73,14 +73,14 @@ class Question:
     @property
     def rule(self) -> str | None:
         """The request's shape as a rule in TOML: what a yes would teach by default. None if it has no shape."""
-        rules = self.offer.rules if self.offer else {}
+        rules = self.choices.rules if self.choices else {}
         return next((rule_text(rules[tier]) for tier in ("write", "read", "deny") if tier in rules), None)
 
     def likes(self, tier: str, *, from_operator: bool = True) -> tuple[Like, ...]:
         """For how long the shape may be taught as "read", "write" or "deny". Empty if it may not be."""
-        if self.offer is None or tier not in self.offer.rules:
+        if self.choices is None or tier not in self.choices.rules:
             return ()
-        may_last = tier in self.offer.lasting and self.session is not None
+        may_last = tier in self.choices.lasting and self.session is not None
         if tier == "write":
             may_last = may_last and from_operator and self.policy is not None
         return ("run", "always") if may_last else ("run",)
@@ -90,17 +90,17 @@ class Question:
         _check_reply(reply)
         if reply.like is None:
             return None
-        if self.offer is None:
+        if self.choices is None:
             raise InputError(f"Question {self.id} has no shape to make a rule from. Answer it with a plain yes or no.")
         tier = reply.tier if reply.approved else "deny"
         if reply.like not in self.likes(tier, from_operator=reply.from_operator):
-            raise InputError(f"Question {self.id}: {self._why_not(self.offer, tier, reply.like)}. It is still open.")
-        return {**self.offer.rules[tier], **({} if reply.max is None else {"max": reply.max})}
+            raise InputError(f"Question {self.id}: {self._why_not(self.choices, tier, reply.like)}. It is still open.")
+        return {**self.choices.rules[tier], **({} if reply.max is None else {"max": reply.max})}
 
-    def _why_not(self, offer: Offer, tier: str, like: Like) -> str:
-        note = f" ({offer.note})" if offer.note else ""
-        if tier not in offer.rules:
-            others = "".join(f", or teach it as a {other}" for other in ("read", "write") if other in offer.rules)
+    def _why_not(self, choices: RuleChoices, tier: str, like: Like) -> str:
+        note = f" ({choices.why_not[tier]})" if tier in choices.why_not else ""
+        if tier not in choices.rules:
+            others = "".join(f", or teach it as a {other}" for other in ("read", "write") if other in choices.rules)
             return f"it cannot be taught as a {tier}{note}. Answer for this one request{others}"
         if like in self.likes(tier):
             return "only the operator can teach a lasting write, by command or in the console. Teach it for this run"
@@ -113,12 +113,12 @@ class Question:
         values: dict[str, list[str]] = {}
         for name, value in self.fields:
             values.setdefault(name, []).append(value)
-        rules = self.offer.rules if self.offer else {}
+        rules = self.choices.rules if self.choices else {}
         plain = ("id", "run_id", "actor", "task", "account", "kind", "method", "url", "why", "rule", "count")
         return {name: getattr(self, name) for name in plain} | {
             "fields": {name: each[0] if len(each) == 1 else each for name, each in values.items()},
             "teach": {tier: {"rule": rule_text(rule), "like": self.likes(tier)} for tier, rule in rules.items()},
-            "suggested": self.offer.suggested if self.offer else None,
+            "suggested": self.choices.suggested if self.choices else None,
             "asked_at": iso_time(self.asked_at),
             "expires_at": iso_time(self.expires_at),
         }
@@ -233,6 +233,6 @@ def _unseal(store: Store, question_id: str, sealed: bytes) -> Question:
     data["fields"] = tuple(map(tuple, data["fields"]))
     if data.get("main_fields") is not None:
         data["main_fields"] = tuple(data["main_fields"])
-    if offer := data.get("offer"):
-        data["offer"] = Offer(**offer | {"lasting": tuple(offer["lasting"])})
+    if choices := data.get("choices"):
+        data["choices"] = RuleChoices(**choices | {"lasting": tuple(choices["lasting"])})
     return Question(**data)

@@ -1,7 +1,7 @@
 """The lasting rules that a person has taught: one sealed record for each session.
 
-A rule is kept as the table that a policy file would hold. The record outlives the session's expiry, so that signing
-in again loses nothing, and goes when the session is revoked.
+A rule is kept as the table that a policy file would hold, and a site's background words as `{"background": ...}`.
+The record outlives the session's expiry, so that signing in again loses nothing, and goes when it is revoked.
 """
 
 import json
@@ -93,7 +93,7 @@ def forget_all(store: Store, session: str) -> bool:
 
 
 def _add_one(record: _Record, table: Mapping[str, Any], by: str, at: str, scope: WriteScope | None) -> TaughtRule:
-    if table["tier"] != "write":
+    if table.get("tier") != "write":
         scope = None
     elif scope is None:
         raise InputError("A lasting write rule belongs to one policy and actor, and this one has none.")
