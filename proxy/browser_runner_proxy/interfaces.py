@@ -87,7 +87,7 @@ class RuleChoices:
 class ApprovalRequest:
     """What a person is asked. All of its text may come from a page or a job. Passwords are already masked.
 
-    `main_fields` are the positions in `fields` of those that a short view must show; None means all. `listable`
+    `risky_fields` are the positions in `fields` of those that must never be folded away; None means all. `listable`
     marks a page's background request that looks harmless, which may be shown as one line of a list. `held` counts
     the requests that wait on the answer now.
     """
@@ -97,7 +97,7 @@ class ApprovalRequest:
     url: str = field(repr=False)
     why: str
     fields: tuple[tuple[str, str], ...] = field(default=(), repr=False)
-    main_fields: tuple[int, ...] | None = None
+    risky_fields: tuple[int, ...] | None = None
     choices: RuleChoices | None = field(default=None, repr=False)
     listable: bool = False
     held: Callable[[], int] = field(default=lambda: 1, repr=False, compare=False)

@@ -62,7 +62,7 @@ class Question:
     fields: tuple[tuple[str, str], ...]
     asked_at: float
     expires_at: float
-    main_fields: tuple[int, ...] | None = None
+    risky_fields: tuple[int, ...] | None = None
     choices: RuleChoices | None = None
     listable: bool = False
     count: int = 1
@@ -231,8 +231,8 @@ def _seal(store: Store, question: Question) -> bytes:
 def _unseal(store: Store, question_id: str, sealed: bytes) -> Question:
     data = json.loads(store.keys.unseal(_QUESTION, (question_id,), sealed))
     data["fields"] = tuple(map(tuple, data["fields"]))
-    if data.get("main_fields") is not None:
-        data["main_fields"] = tuple(data["main_fields"])
+    if data.get("risky_fields") is not None:
+        data["risky_fields"] = tuple(data["risky_fields"])
     if choices := data.get("choices"):
         data["choices"] = RuleChoices(**choices | {"lasting": tuple(choices["lasting"])})
     return Question(**data)
