@@ -8,6 +8,7 @@ import ssl
 
 import httpx
 
+from browser_runner_proxy.gate.egress import Egress
 from browser_runner_proxy.gate.gate import Gate
 from browser_runner_proxy.gate.history import History
 from browser_runner_proxy.interfaces import Answer, Approval
@@ -53,18 +54,21 @@ class _GracefulStream(SocketStream):
 class LiveGate:
     def __init__(self, policy, ca_file, login, person, pins, is_ours, signs_in_at):
         self.events = []
+        self.problems = []
         self.log_failure = None
         self.authority = Authority()
         pins = {name: ipaddress.ip_address(address) for name, address in pins.items()}
         self.sites = ConnectionPool(
-            Dialer(policy, pins=pins, extra_ca=ca_file and ca_file.read_text(), is_ours=is_ours)
+            Dialer(policy, pins=pins, extra_ca=ca_file and ca_file.read_text(), is_ours=is_ours), self.problems.append
         )
-        self.injector = CredentialInjector(login and MemoryLoginStore(login), policy=policy, upstream=self.sites)
+        store = login and MemoryLoginStore(login)
+        self.egress = Egress(self.sites, self, store)
+        self.injector = CredentialInjector(store, policy=policy, upstream=self.egress)
         self.gate = Gate(
             policy,
             self.injector,
-            self.sites,
-            self,
+            self.egress,
+            self.problems.append,
             approver=person,
             await_sign_in=_nobody_signs_in,
             history=History(),
@@ -131,7 +135,7 @@ async def live_gate(
         server.close()
         await live.proxy.aclose()
         await live.sites.aclose()
-    assert not live.gate.faults, live.gate.faults
+    assert not [problem for problem in live.problems if problem.kind == "internal_error"]
 
 
 def resolve_as(monkeypatch, answer):

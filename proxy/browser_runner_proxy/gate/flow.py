@@ -49,6 +49,14 @@ class Flow:
     def is_write(self) -> bool:
         return self.decision.tier in (Tier.WRITE, Tier.HIGH)
 
+    def __str__(self) -> str:
+        """A line for the debug log. It leaves out the path, which can hold a token."""
+        decision, status = self.decision, self.response.status if self.response else None
+        return (
+            f"{self.request.method} {self.request.http.origin}: {decision.verdict} ({decision.tier}, "
+            f"{decision.reason}) sent={self.sent} status={status} failure={self.failure}"
+        )
+
     def reach(self, stage: Stage) -> None:
         self.stage = stage
         for watcher in self.watchers:

@@ -2,26 +2,27 @@
 
     parse once, decide, ask a person, check the address, check revocation, write the audit event, deliver.
 
-An exception anywhere ends the request. `delivery.py` swaps the secrets in and scrubs the response.
+An exception anywhere ends the request. `delivery.py` swaps the secrets in and scrubs the response, and
+`egress.py` sends.
 """
 
 import asyncio
 import contextlib
-from collections import Counter
-from collections.abc import Sequence
+import logging
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 from browser_runner_proxy.gate.bodies import send_whole
 from browser_runner_proxy.gate.delivery import AwaitSignIn, Delivery, SignedInAgain
+from browser_runner_proxy.gate.egress import Egress, GateStopped
 from browser_runner_proxy.gate.enforcer import PolicyEnforcer, refused
 from browser_runner_proxy.gate.flow import Flow, Stage, Watcher
 from browser_runner_proxy.gate.history import History
-from browser_runner_proxy.gate.record import AuditRecorder
 from browser_runner_proxy.gate.redirects import Redirects
-from browser_runner_proxy.gate.refusal import ADDRESS_REFUSALS, Malformed, refusal_page
+from browser_runner_proxy.gate.refusal import refusal_page
 from browser_runner_proxy.gate.websocket import WebSockets
 from browser_runner_proxy.http import HttpRequest, Origin
-from browser_runner_proxy.interfaces import Approver, AuditLog
+from browser_runner_proxy.interfaces import Approver, ReportProblem
 from browser_runner_proxy.policy.decide import TUNNELLED
 from browser_runner_proxy.policy.decision import Decision, Reason, Verdict
 from browser_runner_proxy.policy.model import Policy
@@ -29,18 +30,16 @@ from browser_runner_proxy.policy.request import Request
 from browser_runner_proxy.policy.sites import Site
 from browser_runner_proxy.secrets.injector import CredentialInjector
 from browser_runner_proxy.secrets.store import LoginEnded
-from browser_runner_proxy.transport.dial import AddressRefused
-from browser_runner_proxy.transport.interfaces import Client, Network
+from browser_runner_proxy.transport.faults import describe_fault, report_fault
+from browser_runner_proxy.transport.interfaces import Client, Malformed
 from browser_runner_proxy.transport.limits import MemoryBudget, Throttle
-from browser_runner_proxy.transport.streams import ByteStream, first_of, splice
+from browser_runner_proxy.transport.streams import ByteStream
 
 # For all requests and WebSocket messages that are under way.
 MAX_HELD = 256 * 1024 * 1024
 _QUICK_TO_PARSE = 16 * 1024
 
-
-class _Stopped(Exception):
-    pass
+_log = logging.getLogger(__name__)
 
 
 class Gate:
@@ -48,8 +47,8 @@ class Gate:
         self,
         policy: Policy,
         injector: CredentialInjector,
-        network: Network,
-        log: AuditLog,
+        egress: Egress,
+        report: ReportProblem,
         *,
         approver: Approver | None,
         await_sign_in: AwaitSignIn,
@@ -58,23 +57,22 @@ class Gate:
         signs_in_at: Sequence[Site] = (),
     ) -> None:
         self.watchers: list[Watcher] = []
-        self.stopped: asyncio.Future[BaseException] = asyncio.get_running_loop().create_future()
-        self.faults: Counter[str] = Counter()
+        self.stopped = egress.stopped
+        self.stop = egress.stop
         self.tunnels = policy.tunnels
         self.throttle = Throttle()
         self.memory = MemoryBudget(MAX_HELD)
         self._parser = ThreadPoolExecutor(1, "parser")
         self._injector = injector
-        self._network = network
+        self._egress = egress
+        self._report = report
+        self._record = egress.record
         self._enforcer = PolicyEnforcer(
             policy, injector.is_token_refresh, approver, writes_ask=writes_ask, history=history, signs_in_at=signs_in_at
         )
-        self._record = AuditRecorder(log, on_failure=self.stop)
         self._redirects = Redirects()
-        websockets = WebSockets(self._record, self._check_live, self.throttle, self.memory)
-        self._delivery = Delivery(
-            injector, network, self._record, self._redirects, websockets, self._check_live, await_sign_in
-        )
+        websockets = WebSockets(self._record, egress.check_live, self.throttle, self.memory)
+        self._delivery = Delivery(injector, egress, self._redirects, websockets, await_sign_in)
 
     async def handle(self, http: HttpRequest, client: Client) -> None:
         try:
@@ -89,16 +87,15 @@ class Gate:
             self.stop(error)
 
     async def _pass(self, request: Request, client: Client) -> None:
-        self._check_live()
+        self._egress.check_live()
         decision = self._enforcer.decide(request)
         flow = Flow(request, decision, decision, self._redirects.source_of(request.http), self.watchers)
-        try:
-            flow.reach(Stage.ARRIVED)
-            if decision.verdict is Verdict.ASK:
+        with self._tracking(flow):
+            if flow.decision.verdict is Verdict.ASK:
                 await self._ask(flow)
             if flow.decision.verdict is Verdict.ALLOWED:
-                flow.decision = await self._check_address(request.http.origin, flow.decision)
-            self._check_live()
+                flow.decision = await self._egress.check_address(request.http.origin) or flow.decision
+            self._egress.check_live()
             self._record.decision(flow)
             if flow.decision.verdict is Verdict.ALLOWED:
                 flow.reach(Stage.ALLOWED)
@@ -107,15 +104,31 @@ class Gate:
                 flow.reach(Stage.REFUSED)
                 what = f"{request.method} {request.http.origin}{request.http.path}"
                 await send_whole(client, refusal_page(what, flow.decision))
+
+    @contextlib.contextmanager
+    def _tracking(self, flow: Flow) -> Iterator[None]:
+        """Tell the watchers and the log how the flow ends, whatever ends it."""
+        try:
+            flow.reach(Stage.ARRIVED)
+            yield
         except asyncio.CancelledError:
             if flow.stage is Stage.ARRIVED:
                 # The client left during the look-up, which has itself carried a name out.
                 self._record.unsent(flow)
             raise
+        except (OSError, GateStopped, LoginEnded, SignedInAgain):
+            raise
+        except Exception as error:
+            if not self.stopped.done():
+                flow.failure = f"the gate had {describe_fault(error)}"
+            raise
         finally:
             if flow.stage is Stage.HELD:
                 self._withdraw(flow)
             flow.reach(Stage.DONE)
+            _log.debug("%s", flow)
+            if flow.failure:
+                self._record.failure(flow)
 
     async def refuse_malformed(self, problem: Malformed, client: Client) -> None:
         decision = Decision.refusal(problem.reason, str(problem))
@@ -124,28 +137,20 @@ class Gate:
 
     async def tunnel(self, origin: Origin, stream: ByteStream, hello: bytes, *, names_agree: bool) -> None:
         """Pass TLS unopened to a site that the policy lists under `tunnel`."""
-        self._check_live()
+        self._egress.check_live()
         if names_agree and self.tunnels(origin):
-            decision = await self._check_address(origin, TUNNELLED)
+            decision = await self._egress.check_address(origin) or TUNNELLED
         else:
             decision = Decision.refusal(Reason.HOST_MISMATCH, "the connection's target and its TLS name differ")
-        self._check_live()
+        self._egress.check_live()
         self._record.connection(origin, "tunnel", decision)
         if decision.verdict is Verdict.ALLOWED:
-            with contextlib.closing(await self._network.tunnel(origin)) as site:
-                self._check_live()
-                site.write(hello)
-                await first_of(splice(stream, site), self._until_stopped())
-
-    def stop(self, cause: BaseException) -> None:
-        """From now on nothing is sent."""
-        if not self.stopped.done():
-            self.stopped.set_result(cause)
+            await self._egress.tunnel(origin, stream, hello)
 
     def fail(self, error: BaseException) -> None:
-        """Count a request that an unforeseen error ended. Only its type is kept: its text could hold anything."""
+        """Report an unexpected exception that ended a request or a connection."""
         if not self.stopped.done():
-            self.faults[type(error).__name__] += 1
+            report_fault(self._report, error)
 
     async def _parse(self, http: HttpRequest) -> Request:
         """A long parse goes to a thread, so that it cannot delay a stop."""
@@ -165,23 +170,3 @@ class Gate:
             flow.decision = refused(flow.decision, Reason.QUESTION_WITHDRAWN, "the page left before it could be sent")
         self._record.decision(flow)
         flow.reach(Stage.REFUSED)
-
-    async def _check_address(self, origin: Origin, decision: Decision) -> Decision:
-        try:
-            await self._network.check(origin)
-        except AddressRefused as refusal:
-            return Decision.refusal(refusal.reason, ADDRESS_REFUSALS[refusal.reason])
-        except OSError:
-            pass  # Sending checks again, and reports that the site cannot be reached.
-        return decision
-
-    async def _until_stopped(self) -> None:
-        await asyncio.shield(self.stopped)
-
-    def _check_live(self) -> None:
-        try:
-            self._injector.check()
-        except LoginEnded as error:
-            self.stop(error)
-        if self.stopped.done():
-            raise _Stopped

@@ -1,11 +1,12 @@
 """The gate's audit events. If one cannot be written, the gate stops."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Literal
 
 from browser_runner_proxy.gate.flow import Flow
-from browser_runner_proxy.http import Origin
-from browser_runner_proxy.interfaces import AuditLog, Event
+from browser_runner_proxy.http import HttpRequest, Origin
+from browser_runner_proxy.interfaces import AuditLog, Event, Purpose
 from browser_runner_proxy.policy.decision import Decision, Reason, Verdict
 from browser_runner_proxy.policy.rules import Tier
 
@@ -44,6 +45,14 @@ class AuditRecorder:
         self.decision(flow)
         if flow.is_write:
             self.outcome(flow)
+
+    def failure(self, flow: Flow) -> None:
+        """Log that a request got no answer, or only a part of one."""
+        self._about(flow, "request.failed", _word(flow.decision), {"sent": flow.sent, "error": flow.failure})
+
+    def own_request(self, request: HttpRequest, purpose: Purpose, refusal: Decision | None) -> None:
+        event = Event(request.origin.site, f"gate.{purpose}", request.path, method=request.method)
+        self._write(replace(event, decision="denied", reason=refusal.reason.value) if refusal else event)
 
     def dropped_message(self, flow: Flow) -> None:
         self._about(flow, "websocket.message", "denied", {}, Reason.MESSAGE_NOT_ADMITTED)

@@ -4,24 +4,16 @@ import socket
 import ssl
 from http import HTTPStatus
 
-from browser_runner_proxy.http import Headers, HttpRequest, HttpResponse, Origin
+from browser_runner_proxy.http import Headers, HttpRequest, HttpResponse
 from browser_runner_proxy.policy.decision import Decision, Reason
 from browser_runner_proxy.transport.company_proxy import ProxyFailed
 from browser_runner_proxy.transport.dial import AddressRefused
+from browser_runner_proxy.transport.interfaces import CutShort
 
 ADDRESS_REFUSALS = {
     Reason.PRIVATE_ADDRESS: "its name resolves to a private address",
     Reason.FORBIDDEN_ADDRESS: "its address is one that no run may reach",
 }
-
-
-class Malformed(Exception):
-    """A request that cannot be judged. The message quotes nothing from it."""
-
-    def __init__(self, why: str, reason: Reason = Reason.MALFORMED, origin: Origin | None = None) -> None:
-        super().__init__(why)
-        self.reason = reason
-        self.origin = origin
 
 
 def refusal_page(what: str, decision: Decision) -> HttpResponse:
@@ -53,6 +45,8 @@ def describe_failure(error: OSError) -> str:
             return ADDRESS_REFUSALS[error.reason]
         case ProxyFailed():
             return str(error)
+        case CutShort():
+            return "its answer broke off before the end"
         case TimeoutError():
             return "the connection timed out"
         case ConnectionResetError() | ConnectionAbortedError() | BrokenPipeError():

@@ -1,11 +1,27 @@
-"""The two ends of an exchange as the gate sees them: the client in the sandbox, and the network."""
+"""What the transport gives the gate (a client in the sandbox, and the network), and what it needs of it."""
 
+import asyncio
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Protocol
 
 from browser_runner_proxy.http import Headers, HttpRequest, Origin
+from browser_runner_proxy.policy.decision import Reason
+from browser_runner_proxy.transport.limits import MemoryBudget, Throttle
 from browser_runner_proxy.transport.streams import ByteStream
+
+
+class Malformed(Exception):
+    """A request that cannot be judged. The message quotes nothing from it."""
+
+    def __init__(self, why: str, reason: Reason = Reason.MALFORMED, origin: Origin | None = None) -> None:
+        super().__init__(why)
+        self.reason = reason
+        self.origin = origin
+
+
+class CutShort(ConnectionResetError):
+    """The site's response broke off after its head."""
 
 
 class Channel(Protocol):
@@ -41,10 +57,31 @@ class Network(Protocol):
     async def check(self, origin: Origin) -> None:
         """Look the origin up. Raises AddressRefused if it is where no request may go, or another OSError."""
 
-    async def send(self, request: HttpRequest, *, repeatable: bool, on_send: Callable[[], None]) -> Response:
+    async def send(
+        self, request: HttpRequest, *, repeatable: bool, on_send: Callable[[], None], dedicated: bool
+    ) -> Response:
         """`on_send` is called just before the first byte leaves, and may raise to prevent that.
 
         Only a `repeatable` request is sent again if the site refuses its stream or closes a kept connection.
+        A `dedicated` request has a connection to itself.
         """
 
     async def tunnel(self, origin: Origin) -> ByteStream: ...
+
+
+class RequestHandler(Protocol):
+    """The gate, as the proxy sees it."""
+
+    stopped: asyncio.Future[BaseException]
+    throttle: Throttle
+    memory: MemoryBudget
+
+    async def handle(self, http: HttpRequest, client: Client) -> None: ...
+
+    async def refuse_malformed(self, problem: Malformed, client: Client) -> None: ...
+
+    def tunnels(self, origin: Origin) -> bool: ...
+
+    async def tunnel(self, origin: Origin, stream: ByteStream, hello: bytes, *, names_agree: bool) -> None: ...
+
+    def fail(self, error: BaseException) -> None: ...

@@ -8,11 +8,11 @@ from http import HTTPStatus
 from mitmproxy import http
 from mitmproxy.net.http.validate import validate_headers
 
-from browser_runner_proxy.gate.refusal import Malformed
 from browser_runner_proxy.http import Headers, HttpRequest, Origin
 from browser_runner_proxy.policy.decision import Reason
 from browser_runner_proxy.policy.sites import parse_url
 from browser_runner_proxy.transport.company_proxy import CompanyProxy
+from browser_runner_proxy.transport.interfaces import Malformed
 
 MAX_HEAD = 256 * 1024
 MAX_HEADERS = 1000

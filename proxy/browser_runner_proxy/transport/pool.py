@@ -6,8 +6,8 @@ import time
 from collections.abc import Callable
 from weakref import WeakValueDictionary
 
-from browser_runner_proxy.gate.bodies import read_whole
-from browser_runner_proxy.http import HttpRequest, HttpResponse, Origin
+from browser_runner_proxy.http import HttpRequest, Origin
+from browser_runner_proxy.interfaces import ReportProblem
 from browser_runner_proxy.transport.dial import CONNECT_TIMEOUT, Dialer
 from browser_runner_proxy.transport.limits import MemoryBudget, Throttle
 from browser_runner_proxy.transport.site_connection import MAX_IDLE, SiteConnection, SiteResponse, Unanswered
@@ -20,9 +20,6 @@ HTTP1_CONNECTIONS = 8
 _SLOW = 0.5
 # A server may be closing an idle connection just as we write to it. What must not be sent twice avoids that race.
 _MAX_IDLE_FOR_WRITES = 1.0
-_FETCH_TIMEOUT = 60.0
-# Shorter than a token refresh may take, so that the broker learns that nothing was sent.
-_FETCH_CONNECT_TIMEOUT = 10.0
 _TRIES_FOR_READS = 5
 
 
@@ -42,7 +39,8 @@ class _Pool:
 
 
 class ConnectionPool:
-    def __init__(self, dialer: Dialer) -> None:
+    def __init__(self, dialer: Dialer, report: ReportProblem) -> None:
+        self._report = report
         self._dialer = dialer
         # A pool lasts as long as it has a connection or a request.
         self._pools: WeakValueDictionary[Origin, _Pool] = WeakValueDictionary()
@@ -58,9 +56,12 @@ class ConnectionPool:
     async def tunnel(self, origin: Origin) -> ByteStream:
         return await self._dialer.connect_raw(origin)
 
-    async def send(self, request: HttpRequest, *, repeatable: bool, on_send: Callable[[], None]) -> SiteResponse:
-        if request.headers.get("upgrade"):
-            connection = await self._dial(request.origin, upgrade=True)
+    async def send(
+        self, request: HttpRequest, *, repeatable: bool, on_send: Callable[[], None], dedicated: bool
+    ) -> SiteResponse:
+        upgrade = bool(request.headers.get("upgrade"))
+        if upgrade or dedicated:
+            connection = await self._dial(request.origin, upgrade=upgrade)
             return await _exchange(connection, connection.link.close, request, on_send)
         if not repeatable:
             return await _exchange(*await self._take(request.origin, _MAX_IDLE_FOR_WRITES), request, on_send)
@@ -68,19 +69,6 @@ class ConnectionPool:
             with contextlib.suppress(Unanswered):
                 return await _exchange(*await self._take(request.origin, max_idle), request, on_send)
         raise Unanswered
-
-    async def fetch(self, request: HttpRequest) -> HttpResponse:
-        # On a shared connection, a job's requests could stall or break the answer to a token refresh.
-        try:
-            async with asyncio.timeout(_FETCH_CONNECT_TIMEOUT):
-                connection = await self._dial(request.origin)
-        except OSError as error:
-            raise ConnectionRefusedError from error
-        async with asyncio.timeout(_FETCH_TIMEOUT):
-            with contextlib.closing(
-                await _exchange(connection, connection.link.close, request, lambda: None)
-            ) as answer:
-                return await read_whole(answer)
 
     async def aclose(self) -> None:
         tasks = [connection.task for connection in self._open]

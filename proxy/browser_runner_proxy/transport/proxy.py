@@ -11,13 +11,12 @@ from mitmproxy.net.tls import starts_like_tls_record
 from mitmproxy.proxy.layers import tls
 from OpenSSL import SSL
 
-from browser_runner_proxy.gate.gate import Gate
-from browser_runner_proxy.gate.refusal import Malformed
 from browser_runner_proxy.http import Origin
 from browser_runner_proxy.policy.decision import Reason
 from browser_runner_proxy.policy.parsing.bodies import MAX_READ
 from browser_runner_proxy.policy.sites import ip_literal
 from browser_runner_proxy.transport.authority import Authority
+from browser_runner_proxy.transport.interfaces import Malformed, RequestHandler
 from browser_runner_proxy.transport.layers import SandboxHttp1, SandboxTls
 from browser_runner_proxy.transport.limits import Share
 from browser_runner_proxy.transport.link import new_context
@@ -33,7 +32,7 @@ _END_OF_HEAD = re.compile(rb"\n\r?\n")
 
 
 class Proxy:
-    def __init__(self, gate: Gate, authority: Authority) -> None:
+    def __init__(self, gate: RequestHandler, authority: Authority) -> None:
         self._gate = gate
         self._certificate = lru_cache(maxsize=256)(partial(_server_context, authority))
         self._streams: set[ByteStream] = set()

@@ -12,6 +12,7 @@ from mitmproxy.proxy.layers import http
 
 from browser_runner_proxy.http import Headers, HttpRequest
 from browser_runner_proxy.transport.company_proxy import CompanyProxy
+from browser_runner_proxy.transport.interfaces import CutShort
 from browser_runner_proxy.transport.limits import MemoryBudget, Share, Throttle
 from browser_runner_proxy.transport.link import Inbox, Link, new_context
 from browser_runner_proxy.transport.messages import MAX_HEAD, read_response_headers, write_request
@@ -188,7 +189,7 @@ class SiteResponse:
             self.inbox.end()
 
     def break_off(self) -> None:
-        self.inbox.end(ConnectionResetError())
+        self.inbox.end(CutShort())
         self._answered.set()
 
     def _has_room(self) -> bool:

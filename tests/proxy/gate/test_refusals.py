@@ -121,7 +121,7 @@ async def test_an_error_while_deciding_sends_nothing(site, monkeypatch):
             patch.setattr("browser_runner_proxy.gate.enforcer.decide", lambda *_: 1 / 0)
             await client.get(s.url("/"))
         assert s.connections == 0
-        assert gate.gate.faults.pop("ZeroDivisionError") == 1
+        assert "ZeroDivisionError at gate/test_refusals.py:" in gate.problems.pop().message
         assert (await client.get(s.url("/"))).status_code == 200
 
 

@@ -148,10 +148,10 @@ async def test_the_brokers_request_has_a_connection_of_its_own_and_learns_if_not
     s, forged = site(http2=True), site(tls="wrong-name")
     async with live_gate(s, forged, ca_file=ca_file) as gate, gate.client() as client:
         await client.get(s.url("/"))
-        assert (await gate.sites.fetch(HttpRequest("POST", *parse_url(s.url("/token"))))).status == 200
+        assert (await gate.egress.fetch(HttpRequest("POST", *parse_url(s.url("/token"))), "refresh")).status == 200
         assert s.connections == 2
         with pytest.raises(ConnectionRefusedError):
-            await gate.sites.fetch(HttpRequest("POST", *parse_url(forged.url("/token"))))
+            await gate.egress.fetch(HttpRequest("POST", *parse_url(forged.url("/token"))), "refresh")
 
 
 @pytest.mark.threat("site-impostor")

@@ -1,0 +1,113 @@
+"""The only way from the gate to the network, for the sandbox's requests and the gate's own.
+
+No other code holds the connection pool. Nothing leaves once the run is stopped or its login has ended.
+"""
+
+import asyncio
+import contextlib
+from collections.abc import Callable
+
+from browser_runner_proxy.gate.bodies import read_whole
+from browser_runner_proxy.gate.record import AuditRecorder
+from browser_runner_proxy.gate.refusal import ADDRESS_REFUSALS
+from browser_runner_proxy.http import HttpRequest, HttpResponse, Origin
+from browser_runner_proxy.interfaces import AuditLog, Purpose
+from browser_runner_proxy.policy.decision import Decision
+from browser_runner_proxy.secrets.store import LoginEnded, LoginStore
+from browser_runner_proxy.transport.dial import AddressRefused
+from browser_runner_proxy.transport.interfaces import Network, Response
+from browser_runner_proxy.transport.streams import ByteStream, first_of, splice
+
+_FETCH_TIMEOUT = 60.0
+# Shorter than a token refresh may take, so that the broker learns that nothing was sent.
+_FETCH_CONNECT_TIMEOUT = 10.0
+
+
+class GateStopped(Exception):
+    """The run is stopped, so the request was not sent."""
+
+
+class Egress:
+    def __init__(self, network: Network, log: AuditLog, login: LoginStore | None) -> None:
+        self.stopped: asyncio.Future[BaseException] = asyncio.get_running_loop().create_future()
+        self.record = AuditRecorder(log, on_failure=self.stop)
+        self._network = network
+        self._login = login
+
+    def stop(self, cause: BaseException) -> None:
+        """Send nothing from now on."""
+        if not self.stopped.done():
+            self.stopped.set_result(cause)
+
+    def check_live(self) -> None:
+        """Raise GateStopped if the run is stopped, or its login revoked or expired."""
+        try:
+            if self._login:
+                self._login.check()
+        except LoginEnded as error:
+            self.stop(error)
+        if self.stopped.done():
+            raise GateStopped
+
+    async def check_address(self, origin: Origin) -> Decision | None:
+        """Look the origin up, and return a refusal if it is where no request may go."""
+        try:
+            await self._network.check(origin)
+        except AddressRefused as refusal:
+            return Decision.refusal(refusal.reason, ADDRESS_REFUSALS[refusal.reason])
+        except OSError:
+            pass  # Sending checks again, and reports that the site cannot be reached.
+        return None
+
+    async def send(
+        self, request: HttpRequest, *, repeatable: bool, on_send: Callable[[], None], dedicated: bool = False
+    ) -> Response:
+        """Send a request that is already allowed and logged. `on_send` is called just before its first byte leaves."""
+
+        def at_first_byte() -> None:
+            self.check_live()
+            on_send()
+
+        return await self._network.send(request, repeatable=repeatable, on_send=at_first_byte, dedicated=dedicated)
+
+    async def fetch(self, request: HttpRequest, purpose: Purpose) -> HttpResponse:
+        """Check, log and send a request of the gate's own, and read its whole response.
+
+        Raises ConnectionRefusedError if nothing was sent, and another OSError if it may have been.
+        """
+        sent = False
+
+        def on_send() -> None:
+            nonlocal sent
+            sent = True
+            timeout.reschedule(asyncio.get_running_loop().time() + _FETCH_TIMEOUT)
+
+        try:
+            async with asyncio.timeout(_FETCH_CONNECT_TIMEOUT) as timeout:
+                await self._admit(request, purpose)
+                # On a shared connection, a job's requests could stall or break the answer.
+                response = await self.send(request, repeatable=False, on_send=on_send, dedicated=True)
+                with contextlib.closing(response):
+                    return await read_whole(response)
+        except (OSError, GateStopped) as error:
+            if sent:
+                raise
+            raise ConnectionRefusedError from error
+
+    async def tunnel(self, origin: Origin, stream: ByteStream, hello: bytes) -> None:
+        """Join the stream to a tunnel site that is already allowed and logged, until either ends or the run stops."""
+        with contextlib.closing(await self._network.tunnel(origin)) as site:
+            self.check_live()
+            site.write(hello)
+            await first_of(splice(stream, site), self._until_stopped())
+
+    async def _admit(self, request: HttpRequest, purpose: Purpose) -> None:
+        self.check_live()
+        refusal = await self.check_address(request.origin)
+        self.check_live()
+        self.record.own_request(request, purpose, refusal)
+        if refusal:
+            raise AddressRefused(refusal.reason)
+
+    async def _until_stopped(self) -> None:
+        await asyncio.shield(self.stopped)

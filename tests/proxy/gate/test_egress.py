@@ -1,0 +1,48 @@
+"""The gate's own requests pass the same checks as the sandbox's."""
+
+import pytest
+
+from browser_runner_proxy.http import HttpRequest
+from browser_runner_proxy.policy.sites import parse_url
+from tests.support.gate import live_gate, resolve_as
+
+pytestmark = pytest.mark.anyio
+
+
+def post(url):
+    return HttpRequest("POST", *parse_url(url))
+
+
+async def test_own_request_is_logged_without_its_query(site):
+    s = site()
+    async with live_gate(s) as gate:
+        assert (await gate.egress.fetch(post(s.url("/token?secret=1")), "refresh")).status == 200
+    assert [(e.action, e.method, e.resource, e.decision) for e in gate.events] == [
+        ("gate.refresh", "POST", "/token", "allowed")
+    ]
+
+
+async def test_own_request_is_not_sent_if_the_run_stops_while_it_connects(site):
+    s = site()
+    async with live_gate(s) as gate:
+        connect = gate.sites._dialer.connect
+
+        async def stop_then_connect(*args, **options):
+            gate.gate.stop(Exception())
+            return await connect(*args, **options)
+
+        gate.sites._dialer.connect = stop_then_connect
+        with pytest.raises(ConnectionRefusedError):
+            await gate.egress.fetch(post(s.url("/token")), "refresh")
+    assert s.requests == []
+
+
+async def test_own_request_to_a_private_address_is_refused(site, monkeypatch):
+    s = site()
+    resolve_as(monkeypatch, lambda name: "127.0.0.1")
+    name = f"app.example.com:{s.port}"
+    async with live_gate(name) as gate:
+        with pytest.raises(ConnectionRefusedError):
+            await gate.egress.fetch(post(f"http://{name}/token"), "probe")
+    assert gate.denied == [(name, "private_address")]
+    assert s.connections == 0
