@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from typing import Protocol
 
 DEFAULT_PORTS = {"http": 80, "https": 443}
 
@@ -54,8 +55,11 @@ class Headers:
         return Headers([pair for key, pair in zip(self._names, self._fields, strict=True) if key not in dropped])
 
     def replacing(self, name: str, *values: str) -> "Headers":
-        others = self.without(name)
-        return Headers([*others, *((name, value) for value in values)]) if values else others
+        """Set the field's values. A field that is there keeps its place and its spelling; a new one goes last."""
+        place = self._names.index(name.lower()) if name.lower() in self._names else len(self._fields)
+        spelling = self._fields[place][0] if place < len(self._fields) else name
+        others = self.without(name)._fields
+        return Headers([*others[:place], *((spelling, value) for value in values), *others[place:]])
 
     def __iter__(self) -> Iterator[tuple[str, str]]:
         return iter(self._fields)
@@ -71,15 +75,32 @@ class Headers:
         return f"Headers({[name for name, _ in self._fields]})"
 
 
+class LargeBody(Protocol):
+    """A whole request body that is too large to keep in memory. It does not change."""
+
+    size: int
+
+    def chunks(self) -> Iterator[bytes]:
+        """Read it from its start. This blocks on the disk."""
+
+
 @dataclass(frozen=True, slots=True)
 class HttpRequest:
-    """A whole request. `target` is the path and query, and `body` is still content-encoded, as on the wire."""
+    """A whole request. `target` is the path and query, and `body` is still content-encoded, as on the wire.
+
+    If `large_body` is set, that is what is sent, and `body` is only its first MiB.
+    """
 
     method: str
     origin: Origin
     target: str = field(repr=False)
     headers: Headers = field(default_factory=Headers)
     body: bytes = field(default=b"", repr=False)
+    large_body: LargeBody | None = field(default=None, repr=False)
+
+    @property
+    def body_size(self) -> int:
+        return self.large_body.size if self.large_body else len(self.body)
 
     @property
     def path(self) -> str:

@@ -142,7 +142,8 @@ async def test_only_a_read_is_sent_again_when_a_kept_connection_closes(raw_site,
         ]
     assert statuses == [200, 200, 502]
     assert seen == ["GET /1", "GET /2", "GET /2", "POST /like"]
-    assert gate.events[-1].details == {"request_method": "POST", "sent": True, "status": None}
+    assert gate.events[-2].details == {"request_method": "POST", "sent": True, "status": None}
+    assert gate.events[-1].action == "request.failed"
 
 
 async def test_a_client_that_leaves_closes_its_stream_at_the_site(site):
