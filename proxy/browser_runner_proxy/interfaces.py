@@ -118,9 +118,13 @@ class Approver(Protocol):
         """Wait for a person. Cancelling the call withdraws the question."""
 
 
+# Why the gate sends a request of its own.
+type Purpose = Literal["refresh", "resend", "probe", "cache"]
+
+
 class Upstream(Protocol):
-    async def fetch(self, request: HttpRequest) -> HttpResponse:
-        """Send a request that the gate has allowed, and read its whole response.
+    async def fetch(self, request: HttpRequest, purpose: Purpose) -> HttpResponse:
+        """Check, log and send a request of the gate's own, and read its whole response.
 
         Raises ConnectionRefusedError if nothing was sent, and another OSError if it may have been.
         """

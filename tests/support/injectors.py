@@ -72,7 +72,7 @@ class Browser:
     def sent_cookies(self):
         return self.seen[-1].headers.get("cookie")
 
-    async def fetch(self, request):
+    async def fetch(self, request, purpose=None):
         self.seen.append(request)
         return await self.site(request) if callable(self.site) else self.site
 

@@ -6,8 +6,8 @@ from collections.abc import Awaitable, Callable
 from http import HTTPStatus
 
 from browser_runner_proxy.gate.bodies import read_whole, send_whole
+from browser_runner_proxy.gate.egress import Egress
 from browser_runner_proxy.gate.flow import Flow, Stage
-from browser_runner_proxy.gate.record import AuditRecorder
 from browser_runner_proxy.gate.redirects import Redirects
 from browser_runner_proxy.gate.refusal import describe_failure, failure_page
 from browser_runner_proxy.gate.websocket import WebSockets
@@ -17,7 +17,7 @@ from browser_runner_proxy.policy.undo.reversal import needs_body
 from browser_runner_proxy.secrets.exchange import Exchange
 from browser_runner_proxy.secrets.injector import CredentialInjector
 from browser_runner_proxy.secrets.scrubbing.codings import Withheld
-from browser_runner_proxy.transport.interfaces import Client, Network, Response
+from browser_runner_proxy.transport.interfaces import Client, CutShort, Response
 
 # Waits until a person has signed in after the given time.monotonic(), or raises LoginEnded.
 type AwaitSignIn = Callable[[float], Awaitable[None]]
@@ -34,19 +34,16 @@ class Delivery:
     def __init__(
         self,
         injector: CredentialInjector,
-        network: Network,
-        record: AuditRecorder,
+        egress: Egress,
         redirects: Redirects,
         websockets: WebSockets,
-        check_live: Callable[[], None],
         await_sign_in: AwaitSignIn,
     ) -> None:
         self._injector = injector
-        self._network = network
-        self._record = record
+        self._egress = egress
+        self._record = egress.record
         self._redirects = redirects
         self._websockets = websockets
-        self._check_live = check_live
         self._await_sign_in = await_sign_in
 
     async def deliver(self, flow: Flow, client: Client) -> None:
@@ -76,6 +73,8 @@ class Delivery:
             else:
                 try:
                     await _stream(exchange, rest, client)
+                except CutShort as error:
+                    flow.failure = describe_failure(error)
                 except Withheld as error:
                     flow.failure = str(error)
 
@@ -89,14 +88,13 @@ class Delivery:
             with contextlib.ExitStack() as until_answered:
 
                 def on_send() -> None:
-                    self._check_live()
                     if flow.is_write or len(exchange.request.body) > _ONE_PIECE:
                         # Even if the page moves on, it must go whole, and its outcome and cookies must be kept.
                         until_answered.enter_context(client.uninterrupted())
                     flow.sent = True
                     flow.reach(Stage.SENT)
 
-                rest = await self._network.send(exchange.request, repeatable=_is_repeatable(flow), on_send=on_send)
+                rest = await self._egress.send(exchange.request, repeatable=_is_repeatable(flow), on_send=on_send)
                 cleanup.callback(rest.close)
                 if _is_unasked_upgrade(flow, rest):
                     raise ConnectionAbortedError

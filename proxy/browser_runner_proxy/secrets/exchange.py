@@ -93,7 +93,7 @@ class ShieldedExchange(Exchange):
         if bearer.token_jar.value(bearer.slot) == bearer.value:
             return response
         self._sent = self._secrets.swap(self._asked)
-        return await self._upstream.fetch(self._sent.request)
+        return await self._upstream.fetch(self._sent.request, "resend")
 
     def _has_body(self, status: int) -> bool:
         return self._asked.method != "HEAD" and status >= 200 and status not in (204, 304)

@@ -32,6 +32,7 @@ from browser_runner.sessions.vault import Vault
 from browser_runner.store import runs
 from browser_runner.store.database import Store
 from browser_runner.terminal import say
+from browser_runner_proxy.gate.egress import Egress
 from browser_runner_proxy.gate.flow import Watcher
 from browser_runner_proxy.gate.gate import Gate
 from browser_runner_proxy.interfaces import Problem
@@ -218,13 +219,15 @@ class Run:
         ours = partial(is_ours, self.store.settings.home)
         dialer = Dialer(plan.policy, pins=plan.pins, extra_ca=plan.extra_ca, is_ours=ours)
         dialer.prepare()
-        sites = ConnectionPool(dialer)
-        self.injector = injector = CredentialInjector(login, api_keys=plan.api_keys, policy=plan.policy, upstream=sites)
+        sites = ConnectionPool(dialer, self.report.add)
+        egress = Egress(sites, self.log, login)
+        injector = CredentialInjector(login, api_keys=plan.api_keys, policy=plan.policy, upstream=egress)
+        self.injector = injector
         self._gate = gate = Gate(
             plan.policy,
             injector,
-            sites,
-            self.log,
+            egress,
+            self.report.add,
             approver=self.person,
             await_sign_in=SignInWaiter(plan.login.session, login, self.person).wait,
             writes_ask=plan.login.granted,
@@ -270,8 +273,6 @@ class Run:
 
     def _close_records(self, entry: runs.Registration, seconds: float) -> Result:
         """If that fails, the run has failed. Its summary is then the surest account of what it wrote."""
-        for kind, count in self._gate.faults.items() if self._gate else ():
-            self.report.note(f"the gate broke off {count} request(s) after an internal error ({kind})")
         result = self._result(seconds)
         try:
             self.log.end(result.outcome, exit_code=result.exit_code)

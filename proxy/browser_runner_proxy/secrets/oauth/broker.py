@@ -130,7 +130,7 @@ class Broker:
         asked_at = time.time()
         try:
             async with asyncio.timeout(TIMEOUT):
-                response = decoded(await self._upstream.fetch(sent.request))
+                response = decoded(await self._upstream.fetch(sent.request, "refresh"))
         except ConnectionRefusedError:  # Nothing was sent.
             _mark(refresh, sign_in, pending=False)
             raise
