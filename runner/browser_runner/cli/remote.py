@@ -18,10 +18,10 @@ from browser_runner.sandbox.host_files import Obstacle, collect_inputs, saving, 
 from browser_runner.sandbox.job import Job
 from browser_runner.sandbox.output import json_line, terminal_writer
 from browser_runner.service.client import Client
-from browser_runner.service.tokens import Role, given_token
 from browser_runner.settings import Settings, variable
 from browser_runner.signals import STOP_SIGNALS
 from browser_runner.terminal import one_line, say
+from browser_runner.web.tokens import Role, given_token
 
 # Each of these options is sent, or acted on here. Any other would add to the service's policy.
 _TAKEN = {"policy", "allow", "session", "task", "timeout", "approval_timeout", "approvals", "env"}

@@ -85,8 +85,8 @@ def token(approver: bool, rotate: bool) -> None:
 
     Run it with the service's RUNNER_HOME and key.
     """
-    from browser_runner.service import tokens
     from browser_runner.store.database import Store
+    from browser_runner.web import tokens
 
     role = tokens.Role.APPROVER if approver else tokens.Role.CLIENT
     with Store.open(load_settings()) as store:

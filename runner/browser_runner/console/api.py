@@ -6,23 +6,22 @@ from contextlib import suppress
 from dataclasses import asdict, replace
 from typing import Annotated, Any, Literal
 
-from fastapi import APIRouter, Depends, Path, Query, WebSocket
+from fastapi import APIRouter, Depends, FastAPI, Path, Query, WebSocket
 from pydantic import Field
 from starlette.requests import HTTPConnection
 
 from browser_runner.approvals import queue
-from browser_runner.console import timeline
+from browser_runner.console import page, timeline
 from browser_runner.console.backend import ConsoleBackend
 from browser_runner.console.passes import LONG_LIFE, SHORT_LIFE, Holder
 from browser_runner.console.sign_in_form import SignInForm, suggest
 from browser_runner.errors import RunnerError
-from browser_runner.service.models import Strict
-from browser_runner.service.refusals import Refusal
-from browser_runner.service.routes.approver import person
-from browser_runner.service.streaming import WebSocketChannel
 from browser_runner.sessions.manage import Sessions
 from browser_runner.sessions.vault import Vault
 from browser_runner.store import runs
+from browser_runner.web.messages import Strict, WebSocketChannel
+from browser_runner.web.refusals import Refusal
+from browser_runner.web.tokens import approver_name
 
 router = APIRouter(prefix="/console/api", include_in_schema=False)
 
@@ -45,7 +44,7 @@ async def _holder(connection: HTTPConnection, backend: TheDesk) -> Holder:
     offered = connection.scope.get("subprotocols") or [connection.headers.get("authorization", "")]
     if (holder := backend.passes.holder(offered[-1].removeprefix("Bearer "))) is None:
         raise Refusal(401, "Unlock the console with the approver token.")
-    return replace(holder, name=person(holder.name))
+    return replace(holder, name=approver_name(holder.name))
 
 
 Anyone = Annotated[Holder, Depends(_holder)]
@@ -161,3 +160,9 @@ async def start_sign_in(form: SignInForm, _: Approver, backend: TheDesk) -> Json
 @router.delete("/sessions/{name}", status_code=204)
 def revoke_session(name: str, holder: Approver, backend: TheDesk) -> None:
     Sessions(backend.store, holder.name).revoke(name)
+
+
+def add_console(app: FastAPI, backend: ConsoleBackend) -> None:
+    app.state.backend = backend
+    app.include_router(page.router)
+    app.include_router(router)

@@ -8,6 +8,9 @@ from browser_runner.run.cdp import Channel
 from browser_runner.run.sign_in import SignInRequest
 from browser_runner.store.database import Store
 
+# Sign-ins that may be open at once.
+MAX_SIGN_INS = 4
+
 
 class ConsoleBackend(Protocol):
     store: Store

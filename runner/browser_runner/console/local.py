@@ -17,6 +17,8 @@ from typing import Any, Self
 import uvicorn
 from fastapi import FastAPI
 
+from browser_runner.console.api import add_console
+from browser_runner.console.backend import MAX_SIGN_INS
 from browser_runner.console.passes import Invitation, Passes
 from browser_runner.errors import RunnerError
 from browser_runner.run.cdp import Channel
@@ -27,13 +29,11 @@ from browser_runner.run.sign_in import Keep, SignIn, SignInRequest, keep_in_vaul
 from browser_runner.run.spec import RunSpec
 from browser_runner.run.start import start_run
 from browser_runner.run.view.messages import MAX_MESSAGE
-from browser_runner.service.app import add_console, add_guard
-from browser_runner.service.core import APPROVER_RUNS
-from browser_runner.service.metrics import Metrics
-from browser_runner.service.refusals import Refusal
-from browser_runner.service.tokens import Role, find_token
 from browser_runner.sessions.browsers import has_screen
 from browser_runner.store.database import Store
+from browser_runner.web.guard import add_guard
+from browser_runner.web.refusals import Refusal
+from browser_runner.web.tokens import Role, find_token
 
 _TIME_TO_LOOK = 20.0
 
@@ -63,7 +63,7 @@ class LocalConsole:
         self._stack.enter_context(announce(self.store.settings.home, self.port))
         app = FastAPI(openapi_url=None, redirect_slashes=False)
         add_console(app, self)
-        add_guard(app, (), Metrics())
+        add_guard(app, ())
         quiet = {"log_config": None, "log_level": "critical", "access_log": False, "server_header": False}
         options = uvicorn.Config(app, lifespan="off", ws_max_size=MAX_MESSAGE, timeout_graceful_shutdown=1, **quiet)  # type: ignore[arg-type]
         self._server = _Server(options)
@@ -120,8 +120,8 @@ class LocalConsole:
             self._viewers -= 1
 
     async def start_sign_in(self, wanted: SignInRequest) -> str:
-        if len(self._sign_ins) >= APPROVER_RUNS:
-            raise Refusal(429, f"{APPROVER_RUNS} sign-ins are open. Finish or stop one.")
+        if len(self._sign_ins) >= MAX_SIGN_INS:
+            raise Refusal(429, f"{MAX_SIGN_INS} sign-ins are open. Finish or stop one.")
         run, _ = await self.sign_in(wanted, keep_in_vault(wanted, self.store))
         return run.id
 

@@ -6,8 +6,8 @@ from importlib.resources import files
 from fastapi import APIRouter, Request, Response
 from starlette.responses import RedirectResponse
 
-from browser_runner.service.guard import OWN_ORIGIN
-from browser_runner.service.refusals import Refusal
+from browser_runner.web.guard import OWN_ORIGIN
+from browser_runner.web.refusals import Refusal
 
 router = APIRouter(include_in_schema=False)
 

@@ -8,13 +8,13 @@ from dataclasses import replace
 
 from browser_runner.errors import InputError, reading
 from browser_runner.run.sign_in import SignInRequest
-from browser_runner.service.models import Strict
 from browser_runner.sessions.importers.select import check_sites
 from browser_runner.sessions.login.start import site_of
 from browser_runner.sessions.vault import Vault
 from browser_runner.sessions.vault_info import check_name
 from browser_runner.settings import parse_duration
 from browser_runner.store.database import Store
+from browser_runner.web.messages import Strict
 from browser_runner_proxy.policy.sites import Site, parse_url
 from browser_runner_proxy.secrets.cookies.cookie import is_secure
 

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -67,6 +67,8 @@ class Run:
         self.clock = Clock(plan.timeout, self._time_out, lambda held: self.sandbox.hold(held))
         # None unless a job has ended by itself.
         self.job: JobResult | None = None
+        # Is given the result while the run still counts as live, so that it can be stored before anyone asks for it.
+        self.on_result: Callable[[Result], object] = lambda result: None
         self._pending = pending
         self._gate: Gate | None = None
         self._clients: list[Client] = [*clients, *Webhook.of(store.settings)]
@@ -276,6 +278,7 @@ class Run:
         result = self._result(seconds)
         try:
             self.log.end(result.outcome, exit_code=result.exit_code)
+            self.on_result(result)
             entry.finish(result.outcome)
         except RunnerError as error:
             if result.problem not in (None, str(error)):

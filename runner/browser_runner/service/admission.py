@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from browser_runner.service.refusals import Refusal
+from browser_runner.web.refusals import Refusal
 
 LONGEST_WAIT = 300.0
 

@@ -5,21 +5,14 @@ from functools import cache
 from importlib.metadata import version
 from typing import Any
 
-from fastapi import FastAPI, Response
-from fastapi.exceptions import RequestValidationError
-from starlette.exceptions import HTTPException
-from starlette.requests import ClientDisconnect
+from fastapi import FastAPI
 
-from browser_runner.console import api, page
-from browser_runner.console.backend import ConsoleBackend
-from browser_runner.errors import RunnerError
+from browser_runner.console.api import add_console
 from browser_runner.service.console_backend import ServiceBackend
 from browser_runner.service.core import Service
-from browser_runner.service.guard import Guard
-from browser_runner.service.metrics import Metrics
 from browser_runner.service.models import ErrorBody, RunRequest
-from browser_runner.service.refusals import Refusal, invalid, response_to
 from browser_runner.service.routes import approver, files, health, mcp, runs
+from browser_runner.web.guard import add_guard
 from browser_runner_proxy.http import Origin
 
 ROUTERS = [runs.router, files.router, mcp.router, approver.router, health.router]
@@ -44,33 +37,10 @@ def create_app(service: Service, urls: Sequence[Origin]) -> FastAPI:
     for router in ROUTERS:
         app.include_router(router)
     add_console(app, ServiceBackend(service))
-    add_guard(app, urls, service.metrics)
+    add_guard(app, urls, lambda status: service.metrics.refusals.labels(status).inc())
     describe = app.openapi
     app.openapi = cache(lambda: _completed(describe()))  # type: ignore[method-assign]
     return app
-
-
-def add_console(app: FastAPI, backend: ConsoleBackend) -> None:
-    app.state.backend = backend
-    app.include_router(page.router)
-    app.include_router(api.router)
-
-
-def add_guard(app: FastAPI, urls: Sequence[Origin], metrics: Metrics) -> None:
-    for kind in (RequestValidationError, HTTPException, ClientDisconnect):
-        app.add_exception_handler(kind, _answer_error)
-    app.add_middleware(Guard, urls=urls, metrics=metrics)
-
-
-async def _answer_error(_: object, error: Exception) -> Response:
-    """In the form that the guard gives to every other error."""
-    if isinstance(error, RequestValidationError):
-        return response_to(invalid(error.errors()))
-    if isinstance(error.__cause__, RunnerError):
-        return response_to(error.__cause__)
-    if isinstance(error, HTTPException):
-        return response_to(Refusal(error.status_code, f"{error.detail}. /openapi.json describes the API."))
-    return response_to(Refusal(400, "The client went away."))
 
 
 def _completed(description: dict[str, Any]) -> dict[str, Any]:

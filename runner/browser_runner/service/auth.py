@@ -6,8 +6,8 @@ from fastapi import Depends
 from starlette.requests import HTTPConnection
 
 from browser_runner.service.core import Service
-from browser_runner.service.refusals import Refusal
-from browser_runner.service.tokens import Role
+from browser_runner.web.refusals import Refusal
+from browser_runner.web.tokens import Role
 
 
 def service_of(connection: HTTPConnection) -> Service:

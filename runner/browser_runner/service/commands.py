@@ -11,10 +11,11 @@ from browser_runner.sandbox.host_files import Input
 from browser_runner.sandbox.job import Job
 from browser_runner.service.config import Config
 from browser_runner.service.disk import served_outputs
-from browser_runner.service.models import RunRequest, Strict
+from browser_runner.service.models import RunRequest
 from browser_runner.service.narrowing import narrow
-from browser_runner.service.wire import without_places
 from browser_runner.store.database import Store
+from browser_runner.web.messages import Strict
+from browser_runner.web.refusals import without_places
 
 # The source is parsed in the worker, outside the sandbox's limits, where its tree can take 1,000 times its size.
 MAX_SOURCE = 256 * 1024

@@ -5,8 +5,8 @@ from browser_runner.run.cdp import Channel, relay
 from browser_runner.run.sign_in import SignInRequest
 from browser_runner.service.commands import RunCommand
 from browser_runner.service.core import Service
-from browser_runner.service.tokens import Role, find_token
 from browser_runner.service.wire import TextChannel
+from browser_runner.web.tokens import Role, find_token
 
 
 class ServiceBackend:

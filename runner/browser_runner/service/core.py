@@ -6,6 +6,7 @@ from collections.abc import Callable, Coroutine
 from contextlib import ExitStack, suppress
 from typing import Any
 
+from browser_runner.console.backend import MAX_SIGN_INS
 from browser_runner.errors import RunnerError
 from browser_runner.sandbox.engine import Engine
 from browser_runner.service.admission import Admission, Slots
@@ -17,18 +18,16 @@ from browser_runner.service.live import WORKER_DIED, LiveRun
 from browser_runner.service.metrics import Metrics
 from browser_runner.service.models import RunState
 from browser_runner.service.pool import Pool
-from browser_runner.service.refusals import Refusal
-from browser_runner.service.tokens import Tokens
 from browser_runner.service.wire import RESULT_RECORD, error_of
 from browser_runner.service.workers import Worker
 from browser_runner.store import records, retention, runs
 from browser_runner.store.database import Store
 from browser_runner.terminal import say
+from browser_runner.web.refusals import Refusal
+from browser_runner.web.tokens import Tokens
 from browser_runner_guest.protocol.messages import LARGE_MESSAGE, Message, receive
 from browser_runner_guest.protocol.pipe import Stream
 
-# Outside the clients' queue: runs that wait for a sign-in must not keep out the run in which a person signs in.
-APPROVER_RUNS = 4
 # The events of runs that have ended stay for a while, for a client that comes late.
 _PAST_SECONDS, _PAST_RUNS, _PAST_BYTES = 600.0, 200, 64 * 1024 * 1024
 _LARGE_ANSWERS = 32
@@ -49,7 +48,7 @@ class Service:
         self.pool = Pool(limits.pool, lambda: Worker(config, store.keys), self._worker_crashed)
         self.admission = Admission(limits.max_runs, limits.max_queue)
         self.large_answers = Slots(_LARGE_ANSWERS, "The service is sending too many large results. Try again.")
-        self._approver_admission = Admission(APPROVER_RUNS, 0)
+        self._approver_admission = Admission(MAX_SIGN_INS, 0)
         self._engine = engine
         self._tasks: set[asyncio.Task[None]] = set()
         self.metrics.live.set_function(lambda: self.admission.running)

@@ -9,10 +9,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from browser_runner.service.refusals import Refusal
 from browser_runner.store.database import Store
 from browser_runner.store.folders import private_folder
 from browser_runner.store.retention import outputs_root
+from browser_runner.web.refusals import Refusal
 
 OUTPUTS_KEPT = 86400.0
 # An empty file or folder takes room too.

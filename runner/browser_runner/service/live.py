@@ -10,9 +10,9 @@ from browser_runner.errors import RunnerError
 from browser_runner.run.cdp import Channel
 from browser_runner.service.admission import Slots
 from browser_runner.service.feed import Feed
-from browser_runner.service.refusals import Refusal
 from browser_runner.service.wire import MCP_REQUESTS, TextChannel, error_of
 from browser_runner.service.workers import Worker
+from browser_runner.web.refusals import Refusal
 from browser_runner_guest.protocol.messages import LARGE_MESSAGE, Message, receive
 from browser_runner_guest.protocol.pipe import Stream
 

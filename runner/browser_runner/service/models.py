@@ -5,15 +5,12 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from browser_runner.run.spec import MAX_SECONDS
+from browser_runner.web.messages import Strict
 
 type Seconds = Annotated[float, Field(gt=0, le=MAX_SECONDS)]
 
 type Name = Annotated[str, Field(min_length=1, max_length=255, pattern=r"^[^\x00]*$")]
 type Word = Annotated[str, Field(max_length=100_000, pattern=r"^[^\x00]*$")]
-
-
-class Strict(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", hide_input_in_errors=True, use_attribute_docstrings=True)
 
 
 class RunRequest(Strict):
@@ -23,10 +20,10 @@ class RunRequest(Strict):
     """Python that defines `run(page)`, or a plain script."""
     name: Name = "job.py"
     """The job's file name, in tracebacks."""
-    args: Annotated[list[Word], Field(max_length=10_000)] = []
+    args: list[Word] = Field(default=[], max_length=10_000)
     command: Annotated[list[Word], Field(min_length=1, max_length=10_000)] | None = None
     """A program in the sandbox's image, and its arguments."""
-    env: Annotated[dict[str, str], Field(max_length=1000)] = {}
+    env: dict[str, str] = Field(default={}, max_length=1000)
     files: bool = False
     """Keep what the run leaves in /job/out, to be fetched."""
     trace: bool = False
@@ -34,7 +31,7 @@ class RunRequest(Strict):
 
     policy: Name | None = None
     """One of the service's policies. It may be left out if there is only one."""
-    allow: Annotated[list[Name], Field(max_length=100)] = []
+    allow: list[Name] = Field(default=[], max_length=100)
     """Allow only these of the policy's sites."""
     session: Name | None = None
     """Refuse to start unless this is the policy's session."""

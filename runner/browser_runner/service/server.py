@@ -22,11 +22,11 @@ from browser_runner.sandbox.engine import Engine, open_engine
 from browser_runner.service.app import create_app
 from browser_runner.service.config import Config
 from browser_runner.service.core import Service
-from browser_runner.service.guard import parse_own_url
 from browser_runner.service.stderr import drop_what_cannot_be_logged
-from browser_runner.service.tokens import Role, Tokens, find_token, given_token
 from browser_runner.store.database import Store
 from browser_runner.terminal import say
+from browser_runner.web.guard import parse_own_url
+from browser_runner.web.tokens import Role, Tokens, find_token, given_token
 from browser_runner_proxy.http import Origin
 
 MAX_CONNECTIONS = 2000

@@ -7,7 +7,6 @@ from contextlib import AsyncExitStack, suppress
 from starlette.requests import ClientDisconnect
 from starlette.responses import StreamingResponse
 from starlette.types import Receive, Scope, Send
-from starlette.websockets import WebSocket, WebSocketDisconnect
 
 from browser_runner.service.client import EVENTS
 from browser_runner_proxy.transport.streams import first_of
@@ -47,23 +46,3 @@ class EventResponse(StreamingResponse):
         async with self.on_close:
             with suppress(ClientDisconnect, OSError):
                 await while_connected(receive, self.stream_response(send_in_time))
-
-
-class WebSocketChannel:
-    def __init__(self, websocket: WebSocket) -> None:
-        self._websocket = websocket
-
-    async def send(self, message: str) -> None:
-        try:
-            await self._websocket.send_text(message)
-        except (WebSocketDisconnect, RuntimeError):
-            raise ConnectionResetError from None
-
-    async def receive(self) -> str | None:
-        message = await self._websocket.receive()
-        text: str | None = message.get("text")
-        return text if message.get("bytes") is None else message["bytes"].decode(errors="replace")
-
-    async def aclose(self) -> None:
-        with suppress(WebSocketDisconnect, RuntimeError):
-            await self._websocket.close()

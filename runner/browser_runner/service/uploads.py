@@ -14,10 +14,10 @@ from browser_runner.sandbox.host_files import MAX_BYTES, MAX_FILES, why_unsafe
 from browser_runner.service.client import EXECUTABLE, unquote_name
 from browser_runner.service.commands import RunCommand
 from browser_runner.service.disk import Disk
-from browser_runner.service.guard import BODY_LIMIT
 from browser_runner.service.models import RunRequest
-from browser_runner.service.refusals import Refusal, invalid
 from browser_runner.terminal import one_line
+from browser_runner.web.guard import BODY_LIMIT
+from browser_runner.web.refusals import Refusal, invalid
 
 MAX_JSON = 16 * 1024 * 1024
 _FORM = "A form has one part `run`, with the JSON, and a part `in`, with a filename, for each input file."

@@ -1,7 +1,6 @@
 """What passes between the service and a worker. They share a multiplexed pipe, like a run and its sandbox."""
 
 import json
-import re
 from collections.abc import AsyncIterator, Mapping
 from contextlib import suppress
 
@@ -11,7 +10,7 @@ from browser_runner.run.result import Result
 from browser_runner_guest.protocol.messages import Message, read_exactly
 from browser_runner_guest.protocol.pipe import Stream
 
-# Sealed records in the store, so that any replica can answer for a run: None from its start, and then its result.
+# A run's result is a sealed record in the store, so that any replica can answer for it.
 RESULT_RECORD = "service result"
 
 HEARTBEAT_INTERVAL = 5.0
@@ -19,7 +18,6 @@ MCP_REQUESTS = 16
 PIECE = 128 * 1024
 
 _ERRORS = {kind.exit_code: kind for kind in (InputError, SignInNeeded)}
-_PLACE = re.compile(r"\b(?:unix|tcp|ssh|postgres\w*)://\S+|(?<![\w.:/-])/[^\s/:]+(?:/[^\s:]*)?")
 
 
 def error_message(error: RunnerError) -> Message:
@@ -47,11 +45,6 @@ async def in_pieces(data: bytes) -> AsyncIterator[bytes]:
     """What is written to a connection is copied, and a reader that stalls makes us keep the copy."""
     for start in range(0, len(data), PIECE):
         yield data[start : start + PIECE]
-
-
-def without_places(text: str) -> str:
-    """A failure of the service's own, as a client may read it: with no path or address of the server."""
-    return _PLACE.sub("(on the server)", text)
 
 
 class TextChannel:

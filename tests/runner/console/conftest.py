@@ -9,9 +9,9 @@ from browser_runner.approvals.approver import QueueApprover
 from browser_runner.audit.log import open_log
 from browser_runner.console.local import LocalConsole
 from browser_runner.run.spec import RunSpec
-from browser_runner.service.tokens import Role, find_token
 from browser_runner.store import runs
 from browser_runner.store.ids import new_id
+from browser_runner.web.tokens import Role, find_token
 from browser_runner_proxy.interfaces import ApprovalRequest
 from tests.support.console import chromium, visit  # noqa: F401
 from tests.support.stores import sqlite_store  # noqa: F401

@@ -16,8 +16,8 @@ from browser_runner.console import api
 from browser_runner.console.passes import Passes
 from browser_runner.console.sign_in_form import SignInForm, suggest
 from browser_runner.run.own_ports import is_ours
-from browser_runner.service.tokens import Role, find_token
 from browser_runner.sessions.vault import Vault
+from browser_runner.web.tokens import Role, find_token
 from browser_runner_proxy.policy.sites import Site
 from browser_runner_proxy.secrets.login import Login
 from tests.support.waiting import wait_until

@@ -8,9 +8,9 @@ import pytest
 
 from browser_runner.service import feed
 from browser_runner.service.disk import OUTPUTS_KEPT, Disk, served_outputs
-from browser_runner.service.refusals import Refusal
-from browser_runner.service.wire import PIECE, without_places
+from browser_runner.service.wire import PIECE
 from browser_runner.store.retention import output_folder
+from browser_runner.web.refusals import Refusal, without_places
 from tests.support.stores import sqlite_store  # noqa: F401
 
 pytestmark = pytest.mark.anyio

@@ -19,9 +19,9 @@ from browser_runner.service.core import Service
 from browser_runner.service.feed import Feed
 from browser_runner.service.live import LiveRun
 from browser_runner.service.models import RunRequest
-from browser_runner.service.tokens import Role, Tokens
 from browser_runner.service.wire import MCP_REQUESTS, RESULT_RECORD, result_message
 from browser_runner.store import records, runs
+from browser_runner.web.tokens import Role, Tokens
 from tests.support.service import about
 from tests.support.stores import sqlite_store  # noqa: F401
 
@@ -84,13 +84,8 @@ async def test_only_the_client_that_started_a_run_is_told_how_to_drive_it(rig):
     assert (state["live"], state["cdp_url"]) == (True, None)
 
 
-async def test_a_run_is_live_until_its_result_is_stored(rig, monkeypatch):
+async def test_a_run_is_live_until_its_result_is_stored(rig):
     path = (await rig.http.post("/v1/runs", json={})).headers["location"]
-    now = rig.store.now()
-    monkeypatch.setattr(rig.store, "now", lambda: now)
-    records.add(rig.store, RUN, RESULT_RECORD, None)
-    runs.Registration(rig.store, RUN).finish("ok")
-    now += 10
     assert (await rig.http.get(path)).json()["live"]
     records.add(rig.store, RUN, RESULT_RECORD, result_message(Result(RUN, "ok", 0, value_json="7")))
     assert (await rig.http.get(path)).json().items() >= {"live": False, "value": 7}.items()

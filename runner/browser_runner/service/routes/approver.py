@@ -11,8 +11,6 @@ from fastapi import APIRouter, Query, Request
 from browser_runner.approvals import queue
 from browser_runner.errors import InputError, reading
 from browser_runner.service.auth import ApproverService
-from browser_runner.service.guard import BODY_LIMIT
-from browser_runner.service.refusals import Refusal
 from browser_runner.sessions.importers.read import MAX_BYTES, read_login
 from browser_runner.sessions.manage import Sessions, Terms
 from browser_runner.sessions.terms import check_token_endpoint, parse_signed_out, parse_token_endpoint
@@ -20,6 +18,9 @@ from browser_runner.sessions.vault import Vault
 from browser_runner.sessions.vault_info import check_name
 from browser_runner.settings import parse_duration
 from browser_runner.store import runs
+from browser_runner.web.guard import BODY_LIMIT
+from browser_runner.web.refusals import Refusal
+from browser_runner.web.tokens import approver_name
 from browser_runner_proxy.policy.sites import Site
 
 router = APIRouter(prefix="/v1")
@@ -27,11 +28,6 @@ router = APIRouter(prefix="/v1")
 type Json = dict[str, Any]
 By = Annotated[str | None, Query(max_length=100, description="The person's name, for the audit log.")]
 _LOGIN_FILE = {"required": True, "content": {"application/octet-stream": {"schema": {"type": "string"}}}}
-
-
-def person(by: str | None) -> str:
-    """The token proves only the role, so a name is the holder's own claim, and is shown as such."""
-    return f"approver ({by})" if by else "approver"
 
 
 @router.get("/approvals", tags=["approvals"])
@@ -51,7 +47,7 @@ def answer_question(
     by: By = None,
 ) -> Json:
     """Answer a question. Without `like`, a yes covers that one request, once."""
-    reply = queue.Reply(answer == "approve", person(by), like, tier, most, from_operator=True)
+    reply = queue.Reply(answer == "approve", approver_name(by), like, tier, most, from_operator=True)
     try:
         return queue.answer(service.store, question_id, reply).as_json()
     except InputError as error:
@@ -108,7 +104,7 @@ async def import_session(
     check_token_endpoint(terms, sites)
     request.scope[BODY_LIMIT] = MAX_BYTES
     login, report = await asyncio.to_thread(read_login, await request.body(), sites)
-    info = await asyncio.to_thread(Sessions(service.store, person(by)).keep, name, login, terms, "import")
+    info = await asyncio.to_thread(Sessions(service.store, approver_name(by)).keep, name, login, terms, "import")
     return info.as_json() | {"report": report.text(terms.applied_to(login)), "warnings": report.warnings}
 
 
@@ -120,7 +116,7 @@ def revoke_session(
     by: By = None,
 ) -> None:
     """Revoke a session. Its runs end within a second."""
-    Sessions(service.store, person(by)).revoke(check_name(name), _parse_sites(site or []))
+    Sessions(service.store, approver_name(by)).revoke(check_name(name), _parse_sites(site or []))
 
 
 def _parse_sites(texts: list[str]) -> list[Site]:

@@ -12,8 +12,8 @@ from browser_runner.sandbox.host_files import why_unsafe
 from browser_runner.service.auth import EitherService
 from browser_runner.service.client import EVENTS, EXECUTABLE
 from browser_runner.service.disk import served_outputs
-from browser_runner.service.refusals import Refusal
 from browser_runner.service.routes.runs import RunId
+from browser_runner.web.refusals import Refusal
 
 router = APIRouter(prefix="/v1/runs/{run_id}", tags=["runs"])
 

@@ -17,11 +17,11 @@ from starlette.responses import JSONResponse
 from browser_runner.service.auth import ClientService
 from browser_runner.service.commands import RunCommand
 from browser_runner.service.core import Service
-from browser_runner.service.guard import BODY_LIMIT
 from browser_runner.service.live import LiveRun
 from browser_runner.service.models import RunRequest
-from browser_runner.service.refusals import invalid
 from browser_runner.service.streaming import EventResponse, while_connected
+from browser_runner.web.guard import BODY_LIMIT
+from browser_runner.web.refusals import invalid
 from browser_runner_guest.protocol.pipe import Stream
 
 router = APIRouter(tags=["mcp"])

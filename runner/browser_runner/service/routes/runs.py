@@ -3,6 +3,8 @@
 import asyncio
 import hmac
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Path, Query, Request, Response, WebSocket
@@ -10,18 +12,20 @@ from starlette.requests import HTTPConnection
 
 from browser_runner.errors import InputError
 from browser_runner.run.cdp import relay
+from browser_runner.run.spec import respell_flags
 from browser_runner.service.auth import ClientService, EitherService, role_of, service_of
 from browser_runner.service.client import EVENTS
 from browser_runner.service.core import Service
-from browser_runner.service.guard import OWN_ORIGIN
 from browser_runner.service.live import WORKER_DIED, LiveRun
-from browser_runner.service.models import RunState, StartedRun
-from browser_runner.service.refusals import Refusal
-from browser_runner.service.streaming import EventResponse, WebSocketChannel, while_connected
-from browser_runner.service.tokens import Role
+from browser_runner.service.models import RunRequest, RunState, StartedRun
+from browser_runner.service.streaming import EventResponse, while_connected
 from browser_runner.service.uploads import read_command
 from browser_runner.service.wire import PIECE, RESULT_RECORD, in_pieces, to_json
 from browser_runner.store import records, runs
+from browser_runner.web.guard import OWN_ORIGIN
+from browser_runner.web.messages import WebSocketChannel
+from browser_runner.web.refusals import Refusal
+from browser_runner.web.tokens import Role
 
 router = APIRouter(prefix="/v1", tags=["runs"])
 
@@ -72,7 +76,7 @@ async def start_run(request: Request, service: ClientService) -> Response:
     away. Otherwise the answer comes as the run starts, and the run goes on by itself.
     """
     is_followed = EVENTS in request.headers.get("accept", "")
-    with service.admit() as place:
+    with service.admit() as place, _errors_in_api_terms():
         command = await read_command(request, service.disk, place)
         service.config.offer(command.request.policy)
         run = await while_connected(request.receive, service.start(command, place, has_owner=is_followed))
@@ -154,6 +158,17 @@ async def cdp(websocket: WebSocket, run_id: str, key: str) -> None:
     await client.aclose()
 
 
+@contextmanager
+def _errors_in_api_terms() -> Iterator[None]:
+    """Name an option by its field, where a client has one. The flags of the others are the operator's."""
+    try:
+        yield
+    except InputError as error:
+        with_flags = str(error).encode(errors="backslashreplace").decode()
+        message = respell_flags(with_flags, lambda name: name if name in RunRequest.model_fields else None)
+        raise Refusal(400, message, cli_error=with_flags) from None
+
+
 def _here(service: Service, run_id: str) -> LiveRun:
     if run_id not in service.runs:
         raise Refusal(410, f"Run {run_id} ended a while ago, or is on another replica. Its state can still be read.")
@@ -180,12 +195,9 @@ async def _wait_for_end(service: Service, run_id: str, seconds: float) -> None:
 def _read_state(service: Service, run_id: str) -> RunState:
     store = service.store
     entry = runs.find(store, run_id)
-    results = [result for _, result in records.read(store, run_id, RESULT_RECORD)]
-    for result in filter(None, results):
+    if result := next(filter(None, (stored for _, stored in records.read(store, run_id, RESULT_RECORD))), None):
         return RunState(live=False, **result)
-    # A worker stores the result after it has closed the entry. A run that no service started has none to wait for.
-    is_closing = results and store.now() - (entry.ended_at or 0) < runs.SILENCE_MEANS_DEAD
-    if entry.live or is_closing:
+    if entry.live:
         return RunState(run_id=run_id, live=True)
     ending = WORKER_DIED if entry.outcome in (None, WORKER_DIED["outcome"]) else {"outcome": entry.outcome}
     return RunState.model_validate({"run_id": run_id, "live": False, **ending})

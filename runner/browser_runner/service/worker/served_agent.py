@@ -112,7 +112,7 @@ class ServedAgent:
         if self._current and self._waking:
             self._waking.cancel()
             self._waking = None
-            self._current.tell_end(result, self._current.run.store)
+            self._current.tell_end(result)
             await self.finish_telling()  # Before the next run tells of its start.
         elif self._current is None:
             self._stream.write(encode({"type": "end", "problem": result.problem}))

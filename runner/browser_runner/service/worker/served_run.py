@@ -19,12 +19,13 @@ from browser_runner.run.run import Run
 from browser_runner.run.sign_in import SignIn, keep_in_vault
 from browser_runner.run.start import start_run
 from browser_runner.service.commands import RunCommand
-from browser_runner.service.wire import RESULT_RECORD, error_message, result_message, without_places
+from browser_runner.service.wire import RESULT_RECORD, error_message, result_message
 from browser_runner.service.worker.idle import IdleTracker
 from browser_runner.service.worker.operations import OPERATIONS
 from browser_runner.store import records
 from browser_runner.store.database import Store
 from browser_runner.terminal import say
+from browser_runner.web.refusals import without_places
 from browser_runner_guest.protocol.messages import Message, encode
 from browser_runner_guest.protocol.pipe import Stream
 from browser_runner_proxy.transport.streams import first_of
@@ -78,7 +79,7 @@ class ServedRun:
             result = run.result
         except RunnerError as error:
             result = Result.of_error(error, pending.run_id)
-        self.tell_end(result, store)
+        self.tell_end(result)
         await asyncio.sleep(_HEAD_START)  # Removing a container takes the CPU that the client's result needs.
 
     def leave(self) -> None:
@@ -87,17 +88,17 @@ class ServedRun:
 
     def tell_start(self, run: Run) -> None:
         self.run = run
+        run.on_result = lambda result: records.add(run.store, run.id, RESULT_RECORD, result_message(for_client(result)))
         self.run.log.subscribe(lambda _: self._logged.set())
         self._logged.set()
         self._following = asyncio.create_task(self._follow_log())
         self._stream.write(encode({"type": "started", "run_id": self.run.id}))
-        records.add(self.run.store, self.run.id, RESULT_RECORD, None)
 
-    def tell_end(self, result: Result, store: Store) -> None:
+    def tell_end(self, result: Result) -> None:
         self._ended.set()
         if self._following:
             self._following.cancel()
-        self._telling = asyncio.create_task(self._tell_end(result, store))
+        self._telling = asyncio.create_task(self._tell_end(result))
 
     async def finish_telling(self) -> None:
         if self._ended.is_set():
@@ -162,14 +163,13 @@ class ServedRun:
             await self._stream.drain()
             await asyncio.sleep(0)
 
-    async def _tell_end(self, result: Result, store: Store) -> None:
+    async def _tell_end(self, result: Result) -> None:
         if (shown := for_client(result)) is not result:
             say(f"runner: run {result.run_id}: {result.problem}")
         ending = result_message(shown)
         for name in self._outputs:
             await self._tell_output(name, b"")
         with suppress(RunnerError):  # With the database lost, the client must still hear how its run ended.
-            records.add(store, result.run_id, RESULT_RECORD, ending)
             if self._following:
                 await self._tell_log()
         await self._tell({"type": "end", **ending})

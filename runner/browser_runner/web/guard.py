@@ -5,14 +5,17 @@ at that port. The first names its Origin, and the second its own Host.
 """
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
+from fastapi import FastAPI, Response
+from fastapi.exceptions import RequestValidationError
 from starlette.datastructures import Headers, MutableHeaders
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from browser_runner.errors import InputError, as_runner_error
-from browser_runner.service.metrics import Metrics
-from browser_runner.service.refusals import Refusal, response_to
+from browser_runner.errors import InputError, RunnerError, as_runner_error
+from browser_runner.web.refusals import Refusal, invalid, response_to
 from browser_runner_proxy.http import Origin
 from browser_runner_proxy.policy.sites import ip_literal, parse_url
 
@@ -65,10 +68,10 @@ def _parse(text: str) -> Origin | None:
 
 
 class Guard:
-    def __init__(self, app: ASGIApp, urls: Sequence[Origin], metrics: Metrics) -> None:
+    def __init__(self, app: ASGIApp, urls: Sequence[Origin], on_refusal: Callable[[int], None]) -> None:
         self._app = app
         self._urls = urls
-        self._metrics = metrics
+        self._on_refusal = on_refusal
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         answered = False
@@ -81,7 +84,7 @@ class Guard:
                 for name, value in _SAFE_HEADERS.items():
                     headers.setdefault(name, value)
                 if message["status"] >= 400:
-                    self._metrics.refusals.labels(message["status"]).inc()
+                    self._on_refusal(message["status"])
             await send(message)
 
         try:
@@ -121,3 +124,20 @@ def _bounded(scope: Scope, receive: Receive) -> Receive:
         return message
 
     return bounded
+
+
+def add_guard(app: FastAPI, urls: Sequence[Origin], on_refusal: Callable[[int], None] = lambda status: None) -> None:
+    for kind in (RequestValidationError, HTTPException, ClientDisconnect):
+        app.add_exception_handler(kind, _answer_error)
+    app.add_middleware(Guard, urls=urls, on_refusal=on_refusal)
+
+
+async def _answer_error(_: object, error: Exception) -> Response:
+    """In the form that the guard gives to every other error."""
+    if isinstance(error, RequestValidationError):
+        return response_to(invalid(error.errors()))
+    if isinstance(error.__cause__, RunnerError):
+        return response_to(error.__cause__)
+    if isinstance(error, HTTPException):
+        return response_to(Refusal(error.status_code, f"{error.detail}. /openapi.json describes the API."))
+    return response_to(Refusal(400, "The client went away."))

@@ -74,3 +74,8 @@ def find_token(store: "Store", role: Role) -> str:
 def rotate(store: "Store") -> None:
     sql = "INSERT INTO meta VALUES (?, ?) ON CONFLICT (name) DO UPDATE SET value = excluded.value"
     store.execute(sql, _SALT, os.urandom(16).hex())
+
+
+def approver_name(by: str | None) -> str:
+    """The token proves only the role, so a name is the holder's own claim, and is shown as such."""
+    return f"approver ({by})" if by else "approver"

@@ -1,22 +1,24 @@
 """Errors as HTTP answers. Each has a message, and the exit code that `runner run` would end with."""
 
+import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 from starlette.responses import JSONResponse
 
 from browser_runner.errors import InputError, RunnerError, SignInNeeded
-from browser_runner.run.spec import respell_flags
-from browser_runner.service.models import RunRequest
-from browser_runner.service.wire import without_places
 from browser_runner.terminal import one_line, say
 
+_PLACE = re.compile(r"\b(?:unix|tcp|ssh|postgres\w*)://\S+|(?<![\w.:/-])/[^\s/:]+(?:/[^\s:]*)?")
 _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "2"}, 503: {"Retry-After": "5"}}
 
 
 class Refusal(RunnerError):
-    def __init__(self, status: int, message: str) -> None:
+    """`more` are further fields of the answer."""
+
+    def __init__(self, status: int, message: str, **more: str) -> None:
         super().__init__(message)
+        self.more = more
         self.status = status
         if status < 500 and status not in (408, 429):
             self.exit_code = InputError.exit_code
@@ -31,15 +33,8 @@ def response_to(error: RunnerError) -> JSONResponse:
     else:
         say(f"runner: {error}")
         status, message = 500, without_places(message)
-    body = {"error": in_api_terms(message), "exit_code": error.exit_code}
-    return JSONResponse(
-        body | ({} if body["error"] == message else {"cli_error": message}), status, _HEADERS.get(status)
-    )
-
-
-def in_api_terms(message: str) -> str:
-    """Name an option by its field, where a client has one. The flags of the others are the operator's."""
-    return respell_flags(message, lambda name: name if name in RunRequest.model_fields else None)
+    body = {"error": message, "exit_code": error.exit_code} | (error.more if isinstance(error, Refusal) else {})
+    return JSONResponse(body, status, _HEADERS.get(status))
 
 
 def invalid(errors: Iterable[Mapping[str, Any]]) -> InputError:
@@ -49,3 +44,8 @@ def invalid(errors: Iterable[Mapping[str, Any]]) -> InputError:
     if first["type"] == "extra_forbidden":
         return InputError(f"{place}: there is no such field, and a client can only narrow the service's policy.")
     return InputError(f"{place}: {first['msg'].removeprefix('Value error, ')}. /openapi.json describes the API.")
+
+
+def without_places(text: str) -> str:
+    """A failure of the service's own, as a client may read it: with no path or address of the server."""
+    return _PLACE.sub("(on the server)", text)
