@@ -2,7 +2,7 @@
 
 Invariants:
 - Only a `read` or `write` rule that matches for certain can let through what the defaults would hold.
-- The order of the rules makes no difference.
+- The order of the rules makes no difference. A taught rule is one of them, so `high` and `deny` rules beat it.
 - A request has a step for each method that it could be taken as and each GraphQL root field. The strictest step
   decides for the whole.
 - What the browser says about a request can make the answer stricter, never looser.
@@ -15,19 +15,21 @@ from types import MappingProxyType
 
 from browser_runner_proxy.policy.addresses import is_forbidden_host
 from browser_runner_proxy.policy.decision import Decision, Reason, Verdict
+from browser_runner_proxy.policy.facts import Facts
 from browser_runner_proxy.policy.globs import Match
+from browser_runner_proxy.policy.messages import admits_message as admits_message
 from browser_runner_proxy.policy.model import Policy, exactly
-from browser_runner_proxy.policy.parsing.fields import JsonObject, Unreadable, looks_like_json, parse_json
 from browser_runner_proxy.policy.parsing.graphql import Root
-from browser_runner_proxy.policy.parsing.paths import fold
 from browser_runner_proxy.policy.request import Request
-from browser_runner_proxy.policy.rules import Rule, Tier
+from browser_runner_proxy.policy.rules import Rule, RuleIndex, Tier
 from browser_runner_proxy.policy.tripwires.find import SAFE_METHODS
-from browser_runner_proxy.policy.tripwires.spelt_out import standing_trips
+from browser_runner_proxy.policy.tripwires.waivers import standing_trips
 
 _VERDICTS = {Tier.READ: Verdict.ALLOWED, Tier.WRITE: Verdict.ALLOWED, Tier.HIGH: Verdict.ASK, Tier.DENY: Verdict.DENIED}
 _READ = Decision(Verdict.ALLOWED, Tier.READ, Reason.SAFE_METHOD, why="it only reads")
 _ASSET = Decision(Verdict.ALLOWED, Tier.READ, Reason.ASSETS, why="it reads from an assets site", credentials=False)
+_APPROVED = Decision(Verdict.ALLOWED, Tier.READ, Reason.SITE_APPROVED, why="a person allowed the site for this run")
+_SIGN_IN = Decision(Verdict.ALLOWED, Tier.WRITE, Reason.SIGN_IN, why="a person is signing in")
 TUNNELLED = Decision(
     Verdict.ALLOWED,
     Tier.READ,
@@ -35,36 +37,82 @@ TUNNELLED = Decision(
     why="the site is a tunnel, so its requests pass unread",
     credentials=False,
 )
+NO_USES: Mapping[Rule, int] = MappingProxyType({})
+NO_FACTS = Facts()
 
 
-def decide(policy: Policy, request: Request, used: Mapping[Rule, int] = MappingProxyType({})) -> Decision:
-    """`used` counts what each rule has let through so far in this run."""
+def decide(policy: Policy, request: Request, used: Mapping[Rule, int] = NO_USES, facts: Facts = NO_FACTS) -> Decision:
+    """Allow the request, deny it, or leave it to a person. `used` counts what each rule has let through in this run."""
+    decision = _decide_by_site(policy, request, used, facts)
+    if decision.verdict is Verdict.DENIED or decision.reason is Reason.SITE_NOT_ALLOWED:
+        return decision
+    if facts.is_token_refresh:
+        why = "the gate renews the login's token"
+        return Decision(Verdict.ALLOWED, Tier.READ, Reason.TOKEN_REFRESH, decision.rule, why, decision.credentials)
+    if facts.misplaced_stand_in and decision.tier is not Tier.READ:
+        why = "it carries a stand-in where the real secret is not put in, so the site would store nonsense"
+        return replace(decision, verdict=Verdict.DENIED, reason=Reason.MISPLACED_STAND_IN, why=why, counted=())
+    if facts.granted and decision.tier is Tier.WRITE:
+        why = "this login was lent from a person's own browser, so every write asks"
+        return replace(decision, verdict=Verdict.ASK, tier=Tier.HIGH, reason=Reason.GRANTED_SESSION, why=why)
+    return decision
+
+
+def _decide_by_site(policy: Policy, request: Request, used: Mapping[Rule, int], facts: Facts) -> Decision:
     origin = request.http.origin
     if is_forbidden_host(origin.host):
         return Decision.refusal(Reason.FORBIDDEN_ADDRESS, "link-local and metadata addresses are never reachable")
     if policy.is_tunnel_site(origin):
         return Decision.refusal(Reason.TUNNEL_ONLY, "the site is a tunnel, so only unopened TLS reaches it")
+    if any(site.matches(origin) for site in facts.sign_in_sites):
+        decision = _decide_by_rules(policy, request, used, facts)
+        is_held = decision.verdict is Verdict.ASK or decision.reason is Reason.BEACON
+        return _SIGN_IN if is_held else decision
     if policy.serves_assets(origin):
         return _decide_asset(policy, request)
-    if not policy.allows(origin):
-        return Decision.refusal(Reason.SITE_NOT_ALLOWED, "the site is not allowed")
-
-    decision = _apply_rules(policy, request)
-    if policy.only is not None and decision.tier is not Tier.DENY:
-        return _decide_planned(policy.only.get(exactly(request)), used)
-    if decision.tier.lets_through:
-        decision = _apply_max(decision, used)
-    decision = _apply_tripwires(decision, request)
-    if decision.verdict is Verdict.ASK and decision.reason is not Reason.RULE and request.is_beacon:
-        return Decision.refusal(Reason.BEACON, "it is a beacon that no rule lets through")
-    return decision
+    if policy.allows(origin):
+        return _decide_by_rules(policy, request, used, facts)
+    if origin in facts.approved_sites:
+        decision = _decide_by_rules(policy, request, used, facts)
+        return _APPROVED if decision is _READ else decision
+    refusal = Decision.refusal(Reason.SITE_NOT_ALLOWED, "the site is not allowed")
+    opens_page = request.is_navigation and request.method == "GET"
+    return replace(refusal, verdict=Verdict.ASK) if opens_page and facts.can_ask else refusal
 
 
 def _decide_asset(policy: Policy, request: Request) -> Decision:
     if not {"GET", "HEAD"}.issuperset(request.methods) or request.http.body:
         return Decision.refusal(Reason.ASSETS_READ_ONLY, "an assets site takes only GET and HEAD")
-    decision = _apply_rules(policy, request)
+    decision = _apply_rules(_matching(policy.index, request), request)
     return _ASSET if decision.tier.lets_through else replace(decision, credentials=False)
+
+
+def _decide_by_rules(policy: Policy, request: Request, used: Mapping[Rule, int], facts: Facts) -> Decision:
+    written = _matching(policy.index, request)
+    if policy.only is not None:
+        decision = _apply_rules(written, request)
+        return decision if decision.tier is Tier.DENY else _decide_planned(policy.only.get(exactly(request)), used)
+
+    taught = _matching(facts.taught.index, request)
+    # A taught rule that is used up gives way, so that a person can teach its shape again.
+    spent = [rule for rule in taught if rule.max is not None and used.get(rule, 0) >= rule.max]
+    decision = _apply_rules({rule: it for rule, it in taught.items() if rule not in spent} | written, request)
+    if decision.reason is Reason.RULE and decision.rule not in written:
+        is_no = decision.tier is Tier.DENY
+        why = (
+            "a person said no to requests like it"
+            if is_no
+            else f"a person allowed requests like it as {decision.tier}s"
+        )
+        decision = replace(decision, reason=Reason.STANDING_NO if is_no else Reason.TAUGHT, why=why)
+    if decision.tier.lets_through:
+        decision = _apply_max(decision, used)
+    decision = _apply_tripwires(decision, request, facts)
+    if decision.verdict is not Verdict.ASK or decision.reason is Reason.RULE:
+        return decision
+    if request.is_beacon:
+        return Decision.refusal(Reason.BEACON, "it is a beacon that no rule lets through")
+    return _apply_max(replace(decision, counted=tuple(spent)), used) if spent else decision
 
 
 def _decide_planned(rule: Rule | None, used: Mapping[Rule, int]) -> Decision:
@@ -74,8 +122,11 @@ def _decide_planned(rule: Rule | None, used: Mapping[Rule, int]) -> Decision:
     return Decision(Verdict.ALLOWED, rule.tier, Reason.PLANNED, rule, "it is in the plan", counted=(rule,))
 
 
-def _apply_rules(policy: Policy, request: Request) -> Decision:
-    near = {rule: answer for rule in policy.rules_near(request) if (answer := rule.match_request(request))}
+def _matching(rules: RuleIndex, request: Request) -> dict[Rule, Match]:
+    return {rule: answer for rule in rules.near(request) if (answer := rule.match_request(request))}
+
+
+def _apply_rules(near: Mapping[Rule, Match], request: Request) -> Decision:
     if not near and request.is_safe:
         return _READ
     steps: list[Decision] = []
@@ -110,9 +161,9 @@ def _decide_step(near: Mapping[Rule, Match], method: str, root: Root | None) -> 
 
 
 def _precedence(rule: Rule) -> tuple[object, ...]:
-    """The strictest first; among equals, the one that says the most."""
+    """The strictest first; among equals, the operator's own, and then the one that says the most."""
     detail = len(rule.fields) + len(rule.graphql) + len(rule.path.literals)
-    return -rule.tier.strictness, rule.max is None, rule.undo is None, -detail, str(rule), rule.match
+    return -rule.tier.strictness, rule.exact, rule.max is None, rule.undo is None, -detail, str(rule), rule.match
 
 
 def _apply_max(decision: Decision, used: Mapping[Rule, int]) -> Decision:
@@ -123,42 +174,16 @@ def _apply_max(decision: Decision, used: Mapping[Rule, int]) -> Decision:
     return decision
 
 
-def _apply_tripwires(decision: Decision, request: Request) -> Decision:
+def _apply_tripwires(decision: Decision, request: Request, facts: Facts) -> Decision:
     if not request.trips or decision.tier is Tier.DENY:
         return decision
-    trips = standing_trips(request, list(dict.fromkeys(decision.counted)))
+    background = facts.taught.background_words(request.http.origin)
+    trips = tuple(standing_trips(request, list(dict.fromkeys(decision.counted)), background))
     if not trips:
         return decision
     signs = "; ".join(list(dict.fromkeys(map(str, trips)))[:3])
     if request.body.problem:
         signs += f" ({request.body.problem})"
     if decision.tier is Tier.HIGH:
-        return replace(decision, why=f"{decision.why}, and {signs}")
-    return replace(decision, verdict=Verdict.ASK, tier=Tier.HIGH, reason=Reason.TRIPWIRE, why=signs)
-
-
-def admits_message(decision: Decision, message: bytes) -> bool:
-    """Whether the client may send this on a WebSocket that was opened under this decision."""
-    if decision.tier is not Tier.READ:
-        return decision.tier is not Tier.DENY
-    text = message.decode(errors="replace")
-    is_listed = any(glob.matches(text) for rule in decision.counted for glob in rule.send)
-    return is_listed and _has_one_reading(message)
-
-
-def _has_one_reading(message: bytes) -> bool:
-    """`{"type":"ping"*` must admit neither a second "type" nor a second message after the first."""
-    if not looks_like_json(message):
-        return True
-    try:
-        waiting = [parse_json(message)]
-    except Unreadable:
-        return False
-    for value in waiting:
-        if isinstance(value, JsonObject):
-            if len({fold(name) for name, _ in value}) < len(value):
-                return False
-            waiting += [member for _, member in value]
-        elif isinstance(value, list):
-            waiting += value
-    return True
+        return replace(decision, why=f"{decision.why}, and {signs}", trips=trips)
+    return replace(decision, verdict=Verdict.ASK, tier=Tier.HIGH, reason=Reason.TRIPWIRE, why=signs, trips=trips)

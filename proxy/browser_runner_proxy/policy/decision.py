@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from browser_runner_proxy.policy.rules import Rule, Tier
+from browser_runner_proxy.policy.tripwires.trip import Trip
 
 __all__ = ["Decision", "Reason", "Tier", "Verdict"]
 
@@ -15,7 +16,7 @@ class Verdict(StrEnum):
 
 
 class Reason(StrEnum):
-    # From the policy.
+    # From `decide`.
     RULE = "rule"
     SAFE_METHOD = "safe_method"
     ASSETS = "assets"
@@ -33,6 +34,15 @@ class Reason(StrEnum):
     MESSAGE_NOT_ADMITTED = "message_not_admitted"
     PLANNED = "planned"
     NOT_PLANNED = "not_planned"
+    GRAPHQL_QUERY = "graphql_query"
+    PREFETCH = "prefetch"
+    TAUGHT = "taught"
+    STANDING_NO = "standing_no"
+    MISPLACED_STAND_IN = "misplaced_stand_in"
+    TOKEN_REFRESH = "token_refresh"
+    SITE_APPROVED = "site_approved"
+    GRANTED_SESSION = "granted_session"
+    SIGN_IN = "sign_in"
 
     # From the gate.
     HOST_MISMATCH = "host_mismatch"
@@ -45,10 +55,6 @@ class Reason(StrEnum):
     TOO_MANY_QUESTIONS = "too_many_questions"
     ALREADY_SENT = "already_sent"
     STOPPED = "stopped"
-    TOKEN_REFRESH = "token_refresh"
-    SITE_APPROVED = "site_approved"
-    GRANTED_SESSION = "granted_session"
-    SIGN_IN = "sign_in"
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,7 +62,8 @@ class Decision:
     """`why` is a phrase for people, made of the policy's words and ours: it quotes nothing from the request.
 
     `credentials` says whether secrets may go with the request. `counted` holds each `read` or `write` rule that
-    matched, once for every use: add these to the run's count when the request goes.
+    matched, once for every use: add these to the run's count when the request goes. `trips` are the tripwires that
+    hold it.
     """
 
     verdict: Verdict
@@ -66,6 +73,7 @@ class Decision:
     why: str = ""
     credentials: bool = True
     counted: tuple[Rule, ...] = ()
+    trips: tuple[Trip, ...] = ()
 
     @classmethod
     def refusal(cls, reason: Reason, why: str, rule: Rule | None = None) -> "Decision":

@@ -1,57 +1,75 @@
-"""Writing a rule as TOML, for a refusal's hint and for a policy drafted from a run."""
+"""Drafting a rule for a shape, and writing a rule as TOML."""
 
 import json
 import re
-from collections.abc import Iterable, Mapping, Sequence
-from urllib.parse import quote, unquote
+from collections import defaultdict
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from browser_runner_proxy.policy.rules import Rule, Tier
+from browser_runner_proxy.policy.schema import rule_to_table
+from browser_runner_proxy.policy.shape import Shape
+from browser_runner_proxy.policy.tripwires.trip import ACTS, SQL_VERBS
+from browser_runner_proxy.policy.tripwires.words import split_words
 
 ASSET_DESTINATIONS = ("image", "script", "style", "font", "audio", "video", "track", "manifest")
 
-# A number, a UUID or a hash; a long word with digits in it, as tokens are; or a part that the audit log has masked.
-_ID = re.compile(r"\d+|(?=.*\d)[0-9a-fA-F-]{7,}|(?=.*\d)[\w.~=+%-]{16,}|[\w=-]{32,}|.*\{.*|[A-Z]+-\d+|.{100,}")
-_SUFFIX = re.compile(r"(\d+)(\.[a-z]{2,5})")
+# These set only what a person is offered first. No name makes a request a read.
+_READING = re.compile(
+    "get|list|search|find|filter|query|count|fetch|load|view|show|browse|preview|history|stats|statistics|lookup|"
+    "suggest|suggestions|autocomplete|poll|refresh|ping|heartbeat|keepalive|alive|paginate|data|info|render|validate|"
+    "check|select|samples|metadata|navigation|tree|unread|pagenav|getunread|recent|version|health|summary|describe"
+)
+_CHANGING = re.compile("add|create|new|save|set|update|edit|put|post|write|insert|mark|move|copy|rename|replace|apply")
 
 
-def general_path(path: str) -> str:
-    """A pattern for this path, with `*` for each id."""
+def suggested_tier(shape: Shape, tripwires: Collection[str]) -> Tier:
+    """READ if the shape's names say that it only reads, and otherwise WRITE."""
+    if shape.roots:
+        return Tier.READ if all(root.startswith("query") for root in shape.roots) else Tier.WRITE
+    if not {"GET", "HEAD", "POST"}.issuperset(shape.methods) or {"upload", *ACTS, *SQL_VERBS}.intersection(tripwires):
+        return Tier.WRITE
+    last_step = [step for step in shape.path.split("/") if split_words(step)][-1:]
+    words = [word for text in [*last_step, *(v for _, vs in shape.actions for v in vs)] for word in split_words(text)]
+    reads = "POST" not in shape.methods or any(map(_READING.fullmatch, words))
+    return Tier.READ if reads and not any(map(_CHANGING.fullmatch, words)) else Tier.WRITE
 
-    def general(segment: str) -> str:
-        if numbered := _SUFFIX.fullmatch(segment):
-            return f"*{numbered[2]}"
-        if _ID.fullmatch(segment):
-            return "%2F".join("*" * (segment.lower().count("%2f") + 1))
-        return re.sub("^:", "%3A", quote(unquote(segment), safe="@:+=,~!$&'()"))
 
-    return "/".join(map(general, path.split("/")))
-
-
-def draft_rule(
-    methods: Sequence[str],
-    site_and_path: str,
-    *,
-    actions: Mapping[str, str],
-    roots: Iterable[str] = (),
-    tripwires: Iterable[str] = (),
-) -> dict[str, object]:
-    """The table of the narrowest rule for a request. `roots` are such as "mutation addComment"."""
-    roots, tripwires = sorted(set(roots)), set(tripwires)
-    if roots:
-        methods = [method for method in methods if method != "GET"] or ["POST"]
-    rule: dict[str, object] = {"match": f"{'|'.join(methods)} {site_and_path}"}
-    if actions:
-        rule["fields"] = dict(actions)
-    only_queries = bool(roots) and all(root.startswith("query") for root in roots)
-    if roots and "unknown" not in roots:
-        kept = sorted({"query" if root.startswith("query") else root for root in roots})
-        rule["graphql"] = kept[0] if len(kept) == 1 else kept
-    rule["tier"] = "read" if only_queries else "write"
-    if "upload" in tripwires:
+def draft_rule(shape: Shape, tier: Tier, tripwires: Collection[str], *, exact: bool = False) -> dict[str, Any]:
+    """The table of a rule for a shape. Unless it is `exact`, it covers every GraphQL query where it covers one."""
+    methods = shape.methods
+    if shape.roots and not exact:
+        methods = tuple(method for method in methods if method != "GET") or ("POST",)
+    rule: dict[str, Any] = {"match": f"{'|'.join(methods)} {shape.site}{shape.path}"}
+    if shape.actions:
+        rule["fields"] = {name: list(values) for name, values in shape.actions}
+    if shape.roots and "unknown" not in shape.roots:
+        names: dict[str, list[str]] = defaultdict(list)
+        for kind, _, name in (root.partition(" ") for root in shape.roots):
+            names[kind] += [name] if exact or kind != "query" else []
+        rule["graphql"] = [" ".join([kind, *names[kind]]) for kind in names]
+    rule["tier"] = tier.value
+    if "upload" in tripwires and tier.lets_through:
         rule["uploads"] = True
-    return rule
+    return rule | ({"exact": True} if exact else {})
+
+
+def rule_toml(rule: Rule) -> str:
+    """The rule as it would stand in a policy file."""
+    return "\n".join(rule_lines(rule_to_table(rule)))
 
 
 def rule_lines(rule: Mapping[str, object]) -> list[str]:
-    return ["[[rule]]", *(f"{key} = {toml_value(value)}" for key, value in rule.items())]
+    short = dict(rule)
+    if isinstance(fields := rule.get("fields"), dict):
+        short["fields"] = {name: _unlisted(values) for name, values in fields.items()}
+    if "graphql" in rule:
+        short["graphql"] = _unlisted(rule["graphql"])
+    return ["[[rule]]", *(f"{key} = {toml_value(value)}" for key, value in short.items())]
+
+
+def _unlisted(values: object) -> object:
+    return values[0] if isinstance(values, list) and len(values) == 1 else values
 
 
 def toml_value(value: object) -> str:

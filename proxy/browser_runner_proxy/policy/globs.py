@@ -1,5 +1,6 @@
 """Wildcards. Each piece is placed at its first fit and never moved again, so no input makes matching backtrack."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from enum import IntEnum
 
@@ -29,6 +30,9 @@ class Glob:
     @property
     def is_anything(self) -> bool:
         return not self.is_literal and not any(self.pieces)
+
+    def mapped(self, change: Callable[[str], str]) -> "Glob":
+        return Glob(tuple(map(change, self.pieces)))
 
     def matches(self, text: str) -> bool:
         return self.capture(text) is not None

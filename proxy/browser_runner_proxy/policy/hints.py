@@ -2,15 +2,14 @@
 
 import shlex
 
-from browser_runner_proxy.http import Origin
 from browser_runner_proxy.policy.decision import Decision, Reason
-from browser_runner_proxy.policy.drafts import ASSET_DESTINATIONS, draft_rule, general_path, rule_lines
+from browser_runner_proxy.policy.drafts import ASSET_DESTINATIONS, draft_rule, rule_lines, suggested_tier
 from browser_runner_proxy.policy.globs import Match
 from browser_runner_proxy.policy.request import Request
 from browser_runner_proxy.policy.rules import Tier
 from browser_runner_proxy.policy.schema import rule_from_table
-from browser_runner_proxy.policy.sites import Site
-from browser_runner_proxy.policy.tripwires.spelt_out import standing_trips
+from browser_runner_proxy.policy.sites import site_text
+from browser_runner_proxy.policy.tripwires.waivers import standing_trips
 
 _WANTS_A_RULE = (
     *(Reason.NO_RULE, Reason.CANNOT_TELL, Reason.TRIPWIRE, Reason.BEACON, Reason.NOBODY_TO_ASK),
@@ -20,7 +19,7 @@ _WANTS_A_RULE = (
 
 def hint(request: Request, decision: Decision) -> str | None:
     """None where the policy already says what it wants, or where nothing would help. May have several lines."""
-    site = _site_text(request.http.origin)
+    site = site_text(request.http.origin)
     if site is None:
         return None
     match decision.reason:
@@ -35,30 +34,12 @@ def hint(request: Request, decision: Decision) -> str | None:
         case Reason.MESSAGE_NOT_ADMITTED:
             return 'a pattern for this message in the rule\'s send list, or tier = "write"'
     is_held_by_rule = decision.rule is not None and decision.rule.tier in (Tier.HIGH, Tier.DENY)
-    return _rule_hint(request, site) if decision.reason in _WANTS_A_RULE and not is_held_by_rule else None
+    return _rule_hint(request) if decision.reason in _WANTS_A_RULE and not is_held_by_rule else None
 
 
-def _site_text(origin: Origin) -> str | None:
-    """The shortest spelling of a site that has this origin, if a policy can name it."""
-    for text in (origin.site, str(Site.of(origin))):
-        try:
-            site = Site.parse(text)
-        except ValueError:
-            continue
-        # A page can ask for the host `*.example.com`.
-        if site.host == origin.host and not site.is_everything:
-            return text
-    return None
-
-
-def _rule_hint(request: Request, site: str) -> str | None:
-    table = draft_rule(
-        request.methods,
-        site + general_path(request.http.path),
-        actions=request.actions,
-        roots=[f"{root.kind} {root.name}".strip() for root in request.roots],
-        tripwires=[trip.word for trip in request.trips],
-    )
+def _rule_hint(request: Request) -> str | None:
+    shape, words = request.outline, {trip.word for trip in request.trips}
+    table = draft_rule(shape, suggested_tier(shape, words), words)
     try:
         rule = rule_from_table(table)
     except ValueError:

@@ -1,21 +1,18 @@
 """A policy: the sites that a run may reach, and the rules for what it may do there."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from browser_runner_proxy.http import Origin
 from browser_runner_proxy.policy.request import Request
-from browser_runner_proxy.policy.rules import ANY_METHOD, Rule, Tier
+from browser_runner_proxy.policy.rules import Rule, RuleIndex, Tier
 from browser_runner_proxy.policy.sites import Site
-from browser_runner_proxy.policy.tripwires.find import SAFE_METHODS
 
 __all__ = ["Policy", "Rule", "Tier"]
 
 # A request's methods, URL and body.
 type Exact = tuple[tuple[str, ...], str, bytes]
-type _Filed = dict[str | None, list[Rule]]
 
 
 @dataclass(frozen=True)
@@ -59,34 +56,13 @@ class Policy:
     def with_sites(self, sites: Iterable[Site]) -> "Policy":
         return replace(self, allow=tuple(dict.fromkeys([*self.allow, *sites])))
 
-    def rules_near(self, request: Request) -> list[Rule]:
-        """Every rule that might match, so that a long policy costs a request little."""
-        filed = self._rules_for_reads if request.is_safe else self._rules_for_anything
-        if not filed:
-            return []
-        segments = {None, *(segment for reading in request.path.readings for segment in reading)}
-        return [rule for segment in segments for rule in filed.get(segment, ())]
-
     @cached_property
-    def _rules_for_anything(self) -> _Filed:
-        return _by_segment(self.rules)
-
-    @cached_property
-    def _rules_for_reads(self) -> _Filed:
-        methods = {*SAFE_METHODS, ANY_METHOD}
-        return _by_segment(rule for rule in self.rules if rule.graphql or not methods.isdisjoint(rule.methods))
+    def index(self) -> RuleIndex:
+        return RuleIndex(self.rules)
 
 
 def exactly(request: Request) -> Exact:
     return request.methods, request.http.url, request.http.body
-
-
-def _by_segment(rules: Iterable[Rule]) -> _Filed:
-    """Each rule is filed under one segment that a path must have to match it, or else under None."""
-    filed: _Filed = defaultdict(list)
-    for rule in dict.fromkeys(rules):
-        filed[min(reversed(rule.path.literals), key=lambda segment: len(filed[segment]), default=None)].append(rule)
-    return filed
 
 
 def _among(sites: tuple[Site, ...], origin: Origin) -> bool:

@@ -2,46 +2,62 @@
 
 import re
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from urllib.parse import quote
 
 from browser_runner_proxy.http import Headers, HttpRequest, Origin
-from browser_runner_proxy.policy.drafts import general_path
 from browser_runner_proxy.policy.parsing.bodies import Body, read_body
-from browser_runner_proxy.policy.parsing.fields import Field, Unreadable, by_loose_name, form_fields, loose_name
-from browser_runner_proxy.policy.parsing.graphql import Root, find_roots
+from browser_runner_proxy.policy.parsing.fields import (
+    Field,
+    Unreadable,
+    by_loose_name,
+    form_fields,
+    loose_name,
+    name_steps,
+    nested_fields,
+)
+from browser_runner_proxy.policy.parsing.graphql import UNKNOWN, Root, find_roots
 from browser_runner_proxy.policy.parsing.paths import Path
+from browser_runner_proxy.policy.shape import (
+    PLAIN_NAME,
+    NoShape,
+    Shape,
+    find_actions,
+    general_path,
+    is_batch,
+    stored_query_ids,
+)
 from browser_runner_proxy.policy.shown_fields import MAX_SHOWN_TEXT, show_fields, show_headers
-from browser_runner_proxy.policy.sites import ip_literal, is_local_name, parse_url, registrable_domain
+from browser_runner_proxy.policy.sites import ip_literal, is_local_name, parse_url, registrable_domain, site_text
 from browser_runner_proxy.policy.tripwires.find import (
     SAFE_METHODS,
     find_trips,
-    is_action_field,
-    is_route,
     trips_in_actions,
 )
 from browser_runner_proxy.policy.tripwires.list_search import is_list_search, without_tokens
-from browser_runner_proxy.policy.tripwires.trip import CROSS_SITE, CSRF_TOKEN, Trip
+from browser_runner_proxy.policy.tripwires.trip import CROSS_SITE, CSRF_TOKEN, Place, Trip
+from browser_runner_proxy.policy.tripwires.words import HEADER, is_csrf_field
 
 MAX_TARGET = 128 * 1024
 MAX_SEGMENTS = 256
 MAX_METHODS = 4
 MAX_TRIPS = 1_000
+MAX_ACTIONS = 8
+MAX_SHAPE_ROOTS = 50
 
 METHOD = re.compile(r"[A-Z][A-Z-]{0,23}")
 _METHOD_HEADERS = ("x-http-method-override", "x-http-method", "x-method-override")
 _METHOD_FIELDS = {"_method", "__method", "_httpmethod", "_method_override", "$httpmethod", *_METHOD_HEADERS}
-# SOAP and AWS name the action in a header.
-_ACTION_HEADERS = ("soapaction", "x-amz-target")
+# SOAP, AWS and Next.js name the action in a header.
+_ACTION_HEADERS = ("soapaction", "x-amz-target", "next-action")
 # Some servers route by these in place of the path. No browser sends them.
 _PATH_HEADERS = ("x-original-url", "x-rewrite-url", "x-original-uri", "x-forwarded-uri")
 _NEEDS_RESOLVING = re.compile(r"/(\.|%2e){1,2}(/|$)|\\", re.IGNORECASE)
 _BEACON_TYPES = ("application/csp-report", "application/reports+json", "text/ping")
-_PLAIN_WORD = re.compile(r"[A-Za-z_][A-Za-z_.-]{0,39}|-1")
-_PLAIN_ROUTE = re.compile(r"[A-Za-z0-9_:/.-]{1,200}")
 _DESTINATION = re.compile(r"[a-z]{1,16}")
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(frozen=True, eq=False)
 class Request:
     """`methods` starts with the request's own, and has each other one that a server might treat it as."""
 
@@ -49,7 +65,6 @@ class Request:
     methods: tuple[str, ...]
     path: Path = field(repr=False)
     fields: tuple[Field, ...] = field(repr=False)
-    fields_read_as: dict[str, list[Field]] = field(repr=False)
     body: Body = field(repr=False)
     roots: tuple[Root, ...]
     trips: tuple[Trip, ...] = field(repr=False)
@@ -77,12 +92,12 @@ class Request:
         methods = _methods(http, headers, fields, roots)
         trips = dict.fromkeys(find_trips(methods, path, fields, body, roots))
         if not SAFE_METHODS.issuperset(methods):
-            trips |= dict.fromkeys(trips_in_actions(_headers_as_fields(http, _ACTION_HEADERS)))
+            trips |= dict.fromkeys(trips_in_actions(_action_headers(http)))
         if len(trips) > MAX_TRIPS:
             raise ValueError(f"the request sets off more than {MAX_TRIPS:,} tripwires")
         if not SAFE_METHODS.issuperset(methods) and _is_cross_site(http):
             trips[CROSS_SITE] = None
-        return cls(http, methods, path, fields, by_loose_name(fields), body, roots, tuple(trips))
+        return cls(http, methods, path, fields, body, roots, tuple(trips))
 
     @property
     def method(self) -> str:
@@ -119,18 +134,59 @@ class Request:
             or (self.destination == "empty" and headers.get("sec-fetch-mode") == "no-cors")
         )
 
+    def fields_named(self, name: str) -> list[Field]:
+        """Every field that some server would read under this name, which may be nested: `issue[labels]`, `a.b`."""
+        if name.startswith(HEADER):
+            return [item for item in _action_headers(self.http) if item.name == name.lower()]
+        flat = self._by_loose_name.get(loose_name(name), [])
+        if len(name_steps(name)) < 2:
+            return flat
+        others = [item for item in flat if name_steps(item.name) != name_steps(name)]
+        return [*nested_fields(self.fields, name), *others]
+
+    @cached_property
+    def _by_loose_name(self) -> dict[str, list[Field]]:
+        return by_loose_name(self.fields)
+
+    @cached_property
+    def top_level_names(self) -> frozenset[str]:
+        """`issue` for `issue[title]`. A number, such as one that defeats a cache, is `*`."""
+        return frozenset(re.sub(r"^[\d.]+$", "*", item.name.partition("[")[0]) for item in self.fields)
+
+    @cached_property
+    def shape(self) -> Shape | NoShape:
+        outline = self._full_outline
+        if self.body.kind == "unreadable" or (self.body.kind == "text" and self.method != "PUT" and not self.roots):
+            return NoShape("its body cannot be read, so another like it could do anything")
+        if is_batch(self.http.path, self.fields):
+            return NoShape("it is a batch of calls, so another like it could do anything")
+        if UNKNOWN in self.roots:
+            if set(self.roots) != {UNKNOWN} or not (ids := stored_query_ids(self.fields)):
+                return NoShape("its GraphQL cannot be read, and has no fixed id")
+            outline = replace(outline, actions=(*outline.actions, *ids), roots=())
+        if not outline.site or self.outline != self._full_outline:
+            return NoShape("no rule can name its site or its action fields")
+        return outline
+
     @property
-    def actions(self) -> dict[str, str]:
-        """Patterns for the fields that pick what the server does, where they are plain and so hold no secret."""
-        found: dict[str, str] = {}
-        for item in self.fields:
-            if not (item.certain and item.text and _PLAIN_WORD.fullmatch(item.name)):
-                continue
-            if is_route(item) and _PLAIN_ROUTE.fullmatch(item.text):
-                found[item.name] = general_path(item.text)
-            elif _PLAIN_WORD.fullmatch(item.text) and is_action_field(item.name):
-                found[item.name] = item.text
-        return dict([pair for pair in found.items() if loose_name(pair[0]) not in _METHOD_FIELDS][:4])
+    def outline(self) -> Shape:
+        """As much of a shape as can be put in a rule or a log, whether or not the request has a whole one."""
+        full = self._full_outline
+        plain = [action for action in full.actions if PLAIN_NAME.fullmatch(action[0]) and len(action[1]) <= MAX_ACTIONS]
+        return replace(full, actions=tuple(plain[:MAX_ACTIONS]), roots=full.roots[:MAX_SHAPE_ROOTS])
+
+    @cached_property
+    def _full_outline(self) -> Shape:
+        fields = [item for item in self.fields if loose_name(item.name) not in _METHOD_FIELDS]
+        # What sets a GET that acts apart from a page view at the same path.
+        marks = {str(trip.at) for trip in self.trips if trip.place is Place.NAME and self.is_safe}
+        if CSRF_TOKEN in self.trips:
+            marks = {item.name for item in fields if is_csrf_field(item.name) or item.name == "token"}
+        actions = find_actions(fields, also=frozenset(marks))
+        # A header names code, never data, so even a hash is kept.
+        actions += tuple((item.name, (item.value[:200],)) for item in _action_headers(self.http))
+        site = site_text(self.http.origin) or ""
+        return Shape(self.methods, site, general_path(self.http.path), actions, tuple(self._root_names))
 
     def shown_fields(self) -> tuple[tuple[str, str], ...]:
         """What a person is shown, with passwords masked."""
@@ -145,11 +201,12 @@ class Request:
 
     def audit_details(self) -> dict[str, object]:
         """What it takes to draft a rule for this request. No value is in it but a plain action or route."""
+        outline = self.outline if self.fields or not self.is_safe else Shape(self.methods, "", "")
         details: dict[str, object] = {
             "destination": self.destination,
             "also_methods": list(self.methods[1:]),
-            "actions": self.actions,
-            "graphql": self._root_names[:20],
+            "actions": {name: values[0] if len(values) == 1 else list(values) for name, values in outline.actions},
+            "graphql": list(outline.roots),
             "tripwires": sorted({trip.word for trip in self.trips}),
         }
         return {key: value for key, value in details.items() if value}
@@ -196,6 +253,11 @@ def _fields(http: HttpRequest, body: Body) -> tuple[Field, ...]:
 def _headers_as_fields(http: HttpRequest, names: tuple[str, ...]) -> list[Field]:
     """CGI servers read "_" in a header's name as "-"."""
     return [Field(name.lower(), value) for name, value in http.headers if name.lower().replace("_", "-") in names]
+
+
+def _action_headers(http: HttpRequest) -> list[Field]:
+    found = _headers_as_fields(http, _ACTION_HEADERS)
+    return [Field(HEADER + item.name.replace("_", "-"), item.value.strip('"')) for item in found]
 
 
 def _methods(

@@ -1,21 +1,22 @@
 """A rule, and whether it matches a request: yes, no, or cannot tell."""
 
-import re
+from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from enum import StrEnum
+from functools import cached_property
 
+from browser_runner_proxy.policy.field_patterns import FieldPattern
 from browser_runner_proxy.policy.globs import Glob, Match
-from browser_runner_proxy.policy.parsing.fields import Field, loose_name
 from browser_runner_proxy.policy.parsing.graphql import UNKNOWN, Root
-from browser_runner_proxy.policy.parsing.paths import PathPattern, fold
+from browser_runner_proxy.policy.parsing.paths import PathPattern
 from browser_runner_proxy.policy.request import Request
+from browser_runner_proxy.policy.shape import Shape
 from browser_runner_proxy.policy.sites import Site
+from browser_runner_proxy.policy.tripwires.find import SAFE_METHODS
 from browser_runner_proxy.policy.undo.template import Undo
 
 ANY_METHOD = "*"
-# Folding can make a text 18 times as long.
-_MAX_FOLDED = 4096
-_MAX_REPEATS = 1_000
 
 
 class Tier(StrEnum):
@@ -37,45 +38,6 @@ _STRICTNESS = {tier: number for number, tier in enumerate(Tier)}
 
 
 @dataclass(frozen=True, slots=True)
-class FieldPattern:
-    """The field must be there, with a value that matches one of `values`."""
-
-    name: str
-    values: tuple[Glob, ...]
-
-    def match(self, request: Request) -> Match:
-        alike = request.fields_read_as.get(loose_name(self.name), [])
-        if len(alike) > _MAX_REPEATS:
-            return Match.CANNOT_TELL
-        is_exact = any(item.certain for item in alike) and all(map(self._is_exactly, alike))
-        if request.body.kind != "fields":
-            # Anything might be in the body, except that a file or a text cannot stand in for a field of the query.
-            return Match.YES if is_exact and request.body.kind != "unreadable" else Match.CANNOT_TELL
-        if is_exact:
-            return Match.YES
-        return Match.CANNOT_TELL if any(map(self._might_be, alike)) else Match.NO
-
-    def _is_exactly(self, item: Field) -> bool:
-        if item.name != self.name:
-            return False
-        if any(glob.is_anything for glob in self.values):
-            return True
-        text = item.text
-        # `Drafts/../Payroll` is not under `Drafts/*`.
-        climbs = text is not None and re.search(r"(^|[/\\:])\.\.([/\\:]|$)", text)
-        return text is not None and any(glob.matches(text) and (glob.is_literal or not climbs) for glob in self.values)
-
-    def _might_be(self, item: Field) -> bool:
-        if item.text is None or loose_name(item.name) != loose_name(self.name):
-            return True
-        if len(item.text) > _MAX_FOLDED and not item.text.isascii():
-            return True
-        text = fold(item.text)
-        readings = {text, text.partition("\x00")[0].strip()}
-        return any(Glob.parse(fold(str(glob))).matches(reading) for glob in self.values for reading in readings)
-
-
-@dataclass(frozen=True, slots=True)
 class RootPattern:
     """GraphQL root fields of one kind. With no `names`, all of them."""
 
@@ -89,8 +51,10 @@ class RootPattern:
         return " ".join([self.kind, *map(str, self.names)])
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Rule:
+    """An `exact` rule covers one shape of request alone. With `only_fields`, a request may have no other field."""
+
     methods: tuple[str, ...]
     site: Site
     path: PathPattern
@@ -103,6 +67,8 @@ class Rule:
     uploads: bool = False
     despite: tuple[str, ...] = ()
     undo: Undo | None = field(default=None, hash=False)
+    exact: bool = False
+    only_fields: tuple[str, ...] | None = None
 
     @property
     def match(self) -> str:
@@ -113,11 +79,34 @@ class Rule:
 
     def match_request(self, request: Request) -> Match:
         """The answer for the site, the path and the fields, which are the same for every step of a request."""
+        answer = self.match_url(request)
+        if answer and self.only_fields is not None:
+            if not request.top_level_names.issubset(self.only_fields):
+                return Match.NO
+            answer = answer if request.body.kind == "fields" else Match.CANNOT_TELL
+        return answer and min([answer, *(pattern.match(request) for pattern in self.fields)])
+
+    def match_url(self, request: Request) -> Match:
+        if self.exact and not self._has_shape(request.shape):
+            return Match.NO
         # In a rule, `*` is whatever the policy allows, local sites too.
         if not (self.site.is_everything or self.site.matches(request.http.origin)):
             return Match.NO
-        answer = self.path.match(request.path)
-        return answer and min([answer, *(pattern.match(request) for pattern in self.fields)])
+        return self.path.match(request.path)
+
+    def _has_shape(self, shape: object) -> bool:
+        return (
+            isinstance(shape, Shape)
+            and shape.path.rstrip("/") == self.path.text.rstrip("/")
+            and self._pinned.issuperset((*shape.actions, *shape.roots))
+            and set(shape.methods) == set(self.methods)
+        )
+
+    @cached_property
+    def _pinned(self) -> frozenset[object]:
+        """The rule's fields and root fields, spelt as a shape spells them."""
+        fields = [(pattern.name, tuple(sorted(map(str, pattern.values)))) for pattern in self.fields]
+        return frozenset([*fields, *(f"{root.kind} {name}" for root in self.graphql for name in root.names)])
 
     def match_step(self, method: str, root: Root | None) -> Match:
         """The answer for one of the request's methods, and one of its GraphQL root fields if it has any."""
@@ -140,3 +129,28 @@ class Rule:
             # A handshake is a GET, but only a rule that says WS lets a WebSocket through.
             return Match.CANNOT_TELL if "GET" in self.methods or ANY_METHOD in self.methods else Match.NO
         return Match.YES if ANY_METHOD in self.methods else Match.NO
+
+
+class RuleIndex:
+    """Finds the rules that might match a request, so that a long list of them costs it little."""
+
+    def __init__(self, rules: Iterable[Rule]) -> None:
+        rules = list(dict.fromkeys(rules))
+        methods = {*SAFE_METHODS, ANY_METHOD}
+        self._for_anything = _by_segment(rules)
+        self._for_reads = _by_segment(rule for rule in rules if rule.graphql or not methods.isdisjoint(rule.methods))
+
+    def near(self, request: Request) -> list[Rule]:
+        filed = self._for_reads if request.is_safe else self._for_anything
+        if not filed:
+            return []
+        segments = {None, *(segment for reading in request.path.readings for segment in reading)}
+        return [rule for segment in segments for rule in filed.get(segment, ())]
+
+
+def _by_segment(rules: Iterable[Rule]) -> dict[str | None, list[Rule]]:
+    """Each rule is filed under one segment that a path must have to match it, or else under None."""
+    filed: dict[str | None, list[Rule]] = defaultdict(list)
+    for rule in rules:
+        filed[min(reversed(rule.path.literals), key=lambda segment: len(filed[segment]), default=None)].append(rule)
+    return filed

@@ -1,13 +1,20 @@
 """Between a policy and the table that its file holds. The same table, as JSON, carries it to another process."""
 
+import hashlib
+import json
+import math
 import re
-from dataclasses import asdict
+from collections.abc import Iterator
+from dataclasses import asdict, replace
+from decimal import Decimal
 from typing import Any
 
+from browser_runner_proxy.policy.field_patterns import FieldPattern
 from browser_runner_proxy.policy.globs import Glob
 from browser_runner_proxy.policy.model import Policy
 from browser_runner_proxy.policy.parsing.paths import PathPattern
-from browser_runner_proxy.policy.rules import ANY_METHOD, FieldPattern, RootPattern, Rule, Tier
+from browser_runner_proxy.policy.rules import ANY_METHOD, RootPattern, Rule, Tier
+from browser_runner_proxy.policy.shape import general_path
 from browser_runner_proxy.policy.sites import Site
 from browser_runner_proxy.policy.toml_table import PolicyError, Table, nearest
 from browser_runner_proxy.policy.tripwires.trip import WAIVABLE
@@ -33,11 +40,19 @@ _RULE_KEYS = {
     "tier": '"write"',
     "max": "20",
     "fields": '{ action = "edit", title = "Drafts/*" }',
+    "only_fields": '["filter", "limit"]',
+    "exact": "true",
     "graphql": '"mutation addComment"',
     "send": """['{"type":"ping"*']""",
     "uploads": "true",
     "despite": '["password", "cross-site"]',
     "undo": '"DELETE /api/comments/{json.id}"',
+}
+_CONDITIONS = {
+    "emails": 'emails = ["*@client.example"]',
+    "absent": "absent = true",
+    "max": "max = 100",
+    "min": "min = 1, max = 100",
 }
 _SITE_KEYS = ("allow", "assets", "private", "tunnel")
 _MATCH = re.compile(r"(?P<methods>[A-Za-z*-]+(?:\s*[|,]\s*[A-Za-z*-]+)*)\s+(?P<site>(?:\w+://)?[^/\s]*)(?P<path>/.*)?")
@@ -85,7 +100,9 @@ def rule_from_table(values: object, prefix: str = "") -> Rule:
         tier=table.parsed("tier", _parse_tier),
         name=table.get("name", str),
         max=table.get("max", int),
-        fields=_field_patterns(table),
+        fields=tuple(_field_patterns(table, table.get("fields", dict) or {})),
+        only_fields=table.each("only_fields", str) if "only_fields" in table else None,
+        exact=bool(table.get("exact", bool)),
         graphql=table.each("graphql", _parse_root_pattern),
         send=table.each("send", Glob.parse),
         uploads=bool(table.get("uploads", bool)),
@@ -109,6 +126,8 @@ def _check_keys_agree(rule: Rule, table: Table) -> None:
         raise table.error("send", 'needs a match that starts with WS, and tier = "read": "write" passes every message.')
     if rule.graphql and "WS" in rule.methods:
         raise table.error("graphql", "does not look inside a WebSocket. List its messages under send.")
+    if rule.exact and (general := general_path(rule.path.text.replace("*", "1"))) != rule.path.text:
+        raise table.error("exact", f'needs a path with one * for each id, and no other: "{general}".')
     if rule.undo and rule.tier is not Tier.WRITE:
         raise table.error("undo", 'needs tier = "write".')
 
@@ -142,17 +161,49 @@ def _parse_tier(text: str) -> Tier:
         raise ValueError(f'"{text}" is not read, write, high or deny.{nearest(text, Tier)}') from None
 
 
-def _field_patterns(table: Table) -> tuple[FieldPattern, ...]:
-    patterns = []
-    for name, given in (table.get("fields", dict) or {}).items():
-        values = given if isinstance(given, list) else [given]
-        if isinstance(given, dict):
-            raise table.error("fields", f'"{name}" is a table. Put a name with a dot or brackets in quotes.')
-        if not values or not all(isinstance(value, str | int) for value in values):
-            raise table.error("fields", f'"{name}" needs a text in quotes, or a list of them.')
-        texts = (str(value).lower() if isinstance(value, bool) else str(value) for value in values)
-        patterns.append(FieldPattern(name, tuple(map(Glob.parse, texts))))
-    return tuple(patterns)
+def _field_patterns(table: Table, fields: dict[str, Any], prefix: str = "") -> Iterator[FieldPattern]:
+    for key, given in fields.items():
+        name = prefix + key
+        if isinstance(given, dict) and given and _CONDITIONS.keys().isdisjoint(given):
+            # TOML reads `issue.project_id = 7` as a table in a table.
+            if (close := nearest(next(iter(given)), _CONDITIONS, cutoff=0.8)) or name.count(".") > 16:
+                inner = f"{name}.{next(iter(given))}"
+                raise table.error("fields", f'"{name}" has an unknown condition.{close} For a field, write "{inner}".')
+            yield from _field_patterns(table, given, f"{name}.")
+        elif isinstance(given, dict) and given:
+            yield _field_condition(table, name, given)
+        else:
+            yield FieldPattern(name, _globs(table, name, given))
+
+
+def _globs(table: Table, name: str, given: object) -> tuple[Glob, ...]:
+    values = given if isinstance(given, list) else [given]
+    if not values or not all(isinstance(value, str | int) for value in values):
+        raise table.error("fields", f'"{name}" needs a text in quotes, or a list of them.')
+    return tuple(Glob.parse(str(value).lower() if isinstance(value, bool) else str(value)) for value in values)
+
+
+def _field_condition(table: Table, name: str, given: dict[str, Any]) -> FieldPattern:
+    def error(key: str, cause: str) -> PolicyError:
+        example = f"fields = {{ {json.dumps(name)} = {{ {_CONDITIONS[key]} }} }}"
+        return table.error("fields", f'"{name}": {cause}', example)
+
+    def number(key: str) -> Decimal | None:
+        if key in given and (type(given[key]) not in (int, float) or not abs(given[key]) < math.inf):
+            raise error(key, f"{key} must be a number, without quotes.")
+        return Decimal(str(given[key])) if key in given else None
+
+    for key in given.keys() - _CONDITIONS.keys():
+        raise error("max", f'"{key}" is not one of {", ".join(_CONDITIONS)}.{nearest(key, _CONDITIONS)}')
+    if given.get("absent", True) is not True:
+        raise error("absent", 'absent can only be true. For a field that must be there, write "*".')
+    emails = _globs(table, name, given["emails"]) if "emails" in given else ()
+    if any(str(glob).count("@") != 1 or re.search(r"^@|@$|[\s,;<>]", str(glob)) for glob in emails):
+        raise error("emails", "each pattern under emails is one address, with * for any text.")
+    least, most = number("min"), number("max")
+    if (least, most) != (None, None) and (most is None or emails or (least or 0) > most):
+        raise error("min", "a number needs a max, no lower than its min (by default 0), and no emails.")
+    return FieldPattern(name, (), emails, least, most, absent="absent" in given)
 
 
 def _parse_root_pattern(text: str) -> RootPattern:
@@ -183,11 +234,11 @@ def rule_to_table(rule: Rule) -> dict[str, Any]:
         undo = {"request": f"{undo.pop('method')} {undo.pop('target')}", **undo}
     elif undo:
         undo["args"] = list(undo["args"])
-    return _without_defaults(
+    table = _without_defaults(
         {
             "name": rule.name,
             "match": rule.match,
-            "fields": {pattern.name: [str(value) for value in pattern.values] for pattern in rule.fields} or None,
+            "fields": {pattern.name: _pattern_to_toml(pattern) for pattern in rule.fields} or None,
             "graphql": [str(pattern) for pattern in rule.graphql],
             "tier": str(rule.tier),
             "max": rule.max,
@@ -195,8 +246,24 @@ def rule_to_table(rule: Rule) -> dict[str, Any]:
             "uploads": rule.uploads or None,
             "despite": list(rule.despite),
             "undo": undo and {key: value for key, value in undo.items() if value is not None},
+            "exact": rule.exact or None,
         }
     )
+    return table if rule.only_fields is None else table | {"only_fields": list(rule.only_fields)}
+
+
+def _pattern_to_toml(pattern: FieldPattern) -> object:
+    numbers = {"min": pattern.min, "max": pattern.max}
+    conditions: dict[str, Any] = {"emails": list(map(str, pattern.emails)), "absent": pattern.absent or None}
+    conditions |= {key: int(n) if n == int(n) else float(n) for key, n in numbers.items() if n is not None}
+    return list(map(str, pattern.values)) or _without_defaults(conditions)
+
+
+def policy_digest(policy: Policy) -> str:
+    """A hash of what the policy allows. The order of its lists, its actor, task and session make no difference."""
+    table = policy_to_table(replace(policy, actor=None, task=None, session=None))
+    ordered = {key: sorted({json.dumps(item, sort_keys=True) for item in items}) for key, items in table.items()}
+    return hashlib.sha256(json.dumps(ordered, sort_keys=True).encode()).hexdigest()
 
 
 def _without_defaults(table: dict[str, Any]) -> dict[str, Any]:

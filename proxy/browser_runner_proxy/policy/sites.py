@@ -186,6 +186,19 @@ class Site:
         return (f"{self.scheme}://" if self.scheme else "") + host + ("" if is_implied else f":{self.port}")
 
 
+def site_text(origin: Origin) -> str | None:
+    """The shortest spelling of a site that has this origin, if a policy can name it."""
+    for text in (origin.site, str(Site.of(origin))):
+        try:
+            site = Site.parse(text)
+        except ValueError:
+            continue
+        # A page can ask for the host `*.example.com`.
+        if site.host == origin.host and not site.is_everything:
+            return text
+    return None
+
+
 def _parse_scheme(text: str | None) -> str | None:
     if text is not None and text.lower() not in _SCHEMES:
         raise ValueError(f'"{text}://" is not a web scheme: only http and https pass.\n{_EXAMPLES}')

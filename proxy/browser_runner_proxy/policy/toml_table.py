@@ -10,12 +10,12 @@ class PolicyError(ValueError):
     """The message starts with the key that is at fault."""
 
 
-def nearest(word: str, known: Iterable[str]) -> str:
+def nearest(word: str, known: Iterable[str], cutoff: float = 0.6) -> str:
     """A sentence that suggests the known word most like this one, if any is."""
     from difflib import get_close_matches
 
     spellings = {spelling.lower(): spelling for spelling in known}
-    close = get_close_matches(word.lower()[:100], spellings, n=1, cutoff=0.6)
+    close = get_close_matches(word.lower()[:100], spellings, n=1, cutoff=cutoff)
     return f' Did you mean "{spellings[close[0]]}"?' if close else ""
 
 
@@ -39,8 +39,9 @@ class Table:
     def raw(self, key: str) -> Any:
         return self._values.get(key)
 
-    def error(self, key: str, cause: str) -> PolicyError:
-        return PolicyError(f"{self._prefix}{key}: {cause}\nFor example: {key} = {self._examples[key]}")
+    def error(self, key: str, cause: str, example: str | None = None) -> PolicyError:
+        example = example or f"{key} = {self._examples[key]}"
+        return PolicyError(f"{self._prefix}{key}: {cause}\nFor example: {example}")
 
     def get[T](self, key: str, kind: type[T]) -> T | None:
         value = self._values.get(key)

@@ -6,8 +6,9 @@ from typing import Any
 
 from browser_runner.terminal import one_line
 from browser_runner_proxy.policy.decision import Reason
-from browser_runner_proxy.policy.drafts import ASSET_DESTINATIONS, draft_rule, general_path, rule_lines, toml_value
+from browser_runner_proxy.policy.drafts import ASSET_DESTINATIONS, draft_rule, rule_lines, suggested_tier, toml_value
 from browser_runner_proxy.policy.schema import rule_from_table
+from browser_runner_proxy.policy.shape import Shape, general_path
 from browser_runner_proxy.policy.sites import Site
 from browser_runner_proxy.policy.tripwires.find import SAFE_METHODS
 from browser_runner_proxy.policy.tripwires.trip import WAIVABLE
@@ -67,13 +68,10 @@ class _Draft:
             self._add_use(site, methods, event, reasons)
 
     def _add_use(self, site: str, methods: list[str], event: Event, reasons: set[str | None]) -> None:
-        rule = draft_rule(
-            methods,
-            site + general_path(event["resource"]),
-            actions=event.get("actions", {}),
-            roots=event.get("graphql", ()),
-            tripwires=event.get("tripwires", ()),
-        )
+        actions = [(name, (it,) if isinstance(it, str) else tuple(it)) for name, it in event.get("actions", {}).items()]
+        path, tripwires = general_path(event["resource"]), event.get("tripwires", ())
+        shape = Shape(tuple(methods), site, path, tuple(actions), tuple(event.get("graphql", ())))
+        rule = draft_rule(shape, suggested_tier(shape, tripwires), tripwires)
         if event["tier"] == "read" or (Reason.RULE in reasons and event["tier"] in ("high", "deny")):
             rule["tier"] = event["tier"]
         if event["action"] not in _PLAIN_ACTIONS and event["tier"] != "high":

@@ -5,9 +5,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from browser_runner_proxy.policy.decide import admits_message, decide
+from browser_runner_proxy.policy.decide import decide
 from browser_runner_proxy.policy.decision import Reason, Verdict
 from browser_runner_proxy.policy.globs import Glob
+from browser_runner_proxy.policy.messages import admits_message
 from browser_runner_proxy.policy.sites import parse_url
 from tests.support.policy import CARELESS, SITE, policy, request, rule, tier
 
@@ -167,7 +168,7 @@ def test_patterns_that_would_backtrack_still_answer():
 
 def test_of_a_thousand_rules_a_request_meets_only_the_near_ones():
     under = policy(*(rule(f"POST /api/*/thing{number}/notes") for number in range(1000)))
-    assert len(under.rules_near(request("POST /api/1/thing777/notes"))) <= 3
+    assert len(under.index.near(request("POST /api/1/thing777/notes"))) <= 3
     assert tier(under, "POST /api/1/thing777/notes") == "write"
 
 
@@ -205,7 +206,7 @@ def test_invariants(some, another, line, headers):
     assert decide(policy(*reversed(some)), asked) == decision
     assert decide(under, request(line, headers=headers)).tier.strictness >= decision.tier.strictness
     assert decide(under, type(asked).parse(asked.http)) == decision
-    near = set(under.rules_near(asked))
+    near = set(under.index.near(asked))
     assert {r for r in under.rules if r.match_request(asked) and r.match_step(asked.method, None)} <= near
     for strict in ("high", "deny"):
         assert decide(policy(*some, another | {"tier": strict}), asked).tier.strictness >= decision.tier.strictness

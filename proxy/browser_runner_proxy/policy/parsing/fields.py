@@ -81,6 +81,39 @@ def by_loose_name(fields: Iterable[Field]) -> dict[str, list[Field]]:
     return dict(filed)
 
 
+def name_steps(name: str) -> list[str]:
+    """The parts of a nested name: `issue[labels][0]` and `issue.labels.0` have the same three."""
+    return [step for step in re.split(r"[\[\].]", name[:MAX_TEXT]) if step]
+
+
+def nested_fields(fields: Iterable[Field], name: str) -> Iterator[Field]:
+    """The values at a nested name, however it is spelt, and in every item of the arrays on the way.
+
+    One that surely is that field has `name` as its own. Any other keeps the name that it was found under.
+    """
+    wanted = name_steps(name)
+    waiting = [(field.name, field.value, field.certain, 0, True) for field in fields]
+    for key, value, certain, depth, is_exact in waiting:
+        steps = name_steps(key)
+        while steps and depth < len(wanted):
+            step = steps.pop(0)
+            if loose_name(step) == loose_name(wanted[depth]):
+                is_exact, depth = is_exact and step == wanted[depth], depth + 1
+            elif not (step.isdigit() and depth and not wanted[depth].isdigit()):
+                break
+        else:
+            if depth == len(wanted):
+                found = name if is_exact and all(map(str.isdigit, steps)) else ".".join([f" {name}", *steps])
+                yield Field(found, value, certain)
+            elif isinstance(inner := embedded_json(value), JsonObject):
+                # To most servers, the JSON key "a.b" is not b inside a.
+                waiting += [(k, v, certain, depth, is_exact and len(name_steps(k)) == 1) for k, v in inner if k]
+            elif isinstance(inner, list):
+                waiting += [
+                    (str(n) * bool(depth), v, certain, depth, is_exact and depth > 0) for n, v in enumerate(inner)
+                ]
+
+
 def check_effort(fields: Iterable[Field]) -> None:
     """Refuses fields that would take seconds to judge, however the load is spread among them."""
     names = name_text = embedded = 0

@@ -21,7 +21,7 @@ MAX_ROOTS = 1_000
 
 _DOCUMENT_START = re.compile(r'[\s,\ufeff]*+(\{|#|"|(query|mutation|subscription|fragment)\b)')
 _ENDPOINT = re.compile(r"graphi?ql|\bgql\b")
-_STORED_IDS = {"id", "doc_id", "docid", "documentid", "document_id", "queryid", "query_id", "query_hash", "operationid"}
+STORED_IDS = {"id", "doc_id", "docid", "documentid", "document_id", "queryid", "query_id", "query_hash", "operationid"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,7 +80,7 @@ def _names_a_stored_query(call: list[tuple[str, Any]]) -> bool:
         return True
     hashes = [hashlib.sha256(query.encode(errors="replace")).hexdigest() for query in queries]
     for name, value in call:
-        if name in _STORED_IDS and value:
+        if name in STORED_IDS and value:
             return True
         for key, stored in members(embedded_json(value)) if name == "extensions" else ():
             if key in ("persistedQuery", "operationId") and dict(members(stored)).get("sha256Hash") not in hashes:

@@ -97,7 +97,7 @@ class PathPattern:
                 raise ValueError('the path has an empty segment, "." or "..".')
             else:
                 runs[-1].append(Glob(tuple(map(unquote, part.split("*")))))
-        folded = (tuple(Glob(tuple(map(fold, glob.pieces))) for glob in run) for run in runs)
+        folded = (tuple(glob.mapped(fold) for glob in run) for run in runs)
         return cls(text, tuple(map(tuple, runs)), tuple(folded))
 
     @property

@@ -37,7 +37,9 @@ from browser_runner_proxy.policy.tripwires.trip import (
     trips_of,
     word_set,
 )
-from browser_runner_proxy.policy.tripwires.words import leaf, split_words, words_in
+from browser_runner_proxy.policy.tripwires.words import ROUTE_FIELDS, is_special_page, leaf, split_words, words_in
+from browser_runner_proxy.policy.tripwires.words import is_action_field as is_action_field
+from browser_runner_proxy.policy.tripwires.words import is_csrf_field as is_csrf_field
 
 SAFE_METHODS = frozenset({"GET", "HEAD", "OPTIONS"})
 MAX_DEPTH = 5
@@ -50,12 +52,10 @@ _WRITE_ACTION_FIELDS = _ACTION_FIELDS | word_set(table.WRITE_ACTION_FIELDS)
 _GET_FIELD_VERBS = word_set(table.GET_FIELD_VERBS)
 _VIEW_WORDS = word_set(table.VIEW_WORDS)
 _PAGE_TEXT_FIELDS = word_set(table.PAGE_TEXT_FIELDS)
-_CSRF_WORDS = word_set(table.CSRF_WORDS)
 _TEXT_FIELDS = word_set(table.TEXT_FIELDS)
 
 _IDENTIFIER = re.compile(r"[\w$@.\[\]-]{1,100}")
 _XML_CALL = re.compile(rb"(?:<methodName>|:Body>\s{0,99}<(?:\w{1,20}:)?)\s{0,99}([\w.]{1,100})")
-_ROUTE_FIELDS = frozenset({"route", "r", "controller", "mode", "page"})
 _OFF = frozenset({"0", "false", "off", "no"})
 _MOMENT = re.compile(r"now([-+/]\w+)*|\d{13}|\d{4}-\d\d-\d\d[\d:.TZ +-]*")
 # In a call to a language model, each message's `role` says who speaks, and grants nothing.
@@ -99,22 +99,6 @@ def trips_in_actions(actions: Iterable[Field]) -> Iterator[Trip]:
         yield from trips_of(Place.ACTION, step_words(action.value, is_last=True), action.name)
 
 
-def is_action_field(name: str) -> bool:
-    """`bulk_action` and `do[save]` pick an action; `sort_method` and `filter[op]` do not."""
-    first = split_words(name.partition("[")[0])
-    return split_words(name)[-1:] == ("action",) or (len(first) == 1 and first[0] in _ACTION_FIELDS)
-
-
-def is_route(field: Field) -> bool:
-    """Whether the field stands in for the path, as `rest_route=/posts/7` and `title=Special:Block` do."""
-    is_path = (field.text or "")[:1] == "/" and field.name.rpartition("_")[2] in _ROUTE_FIELDS
-    return is_path or _is_special_page(field.name, field.value)
-
-
-def is_csrf_field(name: str) -> bool:
-    return name == "_token" or not _CSRF_WORDS.isdisjoint(words_in(name))
-
-
 def _is_upload(field: Field) -> bool:
     return isinstance(field.value, File) or (field.name in ("format", "encoding") and field.value == "base64")
 
@@ -141,7 +125,7 @@ def _in_fields_of_a_get(fields: Sequence[Field]) -> Iterator[Trip]:
             yield from trips_of(Place.ACTION, (words_in(text) | words_in(field.name)) & ACTS, field.name)
         elif "sql" in words:
             yield from trips_of(Place.ACTION, SQL_VERBS.intersection(split_words(fold(text))[:1]), field.name)
-        elif field.name in _ROUTE_FIELDS or _is_special_page(field.name, text):
+        elif field.name in ROUTE_FIELDS or is_special_page(field.name, text):
             last_step = "".join(split_words(re.split("[/:]", text)[-1]))
             yield from trips_of(Place.ACTION, SIGN_OUT.intersection([last_step]), field.name)
         elif text.lower() not in _OFF and _VIEW_WORDS.isdisjoint(words):
@@ -153,11 +137,6 @@ def _carries_a_token(fields: Sequence[Field], path: Path) -> bool:
     has_action = any(is_action_field(field.name) for field in fields)
     tokens = [f for f in fields if f.text and (is_csrf_field(f.name) or (has_action and f.name == "token"))]
     return bool(tokens) and not (len(fields) == 1 and is_download(path))
-
-
-def _is_special_page(name: str, value: object) -> bool:
-    """A wiki routes to its own functions by title."""
-    return name == "title" and isinstance(value, str) and value[:8].lower() == "special:"
 
 
 def _nested(field: Field) -> Iterator[tuple[str, object]]:
@@ -193,7 +172,7 @@ def _choices(value: object) -> list[object]:
 
 
 def _in_value(name: str, value: object, at: str) -> Iterator[Trip]:
-    is_action = is_action_field(name) or _is_special_page(name, value)
+    is_action = is_action_field(name) or is_special_page(name, value)
     if is_action or _picks_an_action(name):
         choices = _choices(value)
         if len(choices) > MAX_CHOICES:

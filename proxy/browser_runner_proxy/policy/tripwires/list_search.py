@@ -11,9 +11,8 @@ from urllib.parse import unquote_plus
 from browser_runner_proxy.http import HttpRequest
 from browser_runner_proxy.policy.parsing.fields import Field
 from browser_runner_proxy.policy.tripwires import table
-from browser_runner_proxy.policy.tripwires.find import is_action_field, is_csrf_field
 from browser_runner_proxy.policy.tripwires.trip import word_set
-from browser_runner_proxy.policy.tripwires.words import split_words
+from browser_runner_proxy.policy.tripwires.words import is_action_field, is_csrf_field, split_words
 
 _SEARCH_FIELDS = word_set(table.SEARCH_FIELDS)
 _NOTHING_CHOSEN = {"", "-1"}

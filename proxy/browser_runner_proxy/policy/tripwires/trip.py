@@ -30,6 +30,19 @@ class Trip:
     def kinds(self) -> frozenset[str]:
         return frozenset(row.kind for row in table.TABLE if self.word in WORDS_OF[row.kind])
 
+    @property
+    def is_act(self) -> bool:
+        """Whether it is a verb, a command or SQL: something done, and not only something named."""
+        return self == DELETE or self.word in ACTS or self.word in SQL_VERBS or self.word == "sql"
+
+    @property
+    def pays_or_sends(self) -> bool:
+        return not self.kinds.isdisjoint(("paying", "sending"))
+
+    @property
+    def can_be_background(self) -> bool:
+        return self.place in (Place.PATH, Place.ACTION) and not self.is_act
+
     def __str__(self) -> str:
         if self.place is Place.REQUEST:
             return _REQUEST_TRIPS[self]

@@ -5,10 +5,17 @@ import unicodedata
 from functools import lru_cache
 from itertools import pairwise
 
-from browser_runner_proxy.policy.parsing.fields import MAX_TEXT
+from browser_runner_proxy.policy.parsing.fields import MAX_TEXT, Field
 from browser_runner_proxy.policy.parsing.paths import fold
 from browser_runner_proxy.policy.tripwires import table
 
+# Starts the name under which a header that picks an action is read as a field.
+HEADER = "header:"
+
+_ACTION_FIELDS = frozenset(table.ACTION_FIELDS.split())
+ROUTE_FIELDS = frozenset({"route", "r", "controller", "mode", "page"})
+_CSRF_WORDS = frozenset(table.CSRF_WORDS.split())
+_PROSE_FIELDS = frozenset(table.TEXT_FIELDS.split()) - {"name"}
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _STEMS = "|".join(table.RUN_TOGETHER.split())
 _RUN_TOGETHER = re.compile(rf"^({_STEMS})(?!(?:e?[dsr]|e?rs|ing|able|red)$)|(?<!^un)({_STEMS})$")
@@ -43,3 +50,31 @@ def leaf(name: str) -> str:
     """The last named part of a nested name: `admin` in `user[admin]`, `user.admin` and `form-0-admin`."""
     parts = [part for part in re.split(r"[\[\].:$@]|-\d+-", name[-MAX_TEXT:]) if part and not part.isdigit()]
     return parts[-1] if parts else name
+
+
+def is_action_field(name: str) -> bool:
+    """`bulk_action` and `do[save]` pick an action; `sort_method` and `filter[op]` do not."""
+    if name.startswith(HEADER):
+        return True
+    first = split_words(name.partition("[")[0])
+    return split_words(name)[-1:] == ("action",) or (len(first) == 1 and first[0] in _ACTION_FIELDS)
+
+
+def is_route(field: Field) -> bool:
+    """Whether the field stands in for the path, as `rest_route=/posts/7` and `title=Special:Block` do."""
+    is_path = (field.text or "")[:1] == "/" and field.name.rpartition("_")[2] in ROUTE_FIELDS
+    return is_path or is_special_page(field.name, field.value)
+
+
+def is_csrf_field(name: str) -> bool:
+    return name == "_token" or not _CSRF_WORDS.isdisjoint(words_in(name))
+
+
+def is_special_page(name: str, value: object) -> bool:
+    """A wiki routes to its own functions by title."""
+    return name == "title" and isinstance(value, str) and value[:8].lower() == "special:"
+
+
+def is_prose_field(name: str) -> bool:
+    """Whether people type this field's value, so that it is one text and no list."""
+    return leaf(name).strip("_").lower() in _PROSE_FIELDS

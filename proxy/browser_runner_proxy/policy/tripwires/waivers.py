@@ -1,18 +1,23 @@
 """When a rule spells out what tripped, its author has seen the danger, and the tripwire gives way."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from browser_runner_proxy.policy.globs import Glob
 from browser_runner_proxy.policy.request import Request
 from browser_runner_proxy.policy.rules import Rule
-from browser_runner_proxy.policy.tripwires.find import is_csrf_field
 from browser_runner_proxy.policy.tripwires.trip import CSRF_TOKEN, DELETE, UPLOAD, Place, Trip
-from browser_runner_proxy.policy.tripwires.words import split_words, words_in
+from browser_runner_proxy.policy.tripwires.words import is_csrf_field, split_words, words_in
 
 
-def standing_trips(request: Request, rules: Sequence[Rule]) -> list[Trip]:
-    """The request's trips that none of these rules, which all match it, spells out."""
+def standing_trips(request: Request, rules: Sequence[Rule], background: Collection[str] = ()) -> list[Trip]:
+    """The request's trips that none of these rules, which all match it, spells out.
+
+    A `background` word is passed over once, where it first appears.
+    """
     standing = list(request.trips)
+    for word in background:
+        if first := next((trip for trip in standing if trip.word == word and trip.can_be_background), None):
+            standing.remove(first)
     for rule in rules:
         if standing:
             waived = _waived_by(rule, request)
@@ -24,7 +29,7 @@ def _waived_by(rule: Rule, request: Request) -> set[Trip]:
     aligned = rule.path.align(request.path)
     spelt = {trip for trip in request.trips if _spells(rule, trip, aligned)}
     # A rule for /pay expects an amount, and one for `action=delete` a `confirm_delete`.
-    purpose = [trip for trip in spelt if _states_purpose(trip, aligned)]
+    purpose = [trip for trip in spelt if _states_purpose(trip, aligned) and not rule.exact]
     kinds = {kind for trip in purpose for kind in trip.kinds}
     words = {trip.word for trip in purpose}
     is_query = bool(rule.graphql) and all(root.kind == "query" for root in request.roots)
