@@ -8,7 +8,7 @@ WORKERS ?= 3
 
 export PATH := $(CURDIR)/.cache/bin:$(PATH)
 
-.PHONY: help demo stack stack-down stack-setup compose test test-fast test-apps heavy-apps soak fuzz test-cluster lint bench bench-cluster install image service-image apps test-setup lock
+.PHONY: help demo stack stack-down stack-setup compose test test-fast test-apps heavy-apps threats soak fuzz test-cluster lint bench bench-cluster install image service-image apps test-setup lock
 .DELETE_ON_ERROR:
 
 help:
@@ -19,6 +19,7 @@ help:
 	@echo "make test-apps the tests on Prefect, Superset, Roundcube, phpMyAdmin and Streamlit"
 	@echo "make soak      200 kills, 10 runs at once and 500 through a service (SIZE=0.1 makes a tenth; SEED varies them)"
 	@echo "make fuzz      give each property test EXAMPLES fresh inputs"
+	@echo "make threats   print each threat with its control and its tests"
 	@echo "make lint      ruff, mypy and import-linter"
 	@echo "make bench     measure beside an unprotected browser (ARGS name rows)"
 	@echo "make install   only install the command, as $(BIN)/runner"
@@ -60,6 +61,9 @@ TESTS ?= tests/cluster tests/e2e tests/guard tests/runner/sandbox/test_jobs.py t
 
 test-cluster: test-setup
 	$(BIN)/pytest -p tests.support.cluster -m "not docker" --numprocesses $(WORKERS) --dist loadfile $(TESTS) $(ARGS)
+
+threats: install
+	@$(BIN)/python -m tests.threats
 
 lint: install
 	$(BIN)/ruff check

@@ -10,6 +10,7 @@ import pytest
 
 from browser_runner.cli import runner
 from browser_runner_proxy.policy.decision import Reason
+from tests import threats
 
 ROOT = Path(__file__).parents[1]
 MANUAL = sorted(ROOT.glob("docs/*.md"))
@@ -73,11 +74,9 @@ def test_the_tests_that_a_page_names_exist(page):
     assert [reference for reference in named if not is_a_test(reference)] == []
 
 
-def test_each_threat_names_a_test():
-    tables = text_of(ROOT / "docs/security.md").split("| Threat |")[1:]
-    rows = [line for table in tables for line in table.splitlines() if line.startswith("| ")]
-    assert rows
-    assert [row for row in rows if not re.search(r"`tests/[\w/]+\.py::test_\w+`", row)] == []
+def test_each_threat_has_a_test_and_each_marker_a_threat():
+    listed = [name for area in threats.areas().values() for name in area]
+    assert sorted(listed) == sorted(threats.marked_tests())
 
 
 def test_each_option_is_on_a_page_that_names_its_command_or_among_those_of_run():
@@ -96,5 +95,5 @@ def test_the_reference_of_run_lists_exactly_its_options():
 
 
 def test_each_reason_is_explained():
-    page = text_of(ROOT / "docs/audit.md")
+    page = text_of(ROOT / "docs/policy-reference.md")
     assert [reason for reason in Reason if f"`{reason}`" not in page] == []

@@ -3,6 +3,7 @@
 import re
 import sys
 from collections.abc import Iterable, Sequence
+from functools import cache
 
 # C0 and C1 controls, line separators, and the marks that reorder text.
 _CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -16,6 +17,24 @@ def one_line(text: str) -> str:
 def say(text: str) -> None:
     """Write the runner's own message to stderr. Pass untrusted parts through `one_line` first."""
     print(*map(one_line, text.split("\n")), sep="\n", file=sys.stderr, flush=True)
+
+
+@cache
+def show_diagnostics() -> None:
+    """Send our own debug lines to stderr. Those of libraries stay off, since they quote requests."""
+    import logging
+
+    class OneLine(logging.Formatter):
+        def format(self, record: logging.LogRecord) -> str:
+            clock = f"{self.formatTime(record, '%H:%M:%S')}.{int(record.msecs):03}"
+            return one_line(f"{clock} {record.levelname.lower()} {record.name} {record.getMessage()}")
+
+    handler = logging.StreamHandler()
+    handler.setFormatter(OneLine())
+    for logger in map(logging.getLogger, ("browser_runner", "browser_runner_proxy")):
+        logger.addHandler(handler)
+        logger.setLevel(logging.DEBUG)
+        logger.propagate = False
 
 
 def print_table(heads: Sequence[str], rows: Iterable[Sequence[str]]) -> None:

@@ -36,24 +36,24 @@ class Report:
         self._counts: Counter[str] = Counter()
         self._writes: Counter[str] = Counter()
         self._problems: dict[Outcome, Counter[Problem]] = {outcome: Counter() for outcome in _WORST_FIRST}
-        self._listeners: list[Callable[[Problem], None]] = []
+        self._listeners: list[Callable[[Problem, Flow | None], None]] = []
 
     @property
     def outcome(self) -> Outcome:
         """How the run ends if nothing stops it and its job succeeds."""
         return next((outcome for outcome in _WORST_FIRST if self._problems[outcome]), "ok")
 
-    def add(self, problem: Problem) -> None:
+    def add(self, problem: Problem, flow: Flow | None = None) -> None:
         if problem.path:
             problem = replace(problem, path=_shown(problem.path))
         kept = self._problems[problem.outcome]
         more = Problem("too_many", "further problems: see `runner audit show`", outcome=problem.outcome)
         kept[problem if problem in kept or len(kept) < MAX_KEPT else more] += 1
         for listener in self._listeners:
-            listener(problem)
+            listener(problem, flow)
 
-    def subscribe(self, listener: Callable[[Problem], None]) -> None:
-        """Be told of each problem as it happens, repeats included."""
+    def subscribe(self, listener: Callable[[Problem, Flow | None], None]) -> None:
+        """Be told of each problem as it happens, repeats included, with the request that it is about."""
         self._listeners.append(listener)
 
     def note(self, line: str) -> None:
@@ -103,7 +103,9 @@ class Report:
             fix=hint(request, asked if Verdict.ASK is asked.verdict or _is_off_site(flow) else decision),
         )
         # One line stands for all else that a site which is not allowed was to get: pages load hundreds of such files.
-        self.add(replace(problem, method=None, path=None) if _is_off_site(flow) and not is_lost_write else problem)
+        self.add(
+            replace(problem, method=None, path=None) if _is_off_site(flow) and not is_lost_write else problem, flow
+        )
 
     def _done(self, flow: Flow) -> None:
         if flow.is_write and flow.sent:
@@ -113,11 +115,11 @@ class Report:
             if (line := f"{describe(flow)}: {answer}{approved}") in self._writes or len(self._writes) < MAX_KEPT:
                 self._writes[line] += 1
         if flow.is_write and not flow.response:
-            self.add(_unanswered_write(flow))
+            self.add(_unanswered_write(flow), flow)
         elif flow.failure and flow.response:
-            self.add(_about(flow, "answer_cut", flow.failure))
+            self.add(_about(flow, "answer_cut", flow.failure), flow)
         elif flow.failure:
-            self.add(_about(flow, "no_answer", flow.failure))
+            self.add(_about(flow, "no_answer", flow.failure), flow)
 
     def _is_near(self, origin: Origin) -> bool:
         """Whether this is an allowed site, or has the host or the registrable domain of one."""

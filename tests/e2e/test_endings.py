@@ -1,0 +1,75 @@
+"""Exit 0 means done: each way in tells of a write that was not sent or not answered."""
+
+import json
+
+import pytest
+
+from browser_runner import Job, RunFailed
+from browser_runner import run_job as run_in_python
+from tests.support.service import serving
+from tests.support.site import Response
+
+SEND = """
+import json, sys
+def run(page):
+    page.goto(sys.argv[1])
+    for url, options in json.loads(sys.argv[2]):
+        page.evaluate("([url, options]) => fetch(url, options).then(() => 0, () => 0)", [url, options])
+"""
+JSON_POST = {"method": "POST", "headers": {"content-type": "application/json"}, "body": "{}"}
+
+
+def endings(problems):
+    return {(each["outcome"], each["method"], each["path"]) for each in problems if each["outcome"] != "ok"}
+
+
+@pytest.fixture
+def forgetful(raw_site):
+    """Answers a GET, and hangs up on any other request once it has read it."""
+
+    async def reply(request, reader, writer):
+        if request.startswith(b"GET"):
+            writer.write(b"HTTP/1.1 200 OK\r\nContent-Type: text/html\r\nConnection: close\r\n\r\nok")
+        writer.close()
+
+    return raw_site(reply)
+
+
+def test_a_write_to_the_apps_other_host_is_refused_even_if_only_its_preflight_is_sent(run_job, site, tmp_path):
+    app, api, stranger = site("app.localhost"), site("api.app.localhost"), site("stranger.localhost")
+    app.route("/kept", Response(status=204))
+    harmless = [["/kept", JSON_POST], [stranger.url("/track"), JSON_POST], [api.url("/read"), {}]]
+    options = ["--allow", app, "--write", f"POST {app}/kept", "--result", "result.json"]
+    run_job(SEND, *options, args=[app.url("/"), json.dumps(harmless)]).check()
+    assert len(app.seen("/kept")) == 1
+    result = run_job(SEND, *options, args=[app.url("/"), json.dumps([[api.url("/save"), JSON_POST]])]).check(3)
+    assert f"POST {api}/save" in result.stderr
+    assert endings(json.loads((tmp_path / "result.json").read_text())["problems"]) == {("refused", "POST", "/save")}
+    assert (api.connections, stranger.connections) == (0, 0)
+
+
+def test_a_write_with_no_answer_outranks_a_refused_one_by_every_way_in(runner, forgetful, tmp_path):
+    args = [forgetful.url("/"), json.dumps([["/save", JSON_POST], ["/other", JSON_POST]])]
+    rules = ["--allow", forgetful, "--write", f"POST {forgetful}/save"]
+    expected = {("incomplete", "POST", "/save"), ("refused", "POST", "/other")}
+    with pytest.raises(RunFailed) as failed:
+        run_in_python(Job.from_source(SEND), args, allow=forgetful.name, write=rules[-1])
+    assert (failed.value.exit_code, endings(failed.value.result.problems)) == (5, expected)
+    with serving(runner, "--pool", "0", *rules) as service:
+        result = runner.run_job(SEND, "--result", "result.json", args=args, env=service.env).check(5)
+    assert f"lost    POST {forgetful}/save: it was sent, and got no answer" in result.stderr
+    written = json.loads((tmp_path / "result.json").read_text())
+    assert (written["outcome"], endings(written["problems"])) == ("incomplete", expected)
+
+
+def test_debugging_shows_no_secret_and_no_page_content(run_job, site, state_file):
+    app, secret = site(), "a-real-cookie-of-some-length"
+    app.route("/page", "<h1>private heading</h1>", headers={"x-note": "private header"})
+    state = state_file(app, cookies={"sid": secret}, local_storage={"draft": "private draft"})
+    requests = [["/save?q=private", {"method": "POST", "body": "private body"}], ["/echo", {}]]
+    options = ["--allow", app, "--state", state, "--write", f"POST {app}/save", "--env", "A=private variable"]
+    result = run_job(SEND, *options, args=[app.url("/page"), json.dumps(requests)], env={"RUNNER_LOG": "debug"})
+    lines = [line for line in result.check().stderr.splitlines() if " debug " in line]
+    assert {line.split()[2].split(".")[0] for line in lines} == {"browser_runner", "browser_runner_proxy"}
+    assert app.seen("/save")[0].cookies["sid"] == secret
+    assert [word for word in (secret, "private") if word in result.stderr] == []
