@@ -86,7 +86,7 @@ class Request:
         path = Path(http.path)
         if len(path.segments) > MAX_SEGMENTS:
             raise ValueError(f"the path has more than {MAX_SEGMENTS} segments")
-        body = read_body(http.headers, http.body)
+        body = read_body(http)
         fields = _fields(http, body)
         roots = find_roots(path, fields, body) if fields or http.body else ()
         methods = _methods(http, headers, fields, roots)

@@ -1,5 +1,7 @@
 import gzip
 import zlib
+from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given, settings
@@ -8,6 +10,7 @@ from hypothesis import strategies as st
 from browser_runner_proxy.policy.decide import decide
 from browser_runner_proxy.policy.hints import hint
 from browser_runner_proxy.policy.parsing.bodies import MAX_READ
+from browser_runner_proxy.policy.request import Request
 from browser_runner_proxy.policy.shown_fields import MASK
 from tests.support.policy import CARELESS, FORM, MULTIPART, multipart, policy, request, rule, tier
 
@@ -105,6 +108,32 @@ def test_a_compression_bomb_is_not_inflated():
     assert decide(CARELESS, bomb).tier == "high"
 
 
+def spooled(asked, step):
+    """The same request, as it arrives when its body is on the disk."""
+    whole = asked.http.body
+    large = SimpleNamespace(
+        size=len(whole), chunks=lambda: (whole[at : at + step] for at in range(0, len(whole), step))
+    )
+    return Request.parse(replace(asked.http, body=whole[:8], large_body=large))
+
+
+@pytest.mark.threat("field-smuggling")
+@pytest.mark.parametrize("step", [1, 7, 64, 10_000])
+def test_a_spooled_form_is_read_as_it_would_be_whole(step):
+    upload = request("POST /api", parts=[("scan", ("a.pdf", "\r\n--x" * 500)), *GOOD])
+    assert spooled(upload, step).fields == upload.fields
+    assert upload.fields[0].value.size == 2500
+    for how in SMUGGLED:
+        asked = spooled(request("POST /api", **how), step)
+        assert (decide(EDIT, asked).tier, decide(NO_MOVE, asked).tier) == ("high", "deny")
+
+
+def test_a_spooled_body_that_is_no_form_is_a_file_or_unreadable():
+    bodies = [(b"PK\x03\x04" * 9, "application/zip"), (b" " * 20 + b"{}", "application/zip"), (b"a" * 20, "text/csv")]
+    kinds = [spooled(request("PUT /x", body=body, type=type), 5).body.kind for body, type in bodies]
+    assert kinds == ["file", "unreadable", "unreadable"]
+
+
 def test_uploads_need_a_rule_that_says_so():
     uploads = policy(rule("POST /x", uploads=True))
     for how in (
@@ -173,7 +202,7 @@ def test_padding_cannot_push_an_amount_out_of_sight():
 def test_audit_details_hold_no_value_but_a_plain_action():
     form = {"action": "edit", "do": "s3cr3t-4711", "title": "private words", "password": "hunter2", "S3CR3T": ""}
     details = request("POST /x?q=private", form=form, headers={"Sec-Fetch-Dest": "document"}).audit_details()
-    assert details == {"destination": "document", "actions": {"action": "edit"}, "tripwires": ["password"]}
+    assert details == {"destination": "document", "actions": {"action": "edit", "do": "*"}, "tripwires": ["password"]}
 
 
 BITS = [b"{", b"}", b"[", b"]", b'"query"', b'"action"', b":", b",", b"=", b"&", b";", b"_method", b"\xff", b"null"]

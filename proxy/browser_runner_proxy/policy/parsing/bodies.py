@@ -2,10 +2,11 @@
 
 import re
 import zlib
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from browser_runner_proxy.http import Headers
+from browser_runner_proxy.http import Headers, HttpRequest, LargeBody
 from browser_runner_proxy.policy.parsing.fields import (
     MAX_FIELDS,
     Field,
@@ -19,6 +20,7 @@ from browser_runner_proxy.policy.parsing.fields import (
 )
 
 MAX_READ = 32 * 2**20
+_MAX_PART_HEAD = 8192
 
 _FORM = "application/x-www-form-urlencoded"
 _TEXT_TYPE = re.compile(r"|text/.*|application/(graphql|.*xml|.*json.*|csp-report|x-www-form-urlencoded)")
@@ -47,18 +49,24 @@ class Body:
 NO_BODY = Body()
 
 
-def read_body(headers: Headers, raw: bytes) -> Body:
+def read_body(http: HttpRequest) -> Body:
+    """It blocks on the disk for a request with a large body."""
+    headers, raw = http.headers, http.body
     if not raw:
         return NO_BODY
     content_type = headers.get("content-type") or ""
     media_type = re.split(r"[;,\s]", content_type.strip().lower(), maxsplit=1)[0]
     content = raw
     try:
-        content = _decompress(headers, raw)
+        content = raw if http.large_body else _decompress(headers, raw)
         if "," in content_type:
             raise Unreadable("it has two content types")
         _check_charset(content_type)
-        body = _read(content_type, media_type, content)
+        body = (
+            _read_large(http, http.large_body, media_type)
+            if http.large_body
+            else _read(content_type, media_type, content)
+        )
         if content is not raw:
             # A server that ignores Content-Encoding reads the compressed bytes, and those can carry text.
             body = replace(body, fields=(*body.fields, *_as_if_form(raw)))
@@ -87,7 +95,7 @@ def _decompress(headers: Headers, raw: bytes) -> bytes:
 
 def _read(content_type: str, media_type: str, content: bytes) -> Body:
     if media_type.startswith("multipart/"):
-        return Body("fields", tuple(_multipart_fields(content_type, content)), media_type=media_type)
+        return Body("fields", tuple(_multipart_fields(content_type, [content])), media_type=media_type)
     if not _TEXT_TYPE.fullmatch(media_type):
         return Body("file", tuple(_as_if_json(content)), content, media_type)
     _check_size(content)
@@ -102,6 +110,17 @@ def _read(content_type: str, media_type: str, content: bytes) -> Body:
         is_file = not media_type and b"\x00" in content
         return Body("file" if is_file else "text", tuple(_as_if_form(content)), content, media_type)
     return Body("fields", tuple(fields), media_type=media_type)
+
+
+def _read_large(http: HttpRequest, large: LargeBody, media_type: str) -> Body:
+    """Only a file, alone or in a form, can be judged without holding all of it."""
+    if not http.headers.get("content-encoding"):
+        if media_type.startswith("multipart/"):
+            fields = _multipart_fields(http.headers.get("content-type") or "", large.chunks())
+            return Body("fields", tuple(fields), media_type=media_type)
+        if not _TEXT_TYPE.fullmatch(media_type) and not looks_like_json(http.body + b"{"):
+            return Body("file", (), http.body, media_type)
+    raise Unreadable("it is too large to read")
 
 
 def _as_if_json(content: bytes) -> list[Field]:
@@ -121,20 +140,51 @@ def _as_if_form(content: bytes) -> list[Field]:
     return [field for field in fields if _FORM_LIKE.fullmatch(field.name.strip())]
 
 
-def _multipart_fields(content_type: str, content: bytes) -> list[Field]:
+def _multipart_fields(content_type: str, chunks: Iterable[bytes]) -> list[Field]:
     """Accepts only the strict form that browsers write. Parsers for servers are lenient, each in its own way."""
-    header = _BOUNDARY.fullmatch(content_type.strip())
-    delimiter = b"--" + header[2].encode() if header else b""
-    if not header or content.count(delimiter) > MAX_FIELDS:
-        raise Unreadable(f"it is not a multipart form of up to {MAX_FIELDS:,} parts")
-    before, *parts = content.split(delimiter)
-    if before.strip() or not parts or parts.pop().rstrip(b"\r\n") != b"--":
+    if not (header := _BOUNDARY.fullmatch(content_type.strip())):
+        raise Unreadable("it is not a multipart form")
+    before, *parts = _split_parts(chunks, b"--" + header[2].encode())
+    last = parts.pop() if parts else _Part()
+    if before.kept.strip() or last.kept.rstrip(b"\r\n") != b"--":
         raise Unreadable("its multipart form does not parse")
-    return [_part_field(part) for part in parts]
+    return [_part_field(bytes(part.kept), part.dropped) for part in parts]
 
 
-def _part_field(part: bytes) -> Field:
-    head_end = part.find(b"\r\n\r\n", 0, 8192)
+class _Part:
+    """What lies between two delimiters. Of a file, only the head and the closing line break are kept."""
+
+    def __init__(self) -> None:
+        self.kept = bytearray()
+        self.dropped = 0
+
+    def add(self, data: bytes) -> None:
+        self.kept += data
+        head_end = self.kept.find(b"\r\n\r\n", 0, _MAX_PART_HEAD)
+        if head_end >= 0 and self.kept.find(b'filename="', 0, head_end) >= 0:
+            self.dropped += max(len(self.kept) - head_end - 6, 0)
+            del self.kept[head_end + 4 : -2]
+
+
+def _split_parts(chunks: Iterable[bytes], delimiter: bytes) -> Iterator[_Part]:
+    part, pending, count, held = _Part(), b"", 0, 0
+    for chunk in chunks:
+        *ends, rest = (pending + chunk).split(delimiter, MAX_FIELDS + 1)
+        for end in ends:
+            part.add(end)
+            yield part
+            part, count, held = _Part(), count + 1, held + len(part.kept)
+        # A delimiter may begin in these last bytes.
+        pending = rest[1 - len(delimiter) :]
+        part.add(rest[: 1 - len(delimiter)])
+        if count > MAX_FIELDS or held + len(part.kept) > MAX_READ:
+            raise Unreadable(f"its form has more than {MAX_FIELDS:,} parts, or {MAX_READ // 2**20} MiB of text")
+    part.add(pending)
+    yield part
+
+
+def _part_field(part: bytes, dropped: int) -> Field:
+    head_end = part.find(b"\r\n\r\n", 0, _MAX_PART_HEAD)
     start, end = head_end + 4, len(part) - 2
     if head_end < 0 or start > end or not part.startswith(b"\r\n") or not part.endswith(b"\r\n"):
         raise Unreadable("its multipart form does not parse")
@@ -150,8 +200,8 @@ def _part_field(part: bytes) -> Field:
         raise Unreadable("a part of its form has no single name")
     name, file = names[0]["bare"] or names[0]["quoted"], names[0]["file"]
     if file:
-        return Field(name, File(file, end - start))
-    if end - start > MAX_READ or (file is not None and end > start):
+        return Field(name, File(file, end - start + dropped))
+    if dropped or (file is not None and end > start):
         # With an empty file name, a part is a file to some servers and text to others.
         raise Unreadable("a part of its form is neither a file nor a short text")
     return Field(name, part[start:end].decode(errors="replace"))
