@@ -6,7 +6,7 @@ import pytest
 
 from browser_runner import Job, RunFailed
 from browser_runner import run_job as run_in_python
-from tests.support.service import serving
+from tests.support.service import running_service
 from tests.support.site import Response
 
 SEND = """
@@ -27,8 +27,8 @@ def endings(problems):
 def forgetful(raw_site):
     """Answers a GET, and hangs up on any other request once it has read it."""
 
-    async def reply(request, reader, writer):
-        if request.startswith(b"GET"):
+    async def reply(reader, writer):
+        if (await reader.readuntil(b"\r\n\r\n")).startswith(b"GET"):
             writer.write(b"HTTP/1.1 200 OK\r\nContent-Type: text/html\r\nConnection: close\r\n\r\nok")
         writer.close()
 
@@ -55,7 +55,7 @@ def test_a_write_with_no_answer_outranks_a_refused_one_by_every_way_in(runner, f
     with pytest.raises(RunFailed) as failed:
         run_in_python(Job.from_source(SEND), args, allow=forgetful.name, write=rules[-1])
     assert (failed.value.exit_code, endings(failed.value.result.problems)) == (5, expected)
-    with serving(runner, "--pool", "0", *rules) as service:
+    with running_service(runner, "--pool", "0", *rules) as service:
         result = runner.run_job(SEND, "--result", "result.json", args=args, env=service.env).check(5)
     assert f"lost    POST {forgetful}/save: it was sent, and got no answer" in result.stderr
     written = json.loads((tmp_path / "result.json").read_text())

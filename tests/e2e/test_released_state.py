@@ -11,7 +11,7 @@ import psycopg
 import pytest
 
 from tests.support.postgres import shared_server
-from tests.support.service import serving
+from tests.support.service import running_service
 
 STATE = Path(__file__).with_name("released_0_1_0")
 EXPECTED = json.loads((STATE / "expected.json").read_text())
@@ -65,6 +65,6 @@ def test_its_logins_and_records_still_work(runner, site):
     assert second.headers["authorization"] == "Bearer fixture-access2-0123456789abcdef"
     runner("undo", RUNS["approvals"], "--yes").check()
     assert app.seen("/notes/41", "DELETE")[0].cookies["sid"] == "fixture-state-0123456789abcdef"
-    with serving(runner, "--pool", "0", "--session", "state") as service:
+    with running_service(runner, "--pool", "0", "--session", "state") as service:
         stored = service.approver.get(f"/v1/runs/{RUNS['service']}").json()
     assert (stored["value"], stored["problems"]) == ({"made": "up", "n": 7}, [])
