@@ -32,7 +32,7 @@ def parse_cookie_table(text: str) -> Contents | None:
     for number, given in enumerate(rows, 1):
         if not any(cells := [cell.strip() for cell in given]):
             continue
-        names = tuple(re.sub("[^a-z]|(?<=expires).*", "", cell.lower()) for cell in cells)
+        names = tuple(re.sub("(?<=expires).*|[^a-z]", "", cell.lower()) for cell in cells)
         if {"name", "value", "domain"} <= set(names):
             headings = names
             continue
