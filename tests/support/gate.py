@@ -52,14 +52,21 @@ class _GracefulStream(SocketStream):
 
 
 class LiveGate:
-    def __init__(self, policy, ca_file, login, person, pins, is_ours, signs_in_at):
+    def __init__(self, policy, ca_file, login, person, pins, is_ours, signs_in_at, client_certificates):
         self.events = []
         self.problems = []
         self.log_failure = None
         self.authority = Authority()
         pins = {name: ipaddress.ip_address(address) for name, address in pins.items()}
         self.sites = ConnectionPool(
-            Dialer(policy, pins=pins, extra_ca=ca_file and ca_file.read_text(), is_ours=is_ours), self.problems.append
+            Dialer(
+                policy,
+                pins=pins,
+                extra_ca=ca_file and ca_file.read_text(),
+                is_ours=is_ours,
+                client_certificates=client_certificates,
+            ),
+            self.problems.append,
         )
         store = login and MemoryLoginStore(login)
         self.egress = Egress(self.sites, self, store)
@@ -123,10 +130,18 @@ class LiveGate:
 
 @contextlib.asynccontextmanager
 async def live_gate(
-    *allow, ca_file=None, login=None, person=None, pins=None, is_ours=lambda *_: False, signs_in_at=(), **table
+    *allow,
+    ca_file=None,
+    login=None,
+    person=None,
+    pins=None,
+    is_ours=lambda *_: False,
+    signs_in_at=(),
+    client_certificates=(),
+    **table,
 ):
     policy = policy_from_table({"allow": [str(site) for site in allow], **table})
-    live = LiveGate(policy, ca_file, login, person, pins or {}, is_ours, signs_in_at)
+    live = LiveGate(policy, ca_file, login, person, pins or {}, is_ours, signs_in_at, client_certificates)
     server = await asyncio.start_server(lambda *ends: live.proxy.serve(_GracefulStream(*ends)), "127.0.0.1", 0)
     live.port = server.sockets[0].getsockname()[1]
     try:

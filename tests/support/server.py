@@ -37,7 +37,7 @@ class _CountingSocket(socket.socket):
 class Server:
     """`tls` is False, True, or a kind of bad certificate: "wrong-name", "expired" or "unknown-ca"."""
 
-    def __init__(self, host=None, *, tls=False, http2=False, port=0):
+    def __init__(self, host=None, *, tls=False, http2=False, port=0, configure_tls=None):
         self.host = host or f"site{next(_numbers)}.localhost"
         self.scheme = "https" if tls else "http"
         self._socket = _CountingSocket()
@@ -49,6 +49,8 @@ class Server:
         self.origin = f"{self.scheme}://{self.name}"
         self._clients = {}
         context = certificates.server_context(self.host, "good" if tls is True else tls, http2=http2) if tls else None
+        if configure_tls:
+            configure_tls(context)
         self._server = _in_background(asyncio.start_server(self._accept, sock=self._socket, ssl=context, backlog=512))
 
     def __str__(self):

@@ -63,11 +63,11 @@ def redirect(location, status=302):
 
 
 class Site(Server):
-    def __init__(self, host=None, *, tls=False, http2=False, port=0):
+    def __init__(self, host=None, *, tls=False, http2=False, **options):
         self.requests = []
         self.messages = []
         self._routes = {}
-        super().__init__(host, tls=tls or http2, http2=http2, port=port)
+        super().__init__(host, tls=tls or http2, http2=http2, **options)
         self.route("/echo", _echo)
         self.route("/redirect", lambda request: redirect(request.query["to"], int(request.query["status"])))
 

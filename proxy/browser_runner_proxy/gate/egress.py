@@ -94,9 +94,13 @@ class Egress:
                 raise
             raise ConnectionRefusedError from error
 
-    async def tunnel(self, origin: Origin, stream: ByteStream, hello: bytes) -> None:
-        """Join the stream to a tunnel site that is already allowed and logged, until either ends or the run stops."""
-        with contextlib.closing(await self._network.tunnel(origin)) as site:
+    async def open_tunnel(self, origin: Origin) -> ByteStream:
+        """Connect to a tunnel site that is already allowed and logged. Pass the result to `relay`."""
+        return await self._network.tunnel(origin)
+
+    async def relay(self, stream: ByteStream, site: ByteStream, hello: bytes) -> None:
+        """Send `hello`, and copy bytes both ways until either side ends or the run stops."""
+        with contextlib.closing(site):
             self.check_live()
             site.write(hello)
             await first_of(splice(stream, site), self._until_stopped())

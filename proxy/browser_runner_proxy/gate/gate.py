@@ -19,10 +19,10 @@ from browser_runner_proxy.gate.enforcer import PolicyEnforcer, refused
 from browser_runner_proxy.gate.flow import Flow, Stage, Watcher
 from browser_runner_proxy.gate.history import History
 from browser_runner_proxy.gate.redirects import Redirects
-from browser_runner_proxy.gate.refusal import refusal_page
+from browser_runner_proxy.gate.refusal import describe_failure, refusal_page, unjudged_problem
 from browser_runner_proxy.gate.websocket import WebSockets
-from browser_runner_proxy.http import HttpRequest, Origin
-from browser_runner_proxy.interfaces import Approver, ReportProblem
+from browser_runner_proxy.http import HttpRequest, HttpResponse, Origin
+from browser_runner_proxy.interfaces import Approver, Problem, ReportProblem
 from browser_runner_proxy.policy.decide import TUNNELLED
 from browser_runner_proxy.policy.decision import Decision, Reason, Verdict
 from browser_runner_proxy.policy.model import Policy
@@ -63,6 +63,7 @@ class Gate:
         self.throttle = Throttle()
         self.memory = MemoryBudget(MAX_HELD)
         self._parser = ThreadPoolExecutor(1, "parser")
+        self._policy = policy
         self._injector = injector
         self._egress = egress
         self._report = report
@@ -78,7 +79,8 @@ class Gate:
         try:
             request = await self._parse(http)
         except ValueError as error:
-            return await self.refuse_malformed(Malformed(str(error), origin=http.origin), client)
+            problem = Malformed(str(error), Reason.MALFORMED, http.origin, http.method, http.path)
+            return await send_whole(client, self.refuse_malformed(problem))
         try:
             while True:
                 with contextlib.suppress(SignedInAgain):
@@ -130,10 +132,13 @@ class Gate:
             if flow.failure:
                 self._record.failure(flow)
 
-    async def refuse_malformed(self, problem: Malformed, client: Client) -> None:
-        decision = Decision.refusal(problem.reason, str(problem))
-        self._record.connection(problem.origin, "request", decision)
-        await send_whole(client, refusal_page("a request that cannot be judged", decision))
+    def refuse_malformed(self, problem: Malformed) -> HttpResponse:
+        """Log and report a request that cannot be judged, and return the answer for its client."""
+        decision = Decision.refusal(problem.reason, problem.why)
+        if not self.stopped.done():
+            self._record.unjudged(problem)
+            self._report(unjudged_problem(problem, self._policy))
+        return refusal_page("a request that cannot be judged", decision)
 
     async def tunnel(self, origin: Origin, stream: ByteStream, hello: bytes, *, names_agree: bool) -> None:
         """Pass TLS unopened to a site that the policy lists under `tunnel`."""
@@ -143,9 +148,14 @@ class Gate:
         else:
             decision = Decision.refusal(Reason.HOST_MISMATCH, "the connection's target and its TLS name differ")
         self._egress.check_live()
-        self._record.connection(origin, "tunnel", decision)
+        self._record.tunnel(origin, decision)
         if decision.verdict is Verdict.ALLOWED:
-            await self._egress.tunnel(origin, stream, hello)
+            try:
+                site = await self._egress.open_tunnel(origin)
+            except OSError as error:
+                return self._report(Problem("tunnel_failed", describe_failure(error), site=origin.site))
+            await self._egress.relay(stream, site, hello)
+        return None
 
     def fail(self, error: BaseException) -> None:
         """Report an unexpected exception that ended a request or a connection."""

@@ -9,6 +9,7 @@ from browser_runner_proxy.http import HttpRequest, Origin
 from browser_runner_proxy.interfaces import AuditLog, Event, Purpose
 from browser_runner_proxy.policy.decision import Decision, Reason, Verdict
 from browser_runner_proxy.policy.rules import Tier
+from browser_runner_proxy.transport.interfaces import Malformed
 
 
 class AuditRecorder:
@@ -57,9 +58,14 @@ class AuditRecorder:
     def dropped_message(self, flow: Flow) -> None:
         self._about(flow, "websocket.message", "denied", {}, Reason.MESSAGE_NOT_ADMITTED)
 
-    def connection(self, origin: Origin | None, action: str, decision: Decision) -> None:
-        site = origin.site if origin else ""
-        self._write(Event(site, action, "", _word(decision), tier=decision.tier.value, reason=decision.reason.value))
+    def tunnel(self, origin: Origin, decision: Decision) -> None:
+        tier, reason = decision.tier.value, decision.reason.value
+        self._write(Event(origin.site, "tunnel", "", _word(decision), tier=tier, reason=reason))
+
+    def unjudged(self, problem: Malformed) -> None:
+        """Log a request that was refused as malformed or too large."""
+        event = Event(problem.origin.site if problem.origin else "", "request", problem.path or "", "denied")
+        self._write(replace(event, method=problem.method, tier=Tier.DENY.value, reason=problem.reason.value))
 
     def _about(
         self,

@@ -12,12 +12,9 @@ from urllib.parse import unquote, urlsplit
 
 from browser_runner_proxy.http import Origin
 from browser_runner_proxy.policy.sites import ip_literal
+from browser_runner_proxy.transport.interfaces import ExplainedFailure
 
 _MAX_ANSWER = 16 * 1024
-
-
-class ProxyFailed(ConnectionError):
-    """The message is ours, and safe to show."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,7 +26,7 @@ class CompanyProxy:
 
     @classmethod
     def parse(cls, variable: str, url: str) -> "CompanyProxy":
-        unusable = ProxyFailed(
+        unusable = ExplainedFailure(
             f"${variable} is not a proxy that the gate can use: write it as http://HOST:PORT, "
             "or http://USER:PASSWORD@HOST:PORT with the password percent-encoded"
         )
@@ -44,10 +41,10 @@ class CompanyProxy:
         authorization = f"Basic {base64.b64encode(login.encode()).decode()}" if login != ":" else None
         return cls(variable, parts.hostname, port, authorization)
 
-    def failure(self, problem: str) -> ProxyFailed:
-        return ProxyFailed(f"the proxy in ${self.variable} {problem}")
+    def failure(self, problem: str) -> ExplainedFailure:
+        return ExplainedFailure(f"the proxy in ${self.variable} {problem}")
 
-    def refusal(self, status: int) -> ProxyFailed:
+    def refusal(self, status: int) -> ExplainedFailure:
         if status == HTTPStatus.PROXY_AUTHENTICATION_REQUIRED:
             return self.failure("wants a valid login (407): give it as http://USER:PASSWORD@HOST:PORT")
         return self.failure(f"answered {status}")

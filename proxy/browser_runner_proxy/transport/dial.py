@@ -1,9 +1,9 @@
 """The one place that resolves names and opens connections."""
 
 import asyncio
+import errno
 import ipaddress
 import socket
-import ssl
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -19,8 +19,10 @@ from browser_runner_proxy.policy.addresses import is_forbidden_host, refuse_addr
 from browser_runner_proxy.policy.decision import Reason
 from browser_runner_proxy.policy.model import Policy
 from browser_runner_proxy.policy.sites import ip_literal
+from browser_runner_proxy.transport.client_certificate import ClientCertificate
 from browser_runner_proxy.transport.company_proxy import CompanyProxy, proxy_for
 from browser_runner_proxy.transport.streams import SocketStream
+from browser_runner_proxy.transport.tls import TlsClient
 
 type Address = ipaddress.IPv4Address | ipaddress.IPv6Address
 
@@ -58,20 +60,20 @@ class Dialer:
         pins: Mapping[str, Address],
         extra_ca: str | None,
         is_ours: Callable[[Address, int], bool],
+        client_certificates: Sequence[ClientCertificate] = (),
     ) -> None:
         self._policy = policy
         self._pins = pins
-        self._extra_ca = extra_ca
         self._is_ours = is_ours
         self._routes: dict[Origin, Route] = {}
         self._lookups: WeakValueDictionary[Origin, asyncio.Lock] = WeakValueDictionary()
         # Threads of its own, so that slow look-ups hold up no other run.
         self._resolver = ThreadPoolExecutor(8, "resolver")
-        self._tls: dict[bool, asyncio.Future[ssl.SSLContext]] = {}
+        self._tls = TlsClient(extra_ca, client_certificates)
 
     def prepare(self) -> None:
         """Start reading the system's roots, so that the first request need not wait for them."""
-        self._tls_context(http2=True)
+        self._tls.context(None, http2=True)
 
     async def route(self, origin: Origin) -> Route:
         """Resolve and check. Raises AddressRefused, or another OSError if the name does not resolve."""
@@ -89,11 +91,8 @@ class Dialer:
         async with asyncio.timeout(CONNECT_TIMEOUT):
             if origin.scheme == "http":
                 return await SocketStream.over(await self._open(origin, route)), route.proxy
-            context = self._tls_context(http2)
             with _closed_on_failure(await self._open_through(origin, route)) as connected:
-                tls = await asyncio.shield(context)
-            # TLS starts on the bare socket: bytes that a stream had read before it would pass for the site's.
-            return await SocketStream.over(connected, tls, origin.host), None
+                return await self._tls.start(connected, origin, http2=http2), None
 
     async def connect_raw(self, origin: Origin) -> SocketStream:
         """A connection to the origin itself, which a company proxy only relays."""
@@ -140,7 +139,9 @@ class Dialer:
         if proxy := route.proxy:
             try:
                 return await _connect(await self._resolve(proxy.host), proxy.port)
-            except OSError:
+            except OSError as error:
+                if error.errno in (errno.EMFILE, errno.ENFILE):
+                    raise
                 raise proxy.failure("cannot be reached") from None
         # Again, because one of our own servers may have taken the port since the look-up.
         self._refuse_our_own(route.addresses, origin.port)
@@ -152,41 +153,6 @@ class Dialer:
             if route.proxy:
                 await route.proxy.open_tunnel(connected, origin)
             return connected
-
-    def _tls_context(self, http2: bool) -> asyncio.Future[ssl.SSLContext]:
-        # Reading the system's roots takes tens of milliseconds, which a thread can spend without the GIL.
-        if http2 not in self._tls:
-            make = partial(verifying_context, self._extra_ca, ["h2", "http/1.1"] if http2 else ["http/1.1"])
-            self._tls[http2] = asyncio.get_running_loop().run_in_executor(None, make)
-        return self._tls[http2]
-
-
-_read_ahead: list[ssl.SSLContext] = []
-
-
-def read_roots_ahead() -> None:
-    """For a process that forks runs. Each gets its own copy of these, one for each of its two TLS contexts."""
-    _read_ahead.extend([_trusting_the_system(), _trusting_the_system()])
-
-
-def _trusting_the_system() -> ssl.SSLContext:
-    # Not ssl.create_default_context(), which would write session keys to $SSLKEYLOGFILE.
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    context.load_default_certs()
-    return context
-
-
-def verifying_context(extra_ca: str | None, protocols: list[str]) -> ssl.SSLContext:
-    try:
-        context = _read_ahead.pop()
-    except IndexError:
-        context = _trusting_the_system()
-    if extra_ca:
-        context.load_verify_locations(cadata=extra_ca)
-    context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
-    context.hostname_checks_common_name = False
-    context.set_alpn_protocols(protocols)
-    return context
 
 
 async def _connect(addresses: Sequence[Address], port: int) -> socket.socket:

@@ -3,21 +3,28 @@
 import asyncio
 from collections.abc import Callable
 from contextlib import AbstractContextManager
+from dataclasses import dataclass
 from typing import Protocol
 
-from browser_runner_proxy.http import Headers, HttpRequest, Origin
+from browser_runner_proxy.http import Headers, HttpRequest, HttpResponse, Origin
 from browser_runner_proxy.policy.decision import Reason
 from browser_runner_proxy.transport.limits import MemoryBudget, Throttle
 from browser_runner_proxy.transport.streams import ByteStream
 
 
+@dataclass(eq=False)
 class Malformed(Exception):
-    """A request that cannot be judged. The message quotes nothing from it."""
+    """A request that cannot be judged, with as much of its address as is known. `why` quotes nothing from it."""
 
-    def __init__(self, why: str, reason: Reason = Reason.MALFORMED, origin: Origin | None = None) -> None:
-        super().__init__(why)
-        self.reason = reason
-        self.origin = origin
+    why: str
+    reason: Reason = Reason.MALFORMED
+    origin: Origin | None = None
+    method: str | None = None
+    path: str | None = None
+
+
+class ExplainedFailure(ConnectionError):
+    """A failure to reach a site or to read its answer. The message is our own, and safe to show."""
 
 
 class CutShort(ConnectionResetError):
@@ -78,7 +85,8 @@ class RequestHandler(Protocol):
 
     async def handle(self, http: HttpRequest, client: Client) -> None: ...
 
-    async def refuse_malformed(self, problem: Malformed, client: Client) -> None: ...
+    def refuse_malformed(self, problem: Malformed) -> HttpResponse:
+        """Log and report the refusal, and return the answer for the client."""
 
     def tunnels(self, origin: Origin) -> bool: ...
 

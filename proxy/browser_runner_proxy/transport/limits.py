@@ -39,7 +39,7 @@ class Throttle:
 
 
 class MemoryBudget:
-    """Bytes in memory, summed over many holders."""
+    """Bytes held, summed over many holders."""
 
     def __init__(self, limit: int) -> None:
         self.limit = limit
@@ -49,6 +49,10 @@ class MemoryBudget:
     @property
     def is_exceeded(self) -> bool:
         return self._held > self.limit
+
+    @property
+    def is_half_used(self) -> bool:
+        return self._held > self.limit // 2
 
     def add(self, size: int) -> None:
         self._held += size
@@ -61,17 +65,17 @@ class MemoryBudget:
 
 
 class Share:
-    """One holder's part of an allowance."""
+    """One holder's part of a budget."""
 
-    def __init__(self, allowance: MemoryBudget) -> None:
-        self._allowance = allowance
+    def __init__(self, budget: MemoryBudget) -> None:
+        self._budget = budget
         self.size = 0
 
     def resize(self, size: int) -> bool:
-        """Whether all holders together are still within the allowance."""
-        self._allowance.add(size - self.size)
+        """Whether all holders together are still within the budget."""
+        self._budget.add(size - self.size)
         self.size = size
-        return not self._allowance.is_exceeded
+        return not self._budget.is_exceeded
 
     def close(self) -> None:
         self.resize(0)

@@ -35,7 +35,17 @@ class Flush(events.Event):
 
 
 class Link:
-    def __init__(self, stream: ByteStream, layer: Layer, peer: Connection, on_event: Callable[[HttpEvent], None]):
+    """`on_error` is given any exception that a layer raises. The link is closed by then."""
+
+    def __init__(
+        self,
+        stream: ByteStream,
+        layer: Layer,
+        peer: Connection,
+        on_event: Callable[[HttpEvent], None],
+        on_error: Callable[[Exception], None],
+    ) -> None:
+        self._on_error = on_error
         self._stream = stream
         self._layer = layer
         self._peer = peer
@@ -122,11 +132,12 @@ class Link:
                     elif isinstance(command, commands.CloseConnection):
                         closing = True
                     # What remains are log lines, which quote raw traffic and so are dropped.
-        except Exception:
-            # Layers raise on some of what a peer can send, and cannot be trusted afterwards.
+        except Exception as error:
+            # A layer that has raised cannot be trusted afterwards.
             self._events.clear()
             self._output.clear()
             self._shut()
+            self._on_error(error)
         finally:
             self._feeding = False
         if closing:

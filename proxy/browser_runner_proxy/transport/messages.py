@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from functools import lru_cache
 from http import HTTPStatus
 
@@ -12,10 +13,11 @@ from browser_runner_proxy.http import Headers, HttpRequest, Origin
 from browser_runner_proxy.policy.decision import Reason
 from browser_runner_proxy.policy.sites import parse_url
 from browser_runner_proxy.transport.company_proxy import CompanyProxy
-from browser_runner_proxy.transport.interfaces import Malformed
+from browser_runner_proxy.transport.interfaces import ExplainedFailure, Malformed
 
 MAX_HEAD = 256 * 1024
 MAX_HEADERS = 1000
+_LONGEST_PATH_SHOWN = 2048
 
 _TOKEN = re.compile(rb"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
 _METHOD = re.compile(rb"[A-Z][A-Z_-]{0,31}")
@@ -29,14 +31,13 @@ _HOP_BY_HOP = frozenset(
 )
 # Some servers take these for the host, though the gate has judged another.
 _OTHER_HOST = frozenset(b"forwarded x-forwarded-host x-forwarded-server x-host x-http-host-override".split())
-_NOT_SENT = _HOP_BY_HOP | _OTHER_HOST | {b"cookie", b"content-length"}
+_NOT_SENT = _HOP_BY_HOP | _OTHER_HOST | {b"content-length"}
 # CGI servers read "_" in a name as "-", and would take these for the fields that say how to read the body.
 _LOOK_ALIKES = (b"content_type", b"content_encoding")
 _STATUS_LINE = re.compile(rb"\s*HTTP(?:/(\d\.\d))?\S*(?: +([1-9]\d\d)(?!\d).*)? *", re.IGNORECASE)
+# The browser adds this on HTTP/2 only, which it speaks to the gate whatever the site speaks.
+_PRIORITY = b"priority"
 _UPGRADE = ((b"Connection", b"Upgrade"), (b"Upgrade", b"websocket"))
-
-# A debugging aid, which `python -O` would leave out. It checks each message against its annotations, slowly.
-http.MessageData.__post_init__ = lambda self: None  # type: ignore[method-assign]
 
 
 @lru_cache(maxsize=256)
@@ -49,12 +50,30 @@ def origin_of(scheme: str, authority: str) -> Origin:
     raise Malformed("the request names no valid host")
 
 
-def read_request(head: http.Request, body: bytes, tunnel: Origin | None) -> HttpRequest:
-    """`tunnel` is the origin that the connection was opened for; without one, the request's URL names it."""
+def head_too_large() -> Malformed:
+    limits = f"{MAX_HEAD >> 10} KB, {MAX_HEADERS:,} fields"
+    return Malformed(f"the request's URL and headers are too large (the limit is {limits})", Reason.TOO_LARGE)
+
+
+def locate(problem: Malformed, head: http.Request, tunnel: Origin | None) -> None:
+    """Add to the problem as much of the request's method, origin and path as is valid."""
+    data, path = head.data, head.data.path.partition(b"?")[0]
+    problem.method = data.method.decode() if _METHOD.fullmatch(data.method) else None
+    problem.path = path[:_LONGEST_PATH_SHOWN].decode() if _TARGET.fullmatch(path) else None
+    problem.origin = tunnel
+    if tunnel is None and data.scheme in (b"http", b"https"):
+        with suppress(Malformed):
+            problem.origin = origin_of(data.scheme.decode(), data.authority.decode("latin-1"))
+
+
+def read_request(head: http.Request, tunnel: Origin | None, *, has_body: bool) -> HttpRequest:
+    """Check a request's head, and return it with no body yet. Raises Malformed.
+
+    `tunnel` is the origin that the connection was opened for; without one, the request's URL names it.
+    """
     data = head.data
     if head_size(head) > MAX_HEAD or len(data.headers.fields) > MAX_HEADERS:
-        limits = f"{MAX_HEAD >> 10} KB, {MAX_HEADERS:,} fields"
-        raise Malformed(f"the request's head is too large (the limit is {limits})", Reason.TOO_LARGE, tunnel)
+        raise head_too_large()
     if not _is_well_framed(head):
         raise Malformed("the request's header names or framing are invalid")
     if not _METHOD.fullmatch(data.method) or data.method in (b"CONNECT", b"TRACE"):
@@ -71,18 +90,17 @@ def read_request(head: http.Request, body: bytes, tunnel: Origin | None) -> Http
         raise Malformed("the request names no valid host")
     claimed = {origin_of(scheme, name) for name in names}
     if len(claimed | {tunnel} if tunnel else claimed) > 1:
-        raise Malformed("the connection's target and the request's host differ", Reason.HOST_MISMATCH, tunnel)
+        raise Malformed("the connection's target and the request's host differ", Reason.HOST_MISMATCH)
 
-    fields = [pair for pair in data.headers.fields if _is_sent(pair[0].lower())]
-    if cookies := given.get_all("cookie"):
-        fields.append((b"Cookie", "; ".join(cookies).encode("latin-1")))
-    if (given.get("upgrade") or "").lower() == "websocket":
-        if body or data.method != b"GET":
-            # A site would read the body as messages, which nobody has judged.
-            raise Malformed("a WebSocket's handshake must be a GET with no body", origin=claimed.pop())
-        # Without extensions there is no compression, so the gate can read and bound each message.
-        fields = [*(pair for pair in fields if pair[0].lower() != b"sec-websocket-extensions"), *_UPGRADE]
-    return HttpRequest(data.method.decode(), claimed.pop(), data.path.decode(), _text(fields), body)
+    is_websocket = (given.get("upgrade") or "").lower() == "websocket"
+    if is_websocket and (has_body or data.method != b"GET"):
+        # A site would read the body as messages, which nobody has judged.
+        raise Malformed("a WebSocket's handshake must be a GET with no body")
+    fields = [pair for pair in data.headers.fields if _is_sent(pair[0].lower(), is_websocket)]
+    headers = _text([(_as_http1(name), value) for name, value in fields] if head.is_http2 else fields)
+    if len(cookies := headers.get_all("cookie")) > 1:
+        headers = headers.replacing("cookie", "; ".join(cookies))
+    return HttpRequest(data.method.decode(), claimed.pop(), data.path.decode(), headers)
 
 
 def head_size(head: http.Request) -> int:
@@ -101,24 +119,27 @@ def _has_line_break(fields: Iterable[tuple[bytes, bytes]]) -> bool:
     return bool(_LINE_BREAK.search(b"".join([value for _, value in fields])))
 
 
-def _is_sent(name: bytes) -> bool:
+def _is_sent(name: bytes, is_websocket: bool) -> bool:
+    if is_websocket and name in (b"upgrade", b"sec-websocket-extensions"):
+        # Without extensions there is no compression, so the gate can read and bound each message.
+        return name == b"upgrade"
     return name.replace(b"_", b"-") not in _NOT_SENT and name not in _LOOK_ALIKES
 
 
 def write_request(request: HttpRequest, *, http2: bool, proxy: CompanyProxy | None) -> http.Request:
+    """The request's head. The fields that the gate writes itself come first, which is where a browser has them."""
     origin, site = request.origin, request.origin.site.encode()
     fields = _raw(request.headers.without("content-length"))
     if _has_line_break(fields):
         raise ValueError("a header's value holds a line break")
     if request.body or request.method in ("POST", "PUT", "PATCH"):
-        fields.append((b"Content-Length", b"%d" % len(request.body)))
+        fields.insert(0, (b"Content-Length", b"%d" % request.body_size))
     if http2:
         fields = [(name.lower(), value) for name, value in fields]
     else:
-        fields = [(b"Host", site), *((_as_http1(name), value) for name, value in fields)]
-        if request.body:
-            # A server that ignores this body would read it as a further request, which nobody has judged.
-            fields.append((b"Connection", b"close"))
+        # A server that ignores a body would read it as a further request, which nobody has judged.
+        connection = b"close" if request.body else b"Upgrade" if request.headers.get("upgrade") else b"keep-alive"
+        fields = [(b"Host", site), (b"Connection", connection), *(pair for pair in fields if pair[0] != _PRIORITY)]
         if proxy and proxy.authorization:
             fields.append((b"Proxy-Authorization", proxy.authorization.encode()))
     return http.Request(
@@ -138,9 +159,9 @@ def write_request(request: HttpRequest, *, http2: bool, proxy: CompanyProxy | No
 
 
 def parse_response(lines: list[bytes]) -> http.Response:
-    """An HTTP/1 head, read as leniently as Chromium reads it. Raises ValueError."""
+    """An HTTP/1 head, read as leniently as Chromium reads it. Raises ExplainedFailure."""
     if not (status := _STATUS_LINE.fullmatch(lines[0])):
-        raise ValueError("not a status line")
+        raise ExplainedFailure("its answer was not valid HTTP")
     unfolded = re.sub(rb"\n[ \t]+", b" ", b"\n".join(lines[1:])).split(b"\n")
     pairs = (line.partition(b":") for line in unfolded)
     headers = http.Headers([(name.strip(), value.strip()) for name, colon, value in pairs if colon])
@@ -149,15 +170,15 @@ def parse_response(lines: list[bytes]) -> http.Response:
 
 
 def settle_framing(headers: http.Headers) -> None:
-    """Leave one plain statement of where a response's body ends, or none. Raises ValueError."""
+    """Leave one plain statement of where a response's body ends, or none. Raises ExplainedFailure."""
     codings = {name.strip().lower() for name in headers.pop("transfer-encoding", "").split(",")} - {"", "identity"}
     lengths = {length.strip() for length in headers.pop("content-length", "").split(",")}
     if codings - {"chunked"}:
-        raise ValueError("a transfer coding would hide the body from the scrubber")
+        raise ExplainedFailure("its answer has a Transfer-Encoding other than chunked, which could hide a secret")
     if codings:
         headers["Transfer-Encoding"] = "chunked"
     elif len(lengths) > 1:
-        raise ValueError("the lengths differ")
+        raise ExplainedFailure("its answer has two different Content-Lengths")
     elif re.fullmatch(r"[0-9]{1,18}", length := lengths.pop()):
         headers["Content-Length"] = str(int(length))
 
@@ -185,7 +206,7 @@ def write_response(status: int, headers: Headers, *, http2: bool, has_body: bool
 
 def _as_http1(name: bytes) -> bytes:
     """The spelling that a browser uses on HTTP/1, which some servers and bot defences expect."""
-    return name.title() if name.islower() and not name.startswith(b"sec-ch-") else name
+    return name if name.startswith(b"sec-ch-") or name == _PRIORITY else name.title()
 
 
 def _text(fields: Iterable[tuple[bytes, bytes]]) -> Headers:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import resource
 import time
 from collections.abc import Callable
 from weakref import WeakValueDictionary
@@ -9,6 +10,7 @@ from weakref import WeakValueDictionary
 from browser_runner_proxy.http import HttpRequest, Origin
 from browser_runner_proxy.interfaces import ReportProblem
 from browser_runner_proxy.transport.dial import CONNECT_TIMEOUT, Dialer
+from browser_runner_proxy.transport.interfaces import ExplainedFailure
 from browser_runner_proxy.transport.limits import MemoryBudget, Throttle
 from browser_runner_proxy.transport.site_connection import MAX_IDLE, SiteConnection, SiteResponse, Unanswered
 from browser_runner_proxy.transport.streams import ByteStream
@@ -46,6 +48,9 @@ class ConnectionPool:
         self._pools: WeakValueDictionary[Origin, _Pool] = WeakValueDictionary()
         self._open: dict[SiteConnection, _Pool | None] = {}
         self._opening = 0
+        self._max_connections = _max_connections()
+        # Origins that have answered HTTP_1_1_REQUIRED.
+        self._http1_only: set[Origin] = set()
         self._queue_for_room = asyncio.Lock()
         self._throttle = Throttle()
         self._unread = MemoryBudget(MAX_UNREAD)
@@ -64,10 +69,10 @@ class ConnectionPool:
             connection = await self._dial(request.origin, upgrade=upgrade)
             return await _exchange(connection, connection.link.close, request, on_send)
         if not repeatable:
-            return await _exchange(*await self._take(request.origin, _MAX_IDLE_FOR_WRITES), request, on_send)
+            return await self._send_pooled(request, _MAX_IDLE_FOR_WRITES, on_send)
         for max_idle in (MAX_IDLE, *[0.0] * (_TRIES_FOR_READS - 1)):
             with contextlib.suppress(Unanswered):
-                return await _exchange(*await self._take(request.origin, max_idle), request, on_send)
+                return await self._send_pooled(request, max_idle, on_send)
         raise Unanswered
 
     async def aclose(self) -> None:
@@ -76,6 +81,14 @@ class ConnectionPool:
             connection.link.close()
             connection.task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
+
+    async def _send_pooled(self, request: HttpRequest, max_idle: float, on_send: Callable[[], None]) -> SiteResponse:
+        connection, on_close = await self._take(request.origin, max_idle)
+        try:
+            return await _exchange(connection, on_close, request, on_send)
+        finally:
+            if connection.wants_http1:
+                self._http1_only.add(request.origin)
 
     async def _take(self, origin: Origin, max_idle: float) -> tuple[SiteConnection, Callable[[], None]]:
         """A connection with room for a request, and what to call when the exchange is over."""
@@ -120,10 +133,10 @@ class ConnectionPool:
                 # Proxies do not pass an upgrade on.
                 stream, proxy = await self._dialer.connect_raw(origin), None
             else:
-                stream, proxy = await self._dialer.connect(origin, http2=not upgrade)
+                stream, proxy = await self._dialer.connect(origin, http2=not upgrade and origin not in self._http1_only)
         finally:
             self._opening -= 1
-        connection = SiteConnection(stream, proxy, self._throttle, self._unread)
+        connection = SiteConnection(stream, proxy, self._throttle, self._unread, self._report)
         self._open[connection] = into
         connection.task.add_done_callback(lambda _: self._open.pop(connection))
         if into:
@@ -131,13 +144,23 @@ class ConnectionPool:
         return connection
 
     async def _make_room(self) -> None:
-        async with asyncio.timeout(CONNECT_TIMEOUT), self._queue_for_room:
-            while len(self._open) + self._opening >= MAX_CONNECTIONS:
-                if idle := next((each for each in self._open if each.idle_since), None):
-                    idle.link.close()
-                    await asyncio.wait([idle.task])
-                else:
-                    await asyncio.sleep(0.05)
+        try:
+            async with asyncio.timeout(CONNECT_TIMEOUT), self._queue_for_room:
+                while len(self._open) + self._opening >= self._max_connections:
+                    if idle := next((each for each in self._open if each.idle_since), None):
+                        idle.link.close()
+                        await asyncio.wait([idle.task])
+                    else:
+                        await asyncio.sleep(0.05)
+        except TimeoutError:
+            advice = "; raise `ulimit -n`" if self._max_connections < MAX_CONNECTIONS else ""
+            raise ExplainedFailure(f"all {self._max_connections} of the run's connections are busy{advice}") from None
+
+
+def _max_connections() -> int:
+    """Half of the process's open files at most: the database, the pipe and the run's files need some too."""
+    soft, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+    return MAX_CONNECTIONS if soft == resource.RLIM_INFINITY else min(MAX_CONNECTIONS, soft // 2)
 
 
 async def _exchange(
@@ -148,7 +171,7 @@ async def _exchange(
         on_send()
         response = connection.start(request, on_close)
         on_failure.callback(response.close)
-        await response.send_body(request.body)
+        await response.send_body(request)
         await response.wait_for_head()
         on_failure.pop_all()
         return response

@@ -5,15 +5,17 @@ import contextlib
 from collections.abc import Callable, Iterator
 from http import HTTPStatus
 
+from h2.exceptions import DenialOfServiceError
 from mitmproxy.http import Request
 from mitmproxy.proxy import events
 from mitmproxy.proxy.layers import http
 
 from browser_runner_proxy.http import Headers
-from browser_runner_proxy.transport.layers import SandboxHttp1, SandboxHttp2, SandboxTls
+from browser_runner_proxy.transport.interfaces import Malformed
 from browser_runner_proxy.transport.limits import Throttle
 from browser_runner_proxy.transport.link import Inbox, Link
-from browser_runner_proxy.transport.messages import MAX_HEAD, write_response
+from browser_runner_proxy.transport.messages import MAX_HEAD, head_too_large, write_response
+from browser_runner_proxy.transport.sandbox_layers import SandboxHttp1, SandboxHttp2, SandboxTls
 from browser_runner_proxy.transport.streams import READ_SIZE, ByteStream
 
 # One TLS record. Frames can be so small that more would take long to parse.
@@ -29,11 +31,12 @@ class SandboxConnection:
         layer: SandboxTls | SandboxHttp1,
         throttle: Throttle,
         start: Callable[["SandboxClient"], None],
+        on_error: Callable[[Exception], None],
     ) -> None:
         self._layer = layer
         self._throttle = throttle
         self._start = start
-        self.link = Link(stream, layer, layer.conn, self._on_event)
+        self.link = Link(stream, layer, layer.conn, self._on_event, on_error)
         self.clients: dict[int, SandboxClient] = {}
 
     @property
@@ -41,17 +44,22 @@ class SandboxConnection:
         return self._layer.http if isinstance(self._layer, SandboxTls) else self._layer
 
     async def run(self, received: bytes) -> None:
+        """Serve until the connection closes. Raises Malformed if the client's framing was the cause."""
         try:
             self.link.feed(events.Start())
             await self.link.run(received, _STEP, self._before_step)
         finally:
             for client in list(self.clients.values()):
                 client.leave()
+        if isinstance(self.protocol, SandboxHttp2) and (violation := self.protocol.violation):
+            raise (
+                head_too_large() if isinstance(violation, DenialOfServiceError) else Malformed("it is not valid HTTP/2")
+            )
 
     async def _before_step(self) -> None:
         hello = len(self._layer.recv_buffer) if isinstance(self._layer, SandboxTls) else 0
         if max(self.protocol.unparsed, hello) > 2 * MAX_HEAD:
-            raise ConnectionAbortedError
+            raise head_too_large()
         await self.link.until(lambda: all(client.inbox.size < READ_SIZE for client in self.clients.values()))
         if isinstance(self.protocol, SandboxHttp2):
             await self.link.drain()
@@ -72,7 +80,7 @@ class SandboxConnection:
 
 
 class SandboxClient:
-    """One request's way back into the sandbox."""
+    """One request from the sandbox: its head, its body as it arrives, and the means to answer it."""
 
     def __init__(self, connection: SandboxConnection, stream_id: int, head: Request) -> None:
         self.head = head

@@ -1,23 +1,26 @@
 """One connection to a site, and the responses that arrive on it."""
 
 import asyncio
-import contextlib
 import itertools
+import ssl
 import time
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from http import HTTPStatus
 
 from mitmproxy.proxy import events
 from mitmproxy.proxy.layers import http
 
 from browser_runner_proxy.http import Headers, HttpRequest
+from browser_runner_proxy.interfaces import ReportProblem
 from browser_runner_proxy.transport.company_proxy import CompanyProxy
-from browser_runner_proxy.transport.interfaces import CutShort
+from browser_runner_proxy.transport.faults import describe_fault, report_fault
+from browser_runner_proxy.transport.interfaces import CutShort, ExplainedFailure
 from browser_runner_proxy.transport.limits import MemoryBudget, Share, Throttle
 from browser_runner_proxy.transport.link import Inbox, Link, new_context
 from browser_runner_proxy.transport.messages import MAX_HEAD, read_response_headers, write_request
 from browser_runner_proxy.transport.site_layers import STREAM_WINDOW, PassedOn, Refused, SiteHttp1, SiteHttp2
 from browser_runner_proxy.transport.streams import READ_SIZE, SocketStream, first_of
+from browser_runner_proxy.transport.tls import explain_failure
 
 MAX_IDLE = 60.0
 _STEP = 64 * 1024
@@ -31,12 +34,20 @@ class SiteConnection:
     """`unread` counts what all of the run's sites have sent and the sandbox has not yet taken."""
 
     def __init__(
-        self, stream: SocketStream, proxy: CompanyProxy | None, throttle: Throttle, unread: MemoryBudget
+        self,
+        stream: SocketStream,
+        proxy: CompanyProxy | None,
+        throttle: Throttle,
+        unread: MemoryBudget,
+        report: ReportProblem,
     ) -> None:
         context = new_context(strict=False)
         self.http2 = stream.alpn == "h2"
         self.layer = SiteHttp2(context) if self.http2 else SiteHttp1(context)
-        self.link = Link(stream, self.layer, context.server, self._on_event)
+        self.link = Link(stream, self.layer, context.server, self._on_event, self._on_error)
+        self.error: OSError | None = None
+        self._report = report
+        self._has_answered = False
         self.idle_since: float | None = None
         self.proxy = proxy
         self.unread = unread
@@ -51,6 +62,10 @@ class SiteConnection:
     @property
     def is_ending(self) -> bool:
         return self.link.closed or (isinstance(self.layer, SiteHttp2) and self.layer.is_going_away)
+
+    @property
+    def wants_http1(self) -> bool:
+        return isinstance(self.layer, SiteHttp2) and self.layer.wants_http1
 
     @property
     def has_room(self) -> bool:
@@ -91,17 +106,36 @@ class SiteConnection:
 
     async def _run(self) -> None:
         try:
-            with contextlib.suppress(OSError):  # The responses below report the loss.
-                await self.link.run(b"", _STEP, self._before_step)
+            await self.link.run(b"", _STEP, self._before_step)
+        except Exception as error:
+            self._on_error(error)
         finally:
             self._end_idling()
             for response in self._responses.values():
                 response.break_off()
 
+    def _on_error(self, error: Exception) -> None:
+        """Keep the cause of the connection's end, for its responses to raise."""
+        if not isinstance(error, OSError):
+            report_fault(self._report, error)
+            error = ExplainedFailure(f"the gate had {describe_fault(error)}")
+        self.error = self.error or error
+
+    def failure(self, *, refused: bool) -> OSError:
+        """Why a request on this connection got no answer."""
+        if isinstance(self.error, ExplainedFailure):
+            return self.error
+        if refused or (self._has_answered and self.link.closed):
+            return Unanswered()
+        if self._stream.client_certificate or isinstance(self.error, ssl.SSLError):
+            # In TLS 1.3, a site turns a client down only after the handshake.
+            return explain_failure(self.error, self._stream.client_certificate)
+        return ConnectionResetError()
+
     async def _before_step(self) -> None:
         responses = self._responses.values()
         if self.layer.unparsed > 2 * MAX_HEAD:
-            raise ConnectionAbortedError
+            raise ExplainedFailure(f"its answer's head is over {2 * MAX_HEAD >> 10} KiB")
         if self.http2:
             await self.link.drain()
         else:
@@ -111,6 +145,7 @@ class SiteConnection:
         await self._throttle.wait()
 
     def _on_event(self, event: http.HttpEvent) -> None:
+        self._has_answered |= isinstance(event, http.ResponseHeaders)
         if response := self._responses.get(event.stream_id):
             response.on_event(event)
 
@@ -127,30 +162,31 @@ class SiteResponse:
         self._held = Share(connection.unread)
         self._had_body = self._sent = self._received = self._refused = False
 
-    async def send_body(self, body: bytes) -> None:
+    async def send_body(self, request: HttpRequest) -> None:
         """A server may answer before it has read everything, and then read no more. That answer counts."""
-        self._had_body = bool(body)
-        if len(body) > READ_SIZE:
-            await first_of(self._upload(body), self._connection.link.until(lambda: self.inbox.ended))
+        self._had_body = bool(request.body)
+        if request.body_size > READ_SIZE:
+            await first_of(self._upload(request), self._connection.link.until(lambda: self.inbox.ended))
         else:
-            await self._upload(body)
+            await self._upload(request)
 
-    async def _upload(self, body: bytes) -> None:
-        with contextlib.suppress(OSError):
-            for start in range(0, len(body), READ_SIZE):
+    async def _upload(self, request: HttpRequest) -> None:
+        async for piece in _body_pieces(request):
+            try:
                 if self.inbox.ended:
                     return
-                await self.send(body[start : start + READ_SIZE])
-            if body or not self._connection.http2:  # Else the head has ended the stream.
-                self._connection.link.feed(http.RequestEndOfMessage(self._stream_id))
-            self._sent = True
+                await self.send(piece)
+            except OSError:
+                return  # Waiting for the answer reports the loss.
+        if request.body or not self._connection.http2:  # Else the head has ended the stream.
+            self._connection.link.feed(http.RequestEndOfMessage(self._stream_id))
+        self._sent = True
 
     async def wait_for_head(self) -> None:
         await self._answered.wait()
         connection = self._connection
         if not self.status:
-            was_kept_alive = self._stream_id > 1 and connection.link.closed
-            raise Unanswered if self._refused or was_kept_alive else ConnectionResetError
+            raise connection.failure(refused=self._refused)
         if connection.proxy and self.status == HTTPStatus.PROXY_AUTHENTICATION_REQUIRED:
             raise connection.proxy.refusal(self.status)
 
@@ -195,3 +231,13 @@ class SiteResponse:
     def _has_room(self) -> bool:
         layer = self._connection.layer
         return self.inbox.ended or not (isinstance(layer, SiteHttp2) and layer.backlog(self._stream_id))
+
+
+async def _body_pieces(request: HttpRequest) -> AsyncIterator[bytes]:
+    if request.large_body:
+        chunks = request.large_body.chunks()
+        while chunk := await asyncio.to_thread(next, chunks, b""):
+            yield chunk
+    else:
+        for start in range(0, len(request.body), READ_SIZE):
+            yield request.body[start : start + READ_SIZE]

@@ -2,25 +2,28 @@
 
 import time
 from collections import defaultdict
-from dataclasses import dataclass
 from http import HTTPStatus
+from typing import Any
 
 import h2.events
 from h2.config import H2Configuration
 from h2.errors import ErrorCodes
-from hyperframe.frame import Frame, GoAwayFrame
 from mitmproxy.http import Headers
 from mitmproxy.net.http.http1 import expected_http_body_size
 from mitmproxy.proxy import commands, events
 from mitmproxy.proxy.context import Context
 from mitmproxy.proxy.layer import CommandGenerator
 from mitmproxy.proxy.layers import http
-from mitmproxy.proxy.layers.http._http1 import make_body_reader
 
+from browser_runner_proxy.transport._compat import GoingAway, make_body_reader
 from browser_runner_proxy.transport.http2 import Http2
+from browser_runner_proxy.transport.interfaces import ExplainedFailure
 from browser_runner_proxy.transport.messages import MAX_HEAD, parse_response, settle_framing
 
 STREAM_WINDOW = 4 * 1024 * 1024
+_NOT_PROCESSED = (ErrorCodes.REFUSED_STREAM, ErrorCodes.HTTP_1_1_REQUIRED)
+# As the browser sends them.
+_PSEUDO_ORDER = {b":method": 0, b":authority": 1, b":scheme": 2, b":path": 3}
 
 
 class Refused(http.ResponseProtocolError):
@@ -28,6 +31,8 @@ class Refused(http.ResponseProtocolError):
 
 
 class PassedOn(events.Event):
+    """The stream's data so far has gone to the sandbox, so the site may send more."""
+
     def __init__(self, stream_id: int) -> None:
         self.stream_id = stream_id
 
@@ -62,11 +67,6 @@ class SiteHttp1(http.Http1Client):
             yield from self.mark_done(response=True)
 
 
-@dataclass
-class _GoingAway(h2.events.Event):
-    last_stream_id: int
-
-
 class _SiteH2(Http2):
     """Opens a stream's window when its data has been passed on, not when it arrives."""
 
@@ -85,11 +85,10 @@ class _SiteH2(Http2):
         if size := self._owed.pop(stream_id, 0):
             super().acknowledge_received_data(size, stream_id)
 
-    def _receive_goaway_frame(self, frame: GoAwayFrame) -> tuple[list[Frame], list[h2.events.Event]]:
-        # Servers retire connections all the time, and still answer what they have begun. h2 would drop all of that.
-        if frame.error_code == ErrorCodes.NO_ERROR:
-            return [], [_GoingAway(frame.last_stream_id)]
-        return super()._receive_goaway_frame(frame)
+    def send_headers(self, stream_id: int, headers: Any, *args: Any, **options: Any) -> None:
+        # mitmproxy has an order of its own for these.
+        ordered = sorted(headers, key=lambda field: _PSEUDO_ORDER.get(field[0], len(_PSEUDO_ORDER)))
+        super().send_headers(stream_id, ordered, *args, **options)
 
 
 class SiteHttp2(http.Http2Client):
@@ -102,10 +101,11 @@ class SiteHttp2(http.Http2Client):
         self.h2_conn = _SiteH2(self.h2_conf)
         self.last_activity = time.time()
         self.is_going_away = False
+        self.wants_http1 = False
 
     @property
     def unparsed(self) -> int:
-        return len(self.h2_conn.incoming_buffer._data)
+        return self.h2_conn.unparsed
 
     @property
     def has_free_stream(self) -> bool:
@@ -132,15 +132,17 @@ class SiteHttp2(http.Http2Client):
             yield commands.SendData(self.conn, self.h2_conn.data_to_send())
 
     def handle_h2_event(self, event: h2.events.Event) -> CommandGenerator[bool]:
-        if isinstance(event, _GoingAway):
+        if isinstance(event, GoingAway):
             self.is_going_away = True
             yield from self._refuse([ours for ours in self.streams if ours > event.last_stream_id])
             return False
-        if isinstance(event, h2.events.StreamReset) and event.error_code == ErrorCodes.REFUSED_STREAM:
+        if isinstance(event, h2.events.StreamReset) and event.error_code in _NOT_PROCESSED:
+            if event.error_code == ErrorCodes.HTTP_1_1_REQUIRED:
+                self.wants_http1 = self.is_going_away = True
             yield from self._refuse([event.stream_id])
         elif isinstance(event, h2.events.ResponseReceived) and "transfer-encoding" in Headers(event.headers):
             # As in a browser, this ends the connection: HTTP/2 has no transfer codings, and one could hide a secret.
-            raise ValueError("a transfer coding")
+            raise ExplainedFailure("its HTTP/2 answer has a Transfer-Encoding, which is not valid")
         return (yield from super().handle_h2_event(event))
 
     def _refuse(self, stream_ids: list[int]) -> CommandGenerator[None]:

@@ -6,9 +6,12 @@ import socket
 import ssl
 import struct
 from collections.abc import Coroutine
-from typing import Protocol
+from typing import Literal, Protocol
 
 READ_SIZE = 256 * 1024
+
+# Set where a site asked for a client certificate: whether we had one for it.
+type CertificateRequest = Literal["missing", "presented"]
 
 
 class ByteStream(Protocol):
@@ -25,6 +28,7 @@ class SocketStream:
     def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         self.reader = reader
         self.writer = writer
+        self.client_certificate: CertificateRequest | None = None
 
     @classmethod
     async def over(

@@ -1,10 +1,11 @@
 """The runner's own servers and the engine's, which no run may reach whatever its policy allows."""
 
+import errno
 import fcntl
 import os
 import socket
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from ipaddress import IPv4Address, IPv6Address
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -24,6 +25,7 @@ def announce(home: Path, port: int) -> Iterator[None]:
 
 
 def is_ours(home: Path, address: IPv4Address | IPv6Address, port: int) -> bool:
+    """Raises OSError if that cannot be told, as when no more files can be opened."""
     address = getattr(address, "ipv4_mapped", None) or address
     return port in _ENGINE_PORTS or _is_engine(address, port) or (_is_announced(home, port) and _is_local(address))
 
@@ -34,7 +36,7 @@ def _is_announced(home: Path, port: int) -> bool:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except FileNotFoundError:
         return False
-    except OSError:
+    except BlockingIOError:
         return True
     return False
 
@@ -50,7 +52,11 @@ def _is_engine(address: IPv4Address | IPv6Address, port: int) -> bool:
 def _is_local(address: IPv4Address | IPv6Address) -> bool:
     """Only this machine's own addresses can be bound. Binding sends nothing."""
     family = socket.AF_INET if address.version == 4 else socket.AF_INET6
-    with suppress(OSError), socket.socket(family, socket.SOCK_DGRAM) as probe:
-        probe.bind((str(address), 0))
-        return True
-    return address.is_loopback
+    try:
+        with socket.socket(family, socket.SOCK_DGRAM) as probe:
+            probe.bind((str(address), 0))
+    except OSError as error:
+        if error.errno in (errno.EMFILE, errno.ENFILE):
+            raise
+        return address.is_loopback
+    return True

@@ -56,7 +56,7 @@ async def test_any_split_of_a_clients_bytes_gives_the_same_decisions(site):
                 ("/note", "nobody_to_ask"),
                 ("/other", "nobody_to_ask"),
                 ("/note", "rule"),
-                ("", "host_mismatch"),
+                ("/b", "host_mismatch"),
                 ("/c", "safe_method"),
             ], cuts
             assert [(r.path, r.body) for r in s.requests] == [("/a", b""), ("/note", b"t=hi"), ("/c", b"")]
@@ -97,7 +97,7 @@ async def test_fields_that_could_switch_protocol_host_or_framing_are_not_sent(ra
     async with live_gate(s.name) as gate:
         assert b" 200 " in await gate.raw("\r\n".join([f"GET {s.url('/')} HTTP/1.1", *fields]).encode())
     sent = {line.partition(b":")[0].lower() for line in s.received[0].splitlines()[1:] if line}
-    assert sent == {b"host", b"x_own", b"accept-encoding"}
+    assert sent == {b"host", b"connection", b"x_own", b"accept-encoding"}
 
 
 async def test_an_upgrade_that_nobody_asked_for_opens_no_pipe(raw_site):

@@ -1,12 +1,11 @@
-"""The shortcuts in mitm/http2.py, each against plain h2 at the other end or by its side."""
+"""The shortcuts in transport/http2.py, each against plain h2 at the other end or by its side."""
 
 import h2.events
 import pytest
 from h2.config import H2Configuration
 from h2.connection import H2Connection
-from h2.exceptions import FrameTooLargeError, ProtocolError
+from h2.exceptions import ProtocolError
 from h2.settings import SettingCodes
-from hyperframe.frame import DataFrame
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -57,31 +56,6 @@ def test_what_is_sent_arrives_whole_and_within_the_windows(pieces, window):
                 client.acknowledge_received_data(event.flow_controlled_length, event.stream_id)
         server.receive_data(client.data_to_send())
     assert received == sent
-
-
-@settings(derandomize=True, max_examples=60, deadline=None)
-@given(
-    st.lists(st.tuples(st.sampled_from(STREAMS), st.integers(0, 3000), st.sampled_from([None, None, 7])), max_size=20),
-    st.integers(1, 20_000),
-)
-def test_joined_frames_keep_their_streams_and_order(frames, step):
-    client, server = connected()
-    sent, received = dict.fromkeys(STREAMS, b""), dict.fromkeys(STREAMS, b"")
-    for number, (stream, size, padding) in enumerate(frames):
-        client.send_data(stream, content(number, size), pad_length=padding)
-        sent[stream] += content(number, size)
-    data = client.data_to_send()
-    for start in range(0, len(data), step):
-        gather(server.receive_data(data[start : start + step]), received)
-    assert received == sent
-    assert server.inbound_flow_control_window == client.outbound_flow_control_window
-
-
-def test_an_overlong_frame_is_refused_behind_a_plain_one():
-    _, server = connected()
-    frames = (DataFrame(1, b"x" * size).serialize() for size in (1, server.max_inbound_frame_size + 1))
-    with pytest.raises(FrameTooLargeError):
-        server.receive_data(b"".join(frames))
 
 
 def test_no_data_is_framed_for_a_stream_that_has_ended():

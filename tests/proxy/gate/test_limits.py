@@ -75,7 +75,7 @@ async def test_a_head_with_too_many_fields_is_refused(site):
     async with live_gate(s) as gate:
         for count, status in ((1001, b" 403 "), (100, b" 200 ")):
             assert status in await gate.raw(f"GET {s.url('/')} HTTP/1.1\r\n".encode() + b"X: 1\r\n" * count + b"\r\n")
-    assert (gate.denied, len(s.requests)) == ([("", "too_large")], 1)
+    assert (gate.denied, len(s.requests)) == ([(s.name, "too_large")], 1)
 
 
 async def test_a_compressed_body_is_parsed_off_the_loop_and_counted_unpacked(site, monkeypatch):

@@ -9,7 +9,8 @@ import pytest
 from wsproto.events import TextMessage
 
 from browser_runner_proxy.policy.sites import parse_url
-from browser_runner_proxy.transport.company_proxy import CompanyProxy, ProxyFailed, proxy_for
+from browser_runner_proxy.transport.company_proxy import CompanyProxy, proxy_for
+from browser_runner_proxy.transport.interfaces import ExplainedFailure
 from browser_runner_proxy.transport.streams import SocketStream, splice
 from tests.support import certificates
 from tests.support.gate import eventually, live_gate, resolve_as
@@ -122,7 +123,7 @@ def test_no_proxy(monkeypatch, no_proxy, exempt, not_exempt):
 
 
 def test_a_password_with_an_unescaped_slash_is_not_taken_for_a_port():
-    with pytest.raises(ProxyFailed, match="percent-encoded"):
+    with pytest.raises(ExplainedFailure, match="percent-encoded"):
         CompanyProxy.parse("HTTPS_PROXY", "http://demo:123/4@proxy.test:3128")
 
 

@@ -150,16 +150,6 @@ async def test_a_public_name_with_a_private_address_needs_listing_and_is_looked_
     assert next(answers) == "127.0.0.2"
 
 
-async def test_a_body_past_the_limit_is_refused(site, monkeypatch):
-    s = site()
-    monkeypatch.setattr("browser_runner_proxy.transport.proxy.MAX_BODY", 1000)
-    async with live_gate(s, rule=[{"match": f"POST {s}/note", "tier": "write"}]) as gate, gate.client() as client:
-        statuses = [(await client.post(s.url("/note"), data={"t": "x" * size})).status_code for size in (2000, 500)]
-    assert statuses == [403, 200]
-    assert [reason for _, reason in gate.denied] == ["too_large"]
-    assert len(s.requests) == 1
-
-
 @pytest.mark.threat("tunnel-fronting")
 async def test_a_tunnel_passes_tls_unopened_only_under_its_own_name(site):
     tunnelled, other = site(tls=True), site(tls=True)

@@ -3,19 +3,17 @@
 from collections.abc import Callable
 
 import h2.events
-from h2.utilities import SizeLimitDict
+from h2.exceptions import ProtocolError
 from mitmproxy.proxy import commands, events
 from mitmproxy.proxy.context import Context
 from mitmproxy.proxy.layer import CommandGenerator
 from mitmproxy.proxy.layers import http, tls
-from mitmproxy.proxy.layers.http._http2 import StreamState
 from OpenSSL import SSL
 
+from browser_runner_proxy.transport._compat import ClientTlsLayer, StreamState, starts_with_empty_line
 from browser_runner_proxy.transport.http2 import Http2, PlainEncoder
 from browser_runner_proxy.transport.link import Flush
 from browser_runner_proxy.transport.messages import MAX_HEAD
-
-_CLOSED_STREAMS_REMEMBERED = 1024
 
 
 class SandboxHttp1(http.Http1Server):
@@ -25,34 +23,37 @@ class SandboxHttp1(http.Http1Server):
 
     def read_headers(self, event: events.ConnectionEvent) -> CommandGenerator[None]:
         # mitmproxy passes over only one empty line for each read, and then waits.
-        while self.buf._data.startswith((b"\n", b"\r\n")):
+        while starts_with_empty_line(self):
             self.buf.maybe_extract_lines()
         yield from super().read_headers(event)
 
 
 class SandboxHttp2(http.Http2Server):
+    h2_conn: Http2
+    # What h2 raised, if the client broke the protocol or a limit.
+    violation: ProtocolError | None = None
+
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self.h2_conn = Http2(self.h2_conf)
         self.h2_conn.encoder = PlainEncoder()
         self.h2_conn.local_settings.max_header_list_size = self.h2_conn.decoder.max_header_list_size = MAX_HEAD
         self.h2_conn.local_settings.acknowledge()
-        self.h2_conn._closed_streams = SizeLimitDict(size_limit=_CLOSED_STREAMS_REMEMBERED)
 
     @property
     def unparsed(self) -> int:
-        """h2 gathers a whole frame, and a whole block of headers, before it looks at the size."""
-        frames = self.h2_conn.incoming_buffer
-        return len(frames._data) + sum(len(frame.data) for frame in frames._headers_buffer)
+        return self.h2_conn.unparsed
 
     def handle_h2_event(self, event: h2.events.Event) -> CommandGenerator[bool]:
-        if isinstance(event, h2.events.StreamReset):
+        if isinstance(event, ProtocolError):
+            self.violation = event
+        elif isinstance(event, h2.events.StreamReset):
             # mitmproxy has forgotten a stream whose reset came in the same read as its end, and would not report it.
             self.streams.setdefault(event.stream_id, StreamState.HEADERS_RECEIVED)
         return (yield from super().handle_h2_event(event))
 
 
-class SandboxTls(tls.ClientTLSLayer):
+class SandboxTls(ClientTlsLayer):
     """Ends the sandbox's TLS, and speaks HTTP/2 inside it where the client can."""
 
     def __init__(self, context: Context, certificate: Callable[[], SSL.Context]) -> None:
@@ -62,11 +63,11 @@ class SandboxTls(tls.ClientTLSLayer):
         self._certificate = certificate
         self._plain: list[bytes] = []
 
-    def _handle_event(self, event: events.Event) -> CommandGenerator[None]:
+    def intercept(self, event: events.Event) -> CommandGenerator[None]:
         if isinstance(event, Flush):
             yield from self._encrypt()
             return
-        for command in super()._handle_event(event):
+        for command in super().intercept(event):
             # Hooks need no waiting here, so they are answered on the spot.
             if isinstance(command, tls.TlsStartClientHook):
                 if b"h2" in self.conn.alpn_offers:
