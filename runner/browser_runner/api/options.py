@@ -52,6 +52,7 @@ class Options(TypedDict, total=False):
 
     image: str | None
     ca_file: StrPath | None
+    client_cert: Sequence[str]
     resolve: Sequence[str]
 
 

@@ -15,7 +15,8 @@ def key_files(settings: Settings) -> list[Path]:
 
 
 def secret_files(spec: "RunSpec", settings: Settings) -> list[Path]:
-    return [*_paths(spec.state), *key_files(settings)]
+    certificates = [Path(option.partition("=")[2]).expanduser() for option in spec.client_cert]
+    return [*_paths(spec.state), *certificates, *key_files(settings)]
 
 
 def own_files(spec: "RunSpec", settings: Settings) -> list[Path]:

@@ -24,6 +24,7 @@ from browser_runner_proxy.gate.history import History
 from browser_runner_proxy.policy.model import Policy
 from browser_runner_proxy.policy.sites import Site, canonical_host
 from browser_runner_proxy.secrets.api_keys import ApiKey
+from browser_runner_proxy.transport.client_certificate import PASSWORD_VARIABLE, ClientCertificate
 
 _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _MAX_VARIABLE = 100_000
@@ -55,6 +56,7 @@ class Plan:
     approvals: Approvals
     timeout: float
     approval_timeout: float
+    client_certificates: Sequence[ClientCertificate] = ()
     # Its agent may have a shell, so `runner approve` answers its questions only at a terminal.
     needs_terminal: bool = False
     # Shared by the runs of one plan, such as an MCP server's.
@@ -85,6 +87,8 @@ def make_plan(
     inputs = collect_inputs(spec.inputs, secret_files(spec, settings))
     pins = dict(map(_parse_pin, spec.resolve))
     extra_ca = _read_ca(path) if (path := spec.ca_file or settings.ca_file) else None
+    with reading("--client-cert"):
+        certificates = [ClientCertificate.read(text, os.environ.get(PASSWORD_VARIABLE)) for text in spec.client_cert]
     draft = draft or read_policy(
         spec.policy, allow=spec.allow, assets=spec.assets, private=spec.private, read=spec.read, write=spec.write
     )
@@ -94,7 +98,7 @@ def make_plan(
     session = find_session(spec, draft.policy, store)
     policy = draft.finish(
         session_sites=Vault(store).sites(session.name) if session else (),
-        extra_sites=[*granted_sites, *(key.site for key in api_keys)],
+        extra_sites=[*granted_sites, *(each.site for each in api_keys), *(each.site for each in certificates)],
         has_login=spec.state is not None,
     )
     login = plan_login(spec, session, policy, granted_sites, attended=approvals != "deny")
@@ -108,6 +112,7 @@ def make_plan(
         inputs=inputs,
         pins=pins,
         extra_ca=extra_ca,
+        client_certificates=certificates,
         approvals=approvals,
         needs_terminal=caller is Caller.MCP_CLIENT and approvals != "queue",
         timeout=spec.timeout or settings.timeout,

@@ -8,13 +8,12 @@ from typing import Any, Literal
 from browser_runner.audit.masking import mask_path
 from browser_runner.terminal import one_line
 from browser_runner_proxy.gate.flow import Flow, Stage
-from browser_runner_proxy.http import Origin
+from browser_runner_proxy.gate.refusal import is_near
 from browser_runner_proxy.interfaces import Problem
 from browser_runner_proxy.policy.decision import Reason, Tier, Verdict
 from browser_runner_proxy.policy.hints import hint
 from browser_runner_proxy.policy.model import Policy
 from browser_runner_proxy.policy.request import Request
-from browser_runner_proxy.policy.sites import registrable_domain
 
 type Outcome = Literal["ok", "refused", "incomplete"]
 
@@ -25,7 +24,7 @@ _LONGEST_PATH = 200
 _WORST_FIRST: tuple[Outcome, ...] = ("incomplete", "refused", "ok")
 # Refusals that the operator or a person has asked for, and that of a copy whose original went.
 _INTENDED = (Reason.RULE, Reason.BEACON, Reason.ALREADY_SENT)
-_FAILURES = ("no_answer", "answer_cut")
+_FAILURES = ("no_answer", "answer_cut", "tunnel_failed", "internal_error")
 
 
 class Report:
@@ -71,8 +70,9 @@ class Report:
     def watch_log(self, event: Mapping[str, object]) -> None:
         if is_refusal_without_flow(event):
             self._counts["refused"] += 1
-            what = f"{event['action']} {event['site']}{event['resource']}"
-            self.add(Problem(str(event.get("reason")), f"{what}: {event.get('reason')}"))
+            if event["action"] != "request":  # The gate reports those itself.
+                what = f"{event['action']} {event['site']}{event['resource']}"
+                self.add(Problem(str(event.get("reason")), f"{what}: {event.get('reason')}"))
 
     def as_json(self) -> list[dict[str, Any]]:
         """The problems, worst first, each with how often it happened."""
@@ -95,8 +95,8 @@ class Report:
     def _refused(self, flow: Flow) -> None:
         request, asked, decision = flow.request, flow.asked, flow.decision
         method = _preflighted_method(request) or request.method
-        is_near = self._is_near(request.http.origin)
-        is_lost_write = is_near and decision.reason not in _INTENDED and _was_to_write(flow, method)
+        near = is_near(self._policy, request.http.origin)
+        is_lost_write = near and decision.reason not in _INTENDED and _was_to_write(flow, method)
         problem = replace(
             _about(flow, str(decision.reason), decision.why, "refused" if is_lost_write else "ok"),
             method=method,
@@ -120,11 +120,6 @@ class Report:
             self.add(_about(flow, "answer_cut", flow.failure), flow)
         elif flow.failure:
             self.add(_about(flow, "no_answer", flow.failure), flow)
-
-    def _is_near(self, origin: Origin) -> bool:
-        """Whether this is an allowed site, or has the host or the registrable domain of one."""
-        domains = {registrable_domain(site.host) or site.host for site in self._policy.allow if not site.is_everything}
-        return self._policy.allows(origin) or (registrable_domain(origin.host) or origin.host) in domains
 
 
 def _unanswered_write(flow: Flow) -> Problem:

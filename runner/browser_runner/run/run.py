@@ -219,7 +219,13 @@ class Run:
     def _build_gate(self, stack: AsyncExitStack, login: LoginStore | None) -> tuple[CredentialInjector, Proxy]:
         plan = self.plan
         ours = partial(is_ours, self.store.settings.home)
-        dialer = Dialer(plan.policy, pins=plan.pins, extra_ca=plan.extra_ca, is_ours=ours)
+        dialer = Dialer(
+            plan.policy,
+            pins=plan.pins,
+            extra_ca=plan.extra_ca,
+            is_ours=ours,
+            client_certificates=plan.client_certificates,
+        )
         dialer.prepare()
         sites = ConnectionPool(dialer, self.report.add)
         egress = Egress(sites, self.log, login)

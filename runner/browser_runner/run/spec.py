@@ -75,6 +75,7 @@ class RunSpec:
     task: str | None = _option(None, "TEXT", "What the run is for, shown with each question.")
 
     ca_file: Path | None = _option(None, "FILE", "Trust this CA too, for the sites' certificates.", Path)
+    client_cert: tuple[str, ...] = _option((), "SITE=FILE", "Allow SITE, and present this client certificate to it.")
     resolve: tuple[str, ...] = _option((), "NAME=ADDRESS", "Dial that address for that name.")
     image: str | None = _option(None, "IMAGE", "An image built on the runner's, with the job's own packages.")
 
