@@ -143,7 +143,13 @@ class Login:
 
     def __post_init__(self) -> None:
         if self.signed_out or self.signed_out_patterns:
-            object.__setattr__(self, "signed_out_patterns", self.signed_out_patterns or (self.signed_out,))
+            object.__setattr__(
+                self,
+                "signed_out_patterns",
+                (self.signed_out,)
+                if self.signed_out and len(self.signed_out_patterns) < 2
+                else self.signed_out_patterns,
+            )
             object.__setattr__(self, "signed_out", self.signed_out_patterns[0])
 
     def at_sign_in(self) -> "Login":
