@@ -1,9 +1,10 @@
-"""Events as a table for people, a line at a time."""
+"""A log for people to read: what the run did in a few lines, and then its events, a line each."""
 
 import json
+from collections import Counter
 from collections.abc import Iterable, Iterator
-from typing import Any
 
+from browser_runner.audit.views import Json, action_suffix, is_page, is_refusal, is_write
 from browser_runner.terminal import one_line
 
 _ROW = "{:<12}  {:<8}  {:<7}  {:<14}  {}".format
@@ -11,19 +12,36 @@ _SHOWN_IN_COLUMNS = frozenset(
     {"run_id", "actor", "site", "action", "resource", "decision", "human_approval", "timestamp"}
     | {"method", "tier", "reason", "redirected_from", "session", "key_id", "v", "seq", "mac"}
 )
+_GROUPS_SHOWN = 8
+_GROUPS_KEPT = 1000
+_LONGEST_VALUE = 100
 
 
-def table_lines(events: Iterable[dict[str, Any]]) -> Iterator[str]:
-    """A redirect's hop is marked with an arrow, and names its source unless that is the line above."""
-    previous = None
+def overview_lines(events: Iterable[Json]) -> Iterator[str]:
+    """Whose log it is, and its writes, refusals and pages, with equal requests counted together."""
+    groups: dict[str, Counter[str]] = {"wrote": Counter(), "refused": Counter(), "opened": Counter()}
+    totals: Counter[str | None] = Counter()
     for number, event in enumerate(events):
         if number == 0:
-            kind = "Run" if event.get("action") == "run.start" else "Log"
-            yield one_line(f"{kind} {event.get('run_id')}, actor {event.get('actor')}, {event.get('timestamp')}")
-            yield _ROW("TIME (UTC)", "DECISION", "METHOD", "ACTION", "WHAT")
-        place = f"{event.get('site')}{event.get('resource')}"
+            yield _title(event)
+        totals[label := _group_of(event)] += 1
+        if label and ((request := _request(event)) in groups[label] or len(groups[label]) < _GROUPS_KEPT):
+            groups[label][request] += 1
+    for label, requests in groups.items():
+        commonest = requests.most_common(_GROUPS_SHOWN)
+        for request, count in commonest:
+            yield one_line(f"  {label:<8}{count:>5} x {request}")
+        if others := totals[label] - sum(count for _, count in commonest):
+            yield f"  {label:<8}{others:>5} others"
+
+
+def table_lines(events: Iterable[Json]) -> Iterator[str]:
+    """A redirect's hop is marked with an arrow, and names its source unless that is the line above."""
+    yield _ROW("TIME (UTC)", "DECISION", "METHOD", "ACTION", "WHAT")
+    previous = None
+    for event in _with_outcomes(events):
         source = event.get("redirected_from")
-        what = f"-> {place}" if source else place
+        what = f"{'-> ' if source else ''}{_place(event)}{action_suffix(event)}"
         notes = list(_notes(event))
         if source and str(source).split("://", 1)[-1] != previous:
             notes.insert(0, f"redirected from {source}")
@@ -31,15 +49,59 @@ def table_lines(events: Iterable[dict[str, Any]]) -> Iterator[str]:
             what = f"{what}  ({', '.join(notes)})" if what else ", ".join(notes)
         cells = (str(event.get("timestamp"))[11:23], event.get("decision"), event.get("method"), event.get("action"))
         yield one_line(_ROW(*(str(cell or "-") for cell in cells), what)).rstrip()
-        previous = place
+        previous = _place(event)
 
 
-def _notes(event: dict[str, Any]) -> Iterator[str]:
+def _title(first: Json) -> str:
+    about = [first.get("job"), f"actor {first.get('actor')}", first.get("timestamp")]
+    kind = "Run" if first.get("action") == "run.start" else "Log"
+    return one_line(f"{kind} {first.get('run_id')}, {', '.join(map(str, filter(None, about)))}")
+
+
+def _group_of(event: Json) -> str | None:
+    if is_refusal(event):
+        return "refused"
+    return "wrote" if is_write(event) else "opened" if is_page(event) else None
+
+
+def _request(event: Json) -> str:
+    if event.get("reason") == "site_not_allowed":
+        return f"{event.get('site')}, which is not allowed"
+    return f"{event.get('method') or event.get('action')} {_place(event)}{action_suffix(event)}"
+
+
+def _place(event: Json) -> str:
+    return f"{event.get('site')}{event.get('resource')}"
+
+
+def _with_outcomes(events: Iterable[Json]) -> Iterator[Json]:
+    """Put a write's outcome on the write's own line, if nothing has come between them."""
+    write = None
+    for event in events:
+        if write and event.get("action") == "write.outcome" and _place(event) == _place(write):
+            unanswered = "sent, with no answer" if event.get("sent") else "not sent"
+            yield write | {"answer": f"status {event['status']}" if event.get("status") else unanswered}
+            write = None
+            continue
+        if write:
+            yield write
+        write = event if is_write(event) and not is_refusal(event) else None
+        if write is None:
+            yield event
+    if write:
+        yield write
+
+
+def _notes(event: Json) -> Iterator[str]:
+    for name, value in event.get("recorded", ()):
+        yield f"{name}={json.dumps(value[:_LONGEST_VALUE] + '…' * (len(value) > _LONGEST_VALUE), ensure_ascii=False)}"
     is_plain_read = event.get("decision") == "allowed" and event.get("tier") == "read"
     if not is_plain_read and (why := ": ".join(str(event[key]) for key in ("tier", "reason") if event.get(key))):
         yield why
     if isinstance(approval := event.get("human_approval"), dict):
         yield f"answered by {approval.get('by')}"
+    if answer := event.get("answer"):
+        yield answer
     if not event.get("tier"):  # A request's details are for `policy learn`, and would drown the table.
         for key, value in event.items():
             if key not in _SHOWN_IN_COLUMNS and value not in (None, [], {}):

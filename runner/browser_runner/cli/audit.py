@@ -3,12 +3,14 @@
 import os
 import re
 import sys
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 import click
 
 from browser_runner.audit.reading import find_log, log_ids, read_events, read_lines
-from browser_runner.audit.table import table_lines
+from browser_runner.audit.table import overview_lines, table_lines
+from browser_runner.audit.views import VIEWS, View, with_recorded
 from browser_runner.errors import InputError
 from browser_runner.settings import load_store_settings
 from browser_runner.store.database import Store
@@ -26,19 +28,29 @@ def audit() -> None:
 
 @audit.command()
 @click.argument("run", required=False)
-@click.option("--all", "everything", is_flag=True, help="Every stored log, with imports, exports and revocations.")
-@click.option("--json", "as_json", is_flag=True, help="One JSON event a line, as in the file of --audit.")
-def show(run: str | None, everything: bool, as_json: bool) -> None:
+@click.option("--all", "all_logs", is_flag=True, help="Every stored log, with imports, exports and revocations.")
+@click.option("--writes", is_flag=True, help="Only the writes, sent or refused.")
+@click.option("--everything", is_flag=True, help="Also the allowed reads that are not pages, such as scripts.")
+@click.option("--json", "as_json", is_flag=True, help="Every event, one JSON object a line, as in the file of --audit.")
+def show(run: str | None, all_logs: bool, writes: bool, everything: bool, as_json: bool) -> None:
     """Show the events of RUN (an id or its beginning), or of the latest run."""
-    if everything and run is not None:
+    if all_logs and run is not None:
         raise click.UsageError("Give a run or --all, not both.")
+    if writes and (everything or as_json):
+        raise click.UsageError("--writes leaves events out, and --everything and --json leave none out. Keep one.")
+    view: View = "writes" if writes else "all" if everything else "notable"
     with Store.open(load_store_settings()) as store:
         sweep(store)
-        for number, run_id in enumerate(log_ids(store) if everything else [find_log(store, run)]):
+        for number, run_id in enumerate(log_ids(store) if all_logs else [find_log(store, run)]):
             if number and not as_json:
                 print()
-            lines = read_lines(store, run_id) if as_json else table_lines(read_events(store, run_id))
+            lines = read_lines(store, run_id) if as_json else _for_people(store, run_id, view)
             sys.stdout.writelines(f"{line}\n" for line in lines)
+
+
+def _for_people(store: Store, run_id: str, view: View) -> Iterator[str]:
+    yield from overview_lines(read_events(store, run_id))
+    yield from table_lines(with_recorded(store, run_id, filter(VIEWS[view], read_events(store, run_id))))
 
 
 @audit.command()

@@ -12,6 +12,8 @@ from browser_runner.store.clock import rough_span
 from browser_runner.store.database import Store
 from browser_runner.terminal import print_table
 
+_HEADS = ["RUN", "STARTED", "STATE", "JOB", "ACTOR", "SESSION", "TASK"]
+
 
 @click.command()
 @click.option("--all", "-a", "past_too", is_flag=True, help="The latest 50 runs, live or not.")
@@ -23,7 +25,7 @@ def ps(past_too: bool, as_json: bool) -> None:
     if as_json:
         print(json.dumps([run.as_json() for run in found], indent=2))
     elif found:
-        print_table(["RUN", "STARTED", "STATE", "ACTOR", "SESSION", "TASK"], [_row(run, store.now()) for run in found])
+        print_table(_HEADS, [_row(run, store.now()) for run in found])
     else:
         print("No run is on record." if past_too else "No run is live.")
 
@@ -49,7 +51,8 @@ def stop(run: str | None, everything: bool, wait: float) -> None:
 
 def _row(run: runs.RunInfo, now: float) -> list[str]:
     state = "live" if run.live else run.outcome or "lost"
-    return [run.run_id, f"{rough_span(now - run.started_at)} ago", state, run.actor, run.session or "-", run.task or ""]
+    age = f"{rough_span(now - run.started_at)} ago"
+    return [run.run_id, age, state, run.job or "-", run.actor, run.session or "-", run.task or ""]
 
 
 def _wait_for_end(store: Store, waiting: set[str], seconds: float) -> list[runs.RunInfo]:

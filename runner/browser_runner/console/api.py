@@ -11,6 +11,7 @@ from pydantic import Field
 from starlette.requests import HTTPConnection
 
 from browser_runner.approvals import queue
+from browser_runner.audit.views import View
 from browser_runner.console import page, timeline
 from browser_runner.console.backend import ConsoleBackend
 from browser_runner.console.passes import LONG_LIFE, SHORT_LIFE, Holder
@@ -126,7 +127,7 @@ def read_timeline(
     run_id: RunId,
     backend: TheDesk,
     after: Annotated[int, Query(ge=-1, le=2**31 - 1)] = -1,
-    show: timeline.Filter = "notable",
+    show: View = "notable",
 ) -> Json:
     return timeline.read_page(backend.store, run_id, after, show)
 

@@ -22,6 +22,7 @@ from browser_runner.sessions.vault import Vault
 from browser_runner.store.database import Store
 from browser_runner_proxy.gate.history import History
 from browser_runner_proxy.policy.model import Policy
+from browser_runner_proxy.policy.schema import policy_digest
 from browser_runner_proxy.policy.sites import Site, canonical_host
 from browser_runner_proxy.secrets.api_keys import ApiKey
 from browser_runner_proxy.transport.client_certificate import PASSWORD_VARIABLE, ClientCertificate
@@ -65,11 +66,18 @@ class Plan:
     signs_in_at: list[Site] = field(default_factory=list)
 
     @property
+    def job_name(self) -> str | None:
+        """The job's file or its program, with no argument, which could be a secret."""
+        job = self.spec.job
+        return job and Path(job.name or job.args[0]).name
+
+    @property
     def facts(self) -> dict[str, object]:
         """What the run's first audit event says about it."""
         policy = self.policy
         sites = {"allow": policy.allow, "assets": policy.assets, "private": policy.private, "tunnel": policy.tunnel}
-        return {"approvals": self.approvals, **{key: list(map(str, value)) for key, value in sites.items() if value}}
+        listed = {key: list(map(str, value)) for key, value in sites.items() if value}
+        return {"job": self.job_name, "approvals": self.approvals, **listed, "policy_digest": policy_digest(policy)}
 
 
 def make_plan(

@@ -6,6 +6,7 @@ from dataclasses import asdict, replace
 from typing import Any, Literal
 
 from browser_runner.audit.masking import mask_path
+from browser_runner.audit.views import action_suffix
 from browser_runner.terminal import one_line
 from browser_runner_proxy.gate.flow import Flow, Stage
 from browser_runner_proxy.gate.refusal import is_near
@@ -23,8 +24,8 @@ _LINES_SHOWN = 20
 _LONGEST_PATH = 200
 _WORST_FIRST: tuple[Outcome, ...] = ("incomplete", "refused", "ok")
 # Refusals that the operator or a person has asked for, and that of a copy whose original went.
-_INTENDED = (Reason.RULE, Reason.BEACON, Reason.ALREADY_SENT)
 _FAILURES = ("no_answer", "answer_cut", "tunnel_failed", "internal_error")
+_INTENDED = (Reason.RULE, Reason.STANDING_NO, Reason.BEACON, Reason.PREFETCH, Reason.ALREADY_SENT)
 
 
 class Report:
@@ -191,8 +192,9 @@ def describe_problem(problem: Problem) -> str:
 
 
 def describe(flow: Flow) -> str:
-    """Method, site and path, with no query and no token."""
-    return f"{flow.request.method} {flow.request.http.origin.site}{_shown(flow.request.http.path)}"
+    """Method, site, path and action fields, with no token and no other value."""
+    request, http = flow.request, flow.request.http
+    return f"{request.method} {http.origin.site}{_shown(http.path)}{action_suffix(request.audit_details())}"
 
 
 def _shown(path: str) -> str:

@@ -84,7 +84,7 @@ class Run:
         plan, started = self.plan, time.monotonic()
         session = plan.login.session
         with (
-            runs.register(self.store, self.id, plan.actor, session, plan.task) as entry,
+            runs.register(self.store, self.id, plan.actor, session, plan.task, plan.job_name) as entry,
             open_log(self.store, self.id, plan.actor, session, plan.spec.audit, plan.facts) as self.log,
         ):
             _log.debug("run %s: started", self.id)

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 
 from browser_runner.store.clock import iso_time
 from browser_runner.store.database import Store
@@ -29,7 +29,8 @@ class RunInfo:
     started_at: float
     ended_at: float | None
     outcome: str | None
-    live: bool
+    job: str | None = None
+    live: bool = False
 
     def as_json(self) -> dict[str, object]:
         ended_at = iso_time(self.ended_at) if self.ended_at else None
@@ -71,14 +72,14 @@ class Registration:
 
 @contextmanager
 def register(
-    store: Store, run_id: str, actor: str, session: str | None, task: str | None = None
+    store: Store, run_id: str, actor: str, session: str | None, task: str | None = None, job: str | None = None
 ) -> Iterator[Registration]:
     now = store.now()
     store.execute(
-        "INSERT INTO runs (run_id, actor, session, task, host, pid_space, pid, started_at, seen_at, retention) "
-        "VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+        "INSERT INTO runs (run_id, actor, session, task, host, pid_space, pid, started_at, seen_at, retention, job) "
+        "VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
         *(run_id, _storable(actor), session, task and _storable(task), os.uname().nodename, pid_space(), os.getpid()),
-        *(now, now, retention_of_new_rows(store)),
+        *(now, now, retention_of_new_rows(store), job and _storable(job)),
     )
     registration = Registration(store, run_id)
     try:
@@ -128,14 +129,15 @@ def request_stop(store: Store, run_id: str | None) -> list[str]:
 
 def _select(store: Store, clauses: str, *params: object) -> list[RunInfo]:
     rows = store.execute(
-        "SELECT run_id, actor, session, task, host, pid, started_at, ended_at, outcome, seen_at, pid_space "
+        "SELECT seen_at, pid_space, run_id, actor, session, task, host, pid, started_at, ended_at, outcome, job "
         f"FROM runs {clauses}",
         *params,
     )
     found = []
-    for run_id, actor, session, task, host, pid, started_at, ended_at, outcome, seen_at, space in rows:
-        is_live = ended_at is None and store.now() - seen_at < SILENCE_MEANS_DEAD and not is_gone(space, pid)
-        found.append(RunInfo(run_id, actor, session, task, host, pid, started_at, ended_at, outcome, is_live))
+    for seen_at, space, *columns in rows:
+        run = RunInfo(*columns)
+        is_live = run.ended_at is None and store.now() - seen_at < SILENCE_MEANS_DEAD and not is_gone(space, run.pid)
+        found.append(replace(run, live=is_live))
     return found
 
 

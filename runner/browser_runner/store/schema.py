@@ -36,8 +36,11 @@ MIGRATIONS: list[tuple[str, ...]] = [
             name TEXT PRIMARY KEY, holder TEXT NOT NULL, pid_space TEXT NOT NULL, pid INTEGER NOT NULL,
             expires_at DOUBLE PRECISION NOT NULL)""",
     ),
-    # With no foreign key: a session's rules outlive its expiry.
-    ("CREATE TABLE taught_rules (session TEXT PRIMARY KEY, sealed BLOB NOT NULL)",),
+    (
+        # With no foreign key: a session's rules outlive its expiry.
+        "CREATE TABLE taught_rules (session TEXT PRIMARY KEY, sealed BLOB NOT NULL)",
+        "ALTER TABLE runs ADD COLUMN job TEXT",
+    ),
 ]
 
 

@@ -150,7 +150,7 @@ def test_show_defaults_to_the_latest_run_and_draws_redirects(sqlite_store, runne
     write_run(sqlite_store, "b2", [get("/old"), *hops, away])
     record(sqlite_store, "admin", Event("app.test", "session.export", ""), "gitea")
     assert find_log(sqlite_store, "A") == "a1"
-    table = runner("audit", "show").check().stdout
+    table = runner("audit", "show", "--everything").check().stdout
     assert "-> app.test/new\n" in table
     assert "-> other.test/  (redirected from https://app.test/new, deny: " in table
     assert "\x1b" not in table
@@ -158,12 +158,26 @@ def test_show_defaults_to_the_latest_run_and_draws_redirects(sqlite_store, runne
     assert [finding.events for finding in verify_file(sqlite_store.keys, io.StringIO(everything))] == [2, 6, 1]
 
 
+def test_the_table_leads_with_what_was_written_and_leaves_out_static_files(sqlite_store, runner):
+    script = Event("app.test", "read", "/app.js", method="GET", tier="read")
+    send = Event("app.test", "write", "/", method="POST", tier="write", details={"actions": {"_action": "send"}})
+    sent = Event("app.test", "write.outcome", "/", details={"sent": True, "status": 200})
+    page = Event("app.test", "navigate", "/inbox", method="GET", tier="read")
+    write_run(sqlite_store, "a1", [page, *[script, send, script, sent] * 3])
+    table = runner("audit", "show").check().stdout
+    assert table.splitlines()[1].split() == ["wrote", "3", "x", "POST", "app.test/", "[_action=send]"]
+    assert (table.count("app.test/ [_action=send]  (write, status 200)"), "app.js" in table) == (3, False)
+    assert runner("audit", "show", "--everything").check().stdout.count("app.js") == 6
+    assert runner("audit", "show", "--writes").check().stdout.split("WHAT\n")[1].count("\n") == 3
+    assert runner("audit", "show", "--json").check().stdout.count("app.js") == 6
+
+
 def test_reading_takes_flat_memory(sqlite_store):
     def peak(run_id, count):
         write_run(sqlite_store, run_id, [get("/page")] * count)
         tracemalloc.start()
         try:
-            assert sum(1 for _ in table_lines(read_events(sqlite_store, run_id))) == count + 4
+            assert sum(1 for _ in table_lines(read_events(sqlite_store, run_id))) == count + 3
             assert next(verify_stored(sqlite_store, [run_id])).state == "intact"
             return tracemalloc.get_traced_memory()[1]
         finally:

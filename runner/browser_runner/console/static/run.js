@@ -11,6 +11,7 @@ import { LiveView } from "./view.js";
 
 function summary(run) {
   const facts = [
+    run.job && text(run.job),
     text(run.actor),
     run.session && ["session ", text(run.session)],
     h("span.mono", {}, run.run_id),

@@ -26,8 +26,9 @@ export function stopButton(run) {
 function row(run) {
   return h("li", {},
     h("a.grow", { href: `#/run/${run.run_id}` },
-      h("span.title", {}, text(run.task ?? run.actor)),
-      h("small", {}, run.task && [text(run.actor), " · "], run.session && [text(run.session), " · "], clock("ago", run.started_at))),
+      h("span.title", {}, text(run.task ?? run.job ?? run.actor)),
+      h("small", {}, run.task && run.job && [text(run.job), " · "], (run.task ?? run.job) && [text(run.actor), " · "],
+        run.session && [text(run.session), " · "], clock("ago", run.started_at))),
     status(run),
     run.live && stopButton(run));
 }

@@ -31,6 +31,9 @@ function notes(event) {
   const isPlainRead = event.decision === "allowed" && ["safe_method", "assets"].includes(event.reason);
   const details = event.method ? [] : Object.entries(event).filter(([key, value]) => !NOT_DETAILS.has(key) && `${value ?? ""}`);
   return [
+    ...Object.entries(event.actions ?? {}).map(([name, value]) => `${name}=${value}`),
+    ...event.graphql ?? [],
+    ...(event.recorded ?? []).map(([name, value]) => `${name}: “${value}”`),
     event.method && !PLAIN_ACTIONS.has(event.action) && `rule “${event.action}”`,
     event.reason && !isPlainRead && (REASONS[event.reason] ?? event.reason.replaceAll("_", " ")),
     event.human_approval && `answered by ${event.human_approval.by}`,
