@@ -132,7 +132,7 @@ $(UV):
 	$(INSTALL) --python .venv --target .cache/runtime --exact --constraint .ci/constraints.txt --requirement pyproject.toml
 	@touch $@
 
-# The examples' own packages. browser-use pins versions that clash with ours.
+# The examples' own packages. browser-use pins older versions than those that we test with.
 .cache/browser-use/.installed: .ci/constraints-browser-use.txt | .venv/pyvenv.cfg $(UV)
 	$(UV) venv --quiet --allow-existing --python .venv .cache/browser-use
 	$(INSTALL) --python .cache/browser-use --constraint $< --requirement examples/browser-use/requirements.txt

@@ -69,7 +69,7 @@ class Plan:
     def job_name(self) -> str | None:
         """The job's file or its program, with no argument, which could be a secret."""
         job = self.spec.job
-        return job and Path(job.name or job.args[0]).name
+        return Path(job.name or job.args[0]).name if job else None
 
     @property
     def facts(self) -> dict[str, object]:
