@@ -2,7 +2,6 @@
 
 import asyncio
 from contextlib import aclosing, asynccontextmanager, closing
-from dataclasses import asdict
 from types import SimpleNamespace
 
 import pytest
@@ -14,7 +13,6 @@ from browser_runner.mcp.questions import LINK_FIELD, Questions
 from browser_runner.mcp.takeover import takeover_tools
 from browser_runner.run.spec import RunSpec
 from browser_runner.run.view.view import View
-from browser_runner_proxy.interfaces import ApprovalRequest
 from tests.support.stores import sqlite_store  # noqa: F401
 
 pytestmark = pytest.mark.anyio
@@ -64,9 +62,10 @@ async def test_an_agent_cannot_put_a_console_link_in_the_clients_log(sqlite_stor
 @pytest.mark.threat("takeover-link")
 async def test_the_client_is_shown_the_question_without_its_link_or_id():
     fields = (("the agent says", "A CAPTCHA"), (LINK_FIELD, "http://127.0.0.1:1/console/#ticket"))
-    question = asdict(ApprovalRequest("takeover", "", "", "why", fields))
     questions = Questions()
-    waiting = Question("question-id", "run-id", "agent", None, None, **question, asked_at=0, expires_at=1)
+    waiting = Question(
+        "question-id", "run-id", "agent", None, None, "takeover", "", "", "why", fields, asked_at=0, expires_at=1
+    )
     asking = asyncio.create_task(questions.client(waiting))
     await asyncio.sleep(0)
     [shown] = questions.take_unoffered()
