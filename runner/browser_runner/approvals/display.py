@@ -1,7 +1,8 @@
-"""A question as lines for a terminal. Nothing is cut, and no text of a page or a job can pass for a line of ours."""
+"""Questions as a person reads them. What is left out is marked, and no text of a page can pass for a line of ours."""
 
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 from browser_runner.approvals.queue import Question
 from browser_runner.terminal import one_line
@@ -14,9 +15,57 @@ TITLES = {
     "sign-in": "have you sign in again",
     "takeover": "have you take over the page",
 }
+# How many fields are shown before the rest are folded: in a question of its own, and in a line of a list.
+SHOWN_ALONE = 8
+SHOWN_IN_LIST = 3
 _LONG = 240
+_FOLDED_NAMES = 8
 _LABEL_WIDTH = 11
 _CONTINUED = " " * (_LABEL_WIDTH - 2) + "| "
+
+
+@dataclass(frozen=True, slots=True)
+class ShortView:
+    """The fields that lead a question, and a phrase that says what is folded away. It is empty if nothing is."""
+
+    fields: tuple[tuple[str, str], ...]
+    folded: str = ""
+
+
+def short_view(question: Question, most: int = SHOWN_ALONE) -> ShortView:
+    """Every risky field, whole, and then the plainest of the others, up to `most` in all."""
+    fields = question.fields
+    if question.risky_fields is None:
+        return ShortView(fields)
+    risky = set(question.risky_fields)
+    others = sorted(set(range(len(fields))) - risky, key=lambda index: (_dullness(*fields[index]), index))
+    room = max(most - len(risky), most // 3)
+    # Folding one field away would save no line.
+    kept, folded = (others, []) if len(others) <= room + 1 else (others[:room], sorted(others[room:]))
+    cut = {index for index in kept if len(fields[index][1]) > _LONG}
+    shown = (
+        (name, f"{value[:_LONG]}… ({len(value) - _LONG:,} more characters)" if index in cut else value)
+        for index, (name, value) in enumerate(fields)
+        if index in risky or index in kept
+    )
+    names = list(dict.fromkeys(fields[index][0].partition(".")[0].partition("[")[0][:30] for index in folded))
+    listed = ", ".join(names[:_FOLDED_NAMES]) + (", …" if len(names) > _FOLDED_NAMES else "")
+    parts = [f"{len(folded)} more fields ({listed})" if folded else "", "the end of a long value" if cut else ""]
+    return ShortView(tuple(shown), ", and ".join(filter(None, parts)))
+
+
+def _dullness(name: str, value: str) -> tuple[bool, bool, int]:
+    """Sorts last what tells a person least: a blank or masked value, a header, a deeply nested field."""
+    is_blank = value.strip("•") in ("", "null", "false", "0", "[]", "{}")
+    return is_blank, name.startswith("(header)"), name.count(".") + name.count("[")
+
+
+def grouped(questions: Sequence[Question]) -> list[list[Question]]:
+    """Each run's listable questions as one list, and every other question by itself, oldest first."""
+    groups: dict[str, list[Question]] = {}
+    for question in questions:
+        groups.setdefault(question.run_id if question.listable else question.id, []).append(question)
+    return list(groups.values())
 
 
 def waiting_notice(question: Question) -> str:
@@ -24,19 +73,71 @@ def waiting_notice(question: Question) -> str:
     return f"runner: run {question.run_id} waits for a person. See its question with `runner approvals`."
 
 
-def question_lines(question: Question, width: int) -> list[str]:
-    """Whatever is long comes first, so that padding cannot push the short essentials off the screen."""
-    room = max(20, width - _LABEL_WIDTH - 1)
+def question_lines(question: Question, width: int, *, whole: bool = False) -> list[str]:
+    """The request, its fields, and why it is held. `whole` folds nothing.
+
+    Long values come first, and a long question ends with its request again, so that padding cannot push the
+    essentials off the screen.
+    """
+    view = ShortView(question.fields) if whole else short_view(question)
     request = _visible(f"{question.method} {question.url}".strip())
-    about = {"task": question.task, "actor": question.actor, "account": question.account, "why": question.why}
-    items = [("field", f"{_quoted(name)} = {_visible(value)}") for name, value in question.fields]
-    items += [(label, _visible(text)) for label, text in about.items() if text]
-    items.append(("request", request))
-    if len(request) >= _LONG:
-        items.append(("in short", f"{request[: _LONG // 2]}..."))
+    items = [("field", _field(name, value)) for name, value in view.fields]
+    items += _present({"folded": view.folded, "why": question.why, "held": _held(question.count), **_about(question)})
     items.sort(key=lambda item: len(item[1]) // _LONG, reverse=True)
-    title = f"Question {question.id}: run {question.run_id} wants to {TITLES[question.kind]}"
-    return [title, *(line for label, text in items for line in _labelled(label, text, room))]
+    lines = _laid_out([("request", request), *items], width)
+    if len(lines) > 2 * SHOWN_ALONE or len(request) >= _LONG:
+        lines += _laid_out([("in short", _shortened(request, _LONG // 2))], width)
+    return [f"Question {question.id}: run {question.run_id} wants to {TITLES[question.kind]}", *lines]
+
+
+def list_lines(questions: Sequence[Question], width: int) -> list[str]:
+    """One run's listable questions, numbered from 1."""
+    items = []
+    for number, question in enumerate(questions, 1):
+        view = short_view(question, SHOWN_IN_LIST)
+        held = f" ({question.count} held)" if question.count != 1 else ""
+        items.append((str(number), _shortened(_visible(f"{question.method} {question.url}"), _LONG) + held))
+        fields = [_field(name, value) for name, value in view.fields]
+        if view.folded:
+            fields.append(f"folded: {_visible(view.folded)}")
+        if fields:
+            items.append(("  with", "; ".join(fields)))
+    items += _present({"why": "; ".join(dict.fromkeys(each.why for each in questions)), **_about(questions[0])})
+    title = f"Run {questions[0].run_id} wants to send {len(questions)} kinds of background request"
+    return [title, *_laid_out(items, width)]
+
+
+def rule_lines(rule: str, width: int, label: str = "rule") -> list[str]:
+    """A rule's TOML, under one label."""
+    _, first, *rest = map(_visible, rule.split("\n"))
+    return _laid_out([(label, first), *(("", line) for line in rest)], width)
+
+
+def _about(question: Question) -> dict[str, str | None]:
+    return {"task": question.task, "actor": question.actor, "account": question.account}
+
+
+def _held(count: int) -> str | None:
+    if count == 0:
+        return "none now: the page has dropped it, and may send it again"
+    return f"{count} requests of this shape. A plain yes sends only this one; a no refuses all" if count > 1 else None
+
+
+def _present(texts: dict[str, str | None]) -> list[tuple[str, str]]:
+    return [(label, _visible(text)) for label, text in texts.items() if text]
+
+
+def _field(name: str, value: str) -> str:
+    return f"{_quoted(name)} = {_visible(value)}"
+
+
+def _shortened(text: str, most: int) -> str:
+    return text if len(text) <= most else f"{text[:most]}..."
+
+
+def _laid_out(items: Sequence[tuple[str, str]], width: int) -> list[str]:
+    room = max(20, width - _LABEL_WIDTH - 1)
+    return [line for label, text in items for line in _labelled(label, text, room)]
 
 
 def _labelled(label: str, text: str, room: int) -> list[str]:

@@ -4,15 +4,17 @@ import asyncio
 import os
 import termios
 import time
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
-from browser_runner.approvals.display import question_lines
-from browser_runner.approvals.queue import Question, Reply, local_user
+from browser_runner.approvals.dialogue import Dialogue, Replies
+from browser_runner.approvals.display import grouped
+from browser_runner.approvals.queue import Question, Reply
 
 _TERMINAL = "/dev/tty"
 _POLL_INTERVAL = 0.02
-_CODE_LENGTH = 4
+# The questions of one burst arrive within this time.
+_GATHERING_SECONDS = 0.1
 # A job could withdraw a harmless question and ask another just as the person types y.
 _WARY_SECONDS = 10.0
 _SCROLLBACK_ROWS = 200
@@ -33,7 +35,7 @@ def has_terminal() -> bool:
 
 
 class TerminalPrompt:
-    """An approval client that shows one question at a time.
+    """An approval client that shows one question, or one list of them, at a time.
 
     Each of `outputs` waits for one of the job's outputs to reach the screen, and says whether all of it has.
     """
@@ -41,7 +43,8 @@ class TerminalPrompt:
     def __init__(self, *outputs: Callable[[], Awaitable[bool]]) -> None:
         self._outputs = outputs
         self._job_has_written = False
-        self._turn = asyncio.Lock()
+        self._waiting: dict[str, tuple[Question, asyncio.Future[Reply | None]]] = {}
+        self._asking: asyncio.Task[None] | None = None
         self._free = asyncio.Event()
         self._free.set()
         self._wary_until = 0.0
@@ -53,25 +56,60 @@ class TerminalPrompt:
         self._job_has_written = True
 
     async def __call__(self, question: Question) -> Reply | None:
-        async with self._turn:
-            with _opened() as terminal:
-                if not _in_foreground(terminal):
-                    return None
-                self._free.clear()
-                try:
-                    return await self._converse(terminal, question)
-                except asyncio.CancelledError:
-                    self._wary_until = time.monotonic() + _WARY_SECONDS
-                    with suppress(OSError, termios.error):
-                        termios.tcflush(terminal, termios.TCIFLUSH)
-                        os.write(terminal, b"\nThat question is closed: answered elsewhere, expired or withdrawn.\n")
-                    raise
-                finally:
-                    self._free.set()
+        reply: asyncio.Future[Reply | None] = asyncio.get_running_loop().create_future()
+        self._waiting[question.id] = question, reply
+        if self._asking is None or self._asking.done():
+            self._asking = asyncio.create_task(self._ask_all())
+        try:
+            return await reply
+        finally:
+            del self._waiting[question.id]
 
-    async def _converse(self, terminal: int, question: Question) -> Reply | None:
+    def _open(self) -> list[Question]:
+        return [question for question, reply in self._waiting.values() if not reply.done()]
+
+    async def _ask_all(self) -> None:
+        while self._open():
+            await asyncio.sleep(_GATHERING_SECONDS)
+            for questions in grouped(self._open())[:1]:
+                replies = {question.id: self._waiting[question.id][1] for question in questions}
+                try:
+                    given = await self._show(questions, list(replies.values()))
+                except Exception as error:
+                    for reply in replies.values():
+                        if not reply.done():
+                            reply.set_exception(error)
+                else:
+                    for question_id, answer in given.items():
+                        if not replies[question_id].done():
+                            replies[question_id].set_result(answer)
+
+    async def _show(self, questions: Sequence[Question], replies: list[asyncio.Future[Reply | None]]) -> Replies:
+        """Ask until the person has answered, or all of the questions have closed. No later one joins them."""
+        with _opened() as terminal:
+            if not _in_foreground(terminal):
+                return dict.fromkeys(question.id for question in questions)
+            self._free.clear()
+            talking = asyncio.create_task(self._converse(terminal, questions))
+            closed = asyncio.create_task(asyncio.wait(replies))
+            try:
+                await asyncio.wait([talking, closed], return_when=asyncio.FIRST_COMPLETED)
+                if talking.done():
+                    return talking.result()
+                self._wary_until = time.monotonic() + _WARY_SECONDS
+                with suppress(OSError, termios.error):
+                    termios.tcflush(terminal, termios.TCIFLUSH)
+                    os.write(terminal, b"\nThat question is closed: answered elsewhere, expired or withdrawn.\n")
+                return {}
+            finally:
+                talking.cancel()
+                closed.cancel()
+                self._free.set()
+
+    async def _converse(self, terminal: int, questions: Sequence[Question]) -> Replies:
         columns, rows = os.get_terminal_size(terminal)
-        lines = question_lines(question, columns or 80)
+        dialogue = Dialogue(questions, columns or 80)
+        lines = dialogue.lines()
         wary = time.monotonic() < self._wary_until
         if wary:
             lines.append("This is a NEW question: the one before it was closed.")
@@ -80,22 +118,23 @@ class TerminalPrompt:
             lines.append("The job's piped output may still write over this. Check it with `runner approvals`.")
         if len(lines) >= (rows or 24):
             lines.append(f"This question has {len(lines)} lines. Scroll up, or read it with `runner approvals`.")
-        code = question.id[:_CODE_LENGTH] if wary or len(lines) > _SCROLLBACK_ROWS else None
-        prompt = f"Type {code} to approve, or n to deny: " if code else "Approve? [y/N] "
         await _write(terminal, "\n".join([_SANE if self._job_has_written else "", *lines, ""]))
         if self._job_has_written:
             await asyncio.sleep(_READING_SECONDS)
         termios.tcflush(terminal, termios.TCIFLUSH)  # What was typed before the question is no answer to it.
-        await _write(terminal, prompt)
-        while typed := await _read_line(terminal):
-            word = typed.strip().lower()
-            if word in ("", "n", "no"):
-                return Reply(False, local_user())
-            if word in ((code,) if code else ("y", "yes")):
-                return Reply(True, local_user())
-            await _write(terminal, prompt)
-        await _write(terminal, f"\nLeft for `runner approve {question.id}` or `runner deny {question.id}`.\n")
-        return None
+
+        async def ask(text: str) -> str:
+            await _write(terminal, text)
+            if not (typed := await _read_line(terminal)):
+                raise EOFError
+            return typed
+
+        try:
+            return await dialogue.replies(ask, needs_code=wary or len(lines) > _SCROLLBACK_ROWS)
+        except EOFError:
+            ids = " ".join(question.id for question in questions)
+            await _write(terminal, f"\nLeft for `runner approve {ids}` or `runner deny {ids}`.\n")
+            return dict.fromkeys(question.id for question in questions)
 
 
 @contextmanager

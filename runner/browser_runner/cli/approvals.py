@@ -9,8 +9,8 @@ from typing import Literal
 import click
 
 from browser_runner.approvals import queue
-from browser_runner.approvals.display import question_lines
-from browser_runner.approvals.queue import Reply
+from browser_runner.approvals.display import grouped, list_lines, question_lines, rule_lines, short_view
+from browser_runner.approvals.queue import Question, Reply
 from browser_runner.errors import InputError
 from browser_runner.settings import load_store_settings
 from browser_runner.store.clock import rough_span
@@ -23,19 +23,41 @@ _LIKE = click.Choice(["run", "always"])
 
 @click.command()
 @click.option("--json", "as_json", is_flag=True, help="A JSON list.")
-def approvals(as_json: bool) -> None:
+@click.option("--full", is_flag=True, help="Each question by itself, with all of its fields and rules.")
+def approvals(as_json: bool, full: bool) -> None:
     """List the questions that wait for a person."""
     with Store.open(load_store_settings()) as store:
-        questions = queue.waiting(store)
+        questions, now = queue.waiting(store), store.now()
     if as_json:
         print(json.dumps([question.as_json() for question in questions], indent=2))
         return
     if not questions:
         print("No question is waiting.")
-    for question in questions:
-        print(*question_lines(question, shutil.get_terminal_size((1000, 0)).columns), sep="\n")
-        left = rough_span(question.expires_at - store.now())
-        print(f"Within {left}: runner approve {question.id}   or   runner deny {question.id}\n")
+    width = shutil.get_terminal_size((1000, 0)).columns
+    for group in [[question] for question in questions] if full else grouped(questions):
+        lines = _list_lines(group, width) if len(group) > 1 else _question_lines(group[0], width, full=full)
+        ids, left = " ".join(question.id for question in group), rough_span(group[0].expires_at - now)
+        print(*lines, f"Within {left}: runner approve {ids}   or   runner deny {ids}\n", sep="\n")
+
+
+def _question_lines(question: Question, width: int, *, full: bool) -> list[str]:
+    lines = question_lines(question, width, whole=full)
+    for tier, rule in question.choices.rules.items() if question.choices else ():
+        if tier != "deny" or full:
+            like = f"--like {'|'.join(question.likes(tier))}"
+            lines.append(f"With deny {like}:" if tier == "deny" else f"With approve {like} --as {tier}:")
+            lines += rule_lines(queue.rule_text(rule), width)
+    if not full and short_view(question).folded:
+        lines.append("`runner approvals --full` shows what is folded.")
+    return lines
+
+
+def _list_lines(questions: Sequence[Question], width: int) -> list[str]:
+    lines = [*list_lines(questions, width), "With approve --like run --as read:"]
+    for number, question in enumerate(questions, 1):
+        if question.choices:
+            lines += rule_lines(queue.rule_text(question.choices.rules["read"]), width, f"rule {number}")
+    return [*lines, "`runner approvals --full` shows each by itself. Their ids follow, in this order."]
 
 
 @click.command()
