@@ -11,6 +11,7 @@ from pydantic import Field
 from starlette.requests import HTTPConnection
 
 from browser_runner.approvals import queue
+from browser_runner.approvals.display import SHOWN_IN_LIST, short_view
 from browser_runner.audit.views import View
 from browser_runner.console import page, timeline
 from browser_runner.console.backend import ConsoleBackend
@@ -32,15 +33,15 @@ VIEW_PROTOCOL = "runner.view.1"
 _RECENT_RUNS = 50
 
 
-async def _desk(connection: HTTPConnection) -> ConsoleBackend:
+async def _backend(connection: HTTPConnection) -> ConsoleBackend:
     backend: ConsoleBackend = connection.app.state.backend
     return backend
 
 
-TheDesk = Annotated[ConsoleBackend, Depends(_desk)]
+Backend = Annotated[ConsoleBackend, Depends(_backend)]
 
 
-async def _holder(connection: HTTPConnection, backend: TheDesk) -> Holder:
+async def _holder(connection: HTTPConnection, backend: Backend) -> Holder:
     """A page can set no header on a WebSocket but its list of protocols, so there the pass is the last of those."""
     offered = connection.scope.get("subprotocols") or [connection.headers.get("authorization", "")]
     if (holder := backend.passes.holder(offered[-1].removeprefix("Bearer "))) is None:
@@ -75,7 +76,7 @@ class Unlock(Strict):
 
 
 @router.post("/unlock")
-async def unlock(given: Unlock, backend: TheDesk) -> Json:
+async def unlock(given: Unlock, backend: Backend) -> Json:
     if given.ticket:
         if (invitation := backend.passes.spend_ticket(given.ticket)) is None:
             raise Refusal(401, "That link has been used, or has expired. The approver token unlocks the console too.")
@@ -89,8 +90,8 @@ async def unlock(given: Unlock, backend: TheDesk) -> Json:
 
 
 @router.get("/state")
-async def read_state(holder: Anyone, backend: TheDesk, known: str = "") -> Json:
-    """A question never changes, so of the `known` ones only the id is given."""
+async def read_state(holder: Anyone, backend: Backend, known: str = "") -> Json:
+    """Only a question's count changes, so of the `known` ones only that is given."""
     store, viewable = backend.store, set(backend.viewable())
 
     def read() -> Json:
@@ -105,27 +106,50 @@ async def read_state(holder: Anyone, backend: TheDesk, known: str = "") -> Json:
         if holder.only_run:
             return state | {"questions": [], "sessions": []}
         return state | {
-            "questions": [{"id": each.id} if each.id in known else asdict(each) for each in questions],
+            "questions": [
+                {"id": each.id, "count": each.count} if each.id in known else _card(each) for each in questions
+            ],
             "sessions": [asdict(info) for info in Vault(store).list()],
         }
 
     return await asyncio.to_thread(read)
 
 
+def _card(question: queue.Question) -> Json:
+    """A question, with the rules that it can teach and its two short views."""
+    views = {"alone": short_view(question), "in_list": short_view(question, SHOWN_IN_LIST)}
+    offered = {key: value for key, value in question.as_json().items() if key in ("teach", "suggested")}
+    return asdict(question) | offered | {key: asdict(view) for key, view in views.items()}
+
+
+class RuleForm(Strict):
+    like: Literal["run", "always"] | None = None
+    tier: Literal["read", "write"] = "write"
+    max: int | None = None
+
+
 @router.post("/questions/{question_id}/{answer}", status_code=204)
-def answer_question(question_id: str, answer: Literal["approve", "deny"], holder: Approver, backend: TheDesk) -> None:
-    queue.answer(backend.store, question_id, queue.Reply(answer == "approve", holder.name))
+def answer_question(
+    question_id: str,
+    answer: Literal["approve", "deny"],
+    holder: Approver,
+    backend: Backend,
+    rule: RuleForm | None = None,
+) -> None:
+    rule = rule or RuleForm()
+    reply = queue.Reply(answer == "approve", holder.name, rule.like, rule.tier, rule.max, from_operator=True)
+    queue.answer(backend.store, question_id, reply)
 
 
 @router.get("/runs/{run_id}")
-def read_run(run_id: RunId, backend: TheDesk) -> Json:
+def read_run(run_id: RunId, backend: Backend) -> Json:
     return asdict(runs.find(backend.store, run_id))
 
 
 @router.get("/runs/{run_id}/events")
 def read_timeline(
     run_id: RunId,
-    backend: TheDesk,
+    backend: Backend,
     after: Annotated[int, Query(ge=-1, le=2**31 - 1)] = -1,
     show: View = "notable",
 ) -> Json:
@@ -133,12 +157,12 @@ def read_timeline(
 
 
 @router.post("/runs/{run_id}/stop", status_code=204)
-def stop_run(run_id: RunId, backend: TheDesk) -> None:
+def stop_run(run_id: RunId, backend: Backend) -> None:
     runs.request_stop(backend.store, run_id)
 
 
 @router.websocket("/runs/{run_id}/view")
-async def view_run(websocket: WebSocket, run_id: RunId, holder: Anyone, backend: TheDesk) -> None:
+async def view_run(websocket: WebSocket, run_id: RunId, holder: Anyone, backend: Backend) -> None:
     if run_id not in backend.viewable():
         raise Refusal(404, "This run has no live view here.")
     await websocket.accept(VIEW_PROTOCOL)
@@ -149,17 +173,17 @@ async def view_run(websocket: WebSocket, run_id: RunId, holder: Anyone, backend:
 
 
 @router.get("/sign-in")
-def suggest_sign_in(session: str, _: Approver, backend: TheDesk) -> SignInForm:
+def suggest_sign_in(session: str, _: Approver, backend: Backend) -> SignInForm:
     return suggest(backend.store, session)
 
 
 @router.post("/sign-in")
-async def start_sign_in(form: SignInForm, _: Approver, backend: TheDesk) -> Json:
+async def start_sign_in(form: SignInForm, _: Approver, backend: Backend) -> Json:
     return {"run_id": await backend.start_sign_in(form.request())}
 
 
 @router.delete("/sessions/{name}", status_code=204)
-def revoke_session(name: str, holder: Approver, backend: TheDesk) -> None:
+def revoke_session(name: str, holder: Approver, backend: Backend) -> None:
     Sessions(backend.store, holder.name).revoke(name)
 
 

@@ -69,7 +69,7 @@ async function refresh() {
   timer = setTimeout(refresh, REFRESH_INTERVAL);
   fill($("#offline"), next.message).hidden = !(next instanceof Error);
   if (next instanceof Error) return;
-  state = { ...next, questions: next.questions.map((question) => known.get(question.id) ?? question) };
+  state = { ...next, questions: next.questions.map((question) => ({ ...known.get(question.id), ...question })) };
   drawHeader();
   setClocks(state.now);
   announce(state.questions, known);

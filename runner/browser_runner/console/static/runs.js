@@ -10,6 +10,7 @@ import { clock } from "./time.js";
 const OUTCOMES = {
   ok: ["Finished", "good"], failed: ["Failed", "bad"], refused: ["Write refused", "wait"], error: ["Error", "bad"],
   signed_out: ["Signed out", "wait"], timeout: ["Timed out", "bad"], stopped: ["Stopped", "plain"],
+  incomplete: ["Incomplete", "bad"],
 };
 
 export function status(run) {

@@ -11,7 +11,8 @@ const HAPPENINGS = {
   "run.start": "The run started", "run.end": "The run ended", "file.in": "File copied in", "file.out": "File copied out",
   "takeover.request": "The agent asked for a person", "takeover.start": "A person took over",
   "takeover.end": "The take-over ended", "sign-in.input": "A person began to sign in",
-  "sign-in.site": "Site added to the sign-in",
+  "sign-in.site": "Site added to the sign-in", "rule.taught": "A rule was taught", "rules.loaded": "Taught rules in force",
+  "websocket.message": "WebSocket message dropped", "websocket.close": "WebSocket closed", "request.failed": "No whole answer",
 };
 const REASONS = {
   site_not_allowed: "the site is not allowed", nobody_to_ask: "it needed a yes, and there was nobody to ask",
@@ -19,6 +20,7 @@ const REASONS = {
   question_withdrawn: "the page left before an answer", tripwire: "it looked high-impact", rule: "by a rule",
   over_max: "past the rule's limit", private_address: "its address is private", sign_in: "part of a person's sign-in",
   stopped: "the run was stopped", site_approved: "a person allowed the site", beacon: "a beacon",
+  taught: "by a taught rule", standing_no: "a person said no to all like it",
 };
 const PLAIN_ACTIONS = new Set(["read", "navigate", "write", "websocket"]);
 const NOT_DETAILS = new Set(
