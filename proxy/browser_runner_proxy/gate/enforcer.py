@@ -1,17 +1,18 @@
-"""The policy's decision, with what only a live run knows: counts so far, and what a person has answered."""
+"""Gathers the facts of a live run for `decide`, and turns a person's answers into more of them."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from browser_runner_proxy.gate.history import History
-from browser_runner_proxy.gate.questions import Questions
-from browser_runner_proxy.http import HttpRequest, Origin
+from browser_runner_proxy.gate.questions import Questions, Turn
+from browser_runner_proxy.http import HttpRequest
 from browser_runner_proxy.interfaces import Answer, Approval, Approver
 from browser_runner_proxy.policy.decide import decide
-from browser_runner_proxy.policy.decision import Decision, Reason, Tier, Verdict
+from browser_runner_proxy.policy.decision import Decision, Reason, Verdict
+from browser_runner_proxy.policy.facts import Facts
 from browser_runner_proxy.policy.model import Policy
 from browser_runner_proxy.policy.request import Request
-from browser_runner_proxy.policy.sites import Site
+from browser_runner_proxy.policy.teaching import Offer, make_offer
 
 _NOT_APPROVED = {
     "denied": (Reason.PERSON_DENIED, "a person said no"),
@@ -25,83 +26,100 @@ def refused(decision: Decision, reason: Reason, why: str) -> Decision:
 
 
 class PolicyEnforcer:
+    """`facts` gives what the run's owner knows, such as the session's lasting rules. It is asked for each request."""
+
     def __init__(
         self,
         policy: Policy,
         is_token_refresh: Callable[[HttpRequest], bool],
         approver: Approver | None,
-        *,
-        writes_ask: bool,
         history: History,
-        signs_in_at: Sequence[Site] = (),
+        facts: Callable[[], Facts],
     ) -> None:
         self._policy = policy
         self._is_token_refresh = is_token_refresh
-        self._questions = Questions(approver, history) if approver else None
-        self._writes_ask = writes_ask
-        self._signs_in_at = signs_in_at
-        self._used = history.rule_uses
-        self._visits: dict[Origin, Policy] = {}
+        self._questions = Questions(approver, history, self._offer) if approver else None
+        self._history = history
+        self._given_facts = facts
+        self._sources: object = None
+        self._facts = Facts()
 
     def decide(self, request: Request) -> Decision:
-        if any(site.matches(request.http.origin) for site in self._signs_in_at):
-            return self._decide_for_a_person(request)
-        decision = decide(self._visits.get(request.http.origin, self._policy), request, self._used)
-        if decision.reason is Reason.SITE_NOT_ALLOWED:
-            opens_page = request.is_navigation and request.method == "GET"
-            return replace(decision, verdict=Verdict.ASK) if opens_page and self._questions else decision
-        if decision.verdict is not Verdict.DENIED and self._is_token_refresh(request.http):
-            why = "the gate renews the login's token"
-            return replace(decision, verdict=Verdict.ALLOWED, tier=Tier.READ, reason=Reason.TOKEN_REFRESH, why=why)
-        if self._writes_ask and decision.verdict is Verdict.ALLOWED and decision.tier is Tier.WRITE:
-            why = "this login was lent from a person's own browser, so every write asks"
-            return replace(decision, verdict=Verdict.ASK, tier=Tier.HIGH, reason=Reason.GRANTED_SESSION, why=why)
+        """Decide, and count an allowed request against its rules' `max`."""
+        decision = self._judge(request)
         if decision.verdict is Verdict.ALLOWED:
-            self._used.update(decision.counted)
-        return decision
-
-    def _decide_for_a_person(self, request: Request) -> Decision:
-        """In a sign-in's sandbox there is no agent, so what goes to one of its sites is the person's own doing."""
-        decision = decide(self._policy.with_sites([Site.of(request.http.origin)]), request)
-        if decision.verdict is Verdict.ASK or decision.reason is Reason.BEACON:
-            return Decision(Verdict.ALLOWED, Tier.WRITE, Reason.SIGN_IN, why="a person is signing in")
+            self._history.rule_uses.update(decision.counted)
         return decision
 
     async def ask(
         self, request: Request, decision: Decision, on_hold: Callable[[], None]
     ) -> tuple[Decision, Approval | None]:
-        """Turn ASK into ALLOWED or DENIED."""
+        """Turn ASK into ALLOWED or DENIED. That can take several questions: one for the site, one for the request."""
         if self._questions is None:
             why = f"{decision.why}; that needs a person's approval, and there is nobody to ask"
             return refused(decision, Reason.NOBODY_TO_ASK, why), None
         on_hold()
-        if decision.reason is Reason.SITE_NOT_ALLOWED:
-            return await self._ask_to_visit(self._questions, request, decision)
-        answer, used = await self._questions.about_request(request, decision.why)
-        if answer.outcome != "approved":
-            return _not_approved(decision, answer), answer.approval
-        if used:
-            why = "an identical request was approved and sent just now, and an approval counts once"
-            return refused(decision, Reason.ALREADY_SENT, why), answer.approval
-        return replace(decision, verdict=Verdict.ALLOWED), answer.approval
+        approval = None
+        while decision.verdict is Verdict.ASK:
+            if decision.reason is Reason.SITE_NOT_ALLOWED:
+                answer, turn = await self._questions.about_site(request), Turn.NOT_SHOWN
+            else:
+                answer, turn = await self._questions.about_request(request, decision, self._settled_by_rule(request))
+            decision, approval = self._after(answer, turn, request, decision), answer and answer.approval
+        return decision, approval
 
-    async def _ask_to_visit(
-        self, questions: Questions, request: Request, decision: Decision
-    ) -> tuple[Decision, Approval | None]:
-        answer = await questions.about_site(request)
-        if answer.outcome != "approved":
-            return _not_approved(decision, answer), answer.approval
-        # The injector still has the run's own policy, so it gives this site none of the login's secrets.
-        origin = request.http.origin
-        self._visits[origin] = self._policy.with_sites([Site.of(origin)])
+    def close(self) -> None:
+        """Withdraw the questions on which no request waits."""
+        if self._questions:
+            self._questions.close()
+
+    def _after(self, answer: Answer | None, turn: Turn, request: Request, asked: Decision) -> Decision:
+        """The decision for one of the requests that were held on a question. ASK means that it needs its own."""
+        if answer and answer.outcome != "approved":
+            if answer.rule and (standing := self._judge(request)).verdict is Verdict.DENIED:
+                return standing
+            reason, why = _NOT_APPROVED[answer.outcome]
+            return refused(asked, reason, f"{asked.why}; {why}")
         decision = self.decide(request)
-        if decision.verdict is Verdict.ASK:
-            return await self.ask(request, decision, lambda: None)
-        if decision.verdict is Verdict.ALLOWED:
-            decision = replace(decision, reason=Reason.SITE_APPROVED, why="a person allowed the site for this run")
-        return decision, answer.approval
+        if answer is None or decision.verdict is not Verdict.ASK:
+            return decision
+        if turn is Turn.SHOWN:
+            return replace(asked, verdict=Verdict.ALLOWED)
+        if turn is Turn.COPY and not answer.rule:
+            why = "an identical request was approved and sent just now, and an approval counts once"
+            return refused(asked, Reason.ALREADY_SENT, why)
+        return decision
 
+    def _settled_by_rule(self, request: Request) -> Callable[[], bool]:
+        """A check of whether a rule that was taught meanwhile, in any run of the session, decides a held request."""
+        seen = None
 
-def _not_approved(decision: Decision, answer: Answer) -> Decision:
-    reason, why = _NOT_APPROVED[answer.outcome]
-    return refused(decision, reason, f"{decision.why}; {why}")
+        def is_settled() -> bool:
+            nonlocal seen
+            is_new, seen = seen is not (facts := self._run_facts()), facts
+            return is_new and self._judge(request).verdict is not Verdict.ASK
+
+        return is_settled
+
+    def _judge(self, request: Request) -> Decision:
+        facts = self._run_facts()
+        if self._is_token_refresh(request.http):
+            facts = replace(facts, is_token_refresh=True)
+        return decide(self._policy, request, self._history.rule_uses, facts)
+
+    def _offer(self, request: Request, alike: Sequence[Request]) -> Offer:
+        """It runs in a thread, so it takes the facts that the request was decided with."""
+        return make_offer(self._policy, request, self._history.rule_uses.copy(), self._facts, alike)
+
+    def _run_facts(self) -> Facts:
+        """The same object for as long as nothing changes, since it holds an index of the taught rules."""
+        given, history = self._given_facts(), self._history
+        if self._sources != (sources := (given, history.taught_rules, history.approved_sites)):
+            self._sources = sources
+            self._facts = replace(
+                given,
+                taught=replace(given.taught, rules=given.taught.rules + history.taught_rules),
+                approved_sites=history.approved_sites,
+                can_ask=self._questions is not None,
+            )
+        return self._facts

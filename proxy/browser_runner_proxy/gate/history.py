@@ -5,12 +5,16 @@ from dataclasses import dataclass, field
 
 from browser_runner_proxy.http import Origin
 from browser_runner_proxy.interfaces import Answer
-from browser_runner_proxy.policy.model import Rule
+from browser_runner_proxy.policy.rules import Rule
 
 
 @dataclass(slots=True)
 class History:
     rule_uses: Counter[Rule] = field(default_factory=Counter)
-    site_answers: dict[Origin, Answer] = field(default_factory=dict)
+    # Those that last for this run only.
+    taught_rules: tuple[Rule, ...] = ()
+    approved_sites: frozenset[Origin] = frozenset()
+    denied_sites: dict[Origin, Answer] = field(default_factory=dict)
+    # Their fingerprints.
     approved_requests: set[bytes] = field(default_factory=set)
     unanswered_questions: int = 0

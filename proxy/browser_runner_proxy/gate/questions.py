@@ -1,78 +1,217 @@
-"""Asks a person about held requests. A yes covers one frozen request, once."""
+"""Asks a person about held requests.
+
+Invariants:
+- A plain yes covers one frozen request, once: the one that was shown.
+- Requests of one shape share a question if a yes to that shape can be taught. Otherwise only identical ones do.
+- A question never changes what it shows or offers once it has been asked.
+"""
 
 import asyncio
 import hashlib
+import os
 import re
-from dataclasses import dataclass
+from collections.abc import Awaitable, Callable, Hashable, Sequence
+from dataclasses import dataclass, field
+from enum import Enum, auto
 
 from browser_runner_proxy.gate.history import History
-from browser_runner_proxy.http import HttpRequest, Origin
-from browser_runner_proxy.interfaces import Answer, ApprovalRequest, Approver, QuestionKind
+from browser_runner_proxy.http import HttpRequest
+from browser_runner_proxy.interfaces import Answer, ApprovalRequest, Approver, RuleChoices
+from browser_runner_proxy.policy.decision import Decision
 from browser_runner_proxy.policy.request import Request
+from browser_runner_proxy.policy.rules import Rule, Tier
+from browser_runner_proxy.policy.schema import rule_from_table, rule_to_table
+from browser_runner_proxy.policy.shown_fields import risky_fields
+from browser_runner_proxy.policy.teaching import Offer
 
+# A page's burst is over after a pause this long, or after that long in all.
+BURST_PAUSE = 0.3
+LONGEST_BURST = 1.5
+# How long a background request's question waits for a retry, the first time that the page drops it.
+RETRY_WAIT = 3.0
+_RULE_POLL = 0.25
+_COVERS_MESSAGES = "A yes also covers every later message on this WebSocket: none is judged, whatever it does"
 # A browser varies these between a request and its retry. Nothing else may differ.
 _VARYING = ("cache-control", "pragma", "priority", "sec-fetch-user", "content-type")
 _BOUNDARY = re.compile(r"^multipart/form-data; boundary=(----WebKitFormBoundary[A-Za-z0-9]{16})$")
 
 
+class Turn(Enum):
+    """What a held request was to the question: the one shown, a further copy of that, or only of the same shape."""
+
+    SHOWN = auto()
+    COPY = auto()
+    NOT_SHOWN = auto()
+
+
 @dataclass(slots=True)
-class _Open:
-    answer: asyncio.Task[Answer]
-    waiting: int = 0
-    used: bool = False
+class _OpenQuestion:
+    """`held` has the fingerprint of each request that waits, and `shown` that of the one that the person sees."""
+
+    is_background: bool
+    answer: asyncio.Task[Answer] = field(init=False)
+    held: dict[Request, bytes] = field(default_factory=dict)
+    shown: bytes | None = None
+    is_used: bool = False
+    withdrawal: asyncio.TimerHandle | None = None
 
 
 class Questions:
-    def __init__(self, approver: Approver, history: History) -> None:
-        self._approver = approver
-        self._open: dict[bytes | Origin, _Open] = {}
-        self._approved = history.approved_requests
-        self._sites = history.site_answers
+    """`offer` says what can be taught from a request, given the others of its shape."""
 
-    async def about_request(self, request: Request, why: str) -> tuple[Answer, bool]:
-        """The answer, and whether an identical request that shared the question has already used it."""
-        key = _fingerprint(request.http)
-        if key in self._approved:
-            why = f"REPEAT: this run already had an identical request approved. {why}"
-        shared = await self._ask(key, "request", request, why)
-        answer, used = shared.answer.result(), shared.used
-        shared.used = True
-        if answer.outcome == "approved":
-            self._approved.add(key)
-        return answer, used
+    def __init__(
+        self, approver: Approver, history: History, offer: Callable[[Request, Sequence[Request]], Offer]
+    ) -> None:
+        self._approver = approver
+        self._history = history
+        self._offer = offer
+        self._open: dict[Hashable, _OpenQuestion] = {}
+        self._dropped_before: set[Hashable] = set()
+        self._burst_start = self._burst_end = 0.0
+        self._is_closed = False
+
+    async def about_request(
+        self, request: Request, decision: Decision, is_settled: Callable[[], bool]
+    ) -> tuple[Answer | None, Turn]:
+        """Hold a request until there is an answer, or with None until `is_settled` says that none is needed."""
+        fingerprint = _fingerprint(request.http)
+        offer = await _off_the_loop(request, lambda: self._offer(request, ()))
+        is_teachable = not (offer.why_not(Tier.READ) and offer.why_not(Tier.WRITE))
+        key = (request.shape, frozenset(trip.word for trip in decision.trips)) if is_teachable else fingerprint
+        is_background = is_teachable and not request.is_navigation
+        question = self._join(key, is_background, lambda asked: self._ask_about(asked, decision))
+        question.held[request] = fingerprint
+        try:
+            while not question.answer.done():
+                await asyncio.wait([question.answer], timeout=_RULE_POLL)
+                if not question.answer.done() and is_settled():
+                    question.is_background = False
+                    return None, Turn.NOT_SHOWN
+        finally:
+            self._leave(key, question, request)
+        if fingerprint != question.shown:
+            return question.answer.result(), Turn.NOT_SHOWN
+        turn, question.is_used = Turn.COPY if question.is_used else Turn.SHOWN, True
+        return question.answer.result(), turn
 
     async def about_site(self, request: Request) -> Answer:
         """A person's answer stands for the rest of the run, so that a job cannot wear them down."""
         origin = request.http.origin
-        if origin not in self._sites:
-            why = f"{origin.site} is not an allowed site. Yes allows it for this run, without the login."
-            answer = (await self._ask(origin, "site", request, why)).answer.result()
-            if answer.approval is None:
-                return answer
-            self._sites[origin] = answer
-        return self._sites[origin]
-
-    async def _ask(self, key: bytes | Origin, kind: QuestionKind, request: Request, why: str) -> _Open:
-        if key not in self._open:
-            self._open[key] = _Open(asyncio.create_task(self._put(kind, request, why)))
-        shared = self._open[key]
-        shared.waiting += 1
+        if origin in self._history.denied_sites:
+            return self._history.denied_sites[origin]
+        question = self._join(origin, False, lambda _: self._ask_to_visit(request))
+        question.held[request] = b""
         try:
-            await asyncio.shield(shared.answer)
+            return await asyncio.shield(question.answer)
         finally:
-            shared.waiting -= 1
-            if not shared.waiting:
-                del self._open[key]
-                shared.answer.cancel()
-        return shared
+            self._leave(origin, question, request)
 
-    async def _put(self, kind: QuestionKind, request: Request, why: str) -> Answer:
-        # Laying out a large body takes long enough to delay a stop.
-        fields = await asyncio.to_thread(request.shown_fields) if request.http.body else request.shown_fields()
-        return await self._approver.ask(ApprovalRequest(kind, request.method, request.http.url, why, fields))
+    def close(self) -> None:
+        """From now on no question waits for a retry."""
+        self._is_closed = True
+        for question in self._open.values():
+            if not question.held:
+                question.answer.cancel()
+
+    def _join(
+        self, key: Hashable, is_background: bool, ask: Callable[[_OpenQuestion], Awaitable[Answer]]
+    ) -> _OpenQuestion:
+        question = self._open.get(key)
+        if question is None or question.answer.done() or question.answer.cancelling():
+            question = self._open[key] = new = _OpenQuestion(is_background)
+            new.answer = asyncio.ensure_future(ask(new))
+            new.answer.add_done_callback(lambda _: self._open.get(key) is new and self._open.pop(key))
+        if question.withdrawal:
+            question.withdrawal.cancel()
+        return question
+
+    def _leave(self, key: Hashable, question: _OpenQuestion, request: Request) -> None:
+        """A page that polls drops each request and sends the next, which must not raise a second question."""
+        del question.held[request]
+        if question.held or question.answer.done():
+            return
+        if self._is_closed or not question.is_background or question.shown is None:
+            question.answer.cancel()
+        elif key not in self._dropped_before:
+            question.withdrawal = asyncio.get_running_loop().call_later(RETRY_WAIT, self._withdraw, key, question)
+
+    def _withdraw(self, key: Hashable, question: _OpenQuestion) -> None:
+        self._dropped_before.add(key)
+        question.answer.cancel()
+
+    async def _ask_about(self, question: _OpenQuestion, decision: Decision) -> Answer:
+        if question.is_background:
+            await self._end_of_burst()
+        request, *alike = question.held
+        fingerprint = question.held[request]
+        fields, offer = await _off_the_loop(request, lambda: (request.shown_fields(), self._offer(request, alike)))
+        question.shown = fingerprint
+        why = f"{decision.why}. {_COVERS_MESSAGES}" if request.method == "WS" else decision.why
+        if fingerprint in self._history.approved_requests:
+            why = f"REPEAT: this run already had an identical request approved. {why}"
+        answer = await self._approver.ask(
+            ApprovalRequest(
+                "request",
+                request.method,
+                request.http.url,
+                why,
+                fields,
+                risky_fields(fields, request.trips),
+                _choices(offer),
+                listable=question.is_background and not decision.trips and not offer.why_not(Tier.READ),
+                held=lambda: len(question.held),
+            )
+        )
+        if answer.rule:
+            self._learn(rule_from_table(dict(answer.rule)), is_lasting=answer.like == "always")
+        if answer.outcome == "approved":
+            self._history.approved_requests.add(fingerprint)
+        return answer
+
+    async def _ask_to_visit(self, request: Request) -> Answer:
+        origin, history = request.http.origin, self._history
+        why = f"{origin.site} is not an allowed site. Yes allows it for this run, without the login."
+        fields = await _off_the_loop(request, request.shown_fields)
+        answer = await self._approver.ask(ApprovalRequest("site", request.method, request.http.url, why, fields))
+        if answer.outcome == "approved":
+            # The injector has only the run's own policy, so it gives this site none of the login's secrets.
+            history.approved_sites |= {origin}
+        elif answer.outcome == "denied":
+            history.denied_sites[origin] = answer
+        return answer
+
+    def _learn(self, rule: Rule, *, is_lasting: bool) -> None:
+        """A lasting rule is in the store already, and comes from there, so that forgetting it takes effect too."""
+        self._history.rule_uses.pop(rule, None)
+        if not is_lasting and rule not in self._history.taught_rules:
+            self._history.taught_rules += (rule,)
+
+    async def _end_of_burst(self) -> None:
+        """Wait until the page has sent no new kind of request for a moment, so that a person gets them as one list."""
+        now = asyncio.get_running_loop().time
+        if now() >= self._burst_end:
+            self._burst_start = now()
+        self._burst_end = min(now() + BURST_PAUSE, self._burst_start + LONGEST_BURST)
+        while now() < self._burst_end:
+            await asyncio.sleep(self._burst_end - now())
+
+
+async def _off_the_loop[T](request: Request, work: Callable[[], T]) -> T:
+    """Going through a large body takes long enough to delay a stop."""
+    return await asyncio.to_thread(work) if request.http.body else work()
+
+
+def _choices(offer: Offer) -> RuleChoices | None:
+    rules = {tier.value: rule_to_table(rule) for tier, rule in offer.choices.items() if isinstance(rule, Rule)}
+    why_not = {tier.value: why for tier in offer.choices if (why := offer.why_not(tier, always=True))}
+    lasting = tuple(tier for tier in rules if tier not in why_not)
+    suggested = offer.suggested.value if offer.suggested.value in rules else None
+    return RuleChoices(rules, lasting, suggested, why_not) if rules else None
 
 
 def _fingerprint(request: HttpRequest) -> bytes:
+    if request.large_body:
+        return os.urandom(32)  # `body` is only its beginning, so no other request is known to be identical.
     content_type, body = request.headers.get("content-type") or "", request.body
     parts = [body]
     if multipart := _BOUNDARY.match(content_type):

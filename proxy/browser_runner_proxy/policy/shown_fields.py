@@ -1,7 +1,7 @@
 """A request's content as a person is shown it. Whatever is left out is said to be left out."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
 
@@ -16,19 +16,21 @@ from browser_runner_proxy.policy.parsing.fields import (
     embedded_json,
     scalar_text,
 )
-from browser_runner_proxy.policy.tripwires.find import is_action_field, is_csrf_field
-from browser_runner_proxy.policy.tripwires.trip import WAIVABLE
-from browser_runner_proxy.policy.tripwires.words import leaf, split_words, words_in
+from browser_runner_proxy.policy.tripwires.trip import WAIVABLE, Trip
+from browser_runner_proxy.policy.tripwires.words import is_action_field, is_csrf_field, leaf, split_words, words_in
 
 MAX_SHOWN_FIELDS = 500
 MAX_SHOWN_TEXT = 4_000
 MASK = "••••••"
+_UNCERTAIN = " (only to some servers)"
 
 _SECRETS = frozenset({"pw", "retype", "pin", "secret", "otp", "totp", "cvv", "cvc", "apikey", "privatekey", "token"})
 _NEVER_MASKED = frozenset(
     {"amount", "price", "total", "quantity", "currency", "iban", "payee", "beneficiary", "recipient", "recipients"}
     | {"to", "cc", "bcc", "action", "role"}
 )
+# A value that names someone or somewhere: an e-mail address, a URL, or a long account or card number.
+_DESTINATION = re.compile(r"\w@\w|://|(?<![\w.-])(?:[A-Z]{2}\d\d[A-Z\d ]{11}|\d{14})")
 _ROUTINE_HEADER = re.compile(
     r"host|connection|user-agent|accept(-encoding|-language)?|content-(type|length|encoding)|origin|referer|priority|dnt"
     r"|proxy-connection|keep-alive|transfer-encoding|te|cache-control|pragma|upgrade(-insecure-requests)?|sec-.*"
@@ -79,6 +81,30 @@ def show_headers(headers: Headers) -> list[tuple[str, str]]:
     return [(f"(header) {_clip(name)}", _clip(value, is_raw=True)) for name, value in added if not _is_credential(name)]
 
 
+def risky_fields(shown: Sequence[tuple[str, str]], trips: Iterable[Trip]) -> tuple[int, ...]:
+    """The positions of the shown fields that a short view must keep.
+
+    They are those that set off a tripwire, or pick an action, or name an amount, a recipient or a file, and our own
+    remarks about the body.
+    """
+    tripped = [trip for trip in trips if isinstance(trip.at, str)]
+    words = {trip.word for trip in tripped}
+    places = {trip.at for trip in tripped}
+
+    def is_risky(name: str, value: str) -> bool:
+        last = leaf(name.removesuffix(_UNCERTAIN))
+        if name.startswith("(") and not name.startswith("(header)"):
+            return True
+        if name in places or name.endswith(_UNCERTAIN) or not words.isdisjoint(words_in(last)):
+            return True
+        if value in ("", "null", "[]", "{}", MASK):
+            return False
+        is_named = _is_risky(last) or not _NEVER_MASKED.isdisjoint(split_words(last)[-1:])
+        return is_named or value.startswith("file ") or _DESTINATION.search(value) is not None
+
+    return tuple(index for index, field in enumerate(shown) if is_risky(*field))
+
+
 def _is_credential(header: str) -> bool:
     return is_secret_field(header) or _CREDENTIAL_HEADER.search(header) is not None
 
@@ -106,7 +132,7 @@ def _flatten(field: Field) -> Iterator[Field]:
 
 
 def _show(item: Field) -> tuple[str, str]:
-    note = "" if item.certain else " (only to some servers)"
+    note = "" if item.certain else _UNCERTAIN
     return _clip(item.name or "(body)", is_raw=True) + note, _show_value(item.name, item.value)
 
 

@@ -65,7 +65,7 @@ def test_type_ahead_is_discarded_and_the_job_waits_for_the_answer(asker, tmp_pat
     process.send("y\ny\n")
     process.wait_for(r"y\s+y")
     (tmp_path / "ask").touch()
-    process.wait_for(r"(?s)sum = 10.*Pay invoices.*agent.*demo.*POST https://bank.test/pay.*\[y/N\] ")
+    process.wait_for(r"(?s)POST https://bank.test/pay.*sum = 10.*Pay invoices.*agent.*demo.*\[y/N\] ")
     (tmp_path / "print").touch()
     wait_until((tmp_path / "printing").exists)
     process.send("what\n")
@@ -110,7 +110,7 @@ def test_hostile_text_cannot_pass_for_a_line_of_the_question():
 @given(st.text("ab 漢", max_size=200))
 def test_wrapping_loses_no_character(value):
     lines = question_lines(question((("note", value),)), 40)
-    assert f"note = {value}Pay" in "".join(line[11:] for line in lines[1:])
+    assert f"note = {value}it pays" in "".join(line[11:] for line in lines[1:])
 
 
 def test_padding_hides_nothing():
