@@ -12,6 +12,7 @@ from browser_runner_proxy.gate.egress import Egress
 from browser_runner_proxy.gate.gate import Gate
 from browser_runner_proxy.gate.history import History
 from browser_runner_proxy.interfaces import Answer, Approval
+from browser_runner_proxy.policy.facts import Facts
 from browser_runner_proxy.policy.schema import policy_from_table
 from browser_runner_proxy.policy.sites import Site
 from browser_runner_proxy.secrets.cookies.cookie import Cookie
@@ -79,7 +80,7 @@ class LiveGate:
             approver=person,
             await_sign_in=_nobody_signs_in,
             history=History(),
-            signs_in_at=signs_in_at,
+            facts=lambda: Facts(sign_in_sites=tuple(signs_in_at)),
         )
         self.proxy = Proxy(self.gate, self.authority)
 

@@ -26,6 +26,16 @@ class Stage(Enum):
 type Watcher = Callable[["Flow"], None]
 
 
+@dataclass(slots=True)
+class MessageCounts:
+    """A WebSocket's messages so far. `unjudged` are those of `sent` that no `send` pattern had to admit."""
+
+    sent: int = 0
+    unjudged: int = 0
+    dropped: int = 0
+    received: int = 0
+
+
 @dataclass(eq=False, slots=True)
 class Flow:
     """It holds stand-ins, never a real secret.
@@ -44,6 +54,7 @@ class Flow:
     sent: bool = False
     response: HttpResponse | None = None
     failure: str | None = None
+    messages: MessageCounts = field(default_factory=MessageCounts)
 
     @property
     def is_write(self) -> bool:

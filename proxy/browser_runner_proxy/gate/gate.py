@@ -9,7 +9,7 @@ An exception anywhere ends the request. `delivery.py` swaps the secrets in and s
 import asyncio
 import contextlib
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 from browser_runner_proxy.gate.bodies import send_whole
@@ -25,9 +25,9 @@ from browser_runner_proxy.http import HttpRequest, HttpResponse, Origin
 from browser_runner_proxy.interfaces import Approver, Problem, ReportProblem
 from browser_runner_proxy.policy.decide import TUNNELLED
 from browser_runner_proxy.policy.decision import Decision, Reason, Verdict
+from browser_runner_proxy.policy.facts import Facts
 from browser_runner_proxy.policy.model import Policy
 from browser_runner_proxy.policy.request import Request
-from browser_runner_proxy.policy.sites import Site
 from browser_runner_proxy.secrets.injector import CredentialInjector
 from browser_runner_proxy.secrets.store import LoginEnded
 from browser_runner_proxy.transport.faults import describe_fault, report_fault
@@ -52,9 +52,8 @@ class Gate:
         *,
         approver: Approver | None,
         await_sign_in: AwaitSignIn,
-        writes_ask: bool = False,
         history: History,
-        signs_in_at: Sequence[Site] = (),
+        facts: Callable[[], Facts],
     ) -> None:
         self.watchers: list[Watcher] = []
         self.stopped = egress.stopped
@@ -68,11 +67,10 @@ class Gate:
         self._egress = egress
         self._report = report
         self._record = egress.record
-        self._enforcer = PolicyEnforcer(
-            policy, injector.is_token_refresh, approver, writes_ask=writes_ask, history=history, signs_in_at=signs_in_at
-        )
+        self._enforcer = PolicyEnforcer(policy, injector.is_token_refresh, approver, history, facts)
+        self.close_questions = self._enforcer.close
         self._redirects = Redirects()
-        websockets = WebSockets(self._record, egress.check_live, self.throttle, self.memory)
+        websockets = WebSockets(self._record, report, egress.check_live, self.throttle, self.memory)
         self._delivery = Delivery(injector, egress, self._redirects, websockets, await_sign_in)
 
     async def handle(self, http: HttpRequest, client: Client) -> None:

@@ -1,7 +1,7 @@
 """The gate's audit events. If one cannot be written, the gate stops."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import Literal
 
 from browser_runner_proxy.gate.flow import Flow
@@ -57,6 +57,9 @@ class AuditRecorder:
 
     def dropped_message(self, flow: Flow) -> None:
         self._about(flow, "websocket.message", "denied", {}, Reason.MESSAGE_NOT_ADMITTED)
+
+    def socket_closed(self, flow: Flow) -> None:
+        self._about(flow, "websocket.close", "allowed", {"messages": asdict(flow.messages)})
 
     def tunnel(self, origin: Origin, decision: Decision) -> None:
         tier, reason = decision.tier.value, decision.reason.value

@@ -63,6 +63,7 @@ class Proxy:
 
     def _disconnect(self) -> None:
         self._closed = True
+        self._gate.close_questions()
         for client in list(self._clients):
             client.leave()
         for stream in list(self._streams):

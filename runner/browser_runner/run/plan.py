@@ -62,8 +62,8 @@ class Plan:
     needs_terminal: bool = False
     # Shared by the runs of one plan, such as an MCP server's.
     history: History = field(default_factory=History)
-    # Only in a person's sign-in, which has no job: the sites at which nothing is a question. They can add to it.
-    signs_in_at: list[Site] = field(default_factory=list)
+    # Only in a person's sign-in, which has no job: the sites at which nothing is a question.
+    signs_in_at: tuple[Site, ...] = ()
 
     @property
     def job_name(self) -> str | None:

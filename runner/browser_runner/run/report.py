@@ -181,8 +181,8 @@ def _labelled(label: str, lines: list[tuple[str, str | None, int]]) -> Iterable[
 
 
 def is_refusal_without_flow(event: Mapping[str, object]) -> bool:
-    """A malformed request, a tunnel or a WebSocket message, of which only the audit log hears."""
-    return event["decision"] == "denied" and event["action"] in ("request", "tunnel", "websocket.message")
+    """A malformed request or a tunnel, of which only the audit log hears."""
+    return event["decision"] == "denied" and event["action"] in ("request", "tunnel")
 
 
 def describe_problem(problem: Problem) -> str:

@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Self
 
-from browser_runner.approvals.approver import Client, QueueApprover
+from browser_runner.approvals.approver import Client
 from browser_runner.approvals.webhook import Webhook
 from browser_runner.audit.log import Log, open_log
 from browser_runner.errors import RunnerError, SignInNeeded, Stopped, TimedOut, internal_error
@@ -18,7 +18,7 @@ from browser_runner.run.cookie_notes import note_cookies
 from browser_runner.run.journal import Journal
 from browser_runner.run.own_ports import is_ours
 from browser_runner.run.pending import PendingSandbox
-from browser_runner.run.person import Person
+from browser_runner.run.person import Person, RunFacts, find_person
 from browser_runner.run.plan import Plan
 from browser_runner.run.report import Report
 from browser_runner.run.result import EXIT_CODES, Result
@@ -56,6 +56,7 @@ class Run:
     sandbox: Sandbox
     injector: CredentialInjector
     person: Person | None
+    facts: RunFacts
     result: Result
 
     def __init__(self, plan: Plan, store: Store, pending: PendingSandbox, clients: Sequence[Client]) -> None:
@@ -114,7 +115,8 @@ class Run:
         self.sandbox.lost.add_done_callback(self._sandbox_lost)
         stack.callback(self.sandbox.lost.remove_done_callback, self._sandbox_lost)
         login = await self._lease_login(stack)
-        self.person = self._find_person()
+        self.person = find_person(plan, self.store, self.id, self.clock, self.log, self._clients)
+        self.facts = RunFacts(plan, self.store, self.log, on_failure=self.stop)
         injector, self._proxy = self._build_gate(stack, login)
 
         self.log.conceal_with(injector.conceal)
@@ -205,17 +207,6 @@ class Run:
         stack.callback(asyncio.create_task(self._watch_login(login)).cancel)
         return login
 
-    def _find_person(self) -> Person | None:
-        plan = self.plan
-        if plan.approvals == "deny":
-            return None
-        account, timeout = plan.login.account, plan.approval_timeout
-        return Person(
-            QueueApprover(self.store, self.id, plan.actor, plan.task, account, timeout, self._clients),
-            self.clock,
-            plan.history,
-        )
-
     def _build_gate(self, stack: AsyncExitStack, login: LoginStore | None) -> tuple[CredentialInjector, Proxy]:
         plan = self.plan
         ours = partial(is_ours, self.store.settings.home)
@@ -238,9 +229,8 @@ class Run:
             self.report.add,
             approver=self.person,
             await_sign_in=SignInWaiter(plan.login.session, login, self.person).wait,
-            writes_ask=plan.login.granted,
             history=plan.history,
-            signs_in_at=plan.signs_in_at,
+            facts=self.facts.current,
         )
         self.watch_requests(Journal(self.store, self.id, plan).watch, self.report.watch, self.view.addresses.watch)
         gate.stopped.add_done_callback(lambda stopped: self.stop(_as_ending(stopped.result())))

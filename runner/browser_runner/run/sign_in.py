@@ -84,7 +84,7 @@ def plan_sign_in(wanted: SignInRequest, operators: RunSpec, store: Store) -> Pla
         resolve=operators.resolve,
     )
     plan = make_plan(spec, _without_session(store), draft=PolicyDraft(policy))
-    return replace(plan, login=PlannedLogin(own=MemoryLoginStore(Login(wanted.kept_sites))), signs_in_at=named)
+    return replace(plan, login=PlannedLogin(own=MemoryLoginStore(Login(wanted.kept_sites))), signs_in_at=tuple(named))
 
 
 def _without_session(store: Store) -> Store:
@@ -171,7 +171,7 @@ class SignIn:
     def _add_site(self, origin: str, by: str) -> None:
         site = Site.of(parse_url(origin)[0])
         self._run.log.write(Event(str(site), "sign-in.site", "", details={"by": by}))
-        self._run.plan.signs_in_at.append(site)
+        self._run.facts.add_sign_in_site(site)
 
     def _note_strangers(self, flow: Flow) -> None:
         """Offer the person each site that the sign-in has led to, or that a page could not write to."""
@@ -179,7 +179,9 @@ class SignIn:
             return
         request, origin, strangers = flow.request, flow.request.http.origin, self._control.strangers
         is_wanted = request.is_navigation or flow.decision.reason is Reason.NOBODY_TO_ASK
-        is_known = str(origin) in strangers or any(site.matches(origin) for site in self._run.plan.signs_in_at)
+        is_known = str(origin) in strangers or any(
+            site.matches(origin) for site in self._run.facts.current().sign_in_sites
+        )
         if is_wanted and not is_known:
             strangers[:] = [*strangers, str(origin)][-_STRANGERS_SHOWN:]
 

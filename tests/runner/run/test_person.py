@@ -22,7 +22,7 @@ QUESTION = ApprovalRequest("request", "POST", "https://app.test/pay", "no rule")
 async def test_asking_holds_the_clock_and_cannot_go_on_unanswered(answered):
     scripted, holds = ScriptedPerson(), []
     history = History(unanswered_questions=MAX_UNANSWERED - 1)
-    person = Person(scripted, Clock(10, lambda: None, holds.append), history)
+    person = Person(scripted, Clock(10, lambda: None, holds.append), history, log=None)
     asking = asyncio.create_task(person.ask(QUESTION))
     await eventually(lambda: scripted.open)
     assert holds == [True]
