@@ -59,14 +59,14 @@ class PolicyEnforcer:
             why = f"{decision.why}; that needs a person's approval, and there is nobody to ask"
             return refused(decision, Reason.NOBODY_TO_ASK, why), None
         on_hold()
-        approval = None
+        answer: Answer | None = None
         while decision.verdict is Verdict.ASK:
             if decision.reason is Reason.SITE_NOT_ALLOWED:
                 answer, turn = await self._questions.about_site(request), Turn.NOT_SHOWN
             else:
                 answer, turn = await self._questions.about_request(request, decision, self._settled_by_rule(request))
-            decision, approval = self._after(answer, turn, request, decision), answer and answer.approval
-        return decision, approval
+            decision = self._after(answer, turn, request, decision)
+        return decision, answer.approval if answer else None
 
     def close(self) -> None:
         """Withdraw the questions on which no request waits."""
@@ -81,11 +81,11 @@ class PolicyEnforcer:
             reason, why = _NOT_APPROVED[answer.outcome]
             return refused(asked, reason, f"{asked.why}; {why}")
         decision = self.decide(request)
-        if answer is None or decision.verdict is not Verdict.ASK:
+        if answer is None or answer.rule or decision.verdict is not Verdict.ASK:
             return decision
         if turn is Turn.SHOWN:
             return replace(asked, verdict=Verdict.ALLOWED)
-        if turn is Turn.COPY and not answer.rule:
+        if turn is Turn.COPY:
             why = "an identical request was approved and sent just now, and an approval counts once"
             return refused(asked, Reason.ALREADY_SENT, why)
         return decision

@@ -82,11 +82,17 @@ class Questions:
         question = self._join(key, is_background, lambda asked: self._ask_about(asked, decision))
         question.held[request] = fingerprint
         try:
+            is_needed = True
             while not question.answer.done():
                 await asyncio.wait([question.answer], timeout=_RULE_POLL)
-                if not question.answer.done() and is_settled():
+                if not (is_needed or question.answer.done()):
                     question.is_background = False
                     return None, Turn.NOT_SHOWN
+                # One more round follows, since the rule may be from this question's own answer, which is on its way.
+                is_needed = question.answer.done() or not is_settled()
+            # The request that was shown goes first, so that the others cannot use up a `max`.
+            while fingerprint != question.shown and question.shown in question.held.values():
+                await asyncio.sleep(0)
         finally:
             self._leave(key, question, request)
         if fingerprint != question.shown:
@@ -149,6 +155,7 @@ class Questions:
         why = f"{decision.why}. {_COVERS_MESSAGES}" if request.method == "WS" else decision.why
         if fingerprint in self._history.approved_requests:
             why = f"REPEAT: this run already had an identical request approved. {why}"
+        earlier_uses = self._history.rule_uses.copy()
         answer = await self._approver.ask(
             ApprovalRequest(
                 "request",
@@ -163,7 +170,12 @@ class Questions:
             )
         )
         if answer.rule:
-            self._learn(rule_from_table(dict(answer.rule)), is_lasting=answer.like == "always")
+            rule = rule_from_table(dict(answer.rule))
+            # Teaching a rule again renews its `max`.
+            self._history.rule_uses[rule] -= min(earlier_uses[rule], self._history.rule_uses[rule])
+            # A lasting rule comes from the store, so that forgetting it takes effect too.
+            if answer.like == "run" and rule not in self._history.taught_rules:
+                self._history.taught_rules += (rule,)
         if answer.outcome == "approved":
             self._history.approved_requests.add(fingerprint)
         return answer
@@ -179,12 +191,6 @@ class Questions:
         elif answer.outcome == "denied":
             history.denied_sites[origin] = answer
         return answer
-
-    def _learn(self, rule: Rule, *, is_lasting: bool) -> None:
-        """A lasting rule is in the store already, and comes from there, so that forgetting it takes effect too."""
-        self._history.rule_uses.pop(rule, None)
-        if not is_lasting and rule not in self._history.taught_rules:
-            self._history.taught_rules += (rule,)
 
     async def _end_of_burst(self) -> None:
         """Wait until the page has sent no new kind of request for a moment, so that a person gets them as one list."""

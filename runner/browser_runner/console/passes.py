@@ -31,9 +31,13 @@ class Invitation:
 
 
 class Passes:
-    """A pass works for the console alone, and only for as long as `key` and `token` stay the same."""
+    """A pass works for the console alone, and only for as long as `key` and `token` stay the same.
 
-    def __init__(self, key: bytes, token: str) -> None:
+    With `tab_only` the page keeps its pass in memory alone, for where an agent can read the browser's profile.
+    """
+
+    def __init__(self, key: bytes, token: str, *, tab_only: bool = False) -> None:
+        self.tab_only = tab_only
         self._key = hmac.digest(key, token.encode(), "sha256")
         self._token_mac = self._mac(f"token {token}")
         self._tickets: dict[str, Invitation] = {}

@@ -2,11 +2,12 @@
 
 import asyncio
 import random
+import tomllib
 
 import pytest
 from wsproto.events import BytesMessage, CloseConnection, Ping, Pong, TextMessage
 
-from tests.support.gate import eventually, live_gate, login_for
+from tests.support.gate import ScriptedPerson, eventually, live_gate, login_for
 from tests.support.wire import WebSocket
 
 pytestmark = pytest.mark.anyio
@@ -45,7 +46,7 @@ async def test_a_hundred_thousand_messages_arrive_before_the_close(raw_site):
         assert await socket.reader.readexactly(len(expected)) == expected
         assert gate.gate.memory._held < 1 << 20
         socket.writer.close()
-    assert len(gate.events) == 1
+    assert [event.action for event in gate.events] == ["websocket", "websocket.close"]
 
 
 async def test_a_close_follows_the_last_message_and_gets_the_sites_own_reply(raw_site):
@@ -93,6 +94,36 @@ async def test_a_read_socket_passes_no_text_in_a_ping_or_a_close(raw_site):
         await eventually(lambda: received)
         socket.writer.close()
     assert received == [CloseConnection(1000, "")]
+
+
+async def test_a_dropped_message_is_reported_with_the_pattern_that_would_admit_it(site):
+    s = site()
+    async with live_gate(s, rule=rule_for(s, "read", send=["ping"])) as gate:
+        socket = await WebSocket.through(gate, s)
+        socket.send(TextMessage('{"type":"watch","name":"private"}'), TextMessage("ping"))
+        assert await socket.receive() == "ping"
+        socket.writer.close()
+    [problem] = gate.problems
+    assert (problem.kind, problem.outcome, s.messages) == ("message_not_admitted", "refused", ["ping"])
+    assert tomllib.loads(problem.fix.partition("rule: ")[2]) == {"send": ['{"type":"watch"*']}
+    assert gate.events[-1].details["messages"] == {"sent": 1, "unjudged": 0, "dropped": 1, "received": 1}
+
+
+@pytest.mark.threat("websocket-command")
+@pytest.mark.parametrize("rule", [None, {"tier": "write"}, {"tier": "read", "send": ["*"]}])
+async def test_messages_that_pass_unjudged_are_counted_and_a_yes_says_so(site, rule):
+    s, person = site(), ScriptedPerson()
+    async with live_gate(s, person=person, rule=rule_for(s, **rule) if rule else []) as gate:
+        opening = asyncio.create_task(WebSocket.through(gate, s))
+        if rule is None:
+            await person.answer("approved")
+            assert "every later message" in person.asked[0].why
+        socket = await opening
+        socket.send(TextMessage("a"), TextMessage("b"))
+        assert [await socket.receive(), await socket.receive()] == ["a", "b"]
+        socket.writer.close()
+    assert [(problem.kind, problem.message[:2]) for problem in gate.problems] == [("unjudged_messages", "2 ")]
+    assert [event.details["messages"]["unjudged"] for event in gate.events if event.action == "websocket.close"] == [2]
 
 
 @pytest.mark.threat("secret-echo")
