@@ -68,7 +68,6 @@ class Gate:
         self._report = report
         self._record = egress.record
         self._enforcer = PolicyEnforcer(policy, injector.is_token_refresh, approver, history, facts)
-        self.close_questions = self._enforcer.close
         self._redirects = Redirects()
         websockets = WebSockets(self._record, report, egress.check_live, self.throttle, self.memory)
         self._delivery = Delivery(injector, egress, self._redirects, websockets, await_sign_in)
@@ -137,6 +136,9 @@ class Gate:
             self._record.unjudged(problem)
             self._report(unjudged_problem(problem, self._policy))
         return refusal_page("a request that cannot be judged", decision)
+
+    def close_questions(self) -> None:
+        self._enforcer.close()
 
     async def tunnel(self, origin: Origin, stream: ByteStream, hello: bytes, *, names_agree: bool) -> None:
         """Pass TLS unopened to a site that the policy lists under `tunnel`."""

@@ -83,6 +83,9 @@ class RequestHandler(Protocol):
     throttle: Throttle
     memory: MemoryBudget
 
+    def close_questions(self) -> None:
+        """Withdraw the questions on which no request waits."""
+
     async def handle(self, http: HttpRequest, client: Client) -> None: ...
 
     def refuse_malformed(self, problem: Malformed) -> HttpResponse:
