@@ -75,18 +75,28 @@ class Unlock(Strict):
     remember: bool = False
 
 
+@router.get("/unlock")
+async def read_unlock_terms(backend: Backend) -> Json:
+    return {"tab_only": backend.passes.tab_only}
+
+
 @router.post("/unlock")
 async def unlock(given: Unlock, backend: Backend) -> Json:
+    """`keep` says where the page may keep the pass: on the "device", for the "tab", or in "memory" alone."""
+    kept_for = {True: "memory", False: "memory"} if backend.passes.tab_only else {True: "device", False: "tab"}
     if given.ticket:
         if (invitation := backend.passes.spend_ticket(given.ticket)) is None:
             raise Refusal(401, "That link has been used, or has expired. The approver token unlocks the console too.")
         only_run = invitation.run_id if invitation.only_this_run else ""
         issued = backend.passes.issue(queue.local_user(), SHORT_LIFE, only_run)
-        return {"pass": issued, "remember": not only_run, "run_id": invitation.run_id}
+        return {"pass": issued, "keep": kept_for[not only_run], "run_id": invitation.run_id}
     if not backend.passes.is_token(given.token):
         raise Refusal(401, "That is not the approver token.")
-    issued = backend.passes.issue(given.name.strip(), LONG_LIFE if given.remember else SHORT_LIFE)
-    return {"pass": issued, "remember": given.remember}
+    keep = kept_for[given.remember]
+    return {
+        "pass": backend.passes.issue(given.name.strip(), LONG_LIFE if keep == "device" else SHORT_LIFE),
+        "keep": keep,
+    }
 
 
 @router.get("/state")

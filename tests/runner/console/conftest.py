@@ -35,11 +35,15 @@ class Office:
         log = self._stack.enter_context(open_log(self.store, run_id, actor, session))
         return run_id, log, self._start(entry.wait_for_stop)
 
-    def ask(self, run_id, url="https://git.example.com/pay", fields=(), kind="request", actor="triager", task=None):
+    def ask(
+        self, run_id, url="https://git.example.com/pay", fields=(), kind="request", actor="triager", task=None, **more
+    ):
         """A future of the answer."""
-        approver = QueueApprover(self.store, run_id, actor, task, "session gitea", 300)
+        approver = QueueApprover(
+            self.store, run_id, actor, task, "session gitea", 300, session="gitea", policy="digest"
+        )
         return self._start(
-            approver.ask, ApprovalRequest(kind, "POST", url, "no rule covers this request", tuple(fields))
+            approver.ask, ApprovalRequest(kind, "POST", url, "no rule covers this request", tuple(fields), **more)
         )
 
     def _start(self, *call):

@@ -7,11 +7,11 @@ from playwright.sync_api import expect
 
 from browser_runner.approvals import queue
 from browser_runner.sessions.vault import Vault
-from browser_runner_proxy.interfaces import Event
+from browser_runner_proxy.interfaces import Event, RuleChoices
 from browser_runner_proxy.policy.sites import Site
 from browser_runner_proxy.secrets.cookies.cookie import Cookie
 from browser_runner_proxy.secrets.login import Login
-from tests.support.console import PHONE, button
+from tests.support.console import PHONE, button, unlock
 
 MARKUP = '<img src="/console/static/icon.svg" onerror="document.title=1"><script>document.title=1</script>'
 
@@ -69,6 +69,46 @@ def test_a_question_that_moves_under_the_finger_gets_no_click(office, visit):
     approve.focus()
     page.keyboard.press("Enter")
     assert second.result(30).outcome == "approved"
+
+
+@pytest.mark.threat("taught-too-wide")
+def test_a_list_is_frozen_once_shown_and_teaches_only_what_is_ticked(office, visit):
+    run_id, _, _ = office.start_run()
+
+    def ask(name):
+        rules = {tier: {"match": f"POST git.example.com/{name}", "tier": tier} for tier in ("read", "write")}
+        fields = [*((f"option{number}", "on") for number in range(20)), ("to", "eve@else.example")]
+        more = {"choices": RuleChoices(rules, suggested="read"), "listable": True, "risky_fields": (20,)}
+        return office.ask(run_id, f"https://git.example.com/{name}", fields, **more)
+
+    first, second = ask("first"), ask("second")
+    page = visit(office.url, office.token)
+    card = page.get_by_role("article").first
+    expect(card).to_contain_text("2 kinds of background request")
+    late = ask("late")
+    expect(page.get_by_role("article")).to_have_count(2)
+    assert card.inner_text().count("eve@else.example") == 2 and "option19" not in card.inner_text()
+    card.get_by_text("18 more fields").first.click()
+    expect(card).to_contain_text("option19")
+
+    card.get_by_role("checkbox", name="second").uncheck()
+    expect(card.locator(".rule")).to_have_text([re.compile('git.example.com/first.*"read"')])
+    expect(button(card, "Always")).to_have_count(0)
+    card.get_by_label("At most").fill("7")
+    button(card, "For this run").click()
+    assert first.result(30).rule == {"match": "POST git.example.com/first", "tier": "read", "max": 7}
+    button(card, "Deny").click()
+    assert (second.result(30).outcome, late.done()) == ("denied", False)
+
+
+def test_a_pass_for_one_tab_is_stored_nowhere(office, visit):
+    office.console.passes.tab_only = True
+    page = visit(office.url)
+    expect(page.get_by_text("sudo runner token")).to_be_visible()
+    expect(page.get_by_label("Stay unlocked")).to_be_hidden()
+    unlock(page, office.token)
+    assert page.evaluate("localStorage.length + sessionStorage.length") == 0
+    assert office.http.post("api/unlock", json={"token": office.token, "remember": True}).json()["keep"] == "memory"
 
 
 def test_the_timeline_joins_redirects_and_finds_a_refusal_in_a_long_log(office, visit):

@@ -6,18 +6,22 @@ const PATIENCE = 120_000;
 
 export const events = new EventTarget();
 
-const pass = () => sessionStorage.getItem(KEY) ?? localStorage.getItem(KEY);
+let inMemory = null;
+
+const pass = () => inMemory ?? sessionStorage.getItem(KEY) ?? localStorage.getItem(KEY);
 
 export const isUnlocked = () => pass() !== null;
 
 export async function unlock(given) {
   const reply = await call("POST", "unlock", given);
   sessionStorage.removeItem(KEY);
-  (reply.remember ? localStorage : sessionStorage).setItem(KEY, reply.pass);
+  if (reply.keep === "memory") inMemory = reply.pass;
+  else (reply.keep === "device" ? localStorage : sessionStorage).setItem(KEY, reply.pass);
   return reply;
 }
 
 export function lock({ onlyThisTab = false } = {}) {
+  inMemory = null;
   sessionStorage.removeItem(KEY);
   if (!onlyThisTab) localStorage.removeItem(KEY);
   events.dispatchEvent(new Event("locked"));
