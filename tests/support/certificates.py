@@ -16,6 +16,8 @@ def issue(host, kind="good"):
     match kind:
         case "good":
             return authority().issue_cert(*dict.fromkeys([host, "127.0.0.1"]))
+        case "rsa":
+            return authority().issue_cert(host, key_type=trustme.KeyType.RSA)
         case "wrong-name":
             return authority().issue_cert("another-name.test")
         case "expired":

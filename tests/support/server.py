@@ -35,7 +35,7 @@ class _CountingSocket(socket.socket):
 
 
 class Server:
-    """`tls` is False, True, or a kind of bad certificate: "wrong-name", "expired" or "unknown-ca"."""
+    """`tls` is False, True, "rsa", or a kind of bad certificate: "wrong-name", "expired" or "unknown-ca"."""
 
     def __init__(self, host=None, *, tls=False, http2=False, port=0, configure_tls=None):
         self.host = host or f"site{next(_numbers)}.localhost"

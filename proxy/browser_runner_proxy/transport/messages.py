@@ -34,9 +34,10 @@ _OTHER_HOST = frozenset(b"forwarded x-forwarded-host x-forwarded-server x-host x
 _NOT_SENT = _HOP_BY_HOP | _OTHER_HOST | {b"content-length"}
 # CGI servers read "_" in a name as "-", and would take these for the fields that say how to read the body.
 _LOOK_ALIKES = (b"content_type", b"content_encoding")
-_STATUS_LINE = re.compile(rb"\s*HTTP(?:/(\d\.\d))?\S*(?: +([1-9]\d\d)(?!\d).*)? *", re.IGNORECASE)
+_STATUS_LINE = re.compile(rb"\s*.{0,4}?HTTP(?:/(\d\.\d))?\S*(?: +([1-9]\d\d)(?!\d).*)? *", re.IGNORECASE)
 # The browser adds this on HTTP/2 only, which it speaks to the gate whatever the site speaks.
 _PRIORITY = b"priority"
+_COMPRESSIONS = {"gzip", "x-gzip", "deflate", "compress", "x-compress", "br", "zstd"}
 _UPGRADE = ((b"Connection", b"Upgrade"), (b"Upgrade", b"websocket"))
 
 
@@ -169,13 +170,14 @@ def parse_response(lines: list[bytes]) -> http.Response:
     return http.Response(version, int(status[2] or HTTPStatus.OK), b"", headers, None, None, 0, 0)
 
 
-def settle_framing(headers: http.Headers) -> None:
+def settle_framing(response: http.Response) -> None:
     """Leave one plain statement of where a response's body ends, or none. Raises ExplainedFailure."""
-    codings = {name.strip().lower() for name in headers.pop("transfer-encoding", "").split(",")} - {"", "identity"}
+    headers = response.headers
+    codings = {name.strip().lower() for name in headers.pop("transfer-encoding", "").split(",")}
     lengths = {length.strip() for length in headers.pop("content-length", "").split(",")}
-    if codings - {"chunked"}:
-        raise ExplainedFailure("its answer has a Transfer-Encoding other than chunked, which could hide a secret")
-    if codings:
+    if codings & _COMPRESSIONS:
+        raise ExplainedFailure("its answer is compressed by Transfer-Encoding, which could hide a secret")
+    if "chunked" in codings and not response.is_http10:
         headers["Transfer-Encoding"] = "chunked"
     elif len(lengths) > 1:
         raise ExplainedFailure("its answer has two different Content-Lengths")

@@ -1,11 +1,13 @@
 """Where mitmproxy's layers must behave differently towards a site."""
 
+import re
 import time
 from collections import defaultdict
 from http import HTTPStatus
-from typing import Any
+from typing import Any, Literal, NoReturn
 
 import h2.events
+import h11
 from h2.config import H2Configuration
 from h2.errors import ErrorCodes
 from mitmproxy.http import Headers
@@ -21,6 +23,7 @@ from browser_runner_proxy.transport.interfaces import ExplainedFailure
 from browser_runner_proxy.transport.messages import MAX_HEAD, parse_response, settle_framing
 
 STREAM_WINDOW = 4 * 1024 * 1024
+_CHUNK_SIZE = re.compile(rb"([0-9A-Fa-f]{1,15})[ \t]*(?:;.*)?")
 _NOT_PROCESSED = (ErrorCodes.REFUSED_STREAM, ErrorCodes.HTTP_1_1_REQUIRED)
 # As the browser sends them.
 _PSEUDO_ORDER = {b":method": 0, b":authority": 1, b":scheme": 2, b":path": 3}
@@ -37,6 +40,44 @@ class PassedOn(events.Event):
         self.stream_id = stream_id
 
 
+class _ChunkReader:
+    """Reads a chunked body for mitmproxy. Unlike h11's reader, and like browsers, it takes a bare line feed."""
+
+    def __init__(self) -> None:
+        self._data = bytearray()
+        self._left = 0
+        self._next_line: Literal["size", "end of chunk", "trailer"] = "size"
+
+    def __call__(self, buffer: Any) -> h11.Data | h11.EndOfMessage | None:
+        self._data += buffer.maybe_extract_at_most(len(buffer)) or b""
+        while not self._left and (end := self._data.find(b"\n")) >= 0:
+            line = self._take(end + 1).strip()
+            if self._next_line == "trailer" and not line:
+                buffer += self._data
+                return h11.EndOfMessage()
+            if self._next_line == "size" and (size := _CHUNK_SIZE.fullmatch(line)):
+                self._left = int(size[1], 16)
+                self._next_line = "end of chunk" if self._left else "trailer"
+            elif self._next_line == "end of chunk" and not line:
+                self._next_line = "size"
+            elif self._next_line != "trailer":
+                raise h11.RemoteProtocolError("a malformed chunk")
+        if data := self._take(self._left):
+            self._left -= len(data)
+            return h11.Data(data)
+        if len(self._data) > MAX_HEAD:
+            raise h11.RemoteProtocolError("an overlong line")
+        return None
+
+    def read_eof(self) -> NoReturn:
+        raise h11.RemoteProtocolError("the last chunk is missing")
+
+    def _take(self, size: int) -> bytes:
+        taken = bytes(self._data[:size])
+        del self._data[:size]
+        return taken
+
+
 class SiteHttp1(http.Http1Client):
     """Takes the heads that browsers take. Passes over interim responses, such as 103 Early Hints, and trailers."""
 
@@ -51,20 +92,13 @@ class SiteHttp1(http.Http1Client):
         while (lines := self.buf.maybe_extract_lines()) is not None:
             response = parse_response([bytes(line) for line in lines]) if lines else None
             if response and (response.status_code >= 200 or response.status_code == HTTPStatus.SWITCHING_PROTOCOLS):
-                settle_framing(response.headers)
+                settle_framing(response)
                 size = expected_http_body_size(self.request, response)
                 yield http.ReceiveHttp(http.ResponseHeaders(self.stream_id, response, size == 0))
-                self.response, self.body_reader, self.state = response, make_body_reader(size), self.read_body
+                self.response, self.state = response, self.read_body
+                self.body_reader = _ChunkReader() if size is None else make_body_reader(size)  # type: ignore[assignment]
                 yield from self.read_body(event)
                 return
-
-    def read_body(self, event: events.Event) -> CommandGenerator[None]:
-        try:
-            yield from super().read_body(event)
-        except NotImplementedError:
-            assert self.stream_id is not None
-            yield http.ReceiveHttp(http.ResponseEndOfMessage(self.stream_id))
-            yield from self.mark_done(response=True)
 
 
 class _SiteH2(Http2):

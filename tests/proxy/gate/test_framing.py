@@ -3,8 +3,13 @@
 import asyncio
 import random
 
+import h11
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
+from browser_runner_proxy.transport._compat import ReceiveBuffer
+from browser_runner_proxy.transport.site_layers import _ChunkReader
 from tests.support.gate import eventually, live_gate
 from tests.support.wire import Http2, handshake
 
@@ -177,3 +182,14 @@ async def test_a_body_under_way_goes_whole_or_ends_in_an_error(raw_site, tier, s
         await eventually(lambda: outcome)
         writer.close()
     assert outcome == [ConnectionResetError if stop else size]
+
+
+@given(st.lists(st.binary(min_size=1, max_size=40), max_size=6), st.sampled_from([b"\r\n", b"\n"]), st.integers(1, 50))
+def test_a_chunked_answer_reads_the_same_however_it_is_split(chunks, newline, step):
+    wire = b"".join(b"%x" % len(chunk) + newline + chunk + newline for chunk in [*chunks, b""])
+    reader, buffer, events = _ChunkReader(), ReceiveBuffer(), []
+    for start in range(0, len(wire), step):
+        buffer += wire[start : start + step]
+        events += iter(lambda buffer=buffer: reader(buffer), None)
+    assert isinstance(events.pop(), h11.EndOfMessage)
+    assert b"".join(event.data for event in events) == b"".join(chunks)
