@@ -37,6 +37,10 @@ class Headers:
         self._fields = tuple(fields)
         self._names = [name.lower() for name, _ in self._fields]
 
+    @property
+    def size(self) -> int:
+        return sum(len(name) + len(value) for name, value in self._fields)
+
     def get_all(self, name: str) -> list[str]:
         name = name.lower()
         if name not in self._names:
@@ -101,6 +105,11 @@ class HttpRequest:
     @property
     def body_size(self) -> int:
         return self.large_body.size if self.large_body else len(self.body)
+
+    @property
+    def size(self) -> int:
+        """The bytes of its URL, headers and body."""
+        return len(self.url) + self.headers.size + self.body_size
 
     @property
     def path(self) -> str:

@@ -53,7 +53,7 @@ class _GracefulStream(SocketStream):
 
 
 class LiveGate:
-    def __init__(self, policy, ca_file, login, person, pins, is_ours, signs_in_at, client_certificates):
+    def __init__(self, policy, ca_file, login, person, pins, is_ours, signs_in_at, client_certificates, cache):
         self.events = []
         self.problems = []
         self.log_failure = None
@@ -70,7 +70,7 @@ class LiveGate:
             self.problems.append,
         )
         store = login and MemoryLoginStore(login)
-        self.egress = Egress(self.sites, self, store)
+        self.egress = Egress(self.sites, self, store, cache)
         self.injector = CredentialInjector(store, policy=policy, upstream=self.egress)
         self.gate = Gate(
             policy,
@@ -139,10 +139,11 @@ async def live_gate(
     is_ours=lambda *_: False,
     signs_in_at=(),
     client_certificates=(),
+    cache=None,
     **table,
 ):
     policy = policy_from_table({"allow": [str(site) for site in allow], **table})
-    live = LiveGate(policy, ca_file, login, person, pins or {}, is_ours, signs_in_at, client_certificates)
+    live = LiveGate(policy, ca_file, login, person, pins or {}, is_ours, signs_in_at, client_certificates, cache)
     server = await asyncio.start_server(lambda *ends: live.proxy.serve(_GracefulStream(*ends)), "127.0.0.1", 0)
     live.port = server.sockets[0].getsockname()[1]
     try:

@@ -5,9 +5,11 @@ No other code holds the connection pool. Nothing leaves once the run is stopped 
 
 import asyncio
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from browser_runner_proxy.gate.bodies import read_whole
+from browser_runner_proxy.gate.cache import Cache
+from browser_runner_proxy.gate.flow import Flow
 from browser_runner_proxy.gate.record import AuditRecorder
 from browser_runner_proxy.gate.refusal import ADDRESS_REFUSALS
 from browser_runner_proxy.http import HttpRequest, HttpResponse, Origin
@@ -28,11 +30,12 @@ class GateStopped(Exception):
 
 
 class Egress:
-    def __init__(self, network: Network, log: AuditLog, login: LoginStore | None) -> None:
+    def __init__(self, network: Network, log: AuditLog, login: LoginStore | None, cache: Cache | None = None) -> None:
         self.stopped: asyncio.Future[BaseException] = asyncio.get_running_loop().create_future()
         self.record = AuditRecorder(log, on_failure=self.stop)
         self._network = network
         self._login = login
+        self._cache = cache
 
     def stop(self, cause: BaseException) -> None:
         """Send nothing from now on."""
@@ -59,10 +62,35 @@ class Egress:
             pass  # Sending checks again, and reports that the site cannot be reached.
         return None
 
+    def connect_early(self, origins: Iterable[Origin]) -> None:
+        """Open connections to allowed origins ahead of their first request. Their addresses are checked as ever."""
+        self.check_live()
+        for origin in origins:
+            self._network.connect_early(origin)
+
     async def send(
-        self, request: HttpRequest, *, repeatable: bool, on_send: Callable[[], None], dedicated: bool = False
+        self,
+        request: HttpRequest,
+        *,
+        repeatable: bool,
+        on_send: Callable[[], None],
+        dedicated: bool = False,
+        flow: Flow | None = None,
     ) -> Response:
-        """Send a request that is already allowed and logged. `on_send` is called just before its first byte leaves."""
+        """Send a request that is already allowed and logged. `on_send` is called just before its first byte leaves.
+
+        With its `flow`, the cache may answer in its place, and `on_send` is then not called.
+        """
+        if self._cache and flow and flow.is_write:
+            self._cache.forget(request)
+        # A URL that differs from the sandbox's has a secret in it, and is no static file's.
+        elif (
+            self._cache
+            and flow
+            and request.url == flow.request.http.url
+            and (found := await self._cache.get(request, self._fill))
+        ):
+            return found
 
         def at_first_byte() -> None:
             self.check_live()
@@ -104,6 +132,10 @@ class Egress:
             self.check_live()
             site.write(hello)
             await first_of(splice(stream, site), self._until_stopped())
+
+    async def _fill(self, request: HttpRequest) -> Response:
+        await self._admit(request, "cache")
+        return await self.send(request, repeatable=True, on_send=lambda: None)
 
     async def _admit(self, request: HttpRequest, purpose: Purpose) -> None:
         self.check_live()

@@ -1,6 +1,6 @@
 """Every request takes this path, and nothing is sent that has not:
 
-    parse once, decide, ask a person, check the address, check revocation, write the audit event, deliver.
+    parse, decide, ask a person, check the budget, the address and revocation, write the audit event, deliver.
 
 An exception anywhere ends the request. `delivery.py` swaps the secrets in and scrubs the response, and
 `egress.py` sends.
@@ -12,6 +12,7 @@ import logging
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 
+from browser_runner_proxy.gate.assets import ASSETS_BUDGET, with_standard_headers
 from browser_runner_proxy.gate.bodies import send_whole
 from browser_runner_proxy.gate.delivery import AwaitSignIn, Delivery, SignedInAgain
 from browser_runner_proxy.gate.egress import Egress, GateStopped
@@ -63,6 +64,7 @@ class Gate:
         self.memory = MemoryBudget(MAX_HELD)
         self._parser = ThreadPoolExecutor(1, "parser")
         self._policy = policy
+        self._assets_budget = history.assets_budget
         self._injector = injector
         self._egress = egress
         self._report = report
@@ -73,6 +75,8 @@ class Gate:
         self._delivery = Delivery(injector, egress, self._redirects, websockets, await_sign_in)
 
     async def handle(self, http: HttpRequest, client: Client) -> None:
+        if self._policy.serves_assets(http.origin):
+            http = with_standard_headers(http)
         try:
             request = await self._parse(http)
         except ValueError as error:
@@ -92,6 +96,8 @@ class Gate:
         with self._tracking(flow):
             if flow.decision.verdict is Verdict.ASK:
                 await self._ask(flow)
+            if flow.decision.verdict is Verdict.ALLOWED:
+                flow.decision = self._check_assets_budget(request.http) or flow.decision
             if flow.decision.verdict is Verdict.ALLOWED:
                 flow.decision = await self._egress.check_address(request.http.origin) or flow.decision
             self._egress.check_live()
@@ -167,6 +173,12 @@ class Gate:
         if len(http.target) + len(http.body) <= _QUICK_TO_PARSE and not http.headers.get("content-encoding"):
             return Request.parse(http)
         return await asyncio.get_running_loop().run_in_executor(self._parser, Request.parse, http)
+
+    def _check_assets_budget(self, http: HttpRequest) -> Decision | None:
+        if not self._policy.serves_assets(http.origin) or self._assets_budget.take(http):
+            return None
+        why = f"the run has sent its assets sites {ASSETS_BUDGET >> 20} MiB of URLs and headers, which is the limit"
+        return Decision.refusal(Reason.TOO_LARGE, f"{why}; to lift it, list the site under `allow`")
 
     async def _ask(self, flow: Flow) -> None:
         flow.decision, flow.approval = await self._enforcer.ask(

@@ -20,6 +20,8 @@ class AuditRecorder:
     def decision(self, flow: Flow) -> None:
         request, decision = flow.request, flow.decision
         details = dict(request.audit_details())
+        if decision.verdict is Verdict.ALLOWED:
+            details["bytes_out"] = request.http.size
         if flow.asked.reason is not decision.reason:
             details["asked_because"] = flow.asked.reason.value
         self._write(

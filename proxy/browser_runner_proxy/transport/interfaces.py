@@ -56,6 +56,8 @@ class Client(Channel, Protocol):
 class Response(Channel, Protocol):
     status: int
     headers: Headers
+    # False if only the closing of the connection ends the body, so that a cut cannot be told from its end.
+    is_framed: bool
 
     def close(self) -> None: ...
 
@@ -72,6 +74,9 @@ class Network(Protocol):
         Only a `repeatable` request is sent again if the site refuses its stream or closes a kept connection.
         A `dedicated` request has a connection to itself.
         """
+
+    def connect_early(self, origin: Origin) -> None:
+        """Start opening a connection for a later request. A failure is left for that request to meet."""
 
     async def tunnel(self, origin: Origin) -> ByteStream: ...
 

@@ -48,6 +48,7 @@ class ConnectionPool:
         self._pools: WeakValueDictionary[Origin, _Pool] = WeakValueDictionary()
         self._open: dict[SiteConnection, _Pool | None] = {}
         self._opening = 0
+        self._early: list[asyncio.Task[None]] = []
         self._max_connections = _max_connections()
         # Origins that have answered HTTP_1_1_REQUIRED.
         self._http1_only: set[Origin] = set()
@@ -57,6 +58,16 @@ class ConnectionPool:
 
     async def check(self, origin: Origin) -> None:
         await self._dialer.route(origin)
+
+    def connect_early(self, origin: Origin) -> None:
+        async def connect() -> None:
+            with contextlib.suppress(OSError):
+                connection, release = await self._take(origin, MAX_IDLE)
+                if connection.is_unused:
+                    connection.start_idling()
+                release()
+
+        self._early.append(asyncio.create_task(connect()))
 
     async def tunnel(self, origin: Origin) -> ByteStream:
         return await self._dialer.connect_raw(origin)
@@ -76,10 +87,11 @@ class ConnectionPool:
         raise Unanswered
 
     async def aclose(self) -> None:
-        tasks = [connection.task for connection in self._open]
+        tasks = [*self._early, *(connection.task for connection in self._open)]
         for connection in self._open:
             connection.link.close()
-            connection.task.cancel()
+        for task in tasks:
+            task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
 
     async def _send_pooled(self, request: HttpRequest, max_idle: float, on_send: Callable[[], None]) -> SiteResponse:

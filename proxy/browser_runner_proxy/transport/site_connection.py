@@ -47,7 +47,7 @@ class SiteConnection:
         self.link = Link(stream, self.layer, context.server, self._on_event, self._on_error)
         self.error: OSError | None = None
         self._report = report
-        self._has_answered = False
+        self._has_answered = self._was_idle = False
         self.idle_since: float | None = None
         self.proxy = proxy
         self.unread = unread
@@ -62,6 +62,10 @@ class SiteConnection:
     @property
     def is_ending(self) -> bool:
         return self.link.closed or (isinstance(self.layer, SiteHttp2) and self.layer.is_going_away)
+
+    @property
+    def is_unused(self) -> bool:
+        return not (self._responses or self._was_idle)
 
     @property
     def wants_http1(self) -> bool:
@@ -95,9 +99,13 @@ class SiteConnection:
         if not self._responses and self.is_ending:
             self.link.close()
         elif not self._responses:
-            self.idle_since = time.monotonic()
-            self._expiry = asyncio.get_running_loop().call_later(MAX_IDLE, self.link.close)
+            self.start_idling()
         self.link.notify()
+
+    def start_idling(self) -> None:
+        self._was_idle = True
+        self.idle_since = time.monotonic()
+        self._expiry = asyncio.get_running_loop().call_later(MAX_IDLE, self.link.close)
 
     def _end_idling(self) -> None:
         self.idle_since = None
@@ -125,7 +133,7 @@ class SiteConnection:
         """Why a request on this connection got no answer."""
         if isinstance(self.error, ExplainedFailure):
             return self.error
-        if refused or (self._has_answered and self.link.closed):
+        if refused or ((self._has_answered or self._was_idle) and self.link.closed):
             return Unanswered()
         if self._stream.client_certificate or isinstance(self.error, ssl.SSLError):
             # In TLS 1.3, a site turns a client down only after the handshake.
@@ -154,6 +162,7 @@ class SiteResponse:
     def __init__(self, connection: SiteConnection, stream_id: int, on_close: Callable[[], None]) -> None:
         self.status = 0
         self.headers = Headers()
+        self.is_framed = True
         self.inbox = Inbox()
         self._connection = connection
         self._stream_id = stream_id
@@ -216,6 +225,8 @@ class SiteResponse:
             self._held.resize(self._held.size + len(event.data))
         elif isinstance(event, http.ResponseHeaders):
             self.status, self.headers = event.response.status_code, read_response_headers(event.response)
+            framing = ("content-length", "transfer-encoding")
+            self.is_framed = self._connection.http2 or any(name in event.response.headers for name in framing)
             self._answered.set()
         elif isinstance(event, http.ResponseProtocolError):
             self._refused = isinstance(event, Refused)

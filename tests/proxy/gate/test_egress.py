@@ -4,7 +4,7 @@ import pytest
 
 from browser_runner_proxy.http import HttpRequest
 from browser_runner_proxy.policy.sites import parse_url
-from tests.support.gate import live_gate, resolve_as
+from tests.support.gate import eventually, live_gate, resolve_as
 
 pytestmark = pytest.mark.anyio
 
@@ -46,3 +46,14 @@ async def test_own_request_to_a_private_address_is_refused(site, monkeypatch):
             await gate.egress.fetch(post(f"http://{name}/token"), "probe")
     assert gate.denied == [(name, "private_address")]
     assert s.connections == 0
+
+
+@pytest.mark.parametrize("http2", [False, True])
+async def test_an_early_connection_sends_nothing_and_serves_the_first_request(site, ca_file, http2):
+    s = site(tls=True, http2=http2)
+    async with live_gate(s, ca_file=ca_file) as gate, gate.client() as client:
+        gate.egress.connect_early([parse_url(s.url("/"))[0]])
+        await eventually(lambda: s.open_connections)
+        assert s.requests == []
+        assert (await client.get(s.url("/"))).status_code == 200
+    assert s.connections == 1

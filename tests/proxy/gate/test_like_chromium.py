@@ -10,7 +10,7 @@ import ssl
 import sys
 
 import pytest
-from playwright.async_api import Error, async_playwright
+from playwright.async_api import async_playwright
 
 from tests.support import steady_network
 from tests.support.gate import live_gate, login_for
@@ -26,6 +26,7 @@ async def chromium(tmp_path_factory):
     program.write_text(f'#!/bin/sh\nexec {command} "$@"\n')
     program.chmod(0o755)
     flags = ["--host-resolver-rules=MAP * 127.0.0.1", "--ignore-certificate-errors", "--no-proxy-server"]
+    flags.append("--disable-web-security")  # So that one page can read every server's answer.
     async with async_playwright() as playwright:
         browser = await playwright.chromium.launch(executable_path=program, args=flags)
         yield browser
@@ -98,13 +99,17 @@ def without_expected_differences(fields):
 async def test_a_site_gets_the_same_headers_in_the_same_order(chromium, raw_site, ca_file, protocol, signed_in):
     s, heads = recording_site(raw_site, protocol)
 
+    secret = "Zq8vK2mXw9Lr4Tn7Bc5Hd3Jf"
+
     async def visit(page):
         heads.clear()
+        if signed_in:
+            await page.context.add_cookies([{"name": "sid", "value": secret, "url": s.url("/"), "httpOnly": True}])
         await page.goto(s.url("/"))
         await page.evaluate(REQUESTS)
         return [without_expected_differences(fields) for fields in heads]
 
-    login = login_for(s, "Zq8vK2mXw9Lr4Tn7Bc5Hd3Jf") if signed_in else None
+    login = login_for(s, secret) if signed_in else None
     rules = [
         {"match": f"{method} {s}/{path}", "tier": "write"} for method, path in [("POST", "post"), ("WS", "socket")]
     ]
@@ -116,22 +121,16 @@ async def test_a_site_gets_the_same_headers_in_the_same_order(chromium, raw_site
         assert through_the_gate == plain
 
 
-async def differences(chromium, ca_file, sites):
+async def differences(chromium, ca_file, start, sites):
     """The names of the sites that show "ok" only one way, or neither way."""
 
     async def visit(page):
-        shown = {}
-        for name, s in sites.items():
-            tab = await page.context.new_page()
-            try:
-                await tab.goto(s.url("/"), timeout=20_000)
-                shown[name] = await tab.evaluate("document.body?.innerText") == "ok"
-            except Error:
-                shown[name] = False
-            await tab.close()
-        return shown
+        await page.goto(start.url("/"))
+        fetch_all = "urls => Promise.all(urls.map(url => fetch(url).then(answer => answer.text()).catch(() => '')))"
+        texts = await page.evaluate(fetch_all, [s.url("/") for s in sites.values()])
+        return {name: text == "ok" for name, text in zip(sites, texts, strict=True)}
 
-    async with live_gate(*sites.values(), ca_file=ca_file) as gate:
+    async with live_gate(start, *sites.values(), ca_file=ca_file) as gate:
         direct, gated = await both_ways(chromium, gate, visit)
     words = {(True, False): "only direct", (False, True): "only through the gate", (False, False): "neither"}
     return {name: words[direct[name], gated[name]] for name in sites if not (direct[name] and gated[name])}
@@ -164,9 +163,9 @@ ODD_ANSWERS = {
 }
 
 
-async def test_odd_answers_that_work_in_chromium_work(chromium, raw_site, ca_file):
+async def test_odd_answers_that_work_in_chromium_work(chromium, site, raw_site, ca_file):
     sites = {name: raw_site(answer, tls=number % 2 == 0) for number, (name, answer) in enumerate(ODD_ANSWERS.items())}
-    assert await differences(chromium, ca_file, sites) == {
+    assert await differences(chromium, ca_file, site(), sites) == {
         "a compressing transfer coding": "only direct",
         "two lengths": "neither",
     }
@@ -183,14 +182,14 @@ def offering(ciphers=None, version=ssl.TLSVersion.TLSv1_2, curve=None):
 
 
 @pytest.mark.filterwarnings("ignore:ssl.TLSVersion:DeprecationWarning")
-async def test_the_same_tls_versions_and_suites_connect(chromium, raw_site, ca_file):
+async def test_the_same_tls_versions_and_suites_connect(chromium, site, raw_site, ca_file):
     offers = {version.name: offering(version=version) for version in ssl.TLSVersion if version.name.startswith("TLS")}
     offers |= {curve: offering(curve=curve) for curve in ("prime256v1", "secp384r1", "X25519")}
     suites = ["AES128-GCM-SHA256", "AES256-GCM-SHA384", "AES128-SHA", "AES256-SHA"]
     suites += [f"ECDHE-RSA-{suite}" for suite in (*suites, "CHACHA20-POLY1305", "AES128-SHA256")]
     offers |= {suite: offering(suite) for suite in suites}
     sites = {name: raw_site(OK + b"\r\nok", tls="rsa", configure_tls=offer) for name, offer in offers.items()}
-    assert await differences(chromium, ca_file, sites) == {
+    assert await differences(chromium, ca_file, site(), sites) == {
         "TLSv1": "neither",
         "TLSv1_1": "neither",
         "ECDHE-RSA-AES128-SHA256": "only through the gate",

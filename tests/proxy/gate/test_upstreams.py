@@ -14,7 +14,7 @@ from browser_runner_proxy.http import HttpRequest
 from browser_runner_proxy.policy.sites import parse_url
 from tests.support import certificates
 from tests.support.gate import eventually, live_gate, login_for
-from tests.support.wire import Http2
+from tests.support.wire import Http2, keep_alive
 
 pytestmark = pytest.mark.anyio
 
@@ -212,3 +212,17 @@ async def test_an_echo_that_breaks_off_gives_away_no_part_of_the_secret(raw_site
                 async for piece in response.aiter_raw():
                     received += piece
     assert received == b"id: "
+
+
+async def test_a_site_that_asks_for_http1_gets_it(raw_site, ca_file):
+    async def only_http1(reader, writer):
+        if writer.get_extra_info("ssl_object").selected_alpn_protocol() != "h2":
+            return await keep_alive(reader, writer)
+        server = Http2(reader, writer, client=False)
+        while request := await server.next_request():
+            server.h2.reset_stream(request.stream_id, ErrorCodes.HTTP_1_1_REQUIRED)
+        return None
+
+    s = raw_site(only_http1, tls=True, http2=True)
+    async with live_gate(s, ca_file=ca_file) as gate, gate.client() as client:
+        assert (await client.get(s.url("/"))).status_code == 200

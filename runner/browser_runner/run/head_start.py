@@ -1,0 +1,42 @@
+"""What lets a session's run load its pages sooner: its cache, and connections that are opened ahead."""
+
+import hashlib
+
+from browser_runner.errors import RunnerError
+from browser_runner.run.plan import Plan
+from browser_runner.store.cache_files import SessionCacheFiles
+from browser_runner.store.database import Store
+from browser_runner_proxy.gate.cache import Cache
+from browser_runner_proxy.http import Origin
+from browser_runner_proxy.policy.sites import is_local_name, parse_url
+from browser_runner_proxy.secrets.store import LoginStore
+
+_MAX_EARLY_CONNECTIONS = 4
+
+
+def open_cache(store: Store, plan: Plan) -> Cache | None:
+    """The cache of the run's session. A client certificate would go with each fill, so its run has none."""
+    if plan.spec.no_cache or plan.client_certificates or plan.login.session is None:
+        return None
+    # A run that is pointed at another server, or trusts another CA, must not fill the cache for the others.
+    context = hashlib.sha256(repr((sorted(plan.pins.items()), plan.extra_ca)).encode()).hexdigest()
+    for (epoch,) in store.execute("SELECT epoch FROM sessions WHERE name = ?", plan.login.session):
+        try:
+            return Cache(SessionCacheFiles(store.settings.home, store.keys, epoch, context))
+        except RunnerError:
+            break  # With no folder for it, every file goes the ordinary way.
+    return None
+
+
+def early_origins(plan: Plan, store: LoginStore | None) -> list[Origin]:
+    """The session's HTTPS origins that the run may reach. One whose scheme would be a guess is left out."""
+    if store is None or plan.login.session is None:
+        return []
+    login = store.read().login
+    found = [parse_url(login.start_url)[0]] if login.start_url else []
+    for site in login.sites:
+        is_https = site.scheme == "https" or (site.port is None and not is_local_name(site.host))
+        if is_https and not site.subdomains and site.port != "*":
+            found.append(Origin("https", site.host, site.port or 443))
+    allowed = [origin for origin in dict.fromkeys(found) if origin.scheme == "https" and plan.policy.allows(origin)]
+    return allowed[:_MAX_EARLY_CONNECTIONS]
