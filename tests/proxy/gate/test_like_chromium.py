@@ -104,7 +104,9 @@ async def test_a_site_gets_the_same_headers_in_the_same_order(chromium, raw_site
     async def visit(page):
         heads.clear()
         if signed_in:
-            await page.context.add_cookies([{"name": "sid", "value": secret, "url": s.url("/"), "httpOnly": True}])
+            await page.context.add_cookies(
+                [{"name": "sid", "value": values.pop(0), "url": s.url("/"), "httpOnly": True}]
+            )
         await page.goto(s.url("/"))
         await page.evaluate(REQUESTS)
         return [without_expected_differences(fields) for fields in heads]
@@ -114,6 +116,7 @@ async def test_a_site_gets_the_same_headers_in_the_same_order(chromium, raw_site
         {"match": f"{method} {s}/{path}", "tier": "write"} for method, path in [("POST", "post"), ("WS", "socket")]
     ]
     async with live_gate(s, ca_file=ca_file, rule=rules, login=login) as gate:
+        values = [secret, gate.cookie["Cookie"].removeprefix("sid=")]
         direct, gated = await both_ways(chromium, gate, visit)
     assert len(direct) == 6
     assert "sec-ch-ua-arch" in dict(direct[2])
