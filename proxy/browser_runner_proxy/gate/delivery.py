@@ -94,7 +94,9 @@ class Delivery:
                     flow.sent = True
                     flow.reach(Stage.SENT)
 
-                rest = await self._egress.send(exchange.request, repeatable=_is_repeatable(flow), on_send=on_send)
+                rest = await self._egress.send(
+                    exchange.request, repeatable=_is_repeatable(flow), on_send=on_send, flow=flow
+                )
                 cleanup.callback(rest.close)
                 if _is_unasked_upgrade(flow, rest):
                     raise ConnectionAbortedError

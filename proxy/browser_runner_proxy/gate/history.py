@@ -3,6 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass, field
 
+from browser_runner_proxy.gate.assets import AssetsBudget
 from browser_runner_proxy.http import Origin
 from browser_runner_proxy.interfaces import Answer
 from browser_runner_proxy.policy.rules import Rule
@@ -17,4 +18,5 @@ class History:
     denied_sites: dict[Origin, Answer] = field(default_factory=dict)
     # Their fingerprints.
     approved_requests: set[bytes] = field(default_factory=set)
+    assets_budget: AssetsBudget = field(default_factory=AssetsBudget)
     unanswered_questions: int = 0

@@ -25,6 +25,8 @@ from browser_runner_proxy.policy.rules import Rule, RuleIndex, Tier
 from browser_runner_proxy.policy.tripwires.find import SAFE_METHODS
 from browser_runner_proxy.policy.tripwires.waivers import standing_trips
 
+MAX_ASSET_URL = 8 * 1024
+
 _VERDICTS = {Tier.READ: Verdict.ALLOWED, Tier.WRITE: Verdict.ALLOWED, Tier.HIGH: Verdict.ASK, Tier.DENY: Verdict.DENIED}
 _READ = Decision(Verdict.ALLOWED, Tier.READ, Reason.SAFE_METHOD, why="it only reads")
 _ASSET = Decision(Verdict.ALLOWED, Tier.READ, Reason.ASSETS, why="it reads from an assets site", credentials=False)
@@ -83,6 +85,8 @@ def _decide_by_site(policy: Policy, request: Request, used: Mapping[Rule, int], 
 def _decide_asset(policy: Policy, request: Request) -> Decision:
     if not {"GET", "HEAD"}.issuperset(request.methods) or request.http.body:
         return Decision.refusal(Reason.ASSETS_READ_ONLY, "an assets site takes only GET and HEAD")
+    if len(request.http.url) > MAX_ASSET_URL:
+        return Decision.refusal(Reason.TOO_LARGE, f"an assets site takes URLs of up to {MAX_ASSET_URL >> 10} KB")
     decision = _apply_rules(_matching(policy.index, request), request)
     return _ASSET if decision.tier.lets_through else replace(decision, credentials=False)
 

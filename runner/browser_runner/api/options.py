@@ -53,6 +53,7 @@ class Options(TypedDict, total=False):
     image: str | None
     ca_file: StrPath | None
     client_cert: Sequence[str]
+    no_cache: bool
     resolve: Sequence[str]
 
 

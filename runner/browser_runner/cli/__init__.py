@@ -27,6 +27,7 @@ COMMANDS = {
     "audit": ("audit", "Read and verify audit logs."),
     "policy": ("policy", "Explain a decision, or draft a policy from a run."),
     "check": ("check", "Check a run's set-up before trusting it."),
+    "cache": ("cache", "Clear the sessions' caches of static files."),
     "image": ("image", "Build the sandbox image."),
     "key": ("key", "Print a new vault key."),
     "database": ("database", "Copy the state into PostgreSQL."),

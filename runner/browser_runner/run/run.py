@@ -15,6 +15,7 @@ from browser_runner.audit.log import Log, open_log
 from browser_runner.errors import RunnerError, SignInNeeded, Stopped, TimedOut, internal_error
 from browser_runner.run.clock import Clock
 from browser_runner.run.cookie_notes import note_cookies
+from browser_runner.run.head_start import early_origins, open_cache
 from browser_runner.run.journal import Journal
 from browser_runner.run.own_ports import is_ours
 from browser_runner.run.pending import PendingSandbox
@@ -219,7 +220,7 @@ class Run:
         )
         dialer.prepare()
         sites = ConnectionPool(dialer, self.report.add)
-        egress = Egress(sites, self.log, login)
+        egress = Egress(sites, self.log, login, open_cache(self.store, plan))
         injector = CredentialInjector(login, api_keys=plan.api_keys, policy=plan.policy, upstream=egress)
         self.injector = injector
         self._gate = gate = Gate(
@@ -237,6 +238,7 @@ class Run:
         proxy = Proxy(gate, self._pending.authority)
         for closable in (sites, injector, proxy):
             stack.push_async_callback(closable.aclose)
+        egress.connect_early(early_origins(plan, login))
         return injector, proxy
 
     async def _watch(self, entry: runs.Registration) -> None:

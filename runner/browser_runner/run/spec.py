@@ -77,6 +77,7 @@ class RunSpec:
     ca_file: Path | None = _option(None, "FILE", "Trust this CA too, for the sites' certificates.", Path)
     client_cert: tuple[str, ...] = _option((), "SITE=FILE", "Allow SITE, and present this client certificate to it.")
     resolve: tuple[str, ...] = _option((), "NAME=ADDRESS", "Dial that address for that name.")
+    no_cache: bool = _option(False, None, "Neither use nor fill the session's cache of static files.")
     image: str | None = _option(None, "IMAGE", "An image built on the runner's, with the job's own packages.")
 
     def __post_init__(self) -> None:

@@ -15,6 +15,7 @@ from weakref import WeakSet
 from browser_runner.errors import InputError
 from browser_runner.settings import Settings
 from browser_runner.store import sqlite
+from browser_runner.store.cache_files import remove_caches
 from browser_runner.store.driver import Driver, Params, Row
 from browser_runner.store.schema import migrate
 
@@ -91,6 +92,10 @@ class Store:
     def erase_deleted(self) -> None:
         with self._lock:
             self._driver.erase_deleted()
+        self.remove_orphaned_caches()
+
+    def remove_orphaned_caches(self) -> None:
+        remove_caches(self.settings.home, keep=[epoch for (epoch,) in self.execute("SELECT epoch FROM sessions")])
 
     def meta(self, name: str) -> str | None:
         rows = self.execute("SELECT value FROM meta WHERE name = ?", name)

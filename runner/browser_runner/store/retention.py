@@ -37,6 +37,7 @@ def sweep(store: Store, seconds: float = math.inf) -> None:
     """Delete what is past its retention, in short steps, for about `seconds` at most. The next sweep goes on."""
     deadline = time.monotonic() + seconds
     store.delete_expired_sessions()
+    store.remove_orphaned_caches()  # Of sessions that another machine has deleted.
     deleted = False
     for _ in _steps(store):
         deleted = True
