@@ -9,7 +9,7 @@ from pathlib import Path
 from browser_runner import open_run
 
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("--python", required=True, help="the Python that has browser-use")
+parser.add_argument("--python", default=sys.executable, help="the Python that has browser-use")
 parser.add_argument("--session", required=True, help="a stored login")
 parser.add_argument("--policy", help="a policy file; without one, the agent can only read the session's sites")
 parser.add_argument("task")
