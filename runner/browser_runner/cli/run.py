@@ -9,6 +9,7 @@ import click
 
 from browser_runner.cli.run_options import run_options, show_warnings, spec_from
 from browser_runner.cli.startup import starting_up
+from browser_runner.client.server import find_server
 from browser_runner.errors import InputError
 from browser_runner.run.result import failure_as_result
 from browser_runner.sandbox.job import Job
@@ -50,14 +51,14 @@ def run(
     if trace and options["out"] is None:
         raise InputError("--trace puts its file in --out, which is not given. Add --out DIR.")
     settings = load_settings()
-    if (server := settings.server if server is None else server) is not None:
+    if service := find_server(server):
         from browser_runner.cli.remote import run_remotely
 
         if watch:
             raise InputError(
                 "--watch does not go with --server. The service's own console shows its runs, at /console/."
             )
-        sys.exit(run_remotely(server, job, options, settings))
+        sys.exit(run_remotely(service, spec_from(options, job=job), settings))
 
     sys.exit(_run_here(job, options, settings, watch=watch))
 

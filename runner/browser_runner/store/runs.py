@@ -11,6 +11,7 @@ from browser_runner.store.driver import StoreError
 from browser_runner.store.ids import like_prefix, only_match
 from browser_runner.store.processes import is_gone, pid_space
 from browser_runner.store.retention import retention_of_new_rows, sweep
+from browser_runner.store.scope import visible
 
 POLL_INTERVAL = 0.2
 HEARTBEAT_INTERVAL = 2.0
@@ -123,14 +124,15 @@ def unended(store: Store) -> list[RunInfo]:
 def request_stop(store: Store, run_id: str | None) -> list[str]:
     """Ask one run to stop, or with None all, and return those of them that are `unended`."""
     asked = [run.run_id for run in unended(store) if run_id in (None, run.run_id)]
-    store.execute("UPDATE runs SET stop_requested = 1 WHERE ended_at IS NULL AND run_id = COALESCE(?, run_id)", run_id)
+    wanted = f"SELECT run_id FROM {visible('runs')} WHERE ended_at IS NULL AND run_id = COALESCE(?, run_id)"
+    store.execute(f"UPDATE runs SET stop_requested = 1 WHERE run_id IN ({wanted})", run_id)
     return asked
 
 
 def _select(store: Store, clauses: str, *params: object) -> list[RunInfo]:
     rows = store.execute(
         "SELECT seen_at, pid_space, run_id, actor, session, task, host, pid, started_at, ended_at, outcome, job "
-        f"FROM runs {clauses}",
+        f"FROM {visible('runs')} {clauses}",
         *params,
     )
     found = []
