@@ -8,7 +8,9 @@ import textwrap
 from contextlib import contextmanager
 
 import httpx
+from mcp import Client, StdioServerParameters
 
+from tests.support.cli import RUNNER
 from tests.support.waiting import wait_until
 
 FOLLOW = {"accept": "application/x-ndjson"}
@@ -92,3 +94,10 @@ def running_service(runner, *options, env=None):
         if process.running:
             process.signal(signal.SIGTERM)
             process.wait().check()
+
+
+def connect_stdio(*options, mode="auto", env=None, command=(RUNNER,)):
+    """The official MCP client, on a `runner mcp` that is a client of a service."""
+    program, *words = map(str, [*command, "mcp", *options])
+    env = {name: str(value) for name, value in (os.environ | (env or {})).items()}
+    return Client(StdioServerParameters(command=program, args=words, env=env), mode=mode)

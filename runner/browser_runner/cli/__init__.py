@@ -2,7 +2,9 @@
 
 import gc
 import io
+import os
 import sys
+from collections.abc import Callable
 from importlib import import_module
 
 import click
@@ -48,8 +50,10 @@ class _LazyGroup(click.Group):
         self, ctx: click.Context, args: list[str]
     ) -> tuple[str | None, click.Command | None, list[str]]:
         name, command, rest = super().resolve_command(ctx, args)
-        if command:
-            _refuse_repeats(command, rest)
+        if name and command:
+            from browser_runner.cli.routing import routed
+
+            command = routed(name, command, rest)
         return name, command, rest
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
@@ -57,18 +61,31 @@ class _LazyGroup(click.Group):
             formatter.write_dl([(name, summary) for name, (_, summary) in COMMANDS.items()])
 
 
-def _refuse_repeats(command: click.Command, args: list[str]) -> None:
-    """Refuse an option that takes one value and is given twice. click would silently keep the last."""
-    ctx = click.Context(command, resilient_parsing=True, **command.context_settings)
-    _, rest, given = command.make_parser(ctx).parse_args(list(args))
-    for option in given:
-        if isinstance(option, click.Option) and not (option.multiple or option.is_flag) and given.count(option) > 1:
-            raise InputError(f"{max(option.opts, key=len)} is given more than once, and takes one value. Keep one.")
-    if isinstance(command, click.Group) and rest and (subcommand := command.get_command(ctx, rest[0])):
-        _refuse_repeats(subcommand, rest[1:])
+def set_server(ctx: click.Context, option: click.Parameter | None, url: str | None) -> None:
+    """Take --server. It goes into the environment, so that it also holds for the processes that a command starts."""
+    if url is not None:
+        from browser_runner.client.server import VARIABLE, find_server
+
+        find_server(url)
+        if ctx.meta.setdefault("server", url) != url:
+            raise InputError("--server is given more than once, and takes one value. Keep one.")
+        os.environ[VARIABLE] = url
 
 
-@click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+SERVER_OPTION = click.Option(
+    ["--server"],
+    metavar="URL",
+    expose_value=False,
+    callback=set_server,
+    help="Work through this `runner serve`, or with `local` through none.",
+)
+
+
+@click.group(
+    cls=_LazyGroup,
+    params=[SERVER_OPTION],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
 @click.version_option(package_name="browser-runner")
 def runner() -> None:
     """Let an agent use your logged-in websites without handing over the login."""
@@ -77,8 +94,13 @@ def runner() -> None:
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # As on stderr: what the locale cannot show is spelt out.
         sys.stdout.reconfigure(errors="backslashreplace")
+    exit_after(lambda: runner.main(prog_name="runner", standalone_mode=False))
+
+
+def exit_after(command: Callable[[], int | None]) -> None:
+    """Call a click command, and exit with its code, or with that of its error and a plain message."""
     try:
-        sys.exit(runner.main(prog_name="runner", standalone_mode=False))
+        sys.exit(command())
     except click.ClickException as error:
         error.show()
         sys.exit(error.exit_code)

@@ -1,87 +1,30 @@
-"""`runner run --server`: the same run, carried out by a service. Nothing that this imports may be slow to load."""
+"""The command line as a client of the service. Nothing that this imports may be slow to load."""
 
+import base64
 import json
 import os
+import shutil
 import signal
 import sys
 from collections.abc import Mapping
-from contextlib import ExitStack, suppress
-from pathlib import Path
+from contextlib import closing
+from dataclasses import asdict
 from typing import IO, Any
 
-from browser_runner.cli.run_options import parse_variable
-from browser_runner.errors import InputError, RunnerError, Stopped
-from browser_runner.run.own_files import key_files
-from browser_runner.run.result import RESULT_FILE_FIELDS, failure_as_result
-from browser_runner.sandbox.destinations import check_outputs, write_result
-from browser_runner.sandbox.host_files import Obstacle, collect_inputs, saving, why_reserved, why_unsafe
-from browser_runner.sandbox.job import Job
-from browser_runner.sandbox.output import json_line, terminal_writer
-from browser_runner.service.client import Client
-from browser_runner.settings import Settings, variable
+import click
+
+from browser_runner.client.commands import MAX_INPUT, SERVED, Params, names_stored_log
+from browser_runner.client.connection import Connection
+from browser_runner.client.run import Event, RemoteRun, refused_option, sign_in_advice
+from browser_runner.client.server import LOCAL, Server
+from browser_runner.errors import InputError, Stopped
+from browser_runner.installation import layout
+from browser_runner.run.spec import OPTIONS, RunSpec
+from browser_runner.sandbox.output import terminal_writer
+from browser_runner.settings import Settings, load_settings
 from browser_runner.signals import STOP_SIGNALS
-from browser_runner.terminal import one_line, say
-from browser_runner.web.tokens import Role, given_token
-
-# Each of these options is sent, or acted on here. Any other would add to the service's policy.
-_TAKEN = {"policy", "allow", "session", "task", "timeout", "approval_timeout", "approvals", "env"}
-_LOCAL = {"inputs", "out", "audit", "result"}
-
-
-def run_remotely(url: str, job: Job, options: Mapping[str, Any], settings: Settings) -> int:
-    request = _request(job, options, settings)
-    check_outputs(options["out"], options["audit"], options["result"])
-    secret = key_files(settings) if options["inputs"] or options["out"] else []
-    reserved = [*secret, settings.home, *filter(None, [options["audit"]])]
-    inputs = collect_inputs(options["inputs"], secret)
-    if bad := next((one for one in inputs if why_unsafe(one.name)), None):
-        raise InputError(f"--in {one_line(str(bad.path))}: {why_unsafe(bad.name)}. Rename it.")
-    if not (token := given_token(settings, Role.CLIENT)):
-        raise InputError("--server needs RUNNER_TOKEN. On the service's machine, `runner token` prints it.")
-    client = Client(url, token)
-    with failure_as_result(options["result"]):
-        end = _follow(client, request, [(one.path, one.name) for one in inputs], options["audit"])
-    try:
-        if options["out"] and end["files"]:
-            _fetch_files(client, end["files"], options["out"], reserved)
-    except RunnerError as error:
-        end |= {"outcome": error.outcome, "exit_code": error.exit_code, "problem": str(error)}
-    if options["result"]:
-        write_result(options["result"], {name: end[name] for name in RESULT_FILE_FIELDS})
-    if end["problem"]:
-        say(f"runner: {end['problem']}")
-    if end["summary"]:
-        say(end["summary"])
-    return int(end["exit_code"])
-
-
-def _request(job: Job, options: Mapping[str, Any], settings: Settings) -> dict[str, Any]:
-    if extra := next((name for name, value in options.items() if value and name not in _TAKEN | _LOCAL), None):
-        raise InputError(
-            f"--{extra.replace('_', '-')} does not go with --server: a client can only narrow the service's policy.\n"
-            "Leave it out. The operator can give the service what it needs."
-        )
-
-    def chosen(name: str) -> Any:
-        """A default of this machine's is no choice: the service has its own."""
-        is_set = os.environ.get(variable(name), "").strip()
-        return getattr(settings, name) if is_set and options[name] is None else options[name]
-
-    if chosen("approvals") == "ask":
-        raise InputError("--approvals ask: a client cannot approve. Use queue, and answer in the service's console.")
-    policy: Path | None = options["policy"]
-    what = {"command": job.args} if job.source is None else {"source": job.source, "name": job.name, "args": job.args}
-    return {
-        **what,
-        **{name: chosen(name) for name in ("session", "timeout", "approval_timeout", "approvals")},
-        "policy": policy and str(policy),
-        "allow": options["allow"],
-        "task": options["task"],
-        "env": dict(map(parse_variable, options["env"])),
-        "files": options["out"] is not None,
-        "trace": job.trace,
-        "unattended": not sys.stderr.isatty(),
-    }
+from browser_runner.terminal import say
+from browser_runner.web.tokens import Role
 
 
 class _Output:
@@ -98,60 +41,125 @@ class _Output:
             self.write("\n")
 
 
-def _follow(
-    client: Client, request: dict[str, Any], inputs: list[tuple[Path, str]], audit: Path | None
-) -> dict[str, Any]:
-    """Show the run's events, and return the last. However this process ends, its closed connection stops the run."""
-    outputs = {"stdout": _Output(sys.stdout.buffer), "stderr": _Output(sys.stderr.buffer)}
-    run_id: str | None = None
+def _outputs() -> dict[str, _Output]:
+    return {"stdout": _Output(sys.stdout.buffer), "stderr": _Output(sys.stderr.buffer)}
+
+
+def run_remotely(server: Server, spec: RunSpec, settings: Settings) -> int:
+    """`runner run` through the service. Returns the exit code."""
+    run = RemoteRun(server, spec, settings, unattended=not sys.stderr.isatty())
+    outputs = _outputs()
+    is_live = False
 
     def interrupt(*_: object) -> None:
         """The first time, read on, for the end of the audit log and the summary."""
-        nonlocal run_id
-        if run_id is None:
+        nonlocal is_live
+        if not is_live:
             raise Stopped("the run was stopped.")
-        run_id = None
-        client.stop()
+        is_live = False
+        run.stop()
+
+    def show(event: Event) -> None:
+        nonlocal is_live
+        if event["type"] in ("started", "end"):
+            is_live = event["type"] == "started"
+        elif event["type"] in outputs:
+            outputs[event["type"]].write(event["text"])
+        elif event["type"] == "waiting":
+            say(f"runner: run {run.id} waits for a person, who can answer at {server.console}")
 
     for number in STOP_SIGNALS:
         signal.signal(number, interrupt)
-    with ExitStack() as stack:
-        log = None
-        if audit:
-            from browser_runner.audit.file import open_file
-
-            log = stack.enter_context(open_file(audit))
-        for event in client.run(request, inputs):
-            if event["type"] == "started":
-                run_id = event["run_id"]
-            elif event["type"] in outputs:
-                outputs[event["type"]].write(event["text"])
-            elif event["type"] == "audit" and log:
-                log.write(json.dumps(event["event"]))
-            elif event["type"] == "waiting":
-                say(f"runner: run {run_id} waits for a person, who can answer in the service's console.")
-    run_id = None
-    if event["value"] is not None:
+    result = run.follow(show)
+    if result.value_json:
         outputs["stdout"].end_line()
-        outputs["stdout"].write(f"{json_line(event['value'])}\n")
+        outputs["stdout"].write(f"{result.value_json}\n")
     outputs["stderr"].end_line()
-    return event
+    if result.problem:
+        say(f"runner: {result.problem}")
+    if result.summary:
+        say(result.summary)
+    return result.exit_code
 
 
-def _fetch_files(client: Client, names: list[str], out: Path, reserved: list[Path]) -> None:
-    is_complete = True
-    for name in names:
-        try:
-            if why := why_unsafe(name) or why_reserved(out, name, reserved):
-                raise Obstacle(why)
-            with (
-                client.fetch(name) as (content, is_executable),
-                saving(out, name, 0o777 if is_executable else 0o666) as file,
-            ):
-                file.writelines(content)
-        except Obstacle as obstacle:
-            is_complete = False
-            say(one_line(f"runner: out/{name} was not copied, but the approver can fetch it: {obstacle}"))
-    if is_complete:
-        with suppress(RunnerError):  # The service deletes them itself in time.
-            client.delete_files()
+def run_through(server: Server, name: str, params: Params, values: Mapping[str, Any]) -> int:
+    """Run any other command through the service, or refuse it. Returns the exit code."""
+    if name == "mcp":
+        return _bridge_mcp(server, params, values)
+    if name in SERVED:
+        return _forward(server, name, params)
+    raise InputError(f"`runner {name}` cannot be run through the service at {server.url}.\n{_advice(server, name)}")
+
+
+def _advice(server: Server, name: str) -> str:
+    advice = f"The operator can run {server.operator_runs(name)}."
+    if name in ("session login", "session grant"):
+        advice = sign_in_advice(server)
+    elif name in ("approvals", "approve", "deny"):
+        advice = f"A person answers at {server.console} or with {server.operator_runs(name)}."
+    # Where the service is installed, this account is meant to have no engine and no logins of its own.
+    return advice if server.is_installed else f"{advice} For this account's own state, add --server {LOCAL}."
+
+
+def _bridge_mcp(server: Server, params: Params, values: Mapping[str, Any]) -> int:
+    from browser_runner.cli.mcp_flags import as_run_options
+    from browser_runner.cli.run_options import spec_from
+    from browser_runner.client.mcp import RemoteBrowser, StdioBridge
+
+    synonyms = ("storage_state", "output_dir", "allowed_origins")
+    for name in params:
+        if name in values and name not in (*OPTIONS, *synonyms):
+            raise refused_option(server, f"--{name.replace('_', '-')}")
+    spec = spec_from(as_run_options({name: values[name] for name in (*OPTIONS, *synonyms) if name in values}))
+    server.token(Role.CLIENT)
+    for number in STOP_SIGNALS:
+        signal.signal(number, lambda *_: sys.exit(0))
+    StdioBridge(RemoteBrowser(server, spec)).serve()
+    return 0
+
+
+def _forward(server: Server, name: str, params: Params) -> int:
+    served = SERVED[name]
+    settings = load_settings()
+    request: dict[str, Any] = {"command": name, "params": params, "by": layout.own_name()}
+    request["columns"] = shutil.get_terminal_size((1000, 0)).columns
+    with closing(Connection(server, (Role.APPROVER, Role.CLIENT))) as connection:
+        # The service decides that too, but a client's login file should not travel to be refused.
+        if served.role is Role.APPROVER and connection.role() is not Role.APPROVER:
+            needs = "is for a person" if server.is_installed else f"needs {Role.APPROVER.variable}"
+            raise InputError(
+                f"`runner {name}` {needs}: this is a client of the service at {server.url}.\n{_advice(server, name)}"
+            )
+        if path := named_file(name, params):
+            request |= {"params": params | {served.file or "": "-"}, "input": _read_input(path)}
+        if served.takes_policy and settings.session:
+            request["params"] = {"session": settings.session} | request["params"]
+        if name == "check":
+            from browser_runner.check.setup import describe_client
+
+            request["account"] = asdict(describe_client(server))
+        outputs = _outputs()
+        reply = connection.request(
+            "POST", "/v1/commands", json.dumps(request).encode(), {"Content-Type": "application/json"}
+        )
+        for event in connection.events(reply):
+            if event["type"] in outputs:
+                outputs[event["type"]].write(event["text"])
+    return int(event["exit_code"])
+
+
+def named_file(name: str, params: Params) -> str | None:
+    """The file of this machine that a command is to read, if it is one of SERVED that reads any."""
+    path = params.get(SERVED[name].file or "") if name in SERVED else None
+    return path if isinstance(path, str) and (os.path.lexists(path) or not names_stored_log(name, path)) else None
+
+
+def _read_input(path: str) -> str:
+    try:
+        with click.open_file(path, "rb") as file:
+            data = file.read(MAX_INPUT + 1)
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+    if len(data) > MAX_INPUT:
+        raise InputError(f"{path}: the service takes a file of {MAX_INPUT >> 20} MiB. Use it on the service's machine.")
+    return base64.b64encode(data).decode()

@@ -11,11 +11,11 @@ from browser_runner.console.api import add_console
 from browser_runner.service.console_backend import ServiceBackend
 from browser_runner.service.core import Service
 from browser_runner.service.models import ErrorBody, RunRequest
-from browser_runner.service.routes import approver, files, health, mcp, runs
+from browser_runner.service.routes import approver, commands, files, health, mcp, runs
 from browser_runner.web.guard import add_guard
 from browser_runner_proxy.http import Origin
 
-ROUTERS = [runs.router, files.router, mcp.router, approver.router, health.router]
+ROUTERS = [runs.router, files.router, mcp.router, approver.router, commands.router, health.router]
 
 _DESCRIPTION = "The client token starts runs. The approver token answers questions and manages sessions."
 

@@ -1,13 +1,17 @@
 """FastAPI dependencies: the service, and who is asking. Neither token can do the other's work."""
 
+import hashlib
 from typing import Annotated
 
 from fastapi import Depends
 from starlette.requests import HTTPConnection
 
+from browser_runner.client.connection import CLIENT_HEADER
 from browser_runner.service.core import Service
 from browser_runner.web.refusals import Refusal
 from browser_runner.web.tokens import Role
+
+_SHORTEST_KEY = 32
 
 
 def service_of(connection: HTTPConnection) -> Service:
@@ -21,13 +25,19 @@ def role_of(connection: HTTPConnection) -> Role:
     if role is None:
         raise Refusal(
             401,
-            "The token is missing or wrong. Send `Authorization: Bearer TOKEN`, or set RUNNER_TOKEN for `runner run`.\n"
+            "The token is missing or wrong. Send `Authorization: Bearer TOKEN`, or set RUNNER_TOKEN for `runner`.\n"
             "On the service's machine, `runner token` prints it.",
         )
     return role
 
 
-def _as(role: Role, connection: HTTPConnection) -> Service:
+def client_of(connection: HTTPConnection) -> str | None:
+    """Which client this is: a digest of the key that it has chosen, if it sends one."""
+    key = connection.headers.get(CLIENT_HEADER, "")
+    return hashlib.sha256(key.encode()).hexdigest() if len(key) >= _SHORTEST_KEY else None
+
+
+def require(role: Role, connection: HTTPConnection) -> Service:
     if role_of(connection) is not role:
         raise Refusal(403, f"This needs the {role} token ({role.variable}).")
     return service_of(connection)
@@ -35,11 +45,11 @@ def _as(role: Role, connection: HTTPConnection) -> Service:
 
 # These are async so that FastAPI does not send them to a thread.
 async def as_client(connection: HTTPConnection) -> Service:
-    return _as(Role.CLIENT, connection)
+    return require(Role.CLIENT, connection)
 
 
 async def as_approver(connection: HTTPConnection) -> Service:
-    return _as(Role.APPROVER, connection)
+    return require(Role.APPROVER, connection)
 
 
 async def as_either(connection: HTTPConnection) -> Service:

@@ -1,4 +1,4 @@
-"""What the service asks of a worker, and the plan that comes of it. Here a client is held to narrowing."""
+"""What the service asks of a worker, and the plan that comes of it. A client's request can only narrow the policy."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -13,6 +13,7 @@ from browser_runner.service.config import Config
 from browser_runner.service.disk import served_outputs
 from browser_runner.service.models import RunRequest
 from browser_runner.service.narrowing import narrow
+from browser_runner.service.policies import Offer
 from browser_runner.store.database import Store
 from browser_runner.web.messages import Strict
 from browser_runner.web.refusals import without_places
@@ -31,13 +32,17 @@ class RunCommand(Strict):
     inputs: tuple[tuple[Path, str], ...] = ()
     # The run is a person's sign-in, which clients cannot see.
     sign_in: SignInRequest | None = None
+    # Which client it is for, if that has sent its key.
+    client: str | None = None
+    # Its client follows it, and it ends when that leaves.
+    is_followed: bool = False
 
 
-def plan_command(command: RunCommand, config: Config, store: Store, run_id: str) -> Plan:
+def plan_command(command: RunCommand, offer: Offer | None, config: Config, store: Store, run_id: str) -> Plan:
     if command.sign_in:
         return plan_sign_in(command.sign_in, config.spec, store)
+    assert offer
     request = command.request
-    offer = config.offer(request.policy)
     spec = replace(
         offer.spec,
         job=_job(request),

@@ -13,7 +13,11 @@ class ServiceBackend:
     def __init__(self, service: Service) -> None:
         self.store = service.store
         # The key is the same on every replica, so one pass does for all.
-        self.passes = Passes(self.store.keys.derive("console pass"), find_token(self.store, Role.APPROVER))
+        self.passes = Passes(
+            self.store.keys.derive("console pass"),
+            find_token(self.store, Role.APPROVER),
+            tab_only=service.config.tab_only,
+        )
         self._service = service
 
     def viewable(self) -> list[str]:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Coroutine
 from contextlib import ExitStack, suppress
 from typing import Any
 
+from browser_runner.client.connection import error_of
 from browser_runner.console.backend import MAX_SIGN_INS
 from browser_runner.errors import RunnerError
 from browser_runner.sandbox.engine import Engine
@@ -17,28 +18,32 @@ from browser_runner.service.feed import Feed
 from browser_runner.service.live import WORKER_DIED, LiveRun
 from browser_runner.service.metrics import Metrics
 from browser_runner.service.models import RunState
+from browser_runner.service.policies import Offer, Policies
 from browser_runner.service.pool import Pool
-from browser_runner.service.wire import RESULT_RECORD, error_of
+from browser_runner.service.wire import RESULT_RECORD, pack
 from browser_runner.service.workers import Worker
 from browser_runner.store import records, retention, runs
 from browser_runner.store.database import Store
 from browser_runner.terminal import say
 from browser_runner.web.refusals import Refusal
-from browser_runner.web.tokens import Tokens
+from browser_runner.web.tokens import Role, Tokens
 from browser_runner_guest.protocol.messages import LARGE_MESSAGE, Message, receive
 from browser_runner_guest.protocol.pipe import Stream
 
 # The events of runs that have ended stay for a while, for a client that comes late.
 _PAST_SECONDS, _PAST_RUNS, _PAST_BYTES = 600.0, 200, 64 * 1024 * 1024
 _LARGE_ANSWERS = 32
+# For each token: the commands, such as `runner ps`, that run at once, and those that wait.
+_COMMANDS = (4, 16)
 _CHORES_INTERVAL = 60.0
 _TIME_TO_STOP = 5.0
 
 
 class Service:
-    def __init__(self, config: Config, store: Store, engine: Engine, tokens: Tokens) -> None:
+    def __init__(self, config: Config, policies: Policies, store: Store, engine: Engine, tokens: Tokens) -> None:
         limits = config.limits
         self.config = config
+        self.policies = policies
         self.store = store
         self.tokens = tokens
         self.runs: dict[str, LiveRun] = {}
@@ -48,6 +53,7 @@ class Service:
         self.pool = Pool(limits.pool, lambda: Worker(config, store.keys), self._worker_crashed)
         self.admission = Admission(limits.max_runs, limits.max_queue)
         self.large_answers = Slots(_LARGE_ANSWERS, "The service is sending too many large results. Try again.")
+        self.command_admission = {role: Admission(*_COMMANDS) for role in Role}
         self._approver_admission = Admission(MAX_SIGN_INS, 0)
         self._engine = engine
         self._tasks: set[asyncio.Task[None]] = set()
@@ -87,27 +93,32 @@ class Service:
         place.enter_context((self._approver_admission if is_approver else self.admission).slots.take())
         return place
 
-    async def start(self, command: RunCommand, place: ExitStack, *, has_owner: bool = False) -> LiveRun:
+    async def start(self, command: RunCommand, place: ExitStack) -> LiveRun:
         """Wait for a turn, and start the run. It takes over all that `place` holds, until it ends."""
         asked_at = time.monotonic()
         admission = self._approver_admission if command.sign_in else self.admission
+        self._offer_for(command)  # A request that cannot be met is refused before it waits.
         await admission.wait_for_turn()
         place.callback(admission.end_turn)
         if command.request.files:
             self.disk.check_room()
-        worker, stream, started = await self._hand_over(command)
-        run = self._register(worker, started, has_owner)
+        offer = self._offer_for(command)
+        worker, stream, started = await self._hand_over(command, offer)
+        run = self._register(worker, started, offer, command.is_followed)
         started["key"] = self.key_of(run.id)
         self.metrics.start.observe(run.started_at - asked_at)
-        self._spawn(self._follow(command, run, stream, started, place.pop_all()))
+        self.spawn(self._follow(command, run, stream, started, place.pop_all()))
         return run
+
+    def _offer_for(self, command: RunCommand) -> Offer | None:
+        return None if command.sign_in else self.policies.offer(command.request.policy, command.request.session)
 
     def key_of(self, run_id: str) -> str:
         """Clients share a token, and ids are in logs and chats. So only the client that starts a run is told this."""
         return self.store.keys.derive(f"service run key/{run_id}").hex()[:32]
 
-    def _register(self, worker: Worker, started: Message, has_owner: bool = False) -> LiveRun:
-        run = LiveRun(started["run_id"], worker, Feed(has_owner=has_owner))
+    def _register(self, worker: Worker, started: Message, offer: Offer | None, has_owner: bool = False) -> LiveRun:
+        run = LiveRun(started["run_id"], worker, Feed(has_owner=has_owner), offer)
         self.runs[run.id] = run
         return run
 
@@ -115,13 +126,13 @@ class Service:
         if self.closing:
             raise Refusal(503, "The service is shutting down. Try again.")
 
-    async def _hand_over(self, command: RunCommand) -> tuple[Worker, Stream, Message]:
+    async def _hand_over(self, command: RunCommand, offer: Offer | None) -> tuple[Worker, Stream, Message]:
         """A worker that is lost before its run has started has done nothing, so the command goes to the next."""
         for _ in range(len(self.pool) + 1):
             self._check_open()
             worker = self.pool.take()
             try:
-                stream = await worker.open("run", command=command.model_dump(mode="json"))
+                stream = await worker.open("run", command=command.model_dump(mode="json"), offer=pack(offer))
                 reply = await receive(stream, LARGE_MESSAGE)
             except ConnectionError:
                 await asyncio.wait([worker.gone])
@@ -147,7 +158,7 @@ class Service:
             while command.is_mcp:
                 self.pool.replace(run.worker)
                 event = await receive(stream)
-                await self._follow_run(self._register(run.worker, event), stream, event)
+                await self._follow_run(self._register(run.worker, event, run.offer), stream, event)
         await asyncio.sleep(0.01)  # The result goes out first.
         self.pool.replace(run.worker)
 
@@ -196,7 +207,7 @@ class Service:
 
     def _worker_crashed(self) -> None:
         self.metrics.crashes.inc()
-        self._spawn(_chore(self._engine.sweep))
+        self.spawn(_chore(self._engine.sweep))
 
     async def _do_chores(self) -> None:
         while True:
@@ -206,7 +217,7 @@ class Service:
             self._forget_past_runs()
             self.pool.retire_old()
 
-    def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
+    def spawn(self, work: Coroutine[Any, Any, None]) -> None:
         self._tasks.add(task := asyncio.create_task(work))
         task.add_done_callback(self._tasks.discard)
 

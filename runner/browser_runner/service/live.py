@@ -6,11 +6,13 @@ import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
+from browser_runner.client.connection import error_of
 from browser_runner.errors import RunnerError
 from browser_runner.run.cdp import Channel
 from browser_runner.service.admission import Slots
 from browser_runner.service.feed import Feed
-from browser_runner.service.wire import MCP_REQUESTS, TextChannel, error_of
+from browser_runner.service.policies import Offer
+from browser_runner.service.wire import MCP_REQUESTS, TextChannel
 from browser_runner.service.workers import Worker
 from browser_runner.web.refusals import Refusal
 from browser_runner_guest.protocol.messages import LARGE_MESSAGE, Message, receive
@@ -24,8 +26,9 @@ WORKER_DIED = {
 
 
 class LiveRun:
-    def __init__(self, run_id: str, worker: Worker, feed: Feed) -> None:
+    def __init__(self, run_id: str, worker: Worker, feed: Feed, offer: Offer | None) -> None:
         self.id = run_id
+        self.offer = offer
         self.feed = feed
         self.cdp_key = secrets.token_urlsafe(24)
         self.started_at = time.monotonic()
@@ -39,7 +42,7 @@ class LiveRun:
         (await self.worker.open("stop", why=why)).close()
 
     async def call(self, op: str, **request: object) -> Message:
-        """The reply to one of the worker's OPERATIONS."""
+        """The reply to one of the worker's operations."""
         async with self.open(op, **request) as (reply, _):
             return reply
 

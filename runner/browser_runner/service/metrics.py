@@ -16,7 +16,7 @@ class Metrics:
         ours: dict[str, Any] = {"namespace": "runner", "registry": self.registry}
         self.live = Gauge("runs_live", "Runs of clients that are under way.", **ours)
         self.queued = Gauge("runs_queued", "Requests that wait for their turn.", **ours)
-        self.warm = Gauge("pool_warm", "Blank sandboxes that are ready.", **ours)
+        self.warm = Gauge("pool_warm", "Waiting sandboxes that are ready.", **ours)
         self.disk = Gauge("files_bytes", "Input and output files that are held.", **ours)
         self.runs = Counter("runs", "Runs that have ended.", ["outcome"], **ours)
         self.requests = Counter("gate_requests", "Requests that runs made.", ["decision"], **ours)

@@ -11,16 +11,16 @@ from browser_runner.terminal import say
 
 # Starting a sandbox takes the CPU that a new run needs, so its place is refilled when it ends, or after this long.
 _HEAD_START = 1.0
-# A rehearsal makes a blank's first page quicker, for far more CPU than it saves. It waits while young runs need that.
+# A rehearsal makes a sandbox's first page quicker, for far more CPU than it saves. It waits while young runs need that.
 _YOUNG_RUN = 10.0
 _LOOK_AGAIN = 0.1
-# A blank's CA and image must not grow old.
+# A waiting sandbox's CA and image must not grow old.
 _MAX_AGE = 3600.0
 _LONGEST_PAUSE = 30.0
 
 
 class Pool:
-    """`failure` is why the latest blank was lost, until another is warm or has served."""
+    """`failure` is why the latest waiting sandbox was lost, until another is warm or has served."""
 
     def __init__(self, size: int, fork: Callable[[], Worker], on_crash: Callable[[], None]) -> None:
         self.failure: RunnerError | None = None

@@ -6,7 +6,7 @@ import os
 import resource
 import signal
 import socket
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from ipaddress import ip_address
@@ -18,10 +18,11 @@ import uvicorn
 from browser_runner.errors import InputError
 from browser_runner.run.cdp import MAX_MESSAGE
 from browser_runner.run.own_ports import announce
-from browser_runner.sandbox.engine import Engine, open_engine
+from browser_runner.sandbox.engine import open_engine
 from browser_runner.service.app import create_app
 from browser_runner.service.config import Config
 from browser_runner.service.core import Service
+from browser_runner.service.policies import Policies
 from browser_runner.service.stderr import drop_what_cannot_be_logged
 from browser_runner.store.database import Store
 from browser_runner.terminal import say
@@ -36,6 +37,8 @@ _SHORT_TOKEN = 16
 def serve(config: Config, store: Store, listen: str, url_texts: Sequence[str]) -> None:
     """Returns after SIGTERM or Ctrl-C, when every run has ended and every sandbox is gone."""
     drop_what_cannot_be_logged()
+    policies = Policies(config.policies, config.spec)
+    policies.check(store)
     urls = [parse_own_url(text) for text in url_texts]
     if urls and not config.settings.console_url:
         config = replace(config, settings=replace(config.settings, console_url=f"{urls[0]}/console/"))
@@ -51,14 +54,12 @@ def serve(config: Config, store: Store, listen: str, url_texts: Sequence[str]) -
             most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
             resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 65536), most))
         os.umask(0o077)  # For the files that runs bring out.
-        _introduce(config, own, is_exposed=not ip_address(sock.getsockname()[0]).is_loopback)
-        asyncio.run(_serve(config, store, engine, tokens, sock, [*urls, own]))
+        _introduce(config, policies, own, is_exposed=not ip_address(sock.getsockname()[0]).is_loopback)
+        asyncio.run(_serve(lambda: Service(config, policies, store, engine, tokens), sock, [*urls, own]))
 
 
-async def _serve(
-    config: Config, store: Store, engine: Engine, tokens: Tokens, sock: socket.socket, urls: Sequence[Origin]
-) -> None:
-    service = Service(config, store, engine, tokens)
+async def _serve(make_service: Callable[[], Service], sock: socket.socket, urls: Sequence[Origin]) -> None:
+    service = make_service()
     options = uvicorn.Config(
         create_app(service, urls),
         lifespan="off",
@@ -121,8 +122,8 @@ def _listen(host: str, port: int) -> socket.socket:
     return sock
 
 
-def _introduce(config: Config, own: Origin, *, is_exposed: bool) -> None:
-    say(f"runner: serving at {own} with the policies: {', '.join(config.offers)}")
+def _introduce(config: Config, policies: Policies, own: Origin, *, is_exposed: bool) -> None:
+    say(f"runner: serving at {own} with the policies: {', '.join(policies.names()) or 'none yet'}")
     say(f"runner: the console is at {own}/console/")
     for role in Role:
         if (token := given_token(config.settings, role)) is None:

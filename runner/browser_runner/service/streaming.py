@@ -8,7 +8,7 @@ from starlette.requests import ClientDisconnect
 from starlette.responses import StreamingResponse
 from starlette.types import Receive, Scope, Send
 
-from browser_runner.service.client import EVENTS
+from browser_runner.client.connection import EVENTS
 from browser_runner_proxy.transport.streams import first_of
 
 STALLED_AFTER = 60.0

@@ -9,9 +9,9 @@ from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import MultipartParser, parse_options_header
 from starlette.requests import Request
 
+from browser_runner.client.connection import EXECUTABLE, unquote_name
 from browser_runner.errors import InputError, RunnerError
 from browser_runner.sandbox.host_files import MAX_BYTES, MAX_FILES, why_unsafe
-from browser_runner.service.client import EXECUTABLE, unquote_name
 from browser_runner.service.commands import RunCommand
 from browser_runner.service.disk import Disk
 from browser_runner.service.models import RunRequest

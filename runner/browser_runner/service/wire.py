@@ -1,10 +1,13 @@
 """What passes between the service and a worker. They share a multiplexed pipe, like a run and its sandbox."""
 
+import base64
 import json
+import pickle
 from collections.abc import AsyncIterator, Mapping
 from contextlib import suppress
+from typing import Any
 
-from browser_runner.errors import InputError, RunnerError, SignInNeeded
+from browser_runner.errors import RunnerError
 from browser_runner.run.cdp import MAX_MESSAGE
 from browser_runner.run.result import Result
 from browser_runner_guest.protocol.messages import Message, read_exactly
@@ -17,15 +20,18 @@ HEARTBEAT_INTERVAL = 5.0
 MCP_REQUESTS = 16
 PIECE = 128 * 1024
 
-_ERRORS = {kind.exit_code: kind for kind in (InputError, SignInNeeded)}
-
 
 def error_message(error: RunnerError) -> Message:
     return {"error": str(error), "exit_code": error.exit_code}
 
 
-def error_of(message: Message) -> RunnerError:
-    return _ERRORS.get(message["exit_code"], RunnerError)(message["error"])
+def pack(value: object) -> str:
+    """An object of ours as text, for a worker. Only the service writes to that pipe, and nothing goes back this way."""
+    return base64.b64encode(pickle.dumps(value)).decode()
+
+
+def unpack(text: str) -> Any:
+    return pickle.loads(base64.b64decode(text))
 
 
 def result_message(result: Result) -> Message:

@@ -11,9 +11,10 @@ import time
 from contextlib import suppress
 from multiprocessing.process import BaseProcess
 
+from browser_runner.client.connection import error_of
 from browser_runner.errors import RunnerError
 from browser_runner.service.config import Config
-from browser_runner.service.wire import HEARTBEAT_INTERVAL, error_of
+from browser_runner.service.wire import HEARTBEAT_INTERVAL
 from browser_runner.store.keys import Keys
 from browser_runner_guest.protocol.messages import encode, receive
 from browser_runner_guest.protocol.pipe import Pipe, Stream

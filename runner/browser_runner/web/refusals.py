@@ -9,6 +9,7 @@ from starlette.responses import JSONResponse
 from browser_runner.errors import InputError, RunnerError, SignInNeeded
 from browser_runner.terminal import one_line, say
 
+ON_THE_SERVER = "(on the server)"
 _PLACE = re.compile(r"\b(?:unix|tcp|ssh|postgres\w*)://\S+|(?<![\w.:/-])/[^\s/:]+(?:/[^\s:]*)?")
 _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "2"}, 503: {"Retry-After": "5"}}
 
@@ -48,4 +49,4 @@ def invalid(errors: Iterable[Mapping[str, Any]]) -> InputError:
 
 def without_places(text: str) -> str:
     """A failure of the service's own, as a client may read it: with no path or address of the server."""
-    return _PLACE.sub("(on the server)", text)
+    return _PLACE.sub(ON_THE_SERVER, text)

@@ -14,11 +14,12 @@ from browser_runner.run.spec import RunSpec
 from browser_runner.service.admission import Slots
 from browser_runner.service.app import create_app
 from browser_runner.service.commands import MAX_SOURCE, RunCommand, plan_command
-from browser_runner.service.config import Config, Limits, read_offers
+from browser_runner.service.config import Config, Limits
 from browser_runner.service.core import Service
 from browser_runner.service.feed import Feed
 from browser_runner.service.live import LiveRun
 from browser_runner.service.models import RunRequest
+from browser_runner.service.policies import Policies
 from browser_runner.service.wire import MCP_REQUESTS, RESULT_RECORD, result_message
 from browser_runner.store import records, runs
 from browser_runner.web.tokens import Role, Tokens
@@ -49,11 +50,13 @@ class Worker:
 @pytest.fixture
 async def rig(sqlite_store):  # noqa: F811
     store, spec = sqlite_store, RunSpec(allow=("app.localhost",))
-    config = Config(store.settings, spec, read_offers([], spec, store), Limits(0, 1, 0, 2**20, 0))
-    service = Service(config, store, None, Tokens({Role.CLIENT: "client", Role.APPROVER: "approver"}))
-    service.runs[RUN] = run = LiveRun(RUN, Worker(), Feed(has_owner=False))
+    config = Config(store.settings, spec, (), Limits(0, 1, 0, 2**20, 0))
+    service = Service(
+        config, Policies((), spec), store, None, Tokens({Role.CLIENT: "client", Role.APPROVER: "approver"})
+    )
+    service.runs[RUN] = run = LiveRun(RUN, Worker(), Feed(has_owner=False), None)
 
-    async def start(order, place, has_owner=False):
+    async def start(command, place):
         return run
 
     service.start = start
@@ -122,7 +125,8 @@ async def test_an_initialize_that_fails_gives_its_place_back(rig):
 @pytest.mark.threat("service-memory")
 async def test_a_job_too_large_to_parse_safely_is_refused(rig):
     def plan(size):
-        return plan_command(RunCommand(request=RunRequest(source="#" * size)), rig.config, rig.store, RUN)
+        command = RunCommand(request=RunRequest(source="#" * size))
+        return plan_command(command, rig.service.policies.offer(None), rig.config, rig.store, RUN)
 
     assert plan(MAX_SOURCE).spec.job
     with pytest.raises(InputError, match="256 KiB"):
@@ -131,6 +135,5 @@ async def test_a_job_too_large_to_parse_safely_is_refused(rig):
 
 async def test_an_error_about_the_operators_file_does_not_say_where_it_is(rig, tmp_path):
     spec = replace(rig.config.spec, ca_file=tmp_path / "gone.pem")
-    offers = {name: replace(offer, spec=spec) for name, offer in rig.config.offers.items()}
     with pytest.raises(InputError, match=r"--ca-file \(on the server\): No such file"):
-        plan_command(RunCommand(), replace(rig.config, offers=offers), rig.store, RUN)
+        plan_command(RunCommand(), Policies((), spec).offer(None), rig.config, rig.store, RUN)

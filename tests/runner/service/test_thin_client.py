@@ -46,7 +46,8 @@ def test_it_gives_what_a_local_run_gives(service, world, runner, tmp_path):
     local, expected = run("local", "--allow", world.app, env=service.home)
     no_engine = {name: None for name in os.environ if name.startswith(("RUNNER_ENGINE", "RUNNER_KUBERNETES_"))}
     remote, found = run("remote", "--policy", "plain", env=service.env | no_engine | {"PYTHONPROFILEIMPORTTIME": 1})
-    assert found == expected
+    advice = "  note    the policy and the login are the service's: only its operator can change them\n"
+    assert found == (expected[0], expected[1] + advice, *expected[2:])
     assert found[2] == ["content False", "content True"]
     assert not world.app.seen("/unruled")
     runner("audit", "verify", "remote.jsonl", env=service.home).check()
@@ -75,11 +76,11 @@ def test_ctrl_c_stops_the_run(service, runner):
 @pytest.mark.parametrize(
     ("options", "env", "message"),
     [
-        (["--write", "POST a.test/x"], {}, "--write does not go with --server"),
+        (["--write", "POST a.test/x"], {}, "--write does not go with the service"),
         (["--state", "state.json"], {}, "can only narrow"),
         (["--allow", "other.test"], {}, "can only narrow"),
         (["--approvals", "ask"], {}, "cannot approve"),
-        (["--timeout", "0"], {}, "timeout: "),
+        (["--timeout", "0"], {}, "--timeout: "),
         (["--server", "localhost:8420"], {}, "--server: give the service's URL"),
         ([], {"RUNNER_TOKEN": None}, "runner token"),
         ([], {"RUNNER_TOKEN": "wrong"}, "token is missing or wrong"),

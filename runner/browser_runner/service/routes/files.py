@@ -8,9 +8,9 @@ from fastapi import APIRouter, Response
 from starlette.responses import FileResponse, StreamingResponse
 
 from browser_runner.audit.reading import read_lines
+from browser_runner.client.connection import EVENTS, EXECUTABLE
 from browser_runner.sandbox.host_files import why_unsafe
 from browser_runner.service.auth import EitherService
-from browser_runner.service.client import EVENTS, EXECUTABLE
 from browser_runner.service.disk import served_outputs
 from browser_runner.service.routes.runs import RunId
 from browser_runner.web.refusals import Refusal

@@ -14,7 +14,8 @@ from fastapi import APIRouter, Query, Request, Response
 from pydantic import ValidationError
 from starlette.responses import JSONResponse
 
-from browser_runner.service.auth import ClientService
+from browser_runner.errors import InputError
+from browser_runner.service.auth import ClientService, client_of
 from browser_runner.service.commands import RunCommand
 from browser_runner.service.core import Service
 from browser_runner.service.live import LiveRun
@@ -30,6 +31,11 @@ MAX_BODY = 1024 * 1024
 _SESSION = "mcp-session-id"
 _PASSED_ON = ("accept", "content-type", "last-event-id", "mcp-")
 _INVALID_REQUEST = -32600
+_OF_A_JOB = {"source", "name", "args", "command", "env", "files", "trace"}
+_POLICY_CHANGED = (
+    "The operator has changed the policy, so the browser was closed and this call was not made. "
+    "Navigate again: the next call opens a new browser, under the new policy."
+)
 _SHORTEST_NAME = 16
 _NAME_ADVICE = f"Whoever knows a browser's name has it: use {_SHORTEST_NAME} or more random characters, or a UUID."
 
@@ -42,16 +48,13 @@ type Browsers = dict[str | tuple[str, str], asyncio.Task[LiveRun]]
 async def mcp(
     request: Request,
     service: ClientService,
-    policy: str | None = None,
-    allow: Annotated[list[str] | None, Query(description="Allow only these of the policy's sites.")] = None,
-    approvals: Annotated[str | None, Query(description="`deny` refuses at once what would wait.")] = None,
     browser: Annotated[str | None, Query(max_length=100, description=_NAME_ADVICE)] = None,
 ) -> Response:
-    """The Model Context Protocol, with the tools of `runner mcp`."""
-    try:
-        wanted = RunRequest.model_validate({"policy": policy, "allow": allow or [], "approvals": approvals})
-    except ValidationError as error:
-        raise invalid(error.errors()) from None
+    """The Model Context Protocol, with the tools of `runner mcp`.
+
+    The query may narrow the policy, by the fields of a run that are not about a job, such as `policy` and `allow`.
+    """
+    wanted = _narrowing(request)
     if browser is not None and len(browser) < _SHORTEST_NAME:
         return _protocol_error(400, _NAME_ADVICE)
     browsers: Browsers = request.app.state.mcp_browsers
@@ -59,10 +62,19 @@ async def mcp(
 
     if key in browsers:
         run = await asyncio.shield(browsers[key])
+        if _policy_has_changed(service, run) and (call_id := await _call_id(request)) is not None:
+            await _leave(run)
+            await asyncio.wait([run.worker.gone])
+            result = {"content": [{"type": "text", "text": _POLICY_CHANGED}], "isError": True, "resultType": "complete"}
+            return JSONResponse({"jsonrpc": "2.0", "id": call_id, "result": result})
     elif _SESSION in request.headers:
         return _protocol_error(404, "This MCP session has ended, or is on another replica. Initialize a new one.")
-    elif request.method == "POST" and (key or _is_initialize(await request.body())):
-        starting = asyncio.create_task(_start(service, wanted))
+    elif request.method == "DELETE" and browser:
+        return Response(status_code=204)
+    elif request.method == "POST" and (key or _message(await request.body()).get("method") == "initialize"):
+        starting = asyncio.create_task(
+            _start(service, RunCommand(request=wanted, is_mcp=True, client=client_of(request)))
+        )
         if key:
             _remember(browsers, key, starting)
         run = await (asyncio.shield(starting) if key else while_connected(request.receive, _result(starting)))
@@ -85,10 +97,35 @@ async def mcp(
     return response
 
 
-async def _start(service: Service, wanted: RunRequest) -> LiveRun:
-    service.config.offer(wanted.policy)
+def _narrowing(request: Request) -> RunRequest:
+    query = request.query_params
+    fields: dict[str, object] = {name: query[name] for name in query if name != "browser"}
+    if of_a_job := fields.keys() & _OF_A_JOB:
+        raise InputError(f"{min(of_a_job)}: an MCP client's browser has no job. Leave it out.")
+    try:
+        return RunRequest.model_validate(fields | {"allow": query.getlist("allow")})
+    except ValidationError as error:
+        raise invalid(error.errors()) from None
+
+
+async def _start(service: Service, command: RunCommand) -> LiveRun:
     with service.admit() as place:
-        return await service.start(RunCommand(request=wanted, is_mcp=True), place)
+        return await service.start(command, place)
+
+
+def _policy_has_changed(service: Service, run: LiveRun) -> bool:
+    """A browser can outlast many edits, and keeps the policy that it started with."""
+    try:
+        return run.offer is not None and service.policies.offer(run.offer.name).draft != run.offer.draft
+    except InputError:
+        return True
+
+
+async def _call_id(request: Request) -> object:
+    """The id of the tool call that this request is, if it is one."""
+    request.scope[BODY_LIMIT] = MAX_BODY
+    message = _message(await request.body())
+    return message.get("id") if message.get("method") == "tools/call" else None
 
 
 async def _result(starting: asyncio.Task[LiveRun]) -> LiveRun:
@@ -130,10 +167,10 @@ async def _leave(run: LiveRun) -> None:
     (await run.worker.open("leave")).close()
 
 
-def _is_initialize(body: bytes) -> bool:
-    with suppress(ValueError, RecursionError, AttributeError):
-        return bool(json.loads(body).get("method") == "initialize")
-    return False
+def _message(body: bytes) -> dict[str, object]:
+    with suppress(ValueError, TypeError, RecursionError):
+        return dict(json.loads(body))
+    return {}
 
 
 def _protocol_error(status: int, message: str) -> Response:

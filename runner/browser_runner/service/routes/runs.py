@@ -10,11 +10,11 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Depends, Path, Query, Request, Response, WebSocket
 from starlette.requests import HTTPConnection
 
+from browser_runner.client.connection import EVENTS
 from browser_runner.errors import InputError
 from browser_runner.run.cdp import relay
 from browser_runner.run.spec import respell_flags
-from browser_runner.service.auth import ClientService, EitherService, role_of, service_of
-from browser_runner.service.client import EVENTS
+from browser_runner.service.auth import ClientService, EitherService, client_of, role_of, service_of
 from browser_runner.service.core import Service
 from browser_runner.service.live import WORKER_DIED, LiveRun
 from browser_runner.service.models import RunRequest, RunState, StartedRun
@@ -78,8 +78,8 @@ async def start_run(request: Request, service: ClientService) -> Response:
     is_followed = EVENTS in request.headers.get("accept", "")
     with service.admit() as place, _errors_in_api_terms():
         command = await read_command(request, service.disk, place)
-        service.config.offer(command.request.policy)
-        run = await while_connected(request.receive, service.start(command, place, has_owner=is_followed))
+        command = command.model_copy(update={"client": client_of(request), "is_followed": is_followed})
+        run = await while_connected(request.receive, service.start(command, place))
 
     async def let_go() -> None:
         run.feed.disown()
@@ -133,17 +133,22 @@ async def stop_run(run_id: RunId, service: EitherService, request: Request) -> R
 
 
 @router.post("/runs/{run_id}/finish", response_model=RunState)
-async def finish_run(run_id: RunId, service: EitherService, request: Request) -> Response:
+async def finish_run(
+    run_id: RunId,
+    service: EitherService,
+    request: Request,
+    failed: Annotated[bool, Query(description="End it as `failed`.")] = False,
+) -> Response:
     """End a run that has no job in good order, so that its downloads are kept."""
     if not (run := _here(service, run_id)).ended.is_set():
-        await run.call("finish")
+        await run.call("finish", failed=failed)
     return await get_run(run_id, service, request, _TIME_TO_END)
 
 
 @router.get("/policies")
 async def list_policies(service: EitherService) -> list[str]:
     """The names that a run may ask for."""
-    return list(service.config.offers)
+    return service.policies.names()
 
 
 @router.websocket("/runs/{run_id}/cdp/{key}")

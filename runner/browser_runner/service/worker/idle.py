@@ -8,7 +8,7 @@ from browser_runner.errors import InputError
 
 
 class IdleTracker:
-    def __init__(self, most: int, patience: float) -> None:
+    def __init__(self, most: int, patience: float | None) -> None:
         self._most = most
         self._patience = patience
         self._count = 0

@@ -17,8 +17,9 @@ from browser_runner.run.plan import Plan
 from browser_runner.sandbox.sandbox import Sandbox, SandboxLost
 from browser_runner.service.commands import RunCommand, plan_command
 from browser_runner.service.config import Config
+from browser_runner.service.policies import Offer
 from browser_runner.service.stderr import drop_what_cannot_be_logged
-from browser_runner.service.wire import HEARTBEAT_INTERVAL, error_message
+from browser_runner.service.wire import HEARTBEAT_INTERVAL, error_message, unpack
 from browser_runner.service.worker.served_agent import ServedAgent
 from browser_runner.service.worker.served_run import ServedRun
 from browser_runner.store.database import Store
@@ -37,7 +38,7 @@ class _Process:
     def __init__(self, config: Config, keys: Keys) -> None:
         self._config = config
         self._keys = keys
-        self._commands: asyncio.Queue[tuple[RunCommand, Stream] | None] = asyncio.Queue()
+        self._commands: asyncio.Queue[tuple[RunCommand, Offer | None, Stream] | None] = asyncio.Queue()
         self._served: ServedRun | ServedAgent | None = None
         self._may_rehearse = asyncio.Event()
         self._is_leaving = False
@@ -90,9 +91,9 @@ class _Process:
         warming = asyncio.create_task(self._warm(sandbox))
         try:
             while waiting := await self._commands.get():
-                command, stream = waiting
+                command, offer, stream = waiting
                 try:
-                    plan = plan_command(command, self._config, store, pending.run_id)
+                    plan = plan_command(command, offer, self._config, store, pending.run_id)
                 except RunnerError as error:
                     stream.write(encode(error_message(error)))
                     stream.close()
@@ -124,7 +125,9 @@ class _Process:
         with suppress(ConnectionError):
             request = await receive(stream, 2 * LARGE_MESSAGE)
             if request["op"] == "run":
-                self._commands.put_nowait((RunCommand.model_validate(request["command"]), stream))
+                self._commands.put_nowait(
+                    (RunCommand.model_validate(request["command"]), unpack(request["offer"]), stream)
+                )
             elif request["op"] == "rehearse":
                 self._may_rehearse.set()
                 stream.close()

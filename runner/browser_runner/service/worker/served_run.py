@@ -10,19 +10,19 @@ from itertools import islice
 from browser_runner.approvals.approver import Client
 from browser_runner.approvals.queue import Question
 from browser_runner.audit.reading import read_events
-from browser_runner.errors import RunnerError, Stopped
-from browser_runner.run.cdp import MAX_CLIENTS
+from browser_runner.errors import InputError, RunnerError, Stopped
+from browser_runner.run.cdp import MAX_CLIENTS, open_devtools, relay
 from browser_runner.run.pending import PendingSandbox
 from browser_runner.run.plan import Plan
 from browser_runner.run.result import Result
 from browser_runner.run.run import Run
 from browser_runner.run.sign_in import SignIn, keep_in_vault
 from browser_runner.run.start import start_run
+from browser_runner.sandbox.job import Job, JobResult
 from browser_runner.service.commands import RunCommand
-from browser_runner.service.wire import RESULT_RECORD, error_message, result_message
+from browser_runner.service.wire import RESULT_RECORD, TextChannel, error_message, result_message
 from browser_runner.service.worker.idle import IdleTracker
-from browser_runner.service.worker.operations import OPERATIONS
-from browser_runner.store import records
+from browser_runner.store import records, scope
 from browser_runner.store.database import Store
 from browser_runner.terminal import say
 from browser_runner.web.refusals import without_places
@@ -58,7 +58,8 @@ class ServedRun:
 
     def __init__(self, command: RunCommand, stream: Stream) -> None:
         self.command = command
-        self.clients = IdleTracker(MAX_CLIENTS, IDLE_AFTER)
+        self.clients = IdleTracker(MAX_CLIENTS, None if command.is_followed else IDLE_AFTER)
+        self._has_failed = False
         self.working = asyncio.Event()
         self._stream = stream
         self._ended = asyncio.Event()
@@ -88,6 +89,8 @@ class ServedRun:
 
     def tell_start(self, run: Run) -> None:
         self.run = run
+        if self.command.client:
+            records.add(run.store, run.id, scope.owner_record(self.command.client), None)
         run.on_result = lambda result: records.add(run.store, run.id, RESULT_RECORD, result_message(for_client(result)))
         self.run.log.subscribe(lambda _: self._logged.set())
         self._logged.set()
@@ -119,8 +122,20 @@ class ServedRun:
 
     async def _operate(self, request: Message, stream: Stream) -> None:
         await self.working.wait()
-        if (reply := await OPERATIONS[request["op"]](self, request, stream)) is not None:
-            stream.write(encode(reply))
+        if request["op"] == "cdp":
+            with self.clients.visit():
+                async with open_devtools(self.run.sandbox) as browser:
+                    stream.write(encode({}))
+                    await relay(TextChannel(stream), browser)
+        elif request["op"] == "view":
+            stream.write(encode({}))
+            await self.run.view.attend(TextChannel(stream), request["by"])
+        elif request["op"] == "finish":
+            if self.run.plan.spec.job:
+                raise InputError("This run has a job, and finishes when that does. To end it sooner, stop it.")
+            self._has_failed = request["failed"]
+            self.clients.dismiss()
+            stream.write(encode({}))
 
     async def _until_ended(self) -> None:
         await self._ended.wait()
@@ -133,6 +148,11 @@ class ServedRun:
             await SignIn(wanted, keep_in_vault(wanted, run.store)).attend(run)
         elif run.plan.spec.job is None:
             await self.clients.until_idle()
+            if self._has_failed:
+                run.job = JobResult(1)
+            elif self.command.is_followed:
+                # A job that ends well waits for the downloads under way, which closing the gate would cut short.
+                await run.execute(lambda _: None, lambda _: None, Job.from_command(["true"]))
         else:
             job = await run.execute(partial(self._tell_output, "stdout"), partial(self._tell_output, "stderr"))
             if len(job.value or "") > MAX_VALUE:

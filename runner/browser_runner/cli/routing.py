@@ -1,0 +1,79 @@
+"""Where a command runs: here, through a service, or under the account of the installed one.
+
+Every command passes through `_dispatch`, so none can ignore --server: one that nothing here knows is refused.
+"""
+
+from collections.abc import Callable, Mapping
+from copy import copy
+from functools import partial
+from typing import Any
+
+import click
+
+from browser_runner.cli import SERVER_OPTION, set_server
+from browser_runner.client.commands import Params
+from browser_runner.client.server import Server, find_server
+from browser_runner.errors import InputError
+
+# These call `find_server` themselves.
+_OWN_CLIENTS = ("run", "serve", "token")
+
+
+def routed(name: str, command: click.Command, args: list[str]) -> click.Command:
+    """A copy of the command that takes --server and is dispatched. `args` are the words after its name."""
+    command = copy(command)
+    if not any(param.name == "server" for param in command.params):
+        command.params = [*command.params, SERVER_OPTION]
+    params, rest = read_params(command, args)
+    if isinstance(command, click.Group) and rest and (found := command.get_command(click.Context(command), rest[0])):
+        subcommand = routed(f"{name} {rest[0]}", found, rest[1:])
+        command.get_command = lambda ctx, cmd_name: subcommand  # type: ignore[method-assign]
+    elif command.callback:
+        command.callback = partial(_dispatch, name, command.callback, params)
+    return command
+
+
+def read_params(command: click.Command, args: list[str]) -> tuple[Params, list[str]]:
+    """The parameters that are given, and the words that are left. click would silently keep the last of a repeat."""
+    ctx = click.Context(command, resilient_parsing=True, **command.context_settings)
+    values, rest, given = command.make_parser(ctx).parse_args(list(args))
+    for option in given:
+        if isinstance(option, click.Option) and not (option.multiple or option.is_flag) and given.count(option) > 1:
+            raise InputError(f"{max(option.opts, key=len)} is given more than once, and takes one value. Keep one.")
+    values = {name: list(value) if isinstance(value, tuple) else value for name, value in values.items()}
+    return {name: value for name, value in values.items() if isinstance(value, str | list | bool) and value != []}, rest
+
+
+def as_words(command: click.Command, params: Params) -> list[str]:
+    """The command line that has these parameters."""
+    options, arguments = list[str](), list[str]()
+    for param in command.params:
+        if (value := params.get(param.name or "")) is None:
+            continue
+        if isinstance(value, bool):
+            options += param.opts[:1] if value else param.secondary_opts[:1]
+            continue
+        for text in [value] if isinstance(value, str) else value:
+            if isinstance(param, click.Option):
+                options += [param.opts[0], text]
+            else:
+                arguments.append(text)
+    return [*options, "--", *arguments]
+
+
+def _dispatch(name: str, callback: Callable[..., Any], params: Params, /, **values: Any) -> Any:
+    ctx = click.get_current_context()
+    set_server(ctx, None, values.get("server"))
+    params.pop("server", None)
+    if (server := find_server()) is None or name in _OWN_CLIENTS or _is_the_same_anywhere(name, values, server):
+        return callback(**values)
+    from browser_runner.cli.remote import run_through
+
+    return run_through(server, name, params, values)
+
+
+def _is_the_same_anywhere(name: str, values: Mapping[str, Any], server: Server) -> bool:
+    """Whether the command uses no state and no engine, or manages this very service."""
+    if name == "key":
+        return not values["forget"]
+    return name in ("image name", "browse skill") or (name.startswith("service ") and server.is_installed)

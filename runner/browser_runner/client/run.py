@@ -1,0 +1,210 @@
+"""A run on the service, for `runner run` and the Python API alike."""
+
+import json
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+from browser_runner.client.connection import CHUNK, EVENTS, EXECUTABLE, Connection, quote_name
+from browser_runner.client.server import Server
+from browser_runner.errors import InputError, RunnerError, SignInNeeded
+from browser_runner.run.own_files import key_files
+from browser_runner.run.result import EXIT_CODES, Result, failure_as_result
+from browser_runner.run.spec import FLAGS, RunSpec
+from browser_runner.sandbox.destinations import check_outputs
+from browser_runner.sandbox.host_files import Input, Obstacle, collect_inputs, saving, why_reserved, why_unsafe
+from browser_runner.sandbox.output import json_line
+from browser_runner.settings import Settings, variable
+from browser_runner.terminal import one_line
+
+# The options that a client sends, as fields of the same names. One that is in neither list is refused.
+_NARROWING = ("policy", "allow", "session", "task", "timeout", "approval_timeout", "approvals")
+_OF_A_JOB = ("env", "inputs", "out", "audit", "result")
+# Their variables count as choices. The defaults of this machine do not: the service has its own.
+_WITH_VARIABLE = ("session", "timeout", "approval_timeout", "approvals")
+
+type Event = dict[str, Any]
+
+
+def narrowing(server: Server, spec: RunSpec, settings: Settings, also_taken: Sequence[str] = ()) -> dict[str, Any]:
+    """The options of `spec` as fields of a request. Raises InputError for one that a client cannot give."""
+    defaults = RunSpec()
+    for name, flag in FLAGS.items():
+        if name not in (*_NARROWING, *also_taken) and getattr(spec, name) != getattr(defaults, name):
+            raise refused_option(server, flag)
+    fields = {name: getattr(spec, name) for name in _NARROWING} | {"policy": spec.policy and str(spec.policy)}
+    for name in _WITH_VARIABLE:
+        if fields[name] is None and os.environ.get(variable(name), "").strip():
+            fields[name] = getattr(settings, name)
+    if fields["approvals"] == "ask":
+        raise InputError(f"--approvals ask: a client cannot approve. Use queue, and answer at {server.console}")
+    return {name: value for name, value in fields.items() if value}
+
+
+def refused_option(server: Server, flag: str) -> InputError:
+    return InputError(
+        f"{flag} does not go with the service at {server.url}: a client can only narrow the service's policy.\n"
+        "Leave it out. The operator can give the service what it needs."
+    )
+
+
+class RemoteRun:
+    """One run. Its calls block. While one thread is in `follow`, others may call `stop`, `finish` and `cdp_url`."""
+
+    def __init__(self, server: Server, spec: RunSpec, settings: Settings, *, unattended: bool) -> None:
+        """Raises InputError for what cannot be sent."""
+        self.id = self._key = ""
+        self._server, self._spec = server, spec
+        self._request = narrowing(server, spec, settings, _OF_A_JOB)
+        self._request |= {"env": spec.env, "unattended": unattended}
+        if job := spec.job:
+            program = {"source": job.source, "name": job.name, "args": job.args}
+            self._request |= ({"command": job.args} if job.source is None else program) | {"trace": job.trace}
+        check_outputs(spec.out, spec.audit, spec.result)
+        secret = key_files(settings) if spec.inputs or spec.out else []
+        self._reserved = [*secret, settings.home, *filter(None, [spec.audit])]
+        self._inputs = collect_inputs(spec.inputs, secret)
+        if bad := next((one for one in self._inputs if why_unsafe(one.name)), None):
+            raise InputError(f"--in {one_line(str(bad.path))}: {why_unsafe(bad.name)}. Rename it.")
+        self._following = Connection(server)
+
+    def follow(self, on_event: Callable[[Event], object], out: Callable[[], Path] | None = None) -> Result:
+        """Start the run, pass its events on, and save its files and its result.
+
+        However this process ends, its closed connection stops the run. `out` gives a folder in place of the spec's.
+        """
+        with failure_as_result(self._spec.result), closing(self._following), ExitStack() as stack:
+            log = None
+            if self._spec.audit:
+                from browser_runner.audit.file import open_file
+
+                log = stack.enter_context(open_file(self._spec.audit))
+            for event in self._start(keeps_files=bool(out or self._spec.out)):
+                if event["type"] == "started":
+                    self.id, self._key = event["run_id"], event["key"]
+                elif event["type"] == "audit" and log:
+                    log.write(json.dumps(event["event"]))
+                on_event(event)
+        result = _result_of(event)
+        if folder := out() if out and result.file_names else self._spec.out:
+            result = self._fetch_files(replace(result, out=folder))
+        if self._spec.result:
+            result.write(self._spec.result)
+        return self._with_advice(result)
+
+    def stop(self) -> None:
+        """Does not wait: the run's events tell how it ended. One that has not started is withdrawn."""
+        if not self.id:
+            self._following.abort()
+            return
+        with closing(Connection(self._server)) as connection:
+            connection.send("POST", self._path("/stop"))
+
+    def finish(self, has_failed: bool) -> None:
+        """End a run that has no job in good order."""
+        self._ask("POST", "/finish", "&failed=true" if has_failed else "")
+
+    def cdp_url(self) -> str | None:
+        """None if the run has ended."""
+        url: str | None = self._ask("GET", "")["cdp_url"]
+        return url
+
+    def _start(self, *, keeps_files: bool) -> Iterator[Event]:
+        data = json.dumps(self._request | {"files": keeps_files}).encode()
+        boundary = os.urandom(16).hex()
+        kind = f"multipart/form-data; boundary={boundary}" if self._inputs else "application/json"
+        body = _form(boundary, data, self._inputs) if self._inputs else data
+        try:
+            reply = self._following.request("POST", "/v1/runs", body, {"Accept": EVENTS, "Content-Type": kind})
+        except SignInNeeded as error:
+            raise SignInNeeded(f"{error}\n{sign_in_advice(self._server)}") from None
+        return self._following.events(reply)
+
+    def _ask(self, method: str, part: str, query: str = "") -> Any:
+        with closing(Connection(self._server)) as connection:
+            return connection.json(connection.request(method, self._path(part) + query))
+
+    def _path(self, part: str) -> str:
+        return f"{quote(f'/v1/runs/{self.id}{part}')}?key={quote(self._key)}"
+
+    def _fetch_files(self, result: Result) -> Result:
+        """Save the run's files. Each one that is not saved is a problem, and stays with the service."""
+        saved, lost = [], {}
+        for name in result.file_names:
+            try:
+                saved.append(self._fetch(result.out, name))
+            except (Obstacle, RunnerError) as error:
+                lost[name] = str(error)
+        if saved and not lost:
+            # The service deletes them itself in time.
+            with suppress(RunnerError), closing(Connection(self._server)) as connection:
+                connection.request("DELETE", self._path("/files"))
+        return _with_lost_files(replace(result, file_names=tuple(saved)), lost)
+
+    def _fetch(self, out: Path, name: str) -> str:
+        if why := why_unsafe(name) or why_reserved(out, name, self._reserved):
+            raise Obstacle(why)
+        with closing(Connection(self._server)) as connection:
+            reply = connection.request("GET", self._path(f"/files/{name}"))
+            with saving(out, name, 0o777 if reply.getheader("content-type") == EXECUTABLE else 0o666) as file:
+                file.writelines(connection.content(reply))
+        return name
+
+    def _with_advice(self, result: Result) -> Result:
+        """The service words its fixes for whoever can apply them, and a client cannot."""
+        if result.outcome == SignInNeeded.outcome:
+            return replace(result, problem=f"{result.problem}\n{sign_in_advice(self._server)}")
+        if any(mark in (problem["fix"] or "") for problem in result.problems for mark in ("--", "[[", "runner ")):
+            advice = f"  {'note':<8}the policy and the login are the service's: only its operator can change them"
+            return replace(result, summary=f"{result.summary}\n{advice}")
+        return result
+
+
+def sign_in_advice(server: Server) -> str:
+    return f"The operator signs in, at {server.console} or with {server.operator_runs('session login')}."
+
+
+def _result_of(end: Event) -> Result:
+    return Result(
+        **{name: end[name] for name in ("run_id", "outcome", "exit_code", "job_exit", "problem", "problems")},
+        value_json=None if end["value"] is None else json_line(end["value"]),
+        file_names=end["files"],
+        summary=end["summary"] or "",
+    )
+
+
+def _with_lost_files(result: Result, lost: Mapping[str, str]) -> Result:
+    if not lost:
+        return result
+    fix = "The service keeps it for a day, and the approver can fetch it."
+    messages = [one_line(f"out/{name} was not copied: {why}") for name, why in lost.items()]
+    about = {"kind": "file_not_copied", "fix": fix, "outcome": "incomplete", "method": None, "site": None, "path": None}
+    lines = [*(f"  {'lost':<8}{message}" for message in messages), f"{'':<10}{fix}"]
+    result = replace(
+        result,
+        problems=[*(about | {"message": message, "count": 1} for message in messages), *result.problems],
+        summary="\n".join([result.summary, *lines]),
+    )
+    if result.outcome not in EXIT_CODES:  # It ended worse than that.
+        return result
+    summary = result.summary.replace(f": {result.outcome} in ", ": incomplete in ", 1)
+    return replace(result, outcome="incomplete", exit_code=EXIT_CODES["incomplete"], summary=summary)
+
+
+def _form(boundary: str, request: bytes, inputs: Sequence[Input]) -> Iterator[bytes]:
+    head = f"--{boundary}\r\nContent-Disposition: form-data; name="
+    yield f'{head}"run"\r\n\r\n'.encode() + request
+    for one in inputs:
+        try:
+            with one.path.open("rb") as file:
+                kind = EXECUTABLE if one.path.stat().st_mode & 0o111 else "application/octet-stream"
+                yield f'\r\n{head}"in"; filename="{quote_name(one.name)}"\r\nContent-Type: {kind}\r\n\r\n'.encode()
+                while data := file.read(CHUNK):
+                    yield data
+        except OSError as error:
+            raise InputError(f"--in {one.path}: {error.strerror}.") from None
+    yield f"\r\n--{boundary}--\r\n".encode()

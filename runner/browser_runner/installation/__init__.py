@@ -1,0 +1,1 @@
+"""The service under an account of its own on this machine: `runner service install`."""

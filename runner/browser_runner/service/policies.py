@@ -1,0 +1,132 @@
+"""The policies that the service offers. A file is read again when it has changed, so none needs a restart."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from browser_runner.errors import InputError, SignInNeeded
+from browser_runner.mcp.options import McpOptions
+from browser_runner.policy_tools.load import PolicyDraft, read_policy
+from browser_runner.run.plan import Caller, make_plan, read_api_keys
+from browser_runner.run.spec import RunSpec
+from browser_runner.service.narrowing import cut_to
+from browser_runner.store.database import Store
+from browser_runner.terminal import say
+
+_DEFAULT = "default"
+
+
+@dataclass(frozen=True, slots=True)
+class Offer:
+    """A policy that clients may name, and the operator's options that go with it."""
+
+    name: str
+    draft: PolicyDraft
+    spec: RunSpec
+
+    @property
+    def session(self) -> object:
+        return self.spec.session or self.draft.policy.session
+
+
+class Policies:
+    """`sources` are files and folders. With none, the options in `spec` alone make the policy `default`."""
+
+    def __init__(self, sources: Sequence[Path], spec: RunSpec) -> None:
+        self._sources = sources
+        self._spec = spec
+        self._read: dict[str, tuple[bytes, Offer]] = {}
+
+    def names(self) -> list[str]:
+        return list(self._files())
+
+    def offer(self, name: str | None, session: str | None = None) -> Offer:
+        """The named policy; else the only one; else the only one with that session. Errors are worded for a client."""
+        files = self._files()
+        if name is None and len(files) == 1:
+            [name] = files
+        elif name is None and session:
+            fitting = [each for each in files if self._has_session(each, session)]
+            name = fitting[0] if len(fitting) == 1 else None
+        if not files:
+            raise InputError("The service has no policy yet. Ask its operator to add one.")
+        if name is None or name not in files:
+            problem = "The service has several policies" if name is None else f"The service has no policy {name!r}"
+            raise InputError(f"--policy: {problem}. Name one of: {', '.join(files)}.")
+        try:
+            offer = self._offer(name, files[name])
+        except InputError as error:
+            # The earlier version may allow what the operator has just tried to forbid, so it is not used.
+            say(f"runner: policy {name} cannot be used: {error}")
+            raise InputError(
+                f"The service's policy {name} has an error, which its log shows. Ask its operator."
+            ) from None
+        places = tuple(f"policy {name}: rule[{index}]" for index in range(len(offer.draft.rule_places)))
+        return replace(offer, draft=replace(offer.draft, rule_places=places))
+
+    def check(self, store: Store) -> None:
+        """Raise InputError for what no run could start with. One broken file of a folder leaves the others in use."""
+        offers = []
+        for name, file in self._files().items():
+            try:
+                offers.append(offer := self._offer(name, file))
+                try_out(offer, store)
+            except InputError as error:
+                if file is None or file in self._sources:
+                    raise
+                say(f"runner: policy {name} cannot be used: {error}")
+        for text, key in zip(self._spec.secret, read_api_keys(self._spec), strict=True):
+            if not any(text in offer.spec.secret for offer in offers) and not self._has_folder():
+                raise InputError(
+                    f"--secret {key.variable}: with several policies, a secret goes to those that allow its site, "
+                    f'and none does. Add "{key.site}" to the `allow` of one.'
+                )
+
+    def _has_folder(self) -> bool:
+        return any(source.is_dir() for source in self._sources)
+
+    def _has_session(self, name: str, session: str) -> bool:
+        with suppress(InputError):
+            return self.offer(name).session == session
+        return False
+
+    def _files(self) -> dict[str, Path | None]:
+        files: dict[str, Path | None] = {} if self._sources else {_DEFAULT: None}
+        for source in self._sources:
+            for file in sorted(source.glob("[!.]*.toml")) if source.is_dir() else [source]:
+                if file.stem in files:
+                    raise InputError(f"Clients name a policy by its stem, and two are {file.stem!r}. Rename one.")
+                files[file.stem] = file
+        return files
+
+    def _offer(self, name: str, file: Path | None) -> Offer:
+        known_text, offer = self._read.get(name, (b"", None))
+        if offer and not (file and file.is_file()) and (file is None or file.exists()):
+            return offer  # Flags, or a pipe, which can be read only once.
+        text = b""
+        with suppress(OSError):  # Reading the policy says what is wrong.
+            text = file.read_bytes() if file and file.is_file() else b""
+        if offer is None or not text or text != known_text:
+            spec = replace(self._spec, policy=file)
+            draft = read_policy(
+                file, allow=spec.allow, assets=spec.assets, private=spec.private, read=spec.read, write=spec.write
+            )
+            is_alone = len(self._sources) < 2 and not self._has_folder()
+            offer = Offer(name, draft, spec if is_alone else _with_own_secrets(spec, draft))
+            self._read[name] = (text, offer)
+        return offer
+
+
+def _with_own_secrets(spec: RunSpec, draft: PolicyDraft) -> RunSpec:
+    named = [site for site in draft.policy.allow if not site.is_everything]
+    keys = zip(spec.secret, read_api_keys(spec), strict=True)
+    own = tuple(text for text, key in keys if any(cut_to(key.site, site) for site in named))
+    return replace(spec, secret=own)
+
+
+def try_out(offer: Offer, store: Store) -> None:
+    try:
+        McpOptions.of(make_plan(offer.spec, store, caller=Caller.ATTENDED_PROGRAM, draft=offer.draft))
+    except SignInNeeded as error:
+        say(f"runner: policy {offer.name} cannot be used until a person signs in: {error}")

@@ -1,0 +1,204 @@
+"""Every command, and the Python API, as a client of the service."""
+
+import asyncio
+import json
+import re
+
+import click
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from browser_runner import InputError, Job, RunFailed, open_run, run_job
+from browser_runner.cli.routing import as_words, read_params
+from browser_runner.cli.served import check_params
+from browser_runner.client.commands import SERVED
+from tests.support.containers import assert_no_container
+from tests.support.mcp import Reply
+from tests.support.service import connect_stdio
+from tests.support.state import storage_state, write_state
+from tests.support.waiting import wait_until
+from tests.test_docs import commands
+
+COMMANDS = {name.removeprefix("runner "): command for name, command in commands()}
+LEAVES = {name: command for name, command in COMMANDS.items() if not isinstance(command, click.Group)}
+ASKS = """
+def run(page):
+    page.goto({!r})
+    return page.evaluate("fetch('/asked', {{method: 'POST'}}).then(r => r.status)")
+"""
+
+
+@pytest.fixture
+def client(service, tmp_path):
+    return service.env | {"RUNNER_HOME": tmp_path / "client"}
+
+
+@pytest.fixture
+def approver(service):
+    return {"RUNNER_SERVER": service.url, "RUNNER_APPROVER_TOKEN": service.approver_token}
+
+
+@pytest.mark.threat("ignored-server")
+def test_no_command_ignores_the_server(monkeypatch, capsys):
+    """Each one's own code is replaced by a tripwire, as is a command that nobody has listed."""
+    from browser_runner.cli import remote
+    from browser_runner.cli.routing import routed
+
+    monkeypatch.setenv("RUNNER_SERVER", "")
+    monkeypatch.setattr(remote, "_forward", lambda *_: "forwarded")
+    monkeypatch.setattr(remote, "_bridge_mcp", lambda *_: "forwarded")
+    ran_here = set()
+    for name in [*LEAVES, "brand-new"]:
+        command = click.Command(name, callback=lambda name=name, **_: ran_here.add(name))
+        command.params.append(click.Option(["--forget"], is_flag=True))
+        words = ["--server", "http://service.test"]
+        try:
+            outcome = routed(name, command, words).main(words, standalone_mode=False)
+        except InputError as error:
+            assert "http://service.test" in str(error)
+            assert "The operator" in str(error)
+        else:
+            assert outcome == "forwarded" or name in ran_here
+    uses_no_state = {"key", "image name", "browse skill"}
+    assert {name for name in ran_here - uses_no_state if not name.startswith("browse")} == {"run", "serve", "token"}
+
+
+@pytest.mark.threat("server-files")
+@pytest.mark.parametrize("name", SERVED)
+def test_no_parameter_of_a_served_command_names_a_file(name):
+    known = {param.name: param for param in LEAVES[name].params}
+    for key, param in known.items():
+        assert not (key in SERVED[name].text and (isinstance(param.type, click.File | click.Path))), key
+        value = ["/etc/passwd"] if param.multiple or param.nargs != 1 else "/etc/passwd"
+        if key not in SERVED[name].text and param.type.name in ("text", "filename", "Path", "path"):
+            with pytest.raises(InputError, match="does not take"):
+                check_params(name, LEAVES[name], {key: value})
+    check_params(name, LEAVES[name], {})
+
+
+@pytest.mark.threat("server-files")
+def test_text_cannot_be_moved_into_the_place_of_a_file():
+    command = LEAVES["session import"]
+    check_params("session import", command, {"name": "app", "file": "-"})
+    for params in ({"name": ["app", "/etc/passwd"]}, {"file": "-"}, {"name": "a", "file": "-", "ttl": True}):
+        with pytest.raises(InputError):
+            check_params("session import", command, params)
+
+
+words = st.text(max_size=6) | st.sampled_from(["--", "-", "--json", "--policy=/etc/passwd", "-H"])
+
+
+@given(words, words, words, st.lists(words, min_size=1, max_size=3))
+def test_parameters_survive_the_trip_whatever_they_look_like(method, url, data, headers):
+    params = {"method": method, "url": url, "data": data, "headers": headers, "as_json": True}
+    command = LEAVES["policy explain"]
+    assert read_params(command, as_words(command, params)) == (params, [])
+
+
+@pytest.mark.container
+@pytest.mark.threat("other-clients-run", "client-approves")
+def test_a_client_has_its_own_runs_and_the_approver_has_all(service, world, runner, client, approver, tmp_path):
+    other = service.env | {"RUNNER_HOME": tmp_path / "other"}
+    job = runner.job(ASKS.format(world.app.url("/")))
+    process = runner.start("run", "--session", "app", "--approvals", "queue", job, env=client)
+    process.wait_for("waits for a person")
+    run_id = process.run_id
+    [question] = runner("approvals", "--json", env=approver).check().json
+
+    assert [run["run_id"] for run in runner("ps", "--json", env=client).json] == [run_id]
+    assert runner("ps", "--all", "--json", env=other).json == []
+    assert runner("stop", "--all", env=other).stdout == "No run is live.\n"
+    for command in (["stop"], ["audit", "show"], ["policy", "learn"]):
+        assert not runner(*command, run_id, env=other).check(2).stdout
+    for command in (["approvals"], ["approve", question["id"]]):
+        assert "/console/" in runner(*command, env=client).check(2).stderr
+        request = {"command": command[0], "params": {"question_ids": command[1:]}}
+        assert service.client.post("/v1/commands", json=request).status_code == 403
+    assert service.approver.post("/v1/commands", json={"command": "session export"}).status_code == 403
+    status, log = runner("status", "--json", env=client).check(), runner("audit", "show", "--json", env=client).check()
+    assert [run["run_id"] for run in status.json["runs"]] == [run_id]
+    assert str(service.folder) not in status.stdout
+    assert question["id"] not in status.stdout + log.stdout
+    assert process.running
+    assert not world.app.seen("/asked")
+
+    runner("approve", question["id"], env=approver).check()
+    assert "approved by approver (" in process.wait().check().stderr
+    assert len(world.app.seen("/asked")) == 1
+    for command in (["audit", "show", run_id], ["audit", "verify", run_id], ["policy", "learn", run_id]):
+        assert runner(*command, env=client).check().stdout == runner(*command, env=service.home).stdout
+
+
+@pytest.mark.container
+def test_files_are_read_by_the_client_and_policies_named(service, world, runner, client, approver, tmp_path):
+    write_state(tmp_path / "state.json", storage_state(world.app, {"sid": world.login}))
+    store = ["session", "import", "more", "state.json", "--site", world.app]
+    assert "RUNNER_APPROVER_TOKEN" in runner(*store, env=client).check(2).stderr
+    assert "Stored session more" in runner(*store, env=approver).check().stdout
+    assert "more" in [session["name"] for session in service.approver.get("/v1/sessions").json()]
+    runner("--server", service.url, "session", "revoke", "more", env=approver | {"RUNNER_SERVER": None}).check()
+    assert "more" not in service.approver.get("/v1/sessions").text
+
+    explain = ["policy", "explain", "POST", world.app.url("/comments"), "--json", "--policy"]
+    answer = runner(*explain, "work", env=client).check()
+    assert (answer.json["decision"], str(service.folder) in answer.stdout) == ("allowed", False)
+    assert "Name one of" in runner(*explain, service.folder / "work.toml", env=client).check(2).stderr
+
+    assert runner("token", env=client).check().stdout.strip() == service.token
+    assert not runner("token", "--approver", env=client).check(2).stdout
+
+
+@pytest.mark.container
+def test_the_python_api_is_a_client(service, world, monkeypatch, tmp_path):
+    for name, value in (service.env | {"DOCKER_HOST": "unix:///no-engine"}).items():
+        monkeypatch.setenv(name, value)
+    job = Job.from_source("def run(page):\n    print('hi')\n    open('out/a.txt', 'w').write('a')\n    return 7")
+    seen = []
+    result = run_job(job, policy="plain", on_event=seen.append)
+    assert (result.value, result.stdout, [file.read_text() for file in result.files]) == (7, "hi\n", ["a"])
+    assert seen == result.events
+    assert seen[-1]["outcome"] == "ok"
+
+    (tmp_path / "out/a.txt").mkdir(parents=True)
+    with pytest.raises(RunFailed, match=r"incomplete in (?s:.*)out/a.txt was not copied") as failed:
+        run_job(job, policy="plain", out=tmp_path / "out", result=tmp_path / "result.json")
+    written = json.loads((tmp_path / "result.json").read_text())
+    assert (failed.value.exit_code, written["outcome"], written["problems"][0]["outcome"]) == (5, *["incomplete"] * 2)
+
+    with pytest.raises(ZeroDivisionError) as error, open_run(policy="plain") as run:
+        assert re.match(f"ws.*/{run.run_id}/cdp/", run.cdp_url)
+        raise ZeroDivisionError
+    assert f"run {run.run_id}: failed" in error.value.__notes__[0]
+    for options in ({"write": ["POST a.test/x"]}, {"approver": lambda question: True}):
+        with pytest.raises(InputError, match=f"^{next(iter(options))}.*{service.url}"):
+            run_job(job, policy="plain", **options)
+
+
+@pytest.mark.anyio
+@pytest.mark.container
+@pytest.mark.parametrize("mode", ["legacy", "auto"])
+async def test_runner_mcp_is_a_bridge_and_follows_a_change_of_policy(service, world, client, mode):
+    policy, path = service.folder / "plain.toml", f"/bridged-{mode}"
+    before = policy.read_text()
+
+    def live():
+        return [run["run_id"] for run in service.approver.get("/v1/runs").json()]
+
+    async with connect_stdio("--policy", "plain", "--approvals", "deny", mode=mode, env=client) as agent:
+
+        async def navigate():
+            return Reply.of(await agent.call_tool("browser_navigate", {"url": world.wiki.url(path)}))
+
+        await navigate()
+        assert not world.wiki.seen(path)
+        try:
+            policy.write_text(f'allow = ["{world.wiki}"]\n')
+            assert "changed the policy" in (await navigate()).notes
+            assert not (await navigate()).failed
+        finally:
+            policy.write_text(before)
+        assert len(world.wiki.seen(path)) == 1
+        [run_id] = live()
+    await asyncio.to_thread(wait_until, lambda: not live())
+    assert_no_container(run_id)
