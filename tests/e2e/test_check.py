@@ -16,7 +16,10 @@ def test_a_sound_set_up_passes_and_none_of_its_sites_is_dialled(runner, site, st
     result = runner("check", "--session", "app", "--json").check()
 
     statuses = {item["id"]: item["status"] for item in result.json["items"]}
-    assert {name: status for name, status in statuses.items() if status != "pass"} == {"account": "confirm"}
+    assert {name: status for name, status in statuses.items() if status != "pass"} == {
+        "setup": "confirm",
+        "account": "confirm",
+    }
     assert list(statuses)[-len(WALLS) :] == WALLS
     assert (result.json["ok"], app.connections, "real-login" in str(result)) == (True, 0, False)
     assert_no_container(runner("ps", "--all", "--json").json[0]["run_id"])

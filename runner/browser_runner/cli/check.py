@@ -25,13 +25,19 @@ def check(as_json: bool, job: tuple[str, ...], **options: Any) -> None:
     from browser_runner.check.isolation import sandbox_items
     from browser_runner.check.login import login_items
     from browser_runner.check.reach import reach_items
+    from browser_runner.check.setup import setup_items
     from browser_runner.run.plan import Caller, make_plan
     from browser_runner.store.database import Store
 
     items = []
     with Store.open(load_settings()) as store:
         plan = make_plan(spec_from(options), store, caller=Caller.COMMAND)
-        for item in chain(login_items(plan, store), reach_items(plan), sandbox_items(plan, store)):
+        for item in chain(
+            setup_items(click.get_current_context().obj),
+            login_items(plan, store),
+            reach_items(plan),
+            sandbox_items(plan, store),
+        ):
             items.append(item)
             if not as_json:
                 print(*item.lines(), sep="\n", flush=True)
