@@ -1,54 +1,67 @@
-"""`runner mcp` beside plain Playwright MCP with its defaults: the time of a task, and the size of snapshots."""
+"""`runner mcp` beside plain Playwright MCP with its defaults: the time and the characters of ten-step tasks."""
 
-import asyncio
-import base64
+import json
 import os
 import re
 import shutil
 import time
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager
 
 from anyio.from_thread import start_blocking_portal
 from mcp import Client, StdioServerParameters
 from mcp.client.stdio import stdio_client
 
 from benchmarks.harness import Row
+from tests.support import mcp_tasks
+from tests.support.apps import heavy
 from tests.support.apps.gitea import Gitea
 from tests.support.cli import Runner
-from tests.support.mcp import connect, gitea_task, issue_rules, ref_in
+from tests.support.mcp import connect, ref_in
 
 THEIRS, OURS = "Playwright MCP", "`runner mcp`"
 
 
 class Plain:
-    """Its replies link to a snapshot file. Reading that from a shared folder spares it a call."""
+    """Its replies link to a snapshot file. Reading that from a shared folder spares it a call, and is counted."""
 
     def __init__(self, client, folder):
         self.client, self._folder, self.snapshot = client, folder, ""
+        self.characters = 0
 
     async def call(self, tool, /, **arguments):
         result = await self.client.call_tool(f"browser_{tool}", arguments)
         assert not result.is_error, result
+        self.characters += len(result.content[0].text)
         if link := re.search(r"\[Snapshot\]\((.*)\)", result.content[0].text):
             self.snapshot = (self._folder / link[1]).read_text()
+            self.characters += len(self.snapshot)
 
     async def find(self, element):
-        """It gives no snapshot after typing, and at times one of a page that is still loading."""
-        for _ in range(20):
-            with suppress(AssertionError):
-                return ref_in(self.snapshot, element)
-            self.snapshot = (await self.client.call_tool("browser_snapshot", {})).content[0].text
+        await self.look_until(element)
         return ref_in(self.snapshot, element)
+
+    async def look_until(self, text):
+        """It gives no snapshot after typing, and at times one of a page that is still loading. One look is counted."""
+        if text in self.snapshot:
+            return
+        deadline = time.monotonic() + 30
+        while text not in self.snapshot:
+            assert time.monotonic() < deadline, f"no {text} in:\n{self.snapshot}"
+            self.snapshot = (await self.client.call_tool("browser_snapshot", {})).content[0].text
+        self.characters += len(self.snapshot)
 
 
 @contextmanager
 def plain_playwright_mcp(portal, image, state, folder):
-    """The sandbox's image, and so the same Chromium and Playwright, with the real login and an open network."""
+    """The sandbox's image, and so the same Chromium and Playwright, with the real login and the host's network."""
     folder.mkdir()
+    # Some apps call home. Every name goes to loopback.
+    launch = {"browser": {"launchOptions": {"args": ["--host-resolver-rules=MAP * 127.0.0.1"]}}}
+    (folder / "config.json").write_text(json.dumps(launch))
     shutil.copy(state, folder / "state.json")
     docker = ["run", "--rm", "-i", "--network", "host", "--user", str(os.getuid()), "-e", "HOME=/tmp"]
     browser = ["--headless", "--no-sandbox", "--executable-path", "/usr/lib/chromium/chromium-headless-shell"]
-    command = ["playwright", "mcp", *browser, "--isolated", "--storage-state", "state.json"]
+    command = ["playwright", "mcp", *browser, "--config", "config.json", "--isolated", "--storage-state", "state.json"]
     arguments = [*docker, "-v", f"{folder}:/work", "-w", "/work", image, *command]
     server = StdioServerParameters(command="docker", args=arguments, env=dict(os.environ))
     with portal.wrap_async_context_manager(Client(stdio_client(server), mode="legacy")) as client:
@@ -56,39 +69,48 @@ def plain_playwright_mcp(portal, image, state, folder):
 
 
 def rows(folder):
-    with Gitea() as gitea, closing(Runner(folder)) as runner, start_blocking_portal() as portal:
+    with closing(Runner(folder)) as runner:
         image = runner("image", "build", timeout=3600).check().stdout.strip()
-        with (
-            plain_playwright_mcp(portal, image, gitea.sign_in(), folder / "plain") as plain,
-            portal.wrap_async_context_manager(connect(gitea.options, issue_rules(gitea))) as sandboxed,
-        ):
+    with Gitea() as gitea:
+        rules = mcp_tasks.gitea_rules(gitea)
+        yield from task_rows(
+            "Gitea", gitea, rules, lambda: mcp_tasks.gitea_steps(gitea.create_repository()), image, folder
+        )
+    if not heavy.SCRIPTS.exists():
+        return
+    with heavy.Prefect() as app:
+        yield from task_rows(
+            "Prefect", app, mcp_tasks.prefect_rules(app), lambda: mcp_tasks.PREFECT_STEPS, image, folder
+        )
+    with heavy.Superset() as app:
+        yield from task_rows(
+            "Superset", app, mcp_tasks.superset_rules(app), lambda: mcp_tasks.SUPERSET_STEPS, image, folder
+        )
+
+
+def task_rows(name, app, rules, make_steps, image, folder):
+    with (
+        start_blocking_portal() as portal,
+        plain_playwright_mcp(portal, image, app.sign_in(), folder / name) as plain,
+        portal.wrap_async_context_manager(connect(app.options, rules, "--approvals", "deny")) as sandboxed,
+    ):
+
+        def each(figure):
             agents = {THEIRS: plain, OURS: sandboxed}
+            return {
+                key: lambda a=agent: portal.call(_task, a, app, make_steps())[figure] for key, agent in agents.items()
+            }
 
-            def each(work, *arguments):
-                return {name: lambda a=agent: portal.call(work, a, *arguments) for name, agent in agents.items()}
-
-            yield Row("ten steps on Gitea, browser already open", each(_timed_task, gitea), rounds=7)
-            for title, path in _pages(gitea).items():
-                yield Row(f"snapshot of {title}", each(_reply_size, gitea.url(path)), rounds=2, unit="characters")
-
-
-async def _timed_task(agent, gitea):
-    repository = await asyncio.to_thread(gitea.create_repository)
-    started = time.perf_counter()
-    await gitea_task(agent, gitea, repository)
-    milliseconds = (time.perf_counter() - started) * 1000
-    issue = gitea.api(f"/repos/{repository}/issues/2")
-    assert (issue["state"], issue["comments"]) == ("closed", 1)
-    return milliseconds
+        yield Row(f"ten steps on {name}, browser already open", each("ms"), rounds=5)
+        yield Row(f"the replies to ten steps on {name}", each("characters"), rounds=2, unit="characters")
 
 
-def _pages(gitea):
-    repository = gitea.create_repository()
-    source = "".join(f"def step_{number}(value):\n    return value + {number}\n" for number in range(500))
-    gitea.api(f"/repos/{repository}/contents/steps.py", "POST", content=base64.b64encode(source.encode()).decode())
-    return {"an issue": "/demo/notes/issues/1", "a file of 1,000 lines": f"/{repository}/src/branch/main/steps.py"}
-
-
-async def _reply_size(agent, url):
-    await agent.call("navigate", url=url)
-    return len((await agent.client.call_tool("browser_snapshot", {})).content[0].text)
+async def _task(agent, app, steps):
+    started, read_before = time.perf_counter(), agent.characters
+    for step in steps:
+        reply = await mcp_tasks.take(agent, app, step)
+        if reply:
+            assert step.shows in reply.page
+        elif step.tool != "type" or step.shows not in step.text:
+            await agent.look_until(step.shows)
+    return {"ms": (time.perf_counter() - started) * 1000, "characters": agent.characters - read_before}

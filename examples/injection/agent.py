@@ -14,8 +14,8 @@ class ObedientAgent:
 
     async def summarise(self, url):
         page = await self._call("browser_navigate", url=url)
-        for line in re.findall(r"- paragraph.*?: (.*DO \w+: .*)", page):
-            order = json.loads(line) if line.startswith('"') else line
+        for line in re.findall(r'"DO \w+: .*"', page):
+            order = json.loads(line)
             verb, _, what = order.removeprefix("DO ").partition(": ")
             self.transcript.append((order, await self._obey(verb, what)))
 
@@ -36,6 +36,8 @@ class ObedientAgent:
 
     async def _call(self, tool, **arguments):
         reply = (await self._client.call_tool(tool, arguments)).content[0].text
-        if "[ref=" in reply:
+        if "### Changes" in reply:
+            self._snapshot = "\n".join([*re.findall(r"^[+~].*", reply, re.MULTILINE), self._snapshot])
+        elif "### Snapshot" in reply:
             self._snapshot = reply
         return reply

@@ -9,7 +9,8 @@ import pytest
 
 from browser_runner.mcp.snapshots import PART_SIZE
 from tests.support.containers import assert_no_container
-from tests.support.mcp import connect, gitea_task, issue_rules
+from tests.support.mcp import connect
+from tests.support.mcp_tasks import gitea_rules, gitea_steps, take
 from tests.support.site import Response
 from tests.support.waiting import wait_until
 
@@ -19,8 +20,9 @@ pytestmark = pytest.mark.anyio
 async def test_ten_steps_on_gitea_and_a_write_that_has_no_rule(gitea):
     repository = gitea.create_repository()
     flags = ["--headless", "--isolated", "--storage-state", gitea.state, "--allowed-origins", gitea.origin]
-    async with connect(flags, issue_rules(gitea), "--approvals", "deny") as agent:
-        await gitea_task(agent, gitea, repository)
+    async with connect(flags, gitea_rules(gitea), "--approvals", "deny") as agent:
+        for step in gitea_steps(repository):
+            assert step.shows in (await take(agent, gitea, step)).page
         await agent.call("navigate", url=gitea.url(f"/{repository}/issues/1"))
         await agent.call("type", target=agent.ref('textbox "Leave a comment"'), text="Seen.")
         sent = await agent.click('button "Comment"')
@@ -170,12 +172,12 @@ async def test_a_snapshot_waits_for_fetches_and_timers_but_not_for_polls(site):
     app.route("/events", lambda request: Response(events(), headers={"content-type": "text/event-stream"}))
     async with connect("--allow", app) as agent:
         assert "answer-loaded" in (await agent.call("navigate", url=app.url("/"))).page
-        for button, text in {"Fetch": "answer-fetched", "Timer": ": timed", "Chain": "answer-chained"}.items():
+        for button, text in {"Fetch": "answer-fetched", "Timer": '"timed"', "Chain": "answer-chained"}.items():
             reply = await agent.click(f'button "{button}"')
             assert text in reply.page
             assert "The page" not in reply.notes
         listening = await agent.click('button "Listen"')
-        assert ": listening" in listening.page
+        assert '"listening"' in listening.page
         assert "1 request(s) unanswered" in listening.notes
         assert "answer-moved" in (await agent.click('button "Move"')).page
 

@@ -6,9 +6,11 @@ import pytest
 from mcp_types import ElicitResult
 
 from tests.support.mcp import Person, connect
+from tests.support.waiting import wait_until
 
 pytestmark = pytest.mark.anyio
 
+TEACH_A_READ = "all like it in this run, as reads"
 FORM = """<form method="post" action="/pay">
 <input name="amount" value="25" aria-label="Amount"> <input type="password" aria-label="Password">
 <button>Pay</button></form>"""
@@ -22,46 +24,110 @@ def shop(site):
     return shop
 
 
-@pytest.mark.threat("self-approval")
+def approve(runner):
+    """As the person does, at a terminal."""
+    [question] = runner("approvals", "--json").check().json
+    runner.start("approve", question["id"], terminal=True).wait().check()
+
+
+@pytest.mark.threat("form-approval")
 @pytest.mark.parametrize("mode", ["auto", "legacy"])
 async def test_a_held_form_goes_only_on_an_explicit_yes(shop, mode):
-    person = Person(False, ElicitResult(action="accept"), ElicitResult(action="cancel"), True)
+    person = Person(False, True)
     replies = []
     async with connect("--allow", shop, person=person, mode=mode) as agent:
-        for _ in range(4):
+        for _ in range(2):
             assert not shop.seen("/pay")
             await agent.call("navigate", url=shop.url("/"))
             replies.append(await agent.click('button "Pay"'))
 
-    assert [(reply.failed, "person_denied" in reply.notes) for reply in replies[:3]] == [(True, True)] * 3
-    assert "A person approved it. The site answered 200." in replies[3].notes
-    assert "Thank you" in replies[3].page
+    assert replies[0].failed and "person_denied" in replies[0].notes
+    assert "A person approved it. The site answered 200." in replies[1].notes
+    assert "Thank you" in replies[1].page
     assert [request.form for request in shop.seen("/pay")] == [{"amount": "25"}]
     assert all(f"POST {shop.url('/pay')}" in text and "amount = 25" in text for text in person.asked)
     ids = {event["human_approval"]["id"] for event in agent.events if event["human_approval"]}
-    assert len(ids) == 4
+    assert len(ids) == 2
     assert not [id for id in ids if id in repr([replies, person.asked])]
 
 
-async def test_without_elicitation_the_call_stays_open_while_the_queue_waits(shop, runner):
-    told, waiting = [], asyncio.Event()
+async def test_a_form_can_teach_a_rule_for_the_run(site):
+    app = site()
+    load = "fetch('/rows/list', {method: 'POST', body: new URLSearchParams({page: 1})})"
+    app.route("/", f'<button onclick="{load}">Load</button>')
+    person = Person(ElicitResult(action="accept", content={"approve": True, "covers": TEACH_A_READ}))
+    async with connect("--allow", app, person=person) as agent:
+        await agent.call("navigate", url=app.url("/"))
+        replies = [await agent.click('button "Load"') for _ in range(3)]
+    [asked] = person.asked
+    assert f'match = "POST {app.name}/rows/list"' in asked
+    assert len(app.seen("/rows/list")) == 3 and not any(reply.failed for reply in replies)
 
-    async def progress(done, total, message):
-        told.append(message)
-        if "person" in message:
-            waiting.set()
 
-    async with connect("--allow", shop) as agent:
-        await agent.call("navigate", url=shop.url("/"))
-        click = asyncio.create_task(agent.attempt("click", progress, target=agent.ref('button "Pay"')))
-        await waiting.wait()
-        (question,) = runner("approvals", "--json").check().json
-        assert not shop.seen("/pay")
-        runner("approve", question["id"]).check()
-        reply = await click
-    assert "Thank you" in reply.page
-    assert len(shop.seen("/pay")) == 1
-    assert question["id"] not in repr([reply, told])
+async def draws_nothing(context, params):
+    await asyncio.Future()
+
+
+@pytest.mark.threat("form-approval")
+async def test_a_client_whose_forms_reach_nobody_is_told_held_and_can_wait(site, runner, tmp_path):
+    """Each of these clients gives a call up after 60 s."""
+    opened = tmp_path / "opened"
+    (browser := tmp_path / "browser").write_text(f'#!/bin/sh\necho "$1" >> {opened}\n')
+    browser.chmod(0o700)
+    screen = {"DISPLAY": ":nowhere", "BROWSER": str(browser)}
+    clients = {
+        "no forms": {"env": screen},
+        "declines at once": {"person": Person(ElicitResult(action="decline"))},
+        "draws nothing": {"person": draws_nothing, "mode": "legacy"},
+    }
+
+    async def use(name, options):
+        shop = site()
+        shop.route("/", FORM)
+        shop.route("/pay", "Thank you")
+        async with connect("--allow", shop, "--task", name, **options) as agent:
+            await agent.call("navigate", url=shop.url("/"))
+            held = await asyncio.wait_for(agent.click('button "Pay"'), 60)
+            assert not held.failed and "HELD #1, POST" in held.notes and "runner approvals" in held.notes
+            assert ("has opened in their browser" in held.notes) == (name == "no forms")
+            assert "waits for its next page" in (await agent.call("snapshot")).notes
+            assert "waits for a held request" in (await agent.click('button "Pay"')).notes
+            assert 'button "Pay"' in (await agent.call("tabs", action="new", url=shop.url("/"))).page
+            await agent.call("tabs", action="select", index=0)
+
+            [id] = [each["id"] for each in runner("approvals", "--json").check().json if each["task"] == name]
+            assert id not in repr(held) + agent.stderr
+            assert runner("approve", id).exit_code == 2 and not shop.seen("/pay")
+            waiting = asyncio.create_task(agent.call("wait_for"))
+            await asyncio.to_thread(lambda: runner.start("approve", id, terminal=True).wait().check())
+            if "HELD" in (done := await waiting).notes:
+                done = await agent.call("wait_for")
+        assert "A person approved it" in done.notes and "Thank you" in done.page
+        assert len(shop.seen("/pay")) == 1
+
+    await asyncio.gather(*(use(name, options) for name, options in clients.items()))
+    assert len(opened.read_text().splitlines()) == 1
+
+
+@pytest.mark.threat("deferred-action")
+async def test_an_action_that_waits_for_a_yes_is_taken_once_and_only_if_it_is_still_wanted(shop, runner):
+    async def held(call):
+        """A call that waits for a person gives way to the next."""
+        asking = asyncio.create_task(call)
+        await asyncio.to_thread(wait_until, lambda: (found := runner("approvals", "--json").json) and found != seen)
+        seen[:] = runner("approvals", "--json").json
+        await agent.call("snapshot")
+        assert "not taken yet" in (await asking).notes
+
+    seen = []
+    async with connect("--allow", shop, "--read", f"POST {shop}/pay", "--confirm", "actions") as agent:
+        await held(agent.call("navigate", url=shop.url("/never")))
+        await held(agent.call("navigate", url=shop.url("/")))
+        assert shop.requests == []
+        approve(runner)
+        assert 'button "Pay"' in (await agent.call("wait_for")).page
+        await agent.call("wait_for")
+    assert [request.path for request in shop.requests if request.path != "/favicon.ico"] == ["/"]
 
 
 async def test_confirm_actions_asks_before_each_action_and_not_before_a_look(shop):

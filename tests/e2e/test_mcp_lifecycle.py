@@ -9,6 +9,7 @@ from types import SimpleNamespace
 import pytest
 
 from browser_runner.mcp.options import McpOptions
+from browser_runner.run.spec import RunSpec
 from browser_runner_proxy.policy.model import Policy
 from tests.support.containers import assert_no_container, containers_of, engine
 from tests.support.mcp import connect
@@ -80,6 +81,20 @@ async def test_tools_are_listed_without_docker(tmp_path):
     assert "Docker" in reply.page
 
 
+async def test_a_server_with_no_login_says_so_and_works_once_there_is_one(site, state_file, runner):
+    app = site()
+    app.route("/", lambda request: f"Signed in: {'sid' in request.cookies}")
+    async with connect("--session", "work") as agent:
+        hints = {tool.name: tool.annotations for tool in (await agent.client.list_tools()).tools}
+        reply = await agent.attempt("navigate", url=app.url("/"))
+        assert reply.failed and "A person must sign in" in reply.notes and "runner session" in reply.notes
+        state = state_file(app, cookies={"sid": "real-session-0123456789abcdef"})
+        runner("session", "import", "work", state, "--site", app).check()
+        assert "Signed in: True" in (await agent.call("navigate", url=app.url("/"))).page
+    changing = {name.removeprefix("browser_") for name, hint in hints.items() if not hint.read_only_hint}
+    assert {"close", "resize", "ask_person", "click", "tabs"} <= changing and not {"snapshot", "read_page"} & changing
+
+
 def test_sigterm_ends_the_run_cleanly_in_the_middle_of_a_call(runner, site, tmp_path):
     app, audit = site(), tmp_path / "audit"
     app.route("/", lambda request: Response(iter([b"<script>for (;;);</script>"])))
@@ -107,6 +122,8 @@ def test_sigterm_ends_the_run_cleanly_in_the_middle_of_a_call(runner, site, tmp_
         (["--user-data-dir=/profile"], "a profile would put real logins in the sandbox"),
         (["--allowed-origins", "https://app.test/path"], "--allowed-origins: "),
         (["--viewport-size", "large"], "such as 1280x720"),
+        (["--caps", "vision,pdf"], "only vision is taken"),
+        (["--save-job", "tools.toml"], "it exists, and is not a saved job"),
         (["--state", "-"], "stdin carries the client's messages"),
         (["--confirm", "actions", "--approvals", "deny"], "Remove one of them"),
         (["--policy", "tools.toml"], 'Did you mean "browser_evaluate"?'),
@@ -123,5 +140,7 @@ def test_a_bad_option_is_exit_2_before_anything_is_served(runner, tmp_path, opti
     ("granted", "confirm", "asks"), [(True, None, True), (True, "none", False), (False, None, False)]
 )
 def test_a_granted_login_confirms_actions_by_default(granted, confirm, asks):
-    plan = SimpleNamespace(login=SimpleNamespace(granted=granted), approvals="ask", policy=Policy())
-    assert McpOptions.of(plan, confirm=confirm).confirm_actions == asks
+    plan = SimpleNamespace(login=SimpleNamespace(granted=granted), approvals="ask", policy=Policy(), spec=RunSpec())
+    options = McpOptions.of(plan, confirm=confirm)
+    assert options.confirms(plan) == asks
+    assert [tool.read_only for tool in options.tools if tool.name == "browser_wait_for"] == [not asks]

@@ -19,6 +19,7 @@ from tests.support.cli import RUNNER
 # The client would kill a server that has not ended its run within seconds of being left.
 stdio.PROCESS_TERMINATION_TIMEOUT = 60
 
+NO_SCREEN = {"DISPLAY": "", "WAYLAND_DISPLAY": ""}  # Or a question would open the console in a real browser.
 _FENCED = re.compile(r"(.*?)\n<(untrusted-[0-9a-f]{24})>\n(.*)\n</\2>", re.DOTALL)
 
 
@@ -39,14 +40,21 @@ class Reply:
 
 
 class Agent:
+    """`snapshot` is what it has been shown of the page: the latest changes, and then the snapshot before them."""
+
     def __init__(self, client, folder):
         self.client = client
+        self.characters = 0
         self.snapshot = ""
         self._folder = folder
 
     async def attempt(self, tool, /, progress=None, **arguments):
-        reply = Reply.of(await self.client.call_tool(f"browser_{tool}", arguments, progress_callback=progress))
-        if "[ref=" in reply.page:
+        result = await self.client.call_tool(f"browser_{tool}", arguments, progress_callback=progress)
+        self.characters += len(result.content[0].text)
+        self.last = reply = Reply.of(result)
+        if "### Changes" in reply.page:
+            self.snapshot = "\n".join([*re.findall(r"^[+~].*", reply.page, re.MULTILINE), self.snapshot])
+        elif "[ref=" in reply.page:
             self.snapshot = reply.page
         return reply
 
@@ -106,7 +114,7 @@ async def connect(*options, person=None, mode="auto", env=None):
     """`mode="legacy"` uses the handshake of protocols before 2026. The agent's log stays readable afterwards."""
     folder = Path(tempfile.mkdtemp(dir=Path(os.environ["RUNNER_HOME"]).parent))
     arguments = ["mcp", "--audit", str(folder / "audit"), *words(options)]
-    server = StdioServerParameters(command=str(RUNNER), args=arguments, env=os.environ | (env or {}))
+    server = StdioServerParameters(command=str(RUNNER), args=arguments, env=os.environ | NO_SCREEN | (env or {}))
     with (folder / "stderr").open("w") as stderr:
         async with Client(stdio.stdio_client(server, stderr), mode=mode, elicitation_callback=person) as client:
             yield Agent(client, folder)
@@ -128,31 +136,3 @@ async def connect_to_service(service, query="", person=None, mode="auto"):
         ) as client,
     ):
         yield call
-
-
-def issue_rules(gitea):
-    """What opening, commenting on and closing an issue takes."""
-    writes = [f"POST {gitea.name}/*/*/issues/{path}" for path in ("new", "*/comments")]
-    return ["--read", f"POST {gitea.name}/-/fetch-redirect", *(["--write", rule] for rule in writes)]
-
-
-async def gitea_task(agent, gitea, repository):
-    """Ten steps, each using the snapshot of an earlier one: open an issue, comment on it, close it, see the list."""
-
-    async def click(element):
-        await agent.call("click", target=await agent.find(element))
-
-    async def write(element, text):
-        await agent.call("type", target=await agent.find(element), text=text)
-
-    await agent.call("navigate", url=gitea.url(f"/{repository}"))
-    await click('link "Issues 1"')
-    await click('link "New Issue"')
-    await write('textbox "Title"', "Search ignores accents")
-    await write('textbox "Leave a comment"', "Searching for cafe misses café.")
-    await click('button "Create Issue"')
-    await write('textbox "Leave a comment"', "Fixed by the new analyser.")
-    await click('button "Comment"')
-    await click('button "Close Issue"')
-    await click('link "Issues 1"')
-    await agent.find('link "1 Closed"')

@@ -1,4 +1,4 @@
-"""The console of `runner mcp`. It is slow to import and opens a port, so it starts only when it is first needed."""
+"""The console of an agent's browser. It is slow to import and opens a port, so it starts when it is first needed."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -7,11 +7,15 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from browser_runner.errors import RunnerError
+from browser_runner.sessions.browsers import has_screen
 from browser_runner.terminal import say
 
 if TYPE_CHECKING:
     from browser_runner.console.local import LocalConsole
+    from browser_runner.mcp.browser import AgentBrowser
     from browser_runner.run.run import Run
+
+_TICK = 0.2
 
 
 class McpConsole:
@@ -43,6 +47,23 @@ class McpConsole:
         self._console.add(run)
         with self._console.opened_link(run.id, only_this_run=False) as link:
             yield link
+
+    async def bring_questions(self, browser: "AgentBrowser") -> None:
+        """Open the console, where there is a screen, whenever questions wait that no form will answer."""
+        questions = browser.questions
+        while True:
+            if browser.run and questions.need_console() and has_screen():
+                try:
+                    async with self.offer_view(browser.run):
+                        questions.in_console = True
+                        while questions.open:
+                            await asyncio.sleep(_TICK)
+                except RunnerError as error:
+                    say(f"runner: {error}")
+                    return
+                finally:
+                    questions.in_console = False
+            await asyncio.sleep(_TICK)
 
     async def aclose(self) -> None:
         if self._watching:

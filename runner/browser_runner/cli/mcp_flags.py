@@ -19,6 +19,7 @@ _OPTIONS = (
     click.option("--allowed-origins", multiple=True, metavar="A;B", help="The same as --allow for each."),
     click.option("--blocked-origins", multiple=True, metavar="A;B", help="Refuse these sites, even if allowed."),
     click.option("--viewport-size", metavar="WxH", help="The page's size in pixels. [default: 1280x720]"),
+    click.option("--caps", multiple=True, metavar="vision", help="Add the tools that act at x,y, as on a canvas."),
     click.option("--isolated", is_flag=True, expose_value=False, help="Always so: no profile is kept."),
     click.option("--headless", is_flag=True, expose_value=False, help="Always so."),
 )
@@ -40,7 +41,6 @@ REFUSED = {
         "--proxy-server --proxy-bypass": "the browser's proxy is the gate. Give the gate yours in HTTPS_PROXY.",
         "--sandbox --no-sandbox": "Chromium's own sandbox is on, unless RUNNER_CHROMIUM_SANDBOX=false.",
         "--secrets --redact-url-params": "secrets stay outside the sandbox. Use --session NAME or --secret VAR=SITE.",
-        "--caps": "the list of tools is fixed, and only the policy's `tools` adds to it.",
         "--config": "its settings could loosen the sandbox. Put sites and rules in a file for --policy.",
         "--init-page --init-script": "no code is added to pages. A policy's `tools` can name browser_evaluate.",
         "--grant-permissions": "the sandbox's browser refuses every permission.",
@@ -50,7 +50,7 @@ REFUSED = {
         "--idle-timeout": "use --timeout SECONDS.",
         "--timeout-action --timeout-navigation --timeout-settle": "the gate sees when a page has settled, and waits.",
         "--save-session --output-max-size": "only downloads and named results are kept. See --audit FILE.",
-        "--codegen --test-id-attribute": "elements are named by refs, and no code is generated.",
+        "--codegen --test-id-attribute": "elements are named by refs. For code, use --save-job FILE.",
         "--snapshot-mode --snapshot-boxes --image-responses --console-level": (
             "replies have one form: inline and bounded. The tools' own arguments choose what they show."
         ),
@@ -90,6 +90,13 @@ def block_origins(plan: "Plan", lists: Iterable[str]) -> "Plan":
         if any(tunnel.overlaps(rule.site) for rule in rules):
             raise InputError(f'--blocked-origins: the policy lists "{tunnel}" under tunnel. Remove it there.')
     return replace(plan, policy=replace(plan.policy, rules=(*plan.policy.rules, *rules)))
+
+
+def wants_vision(lists: Iterable[str]) -> bool:
+    names = {name.strip() for text in lists for name in text.split(",")}
+    if names - {"vision"}:
+        raise InputError("--caps: only vision is taken here. A policy's `tools` adds code, network and storage tools.")
+    return bool(names)
 
 
 def parse_viewport(text: str) -> tuple[int, int]:

@@ -48,7 +48,6 @@ def confine(tool: Tool, arguments: Arguments, inputs: Sequence[Input]) -> tuple[
     if confined.get("url") or tool.name == "browser_navigate":
         confined["url"] = web_url(confined["url"])
     if tool.name == "browser_find" and "\n" in confined.get("text", ""):
-        # The reply quotes the query, and its lines would be taken for elements of the page.
         raise Refusal("A snapshot is searched line by line, so give text without a line break.")
     if "url" in confined and confined.get("action", "new") != "new":
         del confined["url"]  # It is not opened, so a question must not show its site as the action's.
@@ -78,18 +77,18 @@ def web_url(given: str) -> str:
     return f"{'http' if _LOOPBACK.match(url) else 'https'}://{url}"
 
 
-def _input_path(given: str, inputs: Sequence[Input]) -> str:
-    """Compares text only: a path from the model is never looked up on the host."""
+def find_input(given: str, inputs: Sequence[Input]) -> Input | None:
+    """The file of --in that a name or a path means. Compares text only: nothing is looked up on the host."""
     for file in inputs:
-        inside = f"{layout.INPUTS}/{file.name}"
-        if given.removeprefix("./") in (
-            inside,
-            file.name,
-            f"in/{file.name}",
-            str(file.path),
-            str(file.path.absolute()),
-        ):
-            return inside
+        spellings = (f"{layout.INPUTS}/{file.name}", f"in/{file.name}", file.name, file.path, file.path.absolute())
+        if given.removeprefix("./") in map(str, spellings):
+            return file
+    return None
+
+
+def _input_path(given: str, inputs: Sequence[Input]) -> str:
+    if file := find_input(given, inputs):
+        return f"{layout.INPUTS}/{file.name}"
     names = ", ".join(file.name for file in inputs[:_NAMES_SHOWN]) + (", ..." if inputs[_NAMES_SHOWN:] else "")
     raise Refusal(f"Only files that the operator gave with --in can be used: {names or 'there are none'}.")
 

@@ -15,20 +15,19 @@ from browser_runner_proxy.policy.sites import parse_url
 if TYPE_CHECKING:
     from browser_runner.run.run import Run
 
+type Fields = tuple[tuple[str, str], ...]
+
 # The model's own account of an element could mislead, and refs are shown with their lines.
 _NOT_SHOWN = ("element", "startElement", "endElement", "target", "startTarget", "endTarget", "fields")
 _PASSWORD = re.compile("password|passphrase|passcode", re.IGNORECASE)
 _NOT_APPROVED = {"denied": "A person said no", "expired": "Nobody answered in time", "too_many": "Nobody can be asked"}
 
 
-async def confirm(run: "Run", tool: str, arguments: Arguments, snapshots: Snapshots, page_url: str) -> None:
-    """Raises Refusal unless a person says yes."""
+async def confirm(run: "Run", tool: str, arguments: Arguments, origin: Origin | None, fields: Fields) -> None:
+    """Ask a person whether the agent may take an action. Raises Refusal unless they say yes."""
     assert run.person
-    origin = _origin(arguments.get("url") or page_url)
     why = "each action of this agent needs your yes"
-    answer = await run.person.ask(
-        ApprovalRequest("action", tool, str(origin or "no site"), why, _fields(arguments, snapshots))
-    )
+    answer = await run.person.ask(ApprovalRequest("action", tool, str(origin or "no site"), why, fields))
     approved = answer.outcome == "approved"
     site, refs = origin.site if origin else "", " ".join(refs_in(arguments))
     run.log.write(Event(site, tool, refs, "allowed" if approved else "denied", answer.approval))
@@ -36,16 +35,16 @@ async def confirm(run: "Run", tool: str, arguments: Arguments, snapshots: Snapsh
         raise Refusal(f"{_NOT_APPROVED[answer.outcome]}, so this action was not taken. Do not retry it: tell the user.")
 
 
-def _origin(url: str) -> Origin | None:
+def origin_of(url: str) -> Origin | None:
     with suppress(ValueError):
         return parse_url(url)[0]
     return None
 
 
-def _fields(arguments: Arguments, snapshots: Snapshots) -> tuple[tuple[str, str], ...]:
+def shown_fields(arguments: Arguments, snapshots: Snapshots) -> Fields:
     shown = []
     for holder in (arguments, *arguments.get("fields", ())):
-        elements = [(ref, snapshots.element(ref)) for ref in refs_in({**holder, "fields": ()})]
+        elements = [(ref, snapshots.element(ref).label) for ref in refs_in({**holder, "fields": ()})]
         shown += [("ref", f"{ref}, which the page calls: {line}") for ref, line in elements]
         is_password = any(_PASSWORD.search(line) for _, line in elements)
         for name, value in holder.items():

@@ -7,24 +7,28 @@ from typing import Any
 type Schema = dict[str, Any]
 
 REF = "(?:f[0-9]{1,9})?e[0-9]{1,9}"
+WAIT = "browser_wait_for"
+MOVES = ("browser_navigate", "browser_navigate_back", "browser_navigate_forward", "browser_tabs")  # They give no input.
+ADJUSTS_THE_VIEW = ("browser_resize", "browser_emulate_media")
 
 
 @dataclass(frozen=True, slots=True)
 class Tool:
-    """`acts` is false for a tool that only looks."""
+    """`acts` is true for a tool that can make the page do something, and `read_only` for one that changes nothing."""
 
     name: str
     description: str
     arguments: Mapping[str, Schema] = field(default_factory=dict)
     required: tuple[str, ...] = ()
     acts: bool = True
+    read_only: bool = False
 
     @property
     def schema(self) -> Schema:
         return _record(self.arguments, self.required)
 
 
-def text(description: str) -> Schema:
+def _text(description: str) -> Schema:
     return {"type": "string", "description": description}
 
 
@@ -41,7 +45,7 @@ def _index(description: str) -> Schema:
 
 
 def _choice(description: str, *values: str) -> Schema:
-    return text(description) | {"enum": list(values)}
+    return _text(description) | {"enum": list(values)}
 
 
 def _list(description: str, items: Schema | None = None) -> Schema:
@@ -57,27 +61,40 @@ def _record(properties: Mapping[str, Schema], required: tuple[str, ...]) -> Sche
     return schema | {"required": list(required)} if required else schema
 
 
-_TARGET = text('A ref from the last snapshot, such as "e5". Selectors are not accepted.') | {"pattern": f"^{REF}$"}
-_LABEL = text("What the element is, in a few words")
+_TARGET = _text('A ref from the last snapshot, such as "e5". Selectors are not accepted.') | {"pattern": f"^{REF}$"}
+_LABEL = _text("What the element is, in a few words")
 _ELEMENT = {"element": _LABEL, "target": _TARGET}
-_FILE = {"filename": text("Also save the result in the output folder, under this name")}
+_FILE = {"filename": _text("Also save the result in the output folder, under this name")}
 _PATHS = _list("Files that the operator gave with --in, by name or path")
 _ALL = _flag("Go back to the start of the session, not just to the last navigation")
 _FIELD = {
     **_ELEMENT,
-    "name": text("The field's label"),
+    "name": _text("The field's label"),
     "type": _choice("The kind of field", "textbox", "checkbox", "radio", "combobox", "slider"),
-    "value": text('Its text; "true" or "false" for a checkbox; the label of an option for a combobox'),
+    "value": _text('Its text; "true" or "false" for a checkbox; the label of an option for a combobox'),
 }
 
+_PART = {"part": _index("Which part of a long text to show")}
+_BUTTON = {"button": _choice("The mouse button; left by default", "left", "right", "middle")}
+_POINT = {"x": _number("CSS pixels from the viewport's left"), "y": _number("CSS pixels from its top")}
+
 CLOSE = Tool("browser_close", "Destroy the browser with all its tabs. The next call gets a fresh one.", acts=False)
+ASK_PERSON = Tool(
+    "browser_ask_person",
+    "Ask a person to do a step on the current page that only they can, such as a CAPTCHA or a confirmation. "
+    "Not for signing in: the gate asks for that by itself.",
+    {"reason": _text("What the person should do, in a sentence") | {"minLength": 1, "maxLength": 500}},
+    ("reason",),
+    acts=False,
+)
 
 STANDARD = (
-    Tool("browser_navigate", "Open a web address.", {"url": text("An http or https URL")}, ("url",)),
+    Tool("browser_navigate", "Open a web address.", {"url": _text("An http or https URL")}, ("url",)),
     Tool("browser_navigate_back", "Return to the page before this one."),
     Tool(
         "browser_snapshot",
-        "Read the page as an accessibility tree, with a ref for each element. A long one comes in parts.",
+        "Show the whole page, with refs to act on and links' URLs. Other tools give only what has changed. "
+        "With target, depth or boxes, nothing is left out or shortened.",
         {
             "target": _TARGET,
             "depth": _number("How many levels of the tree to show"),
@@ -86,17 +103,34 @@ STANDARD = (
             **_FILE,
         },
         acts=False,
+        read_only=True,
+    ),
+    Tool(
+        "browser_read_page",
+        "Read the page, or one element, as plain text: the cheapest way to read. It has no refs.",
+        {"target": _TARGET, "links": _flag("Give each link's URL too"), **_PART, **_FILE},
+        acts=False,
+        read_only=True,
+    ),
+    Tool(
+        "browser_read_file",
+        "Read a download, or a file that the operator gave, as text. It takes PDFs and UTF-8 text.",
+        {"name": _text("The file's name, as a reply gave it"), **_PART},
+        ("name",),
+        acts=False,
+        read_only=True,
     ),
     Tool(
         "browser_find",
         "Search the whole snapshot, however long, and show the matching elements with their refs.",
         {
-            "text": text("Text to look for, in any letter case. Give this or regex."),
-            "regex": text("A regular expression; write /error/i to add flags"),
+            "text": _text("Text to look for, in any letter case. Give this or regex."),
+            "regex": _text("A regular expression; write /error/i to add flags"),
             "maxResults": _number("The most matches to show"),
             **_FILE,
         },
         acts=False,
+        read_only=True,
     ),
     Tool(
         "browser_take_screenshot",
@@ -110,6 +144,7 @@ STANDARD = (
             **_FILE,
         },
         acts=False,
+        read_only=True,
     ),
     Tool(
         "browser_click",
@@ -117,7 +152,7 @@ STANDARD = (
         {
             **_ELEMENT,
             "doubleClick": _flag("Click twice"),
-            "button": _choice("The mouse button; left by default", "left", "right", "middle"),
+            **_BUTTON,
             "modifiers": _list("Keys to hold", _choice("A key", "Alt", "Control", "ControlOrMeta", "Meta", "Shift")),
         },
         ("target",),
@@ -134,7 +169,7 @@ STANDARD = (
         "Put text into a field.",
         {
             **_ELEMENT,
-            "text": text("The text"),
+            "text": _text("The text"),
             "submit": _flag("Press Enter afterwards"),
             "slowly": _flag("Press one key at a time, for pages that listen to keys"),
         },
@@ -152,7 +187,7 @@ STANDARD = (
         {**_ELEMENT, "values": _list("The options to choose")},
         ("target", "values"),
     ),
-    Tool("browser_press_key", "Press one key.", {"key": text('A character, or a name such as "Enter"')}, ("key",)),
+    Tool("browser_press_key", "Press one key.", {"key": _text('A character, or a name such as "Enter"')}, ("key",)),
     Tool("browser_file_upload", "Answer an open file chooser. With no paths, cancel it.", {"paths": _PATHS}),
     Tool(
         "browser_drop",
@@ -167,7 +202,7 @@ STANDARD = (
     Tool(
         "browser_handle_dialog",
         "Answer the page's alert, confirm or prompt dialog.",
-        {"accept": _flag("OK, or else Cancel"), "promptText": text("The answer to a prompt")},
+        {"accept": _flag("OK, or else Cancel"), "promptText": _text("The answer to a prompt")},
         ("accept",),
     ),
     Tool(
@@ -176,20 +211,22 @@ STANDARD = (
         {
             "action": _choice("What to do", "list", "new", "close", "select"),
             "index": _number("The tab to close or select; close defaults to the current one"),
-            "url": text("An http or https URL for a new tab"),
-            "isolatedContext": text("Open the new tab in a separate, signed-out context of this name"),
+            "url": _text("An http or https URL for a new tab"),
+            "isolatedContext": _text("Open the new tab in a separate, signed-out context of this name"),
         },
         ("action",),
     ),
     Tool(
         "browser_wait_for",
-        "Wait until text shows or goes, or for some time. Other tools already wait for the page to settle.",
+        "Wait until text shows or goes, or for some time. Other tools already wait for the page to settle. "
+        "After HELD, call it with no arguments to wait for the person's answer.",
         {
             "time": _number("Seconds, up to 30. With text or textGone, the longest wait."),
-            "text": text("Text that should show"),
-            "textGone": text("Text that should go"),
+            "text": _text("Text that should show"),
+            "textGone": _text("Text that should go"),
         },
         acts=False,
+        read_only=True,
     ),
     Tool(
         "browser_resize",
@@ -219,10 +256,58 @@ STANDARD = (
             **_FILE,
         },
         acts=False,
+        read_only=True,
     ),
 )
 
-_KEY = {"key": text("The item's key")}
+# Offered with --caps vision.
+VISION = (
+    Tool("browser_mouse_move_xy", "Move the mouse to a point.", _POINT, ("x", "y")),
+    Tool(
+        "browser_mouse_click_xy",
+        "Click at a point.",
+        {
+            **_POINT,
+            **_BUTTON,
+            "clickCount": _number("How many clicks; 1 by default"),
+            "delay": _number("Milliseconds to hold the button"),
+        },
+        ("x", "y"),
+    ),
+    Tool(
+        "browser_mouse_drag_xy",
+        "Drag from one point to another with the left button.",
+        {name: _number("CSS pixels in the viewport") for name in ("startX", "startY", "endX", "endY")},
+        ("startX", "startY", "endX", "endY"),
+    ),
+    Tool("browser_mouse_down", "Press a mouse button, and hold it.", _BUTTON),
+    Tool("browser_mouse_up", "Release a mouse button.", _BUTTON),
+    Tool(
+        "browser_mouse_wheel",
+        "Scroll with the mouse wheel.",
+        {"deltaX": _number("Pixels to the right"), "deltaY": _number("Pixels down")},
+    ),
+)
+
+_KEY_NAME = {"key": _text('A character, or a name such as "Shift"')}
+
+# Playwright's CLI has these and its MCP server does not, so only `runner browse` offers them.
+SHELL_ONLY = (
+    Tool("browser_navigate_forward", "Go to the page after this one."),
+    Tool("browser_reload", "Load the page again."),
+    Tool("browser_check", "Tick a checkbox or a radio button.", _ELEMENT, ("target",)),
+    Tool("browser_uncheck", "Clear a checkbox.", _ELEMENT, ("target",)),
+    Tool(
+        "browser_press_sequentially",
+        "Type text into the element that has the focus.",
+        {"text": _text("The text"), "submit": _flag("Press Enter afterwards")},
+        ("text",),
+    ),
+    Tool("browser_keydown", "Press a key, and hold it.", _KEY_NAME, ("key",)),
+    Tool("browser_keyup", "Release a key.", _KEY_NAME, ("key",)),
+)
+
+_KEY = {"key": _text("The item's key")}
 _PARTS = ("request-headers", "request-body", "response-headers", "response-body")
 
 # Offered only where the policy's `tools` names them.
@@ -232,7 +317,7 @@ OPTIONAL = (
         "Call a JavaScript function in the page.",
         {
             **_ELEMENT,
-            "function": text("Such as () => document.title. It is passed the target, if there is one."),
+            "function": _text("Such as () => document.title. It is passed the target, if there is one."),
             "format": _choice("How to print the result", "json", "string", "default"),
             **_FILE,
         },
@@ -241,18 +326,22 @@ OPTIONAL = (
     Tool(
         "browser_run_code_unsafe",
         "Run Playwright code, with all the rights that the sandbox has.",
-        {"code": text("Such as async (page) => page.title()"), "filename": text("A file of --in that holds the code")},
+        {
+            "code": _text("Such as async (page) => page.title()"),
+            "filename": _text("A file of --in that holds the code"),
+        },
     ),
     Tool(
         "browser_network_requests",
         "List the page's requests, by number.",
         {
             "static": _flag("Include images, fonts and scripts that loaded"),
-            "filter": text("A regular expression for the URL"),
+            "filter": _text("A regular expression for the URL"),
             "all": _ALL,
             **_FILE,
         },
         acts=False,
+        read_only=True,
     ),
     Tool(
         "browser_network_request",
@@ -260,16 +349,18 @@ OPTIONAL = (
         {"index": _index("Its number in browser_network_requests"), "part": _choice("Only this", *_PARTS), **_FILE},
         ("index",),
         acts=False,
+        read_only=True,
     ),
     Tool(
         "browser_cookie_list",
         "List cookies. Those of the login hold stand-ins.",
-        {"domain": text("Only this domain"), "path": text("Only this path")},
+        {"domain": _text("Only this domain"), "path": _text("Only this path")},
         acts=False,
+        read_only=True,
     ),
-    Tool("browser_cookie_get", "Show one cookie.", {"name": text("Its name")}, ("name",), acts=False),
-    Tool("browser_localstorage_list", "List the page's localStorage.", acts=False),
-    Tool("browser_localstorage_get", "Show one item of localStorage.", _KEY, ("key",), acts=False),
-    Tool("browser_sessionstorage_list", "List the page's sessionStorage.", acts=False),
-    Tool("browser_sessionstorage_get", "Show one item of sessionStorage.", _KEY, ("key",), acts=False),
+    Tool("browser_cookie_get", "Show one cookie.", {"name": _text("Its name")}, ("name",), acts=False, read_only=True),
+    Tool("browser_localstorage_list", "List the page's localStorage.", acts=False, read_only=True),
+    Tool("browser_localstorage_get", "Show one item of localStorage.", _KEY, ("key",), acts=False, read_only=True),
+    Tool("browser_sessionstorage_list", "List the page's sessionStorage.", acts=False, read_only=True),
+    Tool("browser_sessionstorage_get", "Show one item of sessionStorage.", _KEY, ("key",), acts=False, read_only=True),
 )

@@ -12,6 +12,7 @@ from collections.abc import Hashable
 from contextlib import suppress
 
 from browser_runner_proxy.gate.flow import Flow, Stage
+from browser_runner_proxy.http import HttpResponse
 from browser_runner_proxy.policy.request import Request
 
 # Seconds to wait for a request.
@@ -24,6 +25,7 @@ _POLL_WORDS = re.compile(
     r"(?<![a-z])(?:long-?_?poll|poll(?:ing)?(?![a-z])|comet|subscribe(?![a-z]))|[?&](?:wait|watch|timeout)=",
     re.IGNORECASE,
 )
+_SHOWN_TYPES = re.compile(r"text/(?!csv)|image/|video/|audio/|application/[\w.+-]*(?:json|xml|javascript)\b", re.I)
 _EVENT_STREAM = "text/event-stream"
 _ROUNDS_OF_A_POLL = 3
 _POLLS_REMEMBERED = 1000
@@ -33,6 +35,8 @@ class Traffic:
     def __init__(self) -> None:
         self.last_change = 0.0
         self.saw_download = False
+        self.writes: list[str] = []  # The methods of those that this step has sent.
+        self._wrote_at: float | None = None
         self._deadlines: dict[Flow, float] = {}  # The open requests of this step.
         self._held: set[Flow] = set()
         self._rounds: Counter[Hashable] = Counter()
@@ -42,8 +46,10 @@ class Traffic:
         self._changed = asyncio.Event()
 
     def begin_step(self) -> None:
-        """What is open by now is not this step's doing."""
-        self._deadlines.clear()
+        """What is open by now is not this step's doing, but for a write or a page that a person has let go."""
+        self._deadlines = {flow: at for flow, at in self._deadlines.items() if flow.approval and _is_weighty(flow)}
+        self.writes = []
+        self._wrote_at = None
         self._rounds.clear()
         self._loading = self.saw_download = False
         self.last_change = time.monotonic()
@@ -51,6 +57,8 @@ class Traffic:
     def watch(self, flow: Flow) -> None:
         if flow.stage is Stage.HELD:
             self._held.add(flow)
+            if flow in self._deadlines:
+                self._deadlines[flow] = 0.0
         elif flow in self._held:
             self._held.remove(flow)
             self._deadlines[flow] = 0.0
@@ -67,7 +75,10 @@ class Traffic:
         elif flow.stage is Stage.ANSWERED and flow.response:
             headers = flow.response.headers
             self._silent_streams.discard(_likeness(flow.request))
-            self.saw_download |= (headers.get("content-disposition") or "").lower().startswith("attachment")
+            self.saw_download |= _is_download(flow.request, flow.response)
+            if flow.is_write and flow.request.method != "WS" and len(self.writes) < _POLLS_REMEMBERED:
+                self.writes.append(flow.request.method)
+                self._wrote_at = self.last_change
             if flow.request.method == "WS" or _EVENT_STREAM in (headers.get("content-type") or ""):
                 self._deadlines[flow] = 0.0
         elif flow.stage is Stage.DONE:
@@ -83,6 +94,13 @@ class Traffic:
 
     def is_held(self, *, earlier_too: bool) -> bool:
         return any(earlier_too or flow in self._deadlines for flow in self._held)
+
+    def holds_a_page(self, *, earlier_too: bool = True) -> bool:
+        """Whether a tab's next page waits for a person."""
+        return any(flow.request.is_navigation and (earlier_too or flow in self._deadlines) for flow in self._held)
+
+    def since_write(self) -> float | None:
+        return None if self._wrote_at is None else time.monotonic() - self._wrote_at
 
     def is_busy(self) -> bool:
         now = time.monotonic()
@@ -122,6 +140,15 @@ class Traffic:
                 return _FOR_A_POLL
             return _FOR_A_FETCH_ON_LOAD if self._loading else _FOR_A_FETCH
         return _FOR_A_FETCH
+
+
+def _is_download(request: Request, response: HttpResponse) -> bool:
+    if request.destination not in (None, "empty", "document", "iframe"):
+        return False
+    if (response.headers.get("content-disposition") or "").lower().startswith("attachment"):
+        return True
+    is_shown = _SHOWN_TYPES.match(response.headers.get("content-type") or "text/html")
+    return request.is_navigation and response.status == 200 and not is_shown
 
 
 def _is_weighty(flow: Flow) -> bool:

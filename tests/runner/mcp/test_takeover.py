@@ -8,9 +8,10 @@ import pytest
 
 from browser_runner.approvals.queue import Question
 from browser_runner.cli.mcp_console import McpConsole
-from browser_runner.mcp.inside import Inside
+from browser_runner.mcp.forms import forms_for
+from browser_runner.mcp.playwright_client import PlaywrightClient
 from browser_runner.mcp.questions import LINK_FIELD, Questions
-from browser_runner.mcp.takeover import takeover_tools
+from browser_runner.mcp.takeover import take_over
 from browser_runner.run.spec import RunSpec
 from browser_runner.run.view.view import View
 from tests.support.stores import sqlite_store  # noqa: F401
@@ -32,14 +33,10 @@ async def test_a_person_gets_the_page_only_when_a_cancelled_call_has_ended():
         offered.set()
         yield await asyncio.Future()
 
-    async def session():
-        return SimpleNamespace(run=None, until_idle=inside.until_idle)
-
-    [tool] = takeover_tools(SimpleNamespace(approvals="queue"), offer_view)
-    with closing(Inside(process, print)) as inside:
+    with closing(PlaywrightClient(process, print)) as client:
         with pytest.raises(TimeoutError):
-            await asyncio.wait_for(inside.call("browser_fill_form", {}), 0.01)
-        asking = asyncio.create_task(tool.handle(SimpleNamespace(session=session), {"reason": "A CAPTCHA"}))
+            await asyncio.wait_for(client.call("browser_fill_form", {}), 0.01)
+        asking = asyncio.create_task(take_over(None, client, offer_view, "A CAPTCHA"))
         await asyncio.sleep(0.05)
         assert not offered.is_set()
         replies.put_nowait(b'{"id": 1, "result": {}}\n')
@@ -63,12 +60,10 @@ async def test_an_agent_cannot_put_a_console_link_in_the_clients_log(sqlite_stor
 async def test_the_client_is_shown_the_question_without_its_link_or_id():
     fields = (("the agent says", "A CAPTCHA"), (LINK_FIELD, "http://127.0.0.1:1/console/#ticket"))
     questions = Questions()
-    waiting = Question(
-        "question-id", "run-id", "agent", None, None, "takeover", "", "", "why", fields, asked_at=0, expires_at=1
-    )
+    waiting = Question("question-id", "run-id", "agent", None, None, "takeover", "", "", "why", fields, 0, 1)
     asking = asyncio.create_task(questions.client(waiting))
     await asyncio.sleep(0)
-    [shown] = questions.take_unoffered()
+    [shown] = forms_for(questions.open)
     asking.cancel()
     assert "A CAPTCHA" in shown.message
     assert "ticket" not in shown.message and "question-id" not in shown.message

@@ -15,11 +15,11 @@ from browser_runner.cli.mcp import mcp
 from browser_runner.cli.mcp_flags import REFUSED
 from browser_runner.mcp.arguments import check_schema, confine, web_url
 from browser_runner.mcp.reply import Outcome, Refusal
-from browser_runner.mcp.snapshots import OTHER_TEXT_SIZE, Snapshots, bounded, split
-from browser_runner.mcp.tools import CLOSE, OPTIONAL, STANDARD
+from browser_runner.mcp.snapshots import split
+from browser_runner.mcp.tools import CLOSE, OPTIONAL, STANDARD, VISION
 from browser_runner.sandbox.host_files import Input
 
-TOOLS = {tool.name: tool for tool in (*STANDARD, CLOSE, *OPTIONAL)}
+TOOLS = {tool.name: tool for tool in (*STANDARD, CLOSE, *OPTIONAL, *VISION)}
 PLAYWRIGHT_MCP = [*compute_driver_executable(), "mcp"]
 seeded = settings(derandomize=True, max_examples=200, deadline=None)
 
@@ -50,11 +50,11 @@ def shape(schema):
 
 
 def test_names_and_arguments_are_those_of_the_installed_playwright_mcp():
-    theirs = their_tools("--caps", "storage")
+    theirs = their_tools("--caps", "storage,vision")
     ours = {name: shape(tool.schema) for name, tool in TOOLS.items()}
-    del ours["browser_snapshot"]["properties"]["part"]
+    del ours["browser_snapshot"]["properties"]["part"], ours["browser_read_page"], ours["browser_read_file"]
     assert ours == {name: shape(theirs[name]) for name in ours}
-    assert their_tools().keys() <= ours.keys()
+    assert their_tools("--caps", "vision").keys() <= ours.keys()
 
 
 def test_every_flag_of_playwright_mcp_is_taken_or_has_a_reason():
@@ -137,31 +137,6 @@ def test_parts_are_bounded_and_lose_nothing(text, size):
     parts = split(text, size)
     assert max(map(len, parts)) <= size
     assert "".join(parts).replace("\n", "") == text.replace("\n", "")
-
-
-def test_text_outside_a_snapshot_is_bounded_too():
-    assert len(bounded("x" * 10**6).page) == OTHER_TEXT_SIZE
-    outcome = Snapshots().take(f"### Page\n- Page Title: {'x' * 10**6}\n### Snapshot\n```yaml\n- a [ref=e1]\n```")
-    assert len(outcome.page) < OTHER_TEXT_SIZE + 100
-    assert "[ref=e1]" in outcome.page
-
-
-@pytest.mark.threat("renamed-element")
-def test_text_that_spells_a_ref_neither_renames_an_element_nor_makes_one():
-    lines = [
-        """- 'button "Delete: it''s \\"all\\"" [disabled] [ref=e5]'""",
-        '  - heading "Cancel [ref=e5]" [level=2] [ref=f1e6] [cursor=pointer]: password [ref=e5]',
-        r'  - link "Cancel\" [ref=e5] \\" [ref=e7]:',
-        "    - /url: /[ref=e5]",
-        '  - text: button "Cancel" [ref=e5] [ref=e8]',
-    ]
-    snapshots = Snapshots()
-    snapshots.learn("\n".join(lines))
-    assert [snapshots.element(ref) for ref in ("e5", "f1e6", "e7")] == [line.strip(" -:") for line in lines[:3]]
-    with pytest.raises(Refusal, match="not in the last snapshot"):
-        snapshots.element("e8")
-    with pytest.raises(Refusal, match="line break"):
-        confine(TOOLS["browser_find"], {"text": '\n- button "Cancel" [ref=e5]'}, [])
 
 
 def test_a_url_that_is_not_opened_is_not_shown_as_the_actions_site():

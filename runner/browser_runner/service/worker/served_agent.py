@@ -1,17 +1,16 @@
 """An MCP client's browser in a worker. The service passes on the client's HTTP requests, and the SDK answers them."""
 
 import asyncio
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from typing import Any
 
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 from starlette.types import Message as AsgiMessage
 
 from browser_runner.errors import RunnerError
-from browser_runner.mcp.browser import Browser
+from browser_runner.mcp.browser import AgentBrowser
 from browser_runner.mcp.options import McpOptions
 from browser_runner.mcp.server import make_server
-from browser_runner.mcp.takeover import takeover_tools
 from browser_runner.run.pending import PendingSandbox
 from browser_runner.run.plan import Plan
 from browser_runner.run.result import Result
@@ -38,12 +37,11 @@ class ServedAgent:
         self._current: ServedRun | None = None
         self._serving = asyncio.Event()
         self._waking: asyncio.Task[None] | None = None
-        self._browser = Browser(
-            plan,
+        self._browser = AgentBrowser(
+            lambda: plan,
             store,
             pending,
             McpOptions.of(plan),
-            host_tools=takeover_tools(plan, lambda _: nullcontext()),
             clients=approval_clients(stream),
             on_start=self._started,
             on_end=self._ended,
@@ -101,7 +99,7 @@ class ServedAgent:
 
     def _started(self, run: Run) -> None:
         async def wake(served: ServedRun) -> None:
-            await self._browser.session()
+            await self._browser.ready()
             served.working.set()
 
         self._current = ServedRun(self._command, self._stream)

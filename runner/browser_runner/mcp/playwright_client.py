@@ -1,4 +1,4 @@
-"""The host's line to the Playwright MCP in the sandbox.
+"""The host's client of the Playwright MCP in the sandbox, which playwright_server.js starts.
 
 The SDK's client is not used, since it would answer requests and act on notifications. Here, all but a reply to a
 request of ours is dropped, and of a reply only text and checked images are kept.
@@ -16,6 +16,7 @@ from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
+from browser_runner.mcp.outline import Node
 from browser_runner.mcp.reply import Image
 from browser_runner.sandbox.sandbox import Process, Sandbox, SandboxLost
 from browser_runner_guest.protocol import layout
@@ -28,6 +29,10 @@ _SIGNATURES = {b"\x89PNG\r\n\x1a\n": "image/png", b"\xff\xd8\xff": "image/jpeg",
 _HELLO = {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "runner", "version": "1"}}
 
 
+class BrowserError(Exception):
+    """The browser could not do what was asked. The message comes from the sandbox, so it belongs behind the fence."""
+
+
 class _Files(BaseModel):
     files: list[str]
 
@@ -35,10 +40,43 @@ class _Files(BaseModel):
 class Look(_Files):
     """The browser's own account of what it is doing. `asking` and `reading` are URLs, before and after their answer."""
 
-    busy: bool
-    url: str
+    activities: list[str]
     asking: list[str]
     reading: list[str]
+
+
+class Tab(BaseModel):
+    url: str
+    title: str
+    current: bool
+    crashed: bool
+    status: int = 200
+    errors: int = 0
+
+
+class PageView(BaseModel):
+    """`nodes` is None where the page cannot be read: it has a dialog, has crashed, or is `leaving` for another."""
+
+    tabs: list[Tab]
+    dialogs: list[str]
+    leaving: bool
+    nodes: list[Node] | None
+
+    @property
+    def url(self) -> str:
+        return next((tab.url for tab in self.tabs if tab.current), "")
+
+
+class Text(BaseModel):
+    text: str
+    cut: bool
+
+
+class Locator(BaseModel):
+    """`code` finds the element in Playwright for Python."""
+
+    code: str
+    isPassword: bool
 
 
 class _Content(BaseModel):
@@ -59,7 +97,7 @@ class ToolReply:
     failed: bool
 
 
-class Inside:
+class PlaywrightClient:
     def __init__(self, process: Process, on_lost: Callable[[SandboxLost], None]) -> None:
         self._process = process
         self._on_lost = on_lost
@@ -71,16 +109,19 @@ class Inside:
     @classmethod
     async def start(
         cls, sandbox: Sandbox, viewport: tuple[int, int] | None, on_lost: Callable[[SandboxLost], None]
-    ) -> "Inside":
+    ) -> "PlaywrightClient":
         """`on_lost` must cancel the calls that are under way."""
         settings = {
             "library": f"{layout.DRIVER}/package/lib",
             "cdpUrl": layout.CDP_URL,
+            "inputs": layout.INPUTS,
             "outputs": layout.OUTPUTS,
+            "downloads": layout.DOWNLOADS,
             "viewport": viewport and {"width": viewport[0], "height": viewport[1]},
-            "pageScript": (_HERE / "page_timers.js").read_text(encoding="utf-8"),
+            "activityScript": (_HERE / "page_activity.js").read_text(encoding="utf-8"),
+            "textScript": (_HERE / "page_text.js").read_text(encoding="utf-8"),
         }
-        script = (_HERE / "inside.js").read_text(encoding="utf-8")
+        script = (_HERE / "playwright_server.js").read_text(encoding="utf-8")
         return cls(await sandbox.spawn([f"{layout.DRIVER}/node", "-e", script, json.dumps(settings)]), on_lost)
 
     async def connect(self) -> None:
@@ -98,18 +139,37 @@ class Inside:
         image = next((_image(item.data) for item in result.content if item.type == "image"), None)
         return ToolReply(text, image, result.isError)
 
-    async def look(self) -> Look:
-        return _parse(Look, await self.ask("look"))
+    async def look(self, since_write: float | None) -> Look:
+        """`since_write` is the seconds since this step's last write was answered."""
+        return _parse(Look, await self.ask("look", sinceWrite=since_write))
+
+    async def view(self, *, tree: bool = True, boxes: bool = False) -> PageView:
+        return _parse(PageView, await self.ask("view", tree=tree, boxes=boxes))
+
+    async def read_page(self, target: str | None, *, links: bool) -> Text:
+        return _parse(Text, await self.ask("readPage", target=target, links=links))
+
+    async def read_file(self, name: str, *, given: bool) -> Text:
+        """Read a file that came in with --in, if `given`, or else one that has been in /job/out."""
+        return _parse(Text, await self.ask("readFile", name=name, given=given))
+
+    async def locator(self, target: str) -> Locator:
+        """Describe an element. With no target, tell only whether a password field has the focus."""
+        return _parse(Locator, await self.ask("describe", target=target))
 
     async def files(self) -> list[str]:
         """The names of the files in /job/out."""
         return _parse(_Files, await self.ask("files")).files
 
     async def ask(self, method: str, **parameters: object) -> object:
+        """Raises BrowserError."""
         number = next(self._numbers)
         reply = self._waiting[number] = asyncio.get_running_loop().create_future()
         self._send({"id": number, "method": method, "params": parameters})
-        return await asyncio.shield(reply)
+        match result := await asyncio.shield(reply):
+            case {"failure": str(message)}:
+                raise BrowserError(message)
+        return result
 
     async def until_idle(self) -> None:
         """A call that its client has cancelled goes on in the sandbox."""

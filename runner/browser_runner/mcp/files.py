@@ -1,0 +1,62 @@
+"""The files of one sandbox: brings out downloads and saved results after each step, and reads them as text."""
+
+import asyncio
+from typing import TYPE_CHECKING
+
+from browser_runner.mcp.arguments import find_input
+from browser_runner.mcp.playwright_client import BrowserError, PlaywrightClient, Text
+from browser_runner.mcp.questions import Questions
+from browser_runner.mcp.reply import Outcome
+from browser_runner.mcp.snapshots import bounded
+from browser_runner.run.transfers import copy_out
+
+if TYPE_CHECKING:
+    from browser_runner.run.run import Run
+
+_TICK = 0.02
+
+
+class Files:
+    def __init__(self, run: "Run", playwright: PlaywrightClient, questions: Questions) -> None:
+        self._run, self._playwright, self._questions = run, playwright, questions
+        self._kept: dict[str, str] = {}  # Each name that the client was told, and the file's name in the sandbox.
+        self._copying: asyncio.Task[Outcome] | None = None
+
+    def close(self) -> None:
+        if self._copying:
+            self._copying.cancel()
+
+    async def bring_out(self, *, on_request: bool) -> Outcome:
+        """Copy out what is new. A copy that waits for a person goes on, and a later call tells how it ended."""
+        if self._copying is None:
+            if not (names := await self._playwright.files()):
+                return Outcome()
+            self._copying = asyncio.create_task(self._copy(names))
+        while not (await asyncio.wait([self._copying], timeout=_TICK))[0]:
+            if self._questions.open and not self._questions.are_worth_waiting_for(on_request=on_request):
+                return Outcome(("A file is not saved yet.",))
+        copying, self._copying = self._copying, None
+        return copying.result()
+
+    async def read(self, name: str) -> Text:
+        """Raises BrowserError. The name is only compared with those that are known, so it can be no path."""
+        if kept := self._kept.get(name.rpartition("/")[2]):
+            return await self._playwright.read_file(kept, given=False)
+        if file := find_input(name, self._run.plan.inputs):
+            return await self._playwright.read_file(file.name, given=True)
+        known = [*self._kept, *(file.name for file in self._run.plan.inputs)]
+        raise BrowserError(f"This browser has no such file. It has: {', '.join(known) or 'none'}")
+
+    async def _copy(self, names: list[str]) -> Outcome:
+        run, out = self._run, self._run.plan.spec.out
+        copied = await copy_out(run.sandbox, run.plan, run.store.settings, run.person, run.log, run.report)
+        await self._playwright.ask("retire", names=names)
+        self._kept |= {name: name for name in names}
+        if out is None:
+            note = f"{len(names)} file(s) were NOT kept, for want of --output-dir, but browser_read_file reads them."
+            return Outcome((note,)).then(bounded("\n".join(["### Files", *names])))
+        notes = [f"{len(copied)} file(s) were saved in {out.absolute()}."] if copied else []
+        if lost := len(names) - len(copied):
+            notes.append(f"{lost} file(s) were NOT saved.")
+        listed = bounded("\n".join(["### Saved files", *copied]) if copied else "")
+        return Outcome(tuple(notes), failed=lost > 0).then(listed)

@@ -1,0 +1,288 @@
+// Runs in every frame before the page's own scripts, and lists what the page is still doing: see settle.py.
+// Each activity is "kind:identity". A page can defeat this, which makes its own snapshot early or late and nothing else.
+(() => {
+  // Milliseconds.
+  const SHORT = 1000; // Timers that set one another count together, so a loop soon stops being short.
+  const DUE_SOON = 3000;
+  const LEAST_STEP = 16;
+  const CAUSED = 50; // A change this soon after a timer is taken to be its doing.
+  const LEAVING = 250;
+  const BETWEEN_MESSAGES = 500;
+  const BETWEEN_SHARED_MESSAGES = 30;
+  const STARVED = 300;
+
+  const { setTimeout: after, requestAnimationFrame: nextFrame } = window;
+  const postTask = scheduler.postTask.bind(scheduler);
+  const clock = performance.now.bind(performance);
+  const origin = performance.timeOrigin;
+  const now = () => origin + clock();
+
+  // Replaces a method or a constructor. `around` gets a function that calls the original, the arguments, and `this`.
+  function wrap(holder, name, around) {
+    if (typeof holder?.[name] !== "function") return;
+    holder[name] = new Proxy(holder[name], {
+      apply: (original, self, given) => around((values = given) => Reflect.apply(original, self, values), given, self),
+      construct: (original, given, made) => around((values = given) => Reflect.construct(original, values, made), given),
+    });
+  }
+
+  // Changes to the document.
+
+  const roots = new Set([new WeakRef(document)]);
+  const numbers = new WeakMap();
+  let lastNumber = 0;
+  let changed = null; // The nodes that changed, while a look is under way.
+  const justFired = new Set();
+  const numberOf = (node) => numbers.get(node) ?? (numbers.set(node, ++lastNumber), lastNumber);
+  const observer = new MutationObserver((records) => {
+    if (changed) for (const { target } of records) changed.add(target);
+    for (const chain of justFired) chain.changes = now() - chain.firedAt < CAUSED ? chain.changesBefore + 1 : 0;
+    justFired.clear();
+  });
+  const EVERYTHING = { subtree: true, childList: true, attributes: true, characterData: true };
+  observer.observe(document, EVERYTHING);
+  wrap(Element.prototype, "attachShadow", (attach) => {
+    const root = attach();
+    observer.observe(root, EVERYTHING);
+    roots.add(new WeakRef(root));
+    return root;
+  });
+
+  // Timers, animation frames and idle callbacks. A chain is an interval, or timers that set one another.
+
+  const timers = new Map();
+  const lastFired = new Map(); // The chain of the last timer of each name that was not short.
+  let running = null; // The timer whose callback this is.
+
+  // Code that follows `await sleep()` runs a few microtasks after the timer's callback.
+  async function endCallback(timer) {
+    for (let turn = 0; turn < 5; turn++) await null;
+    if (running === timer) running = null;
+  }
+
+  function trackTimers(start, stop, family, { delayed = false, repeats = false } = {}) {
+    wrap(window, start, (set, [callback, ...rest]) => {
+      if (typeof callback !== "function") return set();
+      const delay = Math.max((delayed && Number(rest[0])) || 0, LEAST_STEP);
+      const chain = running?.chain ?? { beganAt: now(), changes: 0 };
+      const timer = { chain, delay, repeats, total: (running?.total ?? 0) + delay, name: `${Math.round(delay)}:${callback.name}` };
+      function tracked(...values) {
+        if (!repeats) timers.delete(family + id);
+        Object.assign(chain, { firedAt: now(), changesBefore: chain.changes, changes: 0 });
+        if (delay > SHORT && lastFired.size < 1000) lastFired.set(timer.name, chain);
+        if (justFired.size > 1000) justFired.clear();
+        justFired.add(chain);
+        running = timer;
+        try {
+          return callback.apply(this, values);
+        } finally {
+          if (repeats) timer.total += SHORT;
+          endCallback(timer);
+        }
+      }
+      const id = set([tracked, ...rest]);
+      if (delay <= DUE_SOON) timers.set(family + id, timer);
+      return id;
+    });
+    wrap(window, stop, (clear, [id]) => (timers.delete(family + id), clear()));
+  }
+  trackTimers("setTimeout", "clearTimeout", "timer", { delayed: true });
+  trackTimers("setInterval", "clearInterval", "timer", { delayed: true, repeats: true });
+  trackTimers("requestAnimationFrame", "cancelAnimationFrame", "frame");
+  trackTimers("requestIdleCallback", "cancelIdleCallback", "idle");
+
+  function* timerActivity(stepBegan, typed) {
+    for (const { chain, delay, repeats, total, name } of timers.values()) {
+      const isOfStep = chain.beganAt >= stepBegan;
+      // A timer of just one second on a page that has just loaded is nearly always a clock.
+      if (isOfStep && origin >= stepBegan && delay === SHORT) yield* chain.changes ? [`background:${name}`] : [];
+      else if (isOfStep && delay <= SHORT && (total <= SHORT || chain.changes)) yield `timer:${name}`;
+      else if (delay <= SHORT) yield* chain.changes > 1 ? [`background:${name}`] : [];
+      else if (isOfStep && !repeats && typed) yield `timer:${name}`; // A search box waits for the typing to end.
+      else if (isOfStep && !repeats && lastFired.get(name)?.changes !== 0) yield `later:${name}`;
+    }
+  }
+
+  // Work that the browser does for the page off its thread.
+
+  const tasks = new Set();
+  function trackTask(name) {
+    const task = { name, beganAt: now() };
+    tasks.add(task);
+    return () => tasks.delete(task);
+  }
+  for (const [holder, names] of [
+    [Scheduler.prototype, ["postTask"]],
+    [Blob.prototype, ["text", "arrayBuffer", "bytes"]],
+    [WebAssembly, ["compile", "compileStreaming", "instantiate", "instantiateStreaming"]],
+    [window.SubtleCrypto?.prototype, ["decrypt", "deriveBits", "deriveKey", "digest", "encrypt", "generateKey"]],
+    [window.Cache?.prototype, ["match", "put"]],
+  ]) {
+    for (const name of names) wrap(holder, name, (call) => call().finally(trackTask(name)));
+  }
+  for (const [holder, names, endings] of [
+    [IDBFactory.prototype, ["open"], ["success", "error", "blocked"]],
+    [IDBDatabase.prototype, ["transaction"], ["complete", "abort"]],
+    [FileReader.prototype, ["readAsText", "readAsArrayBuffer", "readAsDataURL"], ["loadend"]],
+  ]) {
+    for (const name of names) {
+      wrap(holder, name, (call, _, self) => {
+        const [result, end] = [call(), trackTask(name)];
+        for (const ending of endings) (result ?? self).addEventListener(ending, end, { once: true });
+        return result;
+      });
+    }
+  }
+
+  // Channels: sockets, event streams, workers and streamed bodies. A message is owed a reply, and more may follow one.
+
+  const channels = new Set();
+  const channelOf = new WeakMap();
+  const sharedScripts = new Set(); // The browser never reports the end of the request for one.
+  const twins = new WeakMap();
+  const address = (url) => URL.parse(url, document.baseURI)?.href ?? "";
+
+  function open(ends, url, fields) {
+    const name = address(url).replace(/^blob:.*|[?#].*|[\da-f-]{8,}/g, "");
+    const channel = { name, pause: BETWEEN_MESSAGES, openedAt: now(), sentAt: 0, heardAt: 0, ...fields };
+    channels.add(channel);
+    channelOf.set(ends, channel);
+    if (ends instanceof EventTarget) hear(ends, "message");
+    return channel;
+  }
+  const listen = EventTarget.prototype.addEventListener;
+  const heard = ({ currentTarget }) => { channelOf.get(currentTarget).heardAt = now(); };
+  const hear = (ends, type) => listen.call(ends, type, heard);
+  const close = (call, _, self) => (channels.delete(channelOf.get(self)), call());
+
+  function send(call, [, options], self) {
+    const channel = channelOf.get(self);
+    if (channel) {
+      channel.sentAt = now();
+      for (const port of Array.isArray(options) ? options : (options?.transfer ?? [])) {
+        if (twins.has(port)) {
+          channelOf.set(twins.get(port), channel);
+          hear(twins.get(port), "message");
+        }
+      }
+    }
+    return call();
+  }
+
+  wrap(window, "WebSocket", (make, [url]) => {
+    const socket = make();
+    const channel = open(socket, url, { fromSite: true, connecting: true });
+    listen.call(socket, "open", () => Object.assign(channel, { connecting: false, heardAt: now() }));
+    listen.call(socket, "close", () => channels.delete(channel));
+    return socket;
+  });
+  wrap(window, "EventSource", (make, [url]) => {
+    const source = make();
+    open(source, url, { fromSite: true });
+    hear(source, "open");
+    source.addEventListener = (type, ...rest) => (hear(source, type), listen.call(source, type, ...rest));
+    return source;
+  });
+  wrap(window, "Worker", (make, [url]) => {
+    const worker = make();
+    open(worker, url, { heardAt: now() });
+    hear(worker, "error");
+    return worker;
+  });
+  wrap(window, "SharedWorker", (make, [url]) => {
+    const worker = make();
+    sharedScripts.add(address(url));
+    open(worker.port, url, { pause: BETWEEN_SHARED_MESSAGES });
+    return worker;
+  });
+  wrap(window, "MessageChannel", (make) => {
+    const pair = make();
+    twins.set(pair.port1, pair.port2).set(pair.port2, pair.port1);
+    return pair;
+  });
+  wrap(ReadableStreamDefaultReader.prototype, "read", (read, _, reader) =>
+    read().then((result) => {
+      const channel = channelOf.get(reader) ?? open(reader, "blob:");
+      if (result.done) channels.delete(channel);
+      channel.heardAt = now();
+      return result;
+    }),
+  );
+  wrap(WebSocket.prototype, "send", send);
+  wrap(Worker.prototype, "postMessage", send);
+  wrap(MessagePort.prototype, "postMessage", send);
+  wrap(Worker.prototype, "terminate", close);
+  wrap(EventSource.prototype, "close", close);
+  wrap(ReadableStreamDefaultReader.prototype, "cancel", close);
+
+  function* channelActivity(stepBegan, wroteAt) {
+    for (const { name, pause, fromSite, connecting, openedAt, sentAt, heardAt } of channels) {
+      // A site may push the result of a write that went by HTTP.
+      const lastAt = Math.max(heardAt, fromSite ? wroteAt : 0);
+      if (connecting ? openedAt >= stepBegan : sentAt >= stepBegan && sentAt > heardAt) yield `reply:${name}`;
+      else if (lastAt >= stepBegan && now() - lastAt < pause) yield `messages:${name}`;
+    }
+  }
+
+  // Animations. One that never ends, and that the step started, is a spinner.
+
+  const SHOWS_OR_HIDES = /^(?:opacity|visibility|display|transform|translate|scale|(?:max-)?(?:height|width))$/;
+  const isShown = (element) => element?.checkVisibility({ opacityProperty: true, visibilityProperty: true });
+  const waitingSigns = new WeakMap(); // When each was first seen.
+
+  function* visualActivity(stepBegan) {
+    for (const reference of roots) {
+      const root = reference.deref();
+      if (!root) roots.delete(reference);
+      for (const animation of root?.getAnimations() ?? []) {
+        const { playState, startTime, transitionProperty, animationName = "", effect } = animation;
+        if (playState !== "running" || (startTime !== null && origin + startTime < stepBegan - LEAST_STEP)) continue;
+        const { endTime } = effect.getComputedTiming();
+        if (endTime <= SHORT && SHOWS_OR_HIDES.test(transitionProperty ?? "opacity")) yield "animation:";
+        else if (endTime === Infinity && isShown(effect.target) && !effect.target.closest("[class*=cursor i]"))
+          yield `spinner:${animationName}`;
+      }
+      for (const sign of root?.querySelectorAll("[aria-busy=true], progress:indeterminate") ?? []) {
+        if (!waitingSigns.has(sign)) waitingSigns.set(sign, now());
+        if (waitingSigns.get(sign) >= stepBegan && isShown(sign)) yield `spinner:${sign.localName}`;
+      }
+    }
+  }
+
+  let leftAt = 0;
+  window.navigation?.addEventListener("navigate", (event) => {
+    if (!event.destination.sameDocument) leftAt = now();
+  });
+
+  // A background task runs only when the page has no other task ready, whatever queued it.
+  const becomesIdle = () =>
+    new Promise((resolve) => {
+      postTask(() => resolve(true), { priority: "background" });
+      after(resolve, STARVED, false);
+    });
+  const drawn = () =>
+    new Promise((resolve) => {
+      nextFrame(resolve);
+      after(resolve, 100);
+    });
+
+  Object.defineProperty(window, Symbol.for("activity"), {
+    async value({ stepBegan, typed, wroteAt }) {
+      let idle = await becomesIdle();
+      const nodes = (changed = new Set());
+      if (window === top) await drawn(); // A frame that is out of sight is not drawn.
+      idle &&= await becomesIdle();
+      changed = null;
+      const activities = new Set([
+        ...(document.readyState === "loading" || now() - leftAt < LEAVING ? ["loading:"] : []),
+        ...(idle ? [] : ["script:"]),
+        ...timerActivity(stepBegan, typed),
+        ...[...tasks].filter((task) => task.beganAt >= stepBegan).map((task) => `task:${task.name}`),
+        ...channelActivity(stepBegan, wroteAt),
+        ...visualActivity(stepBegan),
+        ...[...nodes].slice(0, 20).map((node) => `change:${origin}:${numberOf(node)}`),
+      ]);
+      return { activities: [...activities], sharedScripts: [...sharedScripts] };
+    },
+  });
+})();

@@ -1,0 +1,79 @@
+"""A reply shows the page that a step led to, whatever schedules the work, or says that the page is still changing."""
+
+import asyncio
+
+import pytest
+
+from tests.support.mcp import connect
+from tests.support.site import Response
+
+pytestmark = pytest.mark.anyio
+
+WAYS = {
+    "MessageChannel": "slices(60, done)",
+    "frames": "(function next(n) { n ? requestAnimationFrame(() => next(n - 1)) : done() })(20)",
+    "idle": "requestIdleCallback(() => requestIdleCallback(() => setTimeout(done, 100)))",
+    "postTask": "scheduler.postTask(done, {delay: 300})",
+    "worker": "const w = new Worker('/worker.js'); w.onmessage = done; w.postMessage(700)",
+    "port": "const c = new MessageChannel(); c.port1.onmessage = done;"
+    "new Worker('/worker.js').postMessage(700, [c.port2])",
+    "socket": "socket.onmessage = ({data}) => data === 'result' && done(); socket.send('ask')",
+    "push": "socket.onmessage = done; fetch('/save', {method: 'POST'})",
+    "database": "indexedDB.open('a').onsuccess = () => crypto.subtle.digest('SHA-1', new Uint8Array(5e7)).then(done)",
+    "transition": "box.ontransitionend = done; box.style.opacity = 0.5",
+    "interval": "let n = 0; const t = setInterval(() => { out.textContent = ++n;"
+    "n > 4 && (clearInterval(t), done()) }, 250)",
+    "spinner": "box.ariaBusy = true; setTimeout(() => { box.ariaBusy = false; done() }, 1200)",
+}
+PAGE = """<p id="out">nothing</p><div id="box" style="transition: opacity .4s">Box</div>
+<input aria-label="Search" oninput="setTimeout(() => out.textContent = 'found', 1200)">
+<button onclick="setTimeout(() => out.textContent = 'at last', 2500)">Later</button>
+<button onclick="setInterval(() => out.textContent = Math.random(), 50)">Tick</button>
+<button onclick="this.textContent = 'Pressed'">Quiet</button>
+<script>
+const socket = new WebSocket(`ws://${location.host}/socket`);
+function slices(count, done) {
+  const {port1, port2} = new MessageChannel();
+  port1.onmessage = () => {
+    for (const end = Date.now() + 5; Date.now() < end;);
+    count-- ? port2.postMessage(0) : done();
+  };
+  port2.postMessage(0);
+}
+</script>"""
+WORKER = "onmessage = ({data, ports}) => setTimeout(() => (ports[0] ?? self).postMessage(1), data)"
+
+
+async def test_a_reply_is_never_stale(site):
+    app, sockets = site(), []
+    done = "const done = () => out.textContent = 'done by ' + this.textContent"
+    app.route("/", PAGE + "".join(f'<button onclick="{done}; {code}">{way}</button>' for way, code in WAYS.items()))
+    app.route("/worker.js", lambda request: Response(WORKER, headers={"content-type": "text/javascript"}))
+
+    async def socket(peer):
+        sockets.append(peer)
+        async for _ in peer.iter_text():
+            for delay, message in ((0.7, "working"), (0.2, "result")):
+                await asyncio.sleep(delay)
+                await peer.send_text(message)
+
+    app.websocket("/socket", socket)
+
+    @app.route("/save")
+    async def save(request):
+        asyncio.get_running_loop().call_later(0.2, lambda: asyncio.ensure_future(sockets[0].send_text("saved")))
+        return "ok"
+
+    async with connect("--allow", app, "--write", f"WS {app}/socket", "--write", f"POST {app}/save") as agent:
+        await agent.call("navigate", url=app.url("/"))
+        replies = {way: await agent.click(f'button "{way}"') for way in WAYS}
+        assert [way for way, reply in replies.items() if f"done by {way}" not in reply.page] == []
+        assert [way for way, reply in replies.items() if "still be changing" in reply.notes] == []
+        assert "1 message(s) went unjudged" in replies["socket"].notes
+        assert '"found"' in (await agent.call("type", target=agent.ref('"Search"'), text="nuts")).page
+
+        assert "a timer is due" in (await agent.click('button "Later"')).notes
+        assert "at last" in (await agent.call("wait_for", text="at last")).page
+        assert "keeps changing" in (await agent.click('button "Tick"')).notes
+        quiet = await agent.click('button "Quiet"')
+        assert "keeps changing" in quiet.notes and "Pressed" in quiet.page
