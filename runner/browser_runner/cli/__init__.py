@@ -16,6 +16,7 @@ from browser_runner.terminal import say
 COMMANDS = {
     "run": ("run", "Run a job in a throwaway sandbox."),
     "mcp": ("mcp", "Serve a sandboxed browser to an MCP client on stdio."),
+    "browse": ("browse", "Drive a sandboxed browser from the shell, one command at a time."),
     "serve": ("serve", "Run the service: HTTP API, MCP, CDP, console and warm pool."),
     "token": ("serve", "Print a token of the service."),
     "session": ("session", "Store, list and revoke logins."),
