@@ -18,6 +18,11 @@ RUN python3 -m venv /opt/venv \
  && PIP_CONFIG_FILE=/host/pip.conf /opt/venv/bin/pip install --no-cache-dir playwright==${PLAYWRIGHT}
 
 FROM system AS runtime
+# pdftotext, and the older names of time zones, such as US/Eastern, which many machines still have.
+RUN export DEBIAN_FRONTEND=noninteractive \
+ && apt-get update \
+ && apt-get install -y --no-install-recommends poppler-utils tzdata tzdata-legacy \
+ && rm -rf /var/lib/apt/lists/* /var/cache/apt/archives/*.deb
 COPY --from=packages /opt/venv /opt/venv
 ENV PATH=/opt/venv/bin:/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin LANG=C.UTF-8 PLAYWRIGHT_BROWSERS_PATH=/opt/browsers
 # A font cache is trusted only if it is dated like its folder, and image layers keep whole seconds.

@@ -10,7 +10,7 @@ from browser_runner_guest import boot
 pipe_in, pipe_out = boot.take_pipe()
 order = boot.read_order(pipe_in)
 boot.prepare_files(order["ca_pem"])
-browser = boot.start_chromium(order["ca_spki"], sandboxed=order["chromium_sandbox"])
+browser = boot.start_chromium(order)
 driver = boot.start_driver() if order["harness"] else None
 
 import asyncio  # noqa: E402 - before the fork, so that the harness has it too
@@ -23,4 +23,4 @@ if isinstance(harness, boot.InHarness):
 
 from browser_runner_guest.agent import Agent  # noqa: E402
 
-asyncio.run(Agent.main(pipe_in, pipe_out, browser, harness, order["heartbeat_limit"]))
+asyncio.run(Agent.main(pipe_in, pipe_out, order, browser, harness))

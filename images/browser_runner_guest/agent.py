@@ -16,18 +16,12 @@ from typing import NoReturn
 
 from browser_runner_guest import boot, files, relay
 from browser_runner_guest.browser import Browser, read_log
+from browser_runner_guest.downloads import Downloads
+from browser_runner_guest.emulation import UnknownName, check_timezone, find_device
 from browser_runner_guest.hold import HoldClock
-from browser_runner_guest.processes import Harness, Process, Reaper, pipe_reader, pipe_writer
+from browser_runner_guest.processes import Harness, Process, Reaper
 from browser_runner_guest.protocol import layout
-from browser_runner_guest.protocol.messages import (
-    LARGE_MESSAGE,
-    MAX_STORAGE,
-    Message,
-    encode,
-    encode_text,
-    receive,
-    why_too_large,
-)
+from browser_runner_guest.protocol.messages import LARGE_MESSAGE, Message, encode, encode_text, receive
 from browser_runner_guest.protocol.pipe import GUEST_WINDOW, Pipe, Stream
 
 
@@ -38,58 +32,85 @@ def leave(reason: str) -> NoReturn:
 
 
 class Agent:
-    def __init__(self, browser: Browser, exited: asyncio.Future[int], reaper: Reaper, harness: Harness | None) -> None:
-        self._browser_exited = exited
-        self._browser = browser
+    def __init__(
+        self, order: Message, browser: Browser, downloads: Downloads, reaper: Reaper, harness: Harness | None
+    ) -> None:
+        self._order = order
+        self._downloads = downloads
         self._reaper = reaper
         self._harness = harness
         self._pipe = Pipe(self._accept, is_host=False)
         self._tasks: set[asyncio.Task[None]] = set()
         self._clock = HoldClock()
-        self._deadline = float("inf")
+        self._deadline: float | None = None
         self._rehearsed = False
         self._environment: dict[str, str] = {}
         self._stdio: dict[tuple[int, int], Stream] = {}
-        self._listening = asyncio.create_task(browser.listen())
-        self._browser_up = asyncio.create_task(browser.set_up())
-        self._warm = asyncio.create_task(self._warm_up())
+        self._browser_exited: asyncio.Future[int] = asyncio.get_running_loop().create_future()
+        self._use(browser)
 
     @classmethod
     async def main(
-        cls, pipe_in: int, pipe_out: int, browser: boot.Browser, forked: boot.Harness | None, patience: float
+        cls, pipe_in: int, pipe_out: int, order: Message, chromium: boot.Chromium, forked: boot.ForkedHarness | None
     ) -> None:
-        """`patience` is how long the host may be silent."""
         loop = asyncio.get_running_loop()
-        reaper = Reaper()
-        exited = reaper.watch(browser.pid)
+        reaper, downloads = Reaper(), Downloads()
+        process = forked and Process(forked.child, reaper)
+        browser = await Browser.attach(chromium, reaper, downloads)
         harness = None
-        if forked:
-            process = Process(forked.child, reaper)
+        if forked and process:
             harness = Harness(process, await asyncio.open_connection(sock=socket.socket(fileno=forked.control)))
-        devtools = await pipe_reader(browser.replies, LARGE_MESSAGE), await pipe_writer(browser.commands)
-        agent = cls(Browser(*devtools), exited, reaper, harness)
-        with suppress(OSError):
+        await downloads.listen()
+        agent = cls(order, browser, downloads, reaper, harness)
+        with suppress(OSError):  # Only for speed.
             fcntl.fcntl(pipe_in, fcntl.F_SETPIPE_SZ, GUEST_WINDOW // 4)
         async with await relay.serve_proxy(agent._pipe):
             await loop.connect_write_pipe(lambda: agent._pipe, os.fdopen(pipe_out, "wb", 0))
             await loop.connect_read_pipe(lambda: agent._pipe, os.fdopen(pipe_in, "rb", 0))
-            leave(await agent._watch(patience))
+            leave(await agent._watch(order["heartbeat_limit"]))
 
-    async def _watch(self, patience: float) -> str:
+    async def _watch(self, silence_limit: float) -> str:
+        """Wait until the container is to end, and say why.
+
+        A runner that dies closes the pipe. One that is silent may only be suspended, so it has until the deadline.
+        """
         while not (await asyncio.wait([self._pipe.ended], timeout=0.5))[0]:
-            if time.monotonic() - self._pipe.last_heard > patience:
-                return f"the runner was silent for {patience:g} s"
-            if self._now() > self._deadline:
+            silence = time.monotonic() - self._pipe.last_heard
+            is_silent = silence > silence_limit
+            if self._deadline is None:
+                is_over = is_silent
+            else:
+                # A hold that nobody is there to end must not keep the container for ever.
+                is_over = self._now() + (silence if is_silent and self._clock.is_held else 0) > self._deadline
+            if is_over and silence > 2 * layout.HEARTBEAT_INTERVAL:
+                return f"the runner was silent for {silence:.0f} s, as when it is suspended, and time ran out"
+            if is_over:
                 return "the deadline passed"
         return "the runner closed the pipe"
 
     def _now(self) -> float:
         return time.monotonic() - self._clock.elapsed()
 
+    def _use(self, browser: Browser) -> None:
+        self._browser = browser
+        browser.exited.add_done_callback(self._on_browser_exit)
+        self._warm = asyncio.create_task(self._warm_up())
+
+    def _on_browser_exit(self, exited: asyncio.Future[int]) -> None:
+        self._browser_exited.set_result(exited.result())
+
     async def _warm_up(self) -> None:
-        await self._browser_up
+        await self._browser.up
         if self._harness:
             await self._harness.ask(op="connect")
+
+    async def _restart_browser(self, order: Message) -> None:
+        """Chromium takes its zone and language as it starts. Overrides would miss its shared and service workers."""
+        await self._warm
+        self._browser.exited.remove_done_callback(self._on_browser_exit)
+        await self._browser.kill()
+        self._order = order
+        self._use(await Browser.attach(boot.start_chromium(order), self._reaper, self._downloads))
 
     def _accept(self, stream: Stream) -> None:
         task = asyncio.create_task(self._answer(stream))
@@ -112,69 +133,61 @@ class Agent:
         stream.close()
 
     async def op_watch_browser(self, request: Message, stream: Stream) -> Message:
-        if await self._browser_exited == 0 and self._browser_up.done():
+        if await self._browser_exited == 0 and self._browser.up.done():
             await stream.wait_closing()  # A client asked it to close, which is no fault.
-        return {"started": self._browser_up.done(), "log": read_log()}
+        return {"started": self._browser.up.done(), "log": read_log()}
 
     async def op_ready(self, request: Message, stream: Stream) -> Message:
         await self._warm
         if self._harness and not self._rehearsed:
             self._rehearsed = True
             await self._harness.ask(op="rehearse")
-            self._browser.visited.clear()
         return {}
 
     async def op_deadline(self, request: Message, stream: Stream) -> None:
-        self._deadline = float("inf") if request["seconds"] is None else self._now() + request["seconds"]
+        self._deadline = None if request["seconds"] is None else self._now() + request["seconds"]
 
     async def op_hold(self, request: Message, stream: Stream) -> None:
         self._clock.hold(request["held"])
         boot.write_file(layout.HOLD_CLOCK, str(self._clock))
 
     async def op_claim(self, request: Message, stream: Stream) -> Message:
-        state = request["state"]
-        self._environment = request["env"]
-        boot.write_file(layout.STATE, json.dumps(state))
-        await self._browser_up
-        if request["user_agent"]:
-            await self._browser.use_user_agent(request["user_agent"])
-        if origins := [one for one in state.get("origins", ()) if one.get("localStorage") or one.get("indexedDB")]:
-            self._browser.visited.update(origin["origin"] for origin in origins)
-            await self._warm
-            if self._harness:
-                await self._harness.ask(op="load_storage", origins=origins)
-            else:
-                await self._run_storage("load", origins)
-        # Cookies come second, because loading the origins clears them.
-        return {"refused": (await self._browser.add_cookies(state.get("cookies", [])))[:100]}
+        order = self._order | request["emulation"]
+        try:
+            check_timezone(order["timezone"])
+            device = find_device(order["device"]) if order["device"] else None
+        except UnknownName as error:
+            return {"bad_input": str(error)}
+        if any(order[name] != self._order[name] for name in ("timezone", "locale")):
+            await self._restart_browser(order)
+        self._environment = request["env"] | {"TZ": order["timezone"]}
+        boot.write_file(layout.STATE, json.dumps(request["state"]))
+        if device:
+            boot.write_file(layout.DEVICE, json.dumps(device))
+        if user_agent := device["user_agent"] if device else request["user_agent"]:
+            with Path(layout.CHROMIUM_FLAGS).open("a") as flags:
+                flags.write(f"--user-agent={user_agent}\n")
+        await self._browser.up
+        refused = await self._browser.storage.load(request["state"])
+        await self._browser.prepare_pages(user_agent, device)
+        return {"refused": refused[:100]}
 
     async def op_storage_state(self, request: Message, stream: Stream) -> None:
-        state = (await self._run_storage("save", sorted(self._browser.visited))).decode()
-        why = why_too_large(state, MAX_STORAGE)
-        stream.write(encode({"too_large": why}) if why else encode({}) + encode_text(state))
-
-    async def _run_storage(self, action: str, given: object) -> bytes:
-        child = boot.start([layout.PYTHON, "-I", "-m", "browser_runner_guest.storage", action], os.environ)
-        exited = self._reaper.watch(child.pid)
-        stdin = await pipe_writer(child.stdin)
-        stdin.write(json.dumps(given).encode())
-        stdin.close()
-        stdout, stderr = await pipe_reader(child.stdout), await pipe_reader(child.stderr)
-        output, errors = await asyncio.gather(stdout.read(), stderr.read())
-        if await exited:
-            raise ChildProcessError(errors.decode(errors="replace")[-2000:])
-        return output
+        state, left_out = await self._browser.storage.save()
+        stream.write(encode({"left_out": left_out}) + encode_text(state))
 
     async def op_put_files(self, request: Message, stream: Stream) -> Message:
         await files.receive_inputs(stream)
         return {}
 
     async def op_get_files(self, request: Message, stream: Stream) -> Message:
-        await files.send_outputs(stream, self._browser.downloads.unfinished())
+        for lost in self._downloads.take_lost(final=request["final"]):
+            stream.write(encode(lost))
+        await files.send_outputs(stream, self._downloads.site_names)
         return {}
 
     async def op_cdp(self, request: Message, stream: Stream) -> None:
-        path = await self._browser_up
+        path = await self._browser.up
         connection = await asyncio.open_connection("127.0.0.1", layout.CDP_PORT)
         stream.write(encode({"path": path}))
         await relay.join(stream, *connection)
@@ -203,7 +216,7 @@ class Agent:
                 return {"exit_code": 127 if isinstance(error, FileNotFoundError) else 126}
         exit_code = await process.attend(*stdio, control=stream)
         if exit_code == 0:
-            await self._browser.downloads.finish()
+            await self._downloads.finish()
         text = await value if value and not exit_code else None
         stream.write(encode({"exit_code": exit_code, "has_value": text is not None}))
         if text is not None:

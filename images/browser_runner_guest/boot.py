@@ -1,7 +1,7 @@
 """The guest's first steps, before it has an event loop. Imports here delay Chromium's start: keep them few."""
 
 # pathlib is one of the slow ones.
-# ruff: noqa: PTH103, PTH105, PTH123
+# ruff: noqa: PTH103, PTH105, PTH123, PTH208, PTH211
 
 import ctypes
 import fcntl
@@ -22,8 +22,8 @@ _BOOT_WAIT = 120
 
 # Each holds this process's ends of a child's pipes.
 Child = namedtuple("Child", "pid stdin stdout stderr")
-Browser = namedtuple("Browser", "pid commands replies")
-Harness = namedtuple("Harness", "child control")
+Chromium = namedtuple("Chromium", "pid commands replies")
+ForkedHarness = namedtuple("ForkedHarness", "child control")
 InHarness = namedtuple("InHarness", "control driver_in driver_out")
 
 
@@ -83,14 +83,24 @@ def write_file(path: str, text: str) -> None:
     os.replace(draft, path)
 
 
-def start_chromium(ca_spki: str, *, sandboxed: bool) -> Browser:
-    shared = chromium.shared_flags(ca_spki, sandboxed=sandboxed)
-    write_file(layout.CHROMIUM_FLAGS, "".join(f"{flag}\n" for flag in shared))
-    log = _private(os.open(layout.CHROMIUM_LOG, os.O_WRONLY | os.O_CREAT))
+def start_chromium(order: dict) -> Chromium:  # type: ignore[type-arg]
+    """Start the signed-in browser, and leave its flags for those that a job launches."""
+    shared = chromium.shared_flags(order["ca_spki"], order["locale"], sandboxed=order["chromium_sandbox"])
+    variables = {"TZ": order["timezone"], "LANGUAGE": order["locale"].replace("-", "_")}
+    write_file(layout.CHROMIUM_FLAGS, "".join(f"{line}\n" for line in (*shared, *map("=".join, variables.items()))))
+    add_locale(order["locale"])
+    log = _private(os.open(layout.CHROMIUM_LOG, os.O_WRONLY | os.O_CREAT | os.O_TRUNC))
     (their_commands, commands), (replies, their_replies) = _pipe(), _pipe()
     argv = [chromium.BINARY, *shared, *chromium.FLAGS, "about:blank"]
-    pid = _spawn(argv, os.environ, {1: log, 2: log, 3: their_commands, 4: their_replies})
-    return Browser(pid, commands, replies)
+    pid = _spawn(argv, os.environ | variables, {1: log, 2: log, 3: their_commands, 4: their_replies})
+    return Chromium(pid, commands, replies)
+
+
+def add_locale(locale: str) -> None:
+    """Chromium formats dates and numbers for a language only if it finds a file of messages under that name."""
+    os.makedirs(chromium.LOCALES, exist_ok=True)
+    for name in {"en-US.pak", f"{locale}.pak"}.difference(os.listdir(chromium.LOCALES)):
+        os.symlink(chromium.MESSAGES, f"{chromium.LOCALES}/{name}")
 
 
 def start_driver() -> Child:
@@ -111,7 +121,7 @@ def start(argv: Sequence[str], environment: Mapping[str, str]) -> Child:
         raise
 
 
-def fork_harness(driver: Child) -> Harness | InHarness:
+def fork_harness(driver: Child) -> ForkedHarness | InHarness:
     """Returns twice, like fork. The copy keeps nothing of the guest's but its imports."""
     import socket
 
@@ -120,7 +130,7 @@ def fork_harness(driver: Child) -> Harness | InHarness:
     if pid := os.fork():
         for fd in (*theirs.values(), their_control, driver.stdin, driver.stdout, driver.stderr):
             os.close(fd)
-        return Harness(Child(pid, *ours), control)
+        return ForkedHarness(Child(pid, *ours), control)
     os.setpgid(0, 0)
     kept = {**theirs, 3: their_control, 4: driver.stdin, 5: driver.stdout, 6: driver.stderr}
     for target, fd in kept.items():

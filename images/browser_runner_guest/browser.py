@@ -1,114 +1,81 @@
-"""The guest's own line to the signed-in Chromium: the DevTools protocol, over a pair of pipes."""
+"""The signed-in Chromium: its process, and what each new page is told."""
 
 import asyncio
-import itertools
-import json
 import os
 import re
+import signal
 from contextlib import suppress
-from pathlib import Path
-from typing import Any
+from typing import Self
 
+from browser_runner_guest import boot
+from browser_runner_guest.devtools import DevTools
 from browser_runner_guest.downloads import Downloads
+from browser_runner_guest.emulation import overrides
+from browser_runner_guest.processes import Reaper, pipe_reader, pipe_writer
 from browser_runner_guest.protocol import layout
-from browser_runner_guest.protocol.messages import Message
+from browser_runner_guest.protocol.messages import MAX_STORAGE, Message
+from browser_runner_guest.storage import Storage
 
-_COOKIE_FIELDS = ("name", "value", "domain", "path", "secure", "httpOnly", "sameSite")
-
-
-class BrowserError(Exception):
-    """Chromium refused a command."""
+_AUTO_ATTACH = {"autoAttach": True, "waitForDebuggerOnStart": True, "flatten": True}
 
 
 class Browser:
-    def __init__(self, replies: asyncio.StreamReader, commands: asyncio.StreamWriter) -> None:
-        self.downloads = Downloads()
-        self.visited: set[str] = set()  # Origins.
-        self._replies = replies
-        self._commands = commands
-        self._numbers = itertools.count(1)
-        self._waiting: dict[int, asyncio.Future[Message]] = {}
-        self._user_agent = ""
+    def __init__(self, pid: int, exited: asyncio.Future[int], devtools: DevTools, downloads: Downloads) -> None:
+        self.exited = exited
+        self.storage = Storage(devtools)
+        self._pid = pid
+        self._devtools = devtools
+        self._overrides: dict[str, Message] = {}
+        self._user_agent: Message | None = None
+        devtools.on("Browser.downloadWillBegin", lambda event, _: downloads.on_begin(event))
+        devtools.on("Browser.downloadProgress", lambda event, _: downloads.on_progress(event))
+        devtools.on("Target.attachedToTarget", self._on_attached)
+        self.up = asyncio.create_task(self._set_up())  # Gives the path of the browser's WebSocket.
 
-    async def listen(self) -> None:
-        """Returns when Chromium has gone."""
-        with suppress(asyncio.IncompleteReadError):
-            while True:
-                message = json.loads((await self._replies.readuntil(b"\0"))[:-1])
-                if "method" in message:
-                    self._on_event(message["method"], message["params"])
-                elif (reply := self._waiting.pop(message["id"], None)) and not reply.done():
-                    reply.set_result(message)
+    @classmethod
+    async def attach(cls, process: boot.Chromium, reaper: Reaper, downloads: Downloads) -> Self:
+        exited = reaper.watch(process.pid)
+        # In a reply, each character of a store can take six.
+        devtools = DevTools(await pipe_reader(process.replies, 8 * MAX_STORAGE), await pipe_writer(process.commands))
+        return cls(process.pid, exited, devtools, downloads)
 
-    async def set_up(self) -> str:
-        """Wait for the first page. Returns the path of the browser's WebSocket."""
-        self._send("Target.setDiscoverTargets", discover=True)
-        self._send(
-            "Browser.setDownloadBehavior", behavior="allowAndName", downloadPath=layout.DOWNLOADS, eventsEnabled=True
-        )
+    async def kill(self) -> None:
+        os.killpg(self._pid, signal.SIGKILL)
+        await self.exited
+        self._devtools.close()
+
+    async def prepare_pages(self, user_agent: str | None, device: Message | None) -> None:
+        """Give each page, frame and worker its user agent, device and sessionStorage, as it appears."""
+        self._user_agent, self._overrides = overrides(user_agent, device)
+        if self._user_agent or self.storage.has_session_storage:
+            await self._devtools.call("Target.setAutoAttach", **_AUTO_ATTACH)
+            await self._devtools.call("Browser.getVersion")  # By now the first page's own commands have been taken.
+
+    async def _set_up(self) -> str:
+        send = self._devtools.send
+        send("Target.setDiscoverTargets", discover=True)
+        send("Browser.setDownloadBehavior", behavior="allowAndName", downloadPath=layout.DOWNLOADS, eventsEnabled=True)
+        # The clipboard is the sandbox's own, and starts empty.
+        for name in ("clipboard-write", "clipboard-read"):
+            send("Browser.setPermission", permission={"name": name}, setting="granted")
         while True:
-            targets = (await self._call("Target.getTargets"))["targetInfos"]
+            targets = (await self._devtools.call("Target.getTargets"))["targetInfos"]
             listening = re.search("DevTools listening on ws://[^/]+(/.+)\n", read_log())
-            if listening and any(target["type"] == "page" for target in targets):
+            if listening and (page := next((target for target in targets if target["type"] == "page"), None)):
+                self.storage.context = page["browserContextId"]
                 return listening[1]
             await asyncio.sleep(0.005)
 
-    async def add_cookies(self, cookies: list[Message]) -> list[str]:
-        """Returns the names of those that Chromium will not take."""
-        try:
-            await self._call("Storage.setCookies", cookies=[_cookie_parameter(cookie) for cookie in cookies])
-        except BrowserError:
-            # One bad cookie fails its whole batch.
-            if (middle := len(cookies) // 2) == 0:
-                return [cookie["name"] for cookie in cookies]
-            return await self.add_cookies(cookies[:middle]) + await self.add_cookies(cookies[middle:])
-        return []
-
-    async def use_user_agent(self, user_agent: str) -> None:
-        """Chromium is already running, so each page, frame and worker is told as it appears."""
-        self._user_agent = user_agent
-        with Path(layout.CHROMIUM_FLAGS).open("a") as flags:
-            flags.write(f"--user-agent={user_agent}\n")
-        await self._call("Target.setAutoAttach", autoAttach=True, waitForDebuggerOnStart=True, flatten=True)
-        await self._call("Browser.getVersion")  # By now the first page's own commands have been taken.
-
-    def _on_event(self, name: str, event: Message) -> None:
-        if name == "Browser.downloadWillBegin":
-            self.downloads.begin(event["guid"], event["suggestedFilename"])
-        elif name == "Browser.downloadProgress":
-            self.downloads.progress(event["guid"], event["state"], event["receivedBytes"], event.get("filePath"))
-        elif name == "Target.targetInfoChanged" and event["targetInfo"]["url"].startswith(("http://", "https://")):
-            self.visited.add("/".join(event["targetInfo"]["url"].split("/", 3)[:3]))
-        elif name == "Target.attachedToTarget" and self._user_agent:
-            session = event["sessionId"]
-            self._send("Network.setUserAgentOverride", session, userAgent=self._user_agent)
-            self._send("Target.setAutoAttach", session, autoAttach=True, waitForDebuggerOnStart=True, flatten=True)
-            self._send("Runtime.runIfWaitingForDebugger", session)
-
-    def _send(self, method: str, session: str | None = None, **parameters: Any) -> int:
-        command = {"id": (number := next(self._numbers)), "method": method, "params": parameters}
-        self._commands.write(json.dumps(command | ({"sessionId": session} if session else {})).encode() + b"\0")
-        return number
-
-    async def _call(self, method: str, **parameters: Any) -> Message:
-        reply = self._waiting[self._send(method, **parameters)] = asyncio.get_running_loop().create_future()
-        message = await reply
-        if "error" in message:
-            raise BrowserError(f"{method}: {message['error']['message']}")
-        return dict(message["result"])
-
-
-def _cookie_parameter(cookie: Message) -> Message:
-    """A storageState cookie, as the DevTools protocol spells it."""
-    parameter = {name: cookie[name] for name in _COOKIE_FIELDS if name in cookie}
-    if cookie.get("expires", -1) > 0:
-        parameter["expires"] = cookie["expires"]
-    if cookie.get("partitionKey"):
-        parameter["partitionKey"] = {
-            "topLevelSite": cookie["partitionKey"],
-            "hasCrossSiteAncestor": cookie.get("_crHasCrossSiteAncestor", True),
-        }
-    return parameter
+    def _on_attached(self, event: Message, _: str | None) -> None:
+        session, target, send = event["sessionId"], event["targetInfo"], self._devtools.send
+        if target["type"] == "page" and target["browserContextId"] == self.storage.context:
+            self.storage.prepare_tab(session)
+            for method, parameters in self._overrides.items():
+                send(method, session, **parameters)
+        if self._user_agent:
+            send("Network.setUserAgentOverride", session, **self._user_agent)
+            send("Target.setAutoAttach", session, **_AUTO_ATTACH)
+        send("Runtime.runIfWaitingForDebugger", session)
 
 
 def read_log() -> str:

@@ -3,6 +3,8 @@
 from browser_runner_guest.protocol import layout
 
 BINARY = "/usr/lib/chromium/chromium-headless-shell"
+MESSAGES = "/usr/lib/chromium/messages.pak"  # In English, which is all that the image has.
+LOCALES = f"{layout.RUN}/locales"
 
 _DISABLED_FEATURES = (
     # Requests that no page asked for.
@@ -51,12 +53,15 @@ FLAGS = (
 )
 
 
-def shared_flags(ca_spki: str, *, sandboxed: bool) -> list[str]:
+def shared_flags(ca_spki: str, locale: str, *, sandboxed: bool) -> list[str]:
     """For every Chromium in the container."""
+    languages = dict.fromkeys((locale, locale.partition("-")[0]))
     return [
         f"--proxy-server={layout.PROXY_URL}",
         "--proxy-bypass-list=<-loopback>",
         f"--ignore-certificate-errors-spki-list={ca_spki}",
         "--deny-permission-prompts",
+        f"--lang={locale}",
+        f"--accept-lang={','.join(languages)}",
         *([] if sandboxed else ["--no-sandbox"]),
     ]

@@ -1,62 +1,127 @@
-"""Downloads land in /job/out, under the names that their sites suggest."""
+"""Downloads land in /job/out, under the names that their sites suggest. Those that do not are accounted for."""
 
 import asyncio
 import filecmp
-import itertools
+import json
 import shutil
+import socket
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 from browser_runner_guest.protocol import layout
+from browser_runner_guest.protocol.messages import Message
+from browser_runner_guest.protocol.names import numbered_names
 
 STALL_LIMIT = 10.0
+_NOTICES = f"{layout.RUN}/downloads"
+_LONGEST_URL = 2000
 
 
-def publish(source: Path, suggested: str) -> None:
-    """A second file of the same name gets a number, unless it is the same file."""
-    name = Path(Path(suggested).name.lstrip(".") or "download")
-    for count in itertools.count():
-        target = Path(layout.OUTPUTS, f"{name.stem} ({count}){name.suffix}" if count else name)
+def publish(source: Path, suggested: str) -> str:
+    """Put a finished download in out/, and return its name there. A different file of that name is left alone."""
+    for name in numbered_names(Path(suggested).name.lstrip(".") or "download"):
+        target = Path(layout.OUTPUTS, name)
         try:
             target.hardlink_to(source)
         except FileExistsError:
             if not (target.is_file() and (target.samefile(source) or filecmp.cmp(source, target, shallow=False))):
                 continue
         except OSError:  # Another file system.
-            shutil.copyfile(source, target)
-        return
+            try:
+                shutil.copyfile(source, target)
+            except OSError:
+                target.unlink(missing_ok=True)
+                raise
+        break
+    return name
 
 
-class Downloads:
-    """Follows those of the signed-in browser, whichever client started them."""
+def notify(guid: str, state: str, name: str = "", url: str = "") -> None:
+    """Tell the guest, from a job's process, that a download has "begun", or is "saved", "failed" or "unwanted"."""
+    notice = {"guid": guid, "state": state, "name": name, "url": url[:_LONGEST_URL]}
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as sock:
+        sock.sendto(json.dumps(notice).encode(), _NOTICES)
+
+
+@dataclass(slots=True)
+class _Download:
+    name: str
+    url: str
+    received: float = 0
+    failure: str | None = None
+
+
+class Downloads(asyncio.DatagramProtocol):
+    """Follows the signed-in browser's downloads by its events, and those of a job's own browsers by `notify`."""
 
     def __init__(self) -> None:
-        self._under_way: dict[str, str] = {}
-        self._received: dict[str, float] = {}
-        self._failed: list[str] = []
+        self.site_names: set[str] = set()  # The file names that sites chose.
+        self._missing: dict[str, _Download] = {}
+        self._known: set[str] = set()
+        self._watched: set[str] = set()  # Under way in the signed-in browser.
         self._progress = asyncio.Event()
 
-    def begin(self, guid: str, suggested: str) -> None:
-        self._under_way[guid] = suggested
+    async def listen(self) -> None:
+        await asyncio.get_running_loop().create_datagram_endpoint(lambda: self, _NOTICES, family=socket.AF_UNIX)
 
-    def progress(self, guid: str, state: str, received: float, path: str | None) -> None:
+    def datagram_received(self, data: bytes, addr: object) -> None:
+        notice = json.loads(data)
+        guid, state = notice["guid"], notice["state"]
+        if state == "begun":
+            self._begin(guid, notice["name"], notice["url"])
+        elif state == "failed":
+            self._fail(guid, size=0)
+        else:
+            self._missing.pop(guid, None)
+            self.site_names.add(notice["name"])
+
+    def on_begin(self, event: Message) -> None:
+        self._begin(event["guid"], event["suggestedFilename"], event["url"])
+        self._watched.add(event["guid"])
+
+    def on_progress(self, event: Message) -> None:
+        guid, state, received = event["guid"], event["state"], event["receivedBytes"]
+        download = self._missing.get(guid)
+        if state != "inProgress":
+            self._watched.discard(guid)
         # Chromium also reports on a download that is standing still.
-        if state != "inProgress" or received != self._received.get(guid):
-            self._progress.set()
-        self._received[guid] = received
-        if state == "completed" and guid in self._under_way:
-            with suppress(OSError):
-                publish(Path(path or f"{layout.DOWNLOADS}/{guid}"), self._under_way[guid])
-                del self._under_way[guid]
-        elif state == "canceled" and guid in self._under_way:
-            self._failed.append(self._under_way.pop(guid))
+        elif download is None or received == download.received:
+            return
+        self._progress.set()
+        if download is None:
+            return
+        download.received = max(download.received, received)
+        if state == "canceled":
+            self._fail(guid, size=max(download.received, event["totalBytes"]))
+        elif state == "completed":
+            try:
+                self.site_names.add(publish(Path(event.get("filePath") or f"{layout.DOWNLOADS}/{guid}"), download.name))
+                del self._missing[guid]
+            except OSError:
+                self._fail(guid, size=received)
 
     async def finish(self) -> None:
         """Wait for downloads that are still moving."""
         with suppress(TimeoutError):
-            while self._under_way:
+            while self._watched:
                 self._progress.clear()
                 await asyncio.wait_for(self._progress.wait(), STALL_LIMIT)
 
-    def unfinished(self) -> list[str]:
-        return [*self._failed, *self._under_way.values()]
+    def take_lost(self, *, final: bool) -> list[Message]:
+        """Those that have failed since the last call, and if `final`, those that are still under way."""
+        lost = {guid: one for guid, one in self._missing.items() if one.failure or final}
+        self._missing = {guid: one for guid, one in self._missing.items() if guid not in lost}
+        return [{"name": one.name, "lost": one.failure or "unfinished", "url": one.url} for one in lost.values()]
+
+    def _begin(self, guid: str, name: str, url: str) -> None:
+        # A script that connects to the signed-in browser sees the same downloads as the guest.
+        if guid not in self._known:
+            self._known.add(guid)
+            self._missing[guid] = _Download(name, url[:_LONGEST_URL])
+            self.site_names.add(name)
+
+    def _fail(self, guid: str, size: float) -> None:
+        """Chromium gives no reason. If what is free would not hold the download, that is one."""
+        if (download := self._missing.get(guid)) and download.failure != "no_room":
+            download.failure = "no_room" if shutil.disk_usage(layout.JOB).free <= size else "failed"

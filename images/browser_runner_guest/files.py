@@ -19,13 +19,14 @@ async def receive_inputs(stream: Stream) -> None:
         path.chmod(0o755 if header["executable"] else 0o644)
 
 
-async def send_outputs(stream: Stream, unfinished: list[str]) -> None:
+async def send_outputs(stream: Stream, site_names: set[str]) -> None:
     def skip(name: str, why: str) -> None:
         stream.write(encode({"name": name, "skipped": why}))
 
-    for name in unfinished:
-        skip(name, "the download did not finish")
-    for folder, folders, names in Path(layout.OUTPUTS).walk():
+    def fail(error: OSError) -> None:
+        skip(os.path.relpath(error.filename, layout.OUTPUTS), "it is a folder that cannot be read")
+
+    for folder, folders, names in Path(layout.OUTPUTS).walk(on_error=fail):
         folders.sort()
         for path in (folder / name for name in sorted(names)):
             name = str(path.relative_to(layout.OUTPUTS))
@@ -34,14 +35,15 @@ async def send_outputs(stream: Stream, unfinished: list[str]) -> None:
             elif not os.access(path, os.R_OK):
                 skip(name, "it is not readable")
             else:
-                await _send_file(stream, path, name)
+                await _send_file(stream, path, name, from_site=path.name in site_names)
             await stream.drain()
 
 
-async def _send_file(stream: Stream, path: Path, name: str) -> None:
+async def _send_file(stream: Stream, path: Path, name: str, *, from_site: bool) -> None:
     with os.fdopen(os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW), "rb") as file:
         status = os.fstat(file.fileno())
-        stream.write(encode({"name": name, "size": status.st_size, "executable": bool(status.st_mode & 0o111)}))
+        executable = bool(status.st_mode & 0o111)
+        stream.write(encode({"name": name, "size": status.st_size, "executable": executable, "from_site": from_site}))
         left = status.st_size
         while left:
             if not (data := file.read(min(left, MAX_FRAME))):

@@ -19,15 +19,14 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from browser_runner_guest.boot import InHarness
-from browser_runner_guest.processes import pipe_reader, pipe_writer
+from browser_runner_guest.playwright_patches.early_driver import adopt_driver
 from browser_runner_guest.protocol import layout
 from browser_runner_guest.protocol.messages import MAX_RETURNED, Message, encode, encode_text, why_too_large
 
 _PLUMBING = ("/browser_runner_guest/", "/site-packages/playwright/", "/asyncio/")
-_FILL_LOCAL_STORAGE = "items => JSON.parse(items).forEach(item => localStorage.setItem(item.name, item.value))"
 
 
-class Session:
+class PlaywrightClient:
     """Playwright in its sync or its async form. `wait` hides the difference."""
 
     def __init__(self, form: str) -> None:
@@ -60,60 +59,37 @@ class Session:
         # The job's page keeps its renderer, and so Playwright's compiled script, unless a site asks for isolation.
         self.wait(self.page.inner_text("body"))
 
-    def load_storage(self, origins: list[Message]) -> None:
-        if any(origin.get("indexedDB") for origin in origins):
-            self.wait(self.context.set_storage_state({"cookies": [], "origins": origins}))
-            return
-        # The page that is already open fills localStorage in less time than Playwright takes to open another.
-        self.wait(self.page.route("**", lambda route: route.fulfill(content_type="text/html", body="")))
-        for origin in origins:
-            self.wait(self.page.goto(origin["origin"], wait_until="commit"))
-            self.wait(self.page.evaluate(_FILL_LOCAL_STORAGE, json.dumps(origin["localStorage"])))
-        self.wait(self.page.goto("about:blank"))
-        self.wait(self.page.unroute("**"))
-
     def wait(self, result: Any) -> Any:
         return self._runner.run(result) if self.form == "async" and inspect.iscoroutine(result) else result
 
 
 def serve(form: str, fds: InHarness) -> int:
     gc.disable()  # All that start-up makes is kept.
-    _adopt_driver(fds)
-    session = Session(form)
+    adopt_driver(fds.driver_in, fds.driver_out)
+    client = PlaywrightClient(form)
+    from browser_runner_guest.playwright_patches.contexts import patch_for_any_job
+
+    patch_for_any_job()
     with os.fdopen(fds.control, "r+b", buffering=0) as control:
         while True:
             request = _receive(control)
             if request["op"] == "connect":
-                session.connect()
+                client.connect()
             elif request["op"] == "rehearse":
-                session.rehearse()
-            elif request["op"] == "load_storage":
-                session.load_storage(request["origins"])
+                client.rehearse()
             else:
                 break
             _reply(control, encode({}))
         if request["form"] != form:
-            session.wait(session.playwright.stop())
-            session = Session(request["form"])
-            session.connect()
+            client.wait(client.playwright.stop())
+            client = PlaywrightClient(request["form"])
+            client.connect()
         gc.freeze()
         gc.enable()
-        return _run_job(session, request, control)
+        return _run_job(client, request, control)
 
 
-def _adopt_driver(fds: InHarness) -> None:
-    """Hand Playwright the driver that has been starting during its import, in place of the one it asks for."""
-    create = asyncio.create_subprocess_exec
-
-    async def adopt(*_: Any, **__: Any) -> Any:
-        asyncio.create_subprocess_exec = create
-        stdin, stdout = await pipe_writer(fds.driver_in), await pipe_reader(fds.driver_out)
-        return types.SimpleNamespace(stdin=stdin, stdout=stdout, communicate=stdout.read)
-
-    asyncio.create_subprocess_exec = adopt
-
-
-def _run_job(session: Session, job: Message, control: BinaryIO) -> int:
+def _run_job(client: PlaywrightClient, job: Message, control: BinaryIO) -> int:
     os.environ.update(job["env"])
     time.tzset()
     sys.argv = [job["path"], *job["args"]]
@@ -121,15 +97,15 @@ def _run_job(session: Session, job: Message, control: BinaryIO) -> int:
     for output in (sys.stdout, sys.stderr):
         output.reconfigure(write_through=True, line_buffering=True)  # type: ignore[union-attr]
     if job["trace"]:
-        session.wait(session.context.tracing.start(screenshots=True, snapshots=True, sources=True))
+        client.wait(client.context.tracing.start(screenshots=True, snapshots=True, sources=True))
     try:
-        value = session.wait(_load(job["path"])(session.page))
+        value = client.wait(_load(job["path"])(client.page))
     except Exception as error:
         _print_traceback(error)
         return 1
     finally:
         if job["trace"]:
-            _save_trace(session)
+            _save_trace(client)
     try:
         text = json.dumps(value, allow_nan=False, default=_plain)
         if why := why_too_large(text, MAX_RETURNED):
@@ -163,9 +139,9 @@ def _plain(value: object) -> object:
     raise TypeError(f"it holds a {type(value).__name__}{hint}")
 
 
-def _save_trace(session: Session) -> None:
+def _save_trace(client: PlaywrightClient) -> None:
     try:
-        session.wait(session.context.tracing.stop(path=layout.TRACE))
+        client.wait(client.context.tracing.stop(path=layout.TRACE))
     except Exception as error:
         print(f"The trace could not be saved: {error}", file=sys.stderr)
 

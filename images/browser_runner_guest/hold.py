@@ -3,9 +3,7 @@
 Its file has two numbers: the seconds held so far, and the monotonic time at which the present hold began, or 0.
 """
 
-import asyncio
 import time
-from collections.abc import Callable
 from pathlib import Path
 
 from browser_runner_guest.protocol import layout
@@ -17,6 +15,10 @@ class HoldClock:
     def __init__(self, total: float = 0.0, since: float = 0.0) -> None:
         self._total = total
         self._since = since
+
+    @property
+    def is_held(self) -> bool:
+        return bool(self._since)
 
     def hold(self, held: bool) -> None:
         self._total, self._since = self.elapsed(), time.monotonic() if held else 0.0
@@ -33,20 +35,3 @@ def held_so_far() -> float:
         return HoldClock(*map(float, Path(layout.HOLD_CLOCK).read_text().split())).elapsed()
     except FileNotFoundError:
         return 0.0
-
-
-def wait_for_timeout(milliseconds: float) -> tuple[asyncio.Future[None], Callable[[], None]]:
-    """Stands in for the timer behind Playwright's expect_*() and wait_for_url(), which run in Python."""
-    loop = asyncio.get_running_loop()
-    expired = loop.create_future()
-    timer: asyncio.TimerHandle
-
-    def fire(counted: float) -> None:
-        nonlocal timer
-        if (owed := held_so_far() - counted) >= 0.001:
-            timer = loop.call_later(owed, fire, counted + owed)
-        elif not expired.done():
-            expired.set_result(None)
-
-    timer = loop.call_later(milliseconds / 1000, fire, held_so_far())
-    return expired, lambda: timer.cancel()

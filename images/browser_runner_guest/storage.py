@@ -1,35 +1,226 @@
-"""localStorage and IndexedDB of the signed-in browser, when no harness is there to reach them.
+"""Loading a storageState into the signed-in browser, and reading one back.
 
-`load` takes a storageState's origins on stdin; `save` takes origin names, and prints a storageState.
-Each origin is opened as a blank page that is answered here, so that nothing reaches the proxy.
+Each origin is opened in a hidden tab, as a blank page that is answered here, so that nothing reaches the proxy.
+Playwright's own script reads and writes IndexedDB, so the records have its encoding.
 """
 
+import asyncio
 import json
-import sys
+from collections.abc import AsyncIterator, Iterable
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
 
-from playwright.sync_api import sync_playwright
-
+from browser_runner_guest.devtools import DevTools, DevToolsError
 from browser_runner_guest.protocol import layout
+from browser_runner_guest.protocol.messages import MAX_STORAGE, Message, why_too_large
+
+_COOKIE_FIELDS = ("name", "value", "domain", "path", "secure", "httpOnly", "sameSite")
+_BLANK_PAGE = {"responseCode": 200, "responseHeaders": [{"name": "Content-Type", "value": "text/html"}], "body": ""}
+_TAB_WAIT = 10.0
+_MOST_LEFT_OUT = 20
+
+_FILL_SESSION_STORAGE = """
+if (location.origin === %s && !sessionStorage.length)
+    for (const { name, value } of %s) sessionStorage.setItem(name, value);
+"""
+_READ_SESSION_STORAGE = "Object.keys(sessionStorage).map(name => ({ name, value: sessionStorage.getItem(name) }))"
 
 
-def main(action: str) -> None:
-    origins = json.load(sys.stdin)
-    with sync_playwright() as playwright:
-        context = playwright.chromium.connect_over_cdp(layout.CDP_URL, no_defaults=True).contexts[0]
-        if action == "load":
-            context.set_storage_state({"cookies": [], "origins": origins})
-            return
-        # Playwright saves only the origins that it has seen a page visit.
-        page = context.new_page()
-        devtools = context.new_cdp_session(page)
-        devtools.send("Network.enable")
-        devtools.send("Network.setBypassServiceWorker", {"bypass": True})
-        page.route("**", lambda route: route.fulfill(content_type="text/html", body=""))
-        for origin in origins:
-            page.goto(origin)
-        json.dump(context.storage_state(indexed_db=True), sys.stdout)
-        page.close()
+@dataclass(slots=True)
+class _Store:
+    """What is saved or left out as a whole. Part of a database would be one that its app never wrote."""
+
+    origin: str
+    kind: str  # Its field in a storageState.
+    database: str | None
+    items: list[Message]  # Names and values, or the one database.
+    why_left_out: str | None = None
 
 
-if __name__ == "__main__":
-    main(sys.argv[1])
+class Storage:
+    def __init__(self, devtools: DevTools) -> None:
+        self.context = ""  # The id of the signed-in browser context.
+        self._devtools = devtools
+        self._given: dict[str, Message] = {}
+        self._visited: set[str] = set()
+        self._unfilled: dict[tuple[str | None, str], asyncio.Future[Message]] = {}  # By tab and origin.
+        devtools.on("Target.targetInfoChanged", self._on_target)
+        devtools.on("Page.frameNavigated", self._on_document)
+        devtools.on("Fetch.requestPaused", self._on_request)
+
+    @property
+    def has_session_storage(self) -> bool:
+        return any(origin.get("sessionStorage") for origin in self._given.values())
+
+    async def load(self, state: Message) -> list[str]:
+        """Returns the names of the cookies that Chromium will not take."""
+        self._given = {origin["origin"]: origin for origin in state["origins"]}
+        if origins := [one for one in state["origins"] if one.get("localStorage") or one.get("indexedDB")]:
+            async with self._hidden_tab() as tab:
+                for origin in origins:
+                    await self._open(tab, origin["origin"])
+                    text = json.dumps(json.dumps(origin))
+                    await self._devtools.evaluate(tab, f"script.restore(JSON.parse({text}), false)")
+        self._visited = {origin["origin"] for origin in origins}
+        return await self._add_cookies(state["cookies"])
+
+    def prepare_tab(self, tab: str) -> None:
+        """Have a new tab's first document of each origin find that origin's sessionStorage."""
+        for origin, given in self._given.items():
+            if items := given.get("sessionStorage"):
+                source = _FILL_SESSION_STORAGE % (json.dumps(origin), json.dumps(items))
+                self._devtools.send("Page.enable", tab)
+                added = self._devtools.send("Page.addScriptToEvaluateOnNewDocument", tab, source=source)
+                self._unfilled[tab, origin] = added
+
+    async def save(self) -> tuple[str, list[Message]]:
+        """A storageState as JSON, and the stores that were left out. For those it has what was loaded."""
+        cookies = [_stored_cookie(cookie) for cookie in (await self._devtools.call("Storage.getCookies"))["cookies"]]
+        stores = await self._read_session_storage()
+        async with self._hidden_tab() as tab:
+            for origin in sorted(self._visited):
+                stores += await self._read_origin(tab, origin)
+        largest_last = sorted(stores, key=lambda store: len(json.dumps(store.items)))
+        while why := why_too_large(text := json.dumps({"cookies": cookies, "origins": _origins(stores)}), MAX_STORAGE):
+            if not largest_last:
+                raise ValueError(why)
+            self._leave_out(largest_last.pop(), f"with it, {why}")
+        left_out = [store for store in stores if store.why_left_out][:_MOST_LEFT_OUT]
+        return text, [
+            {"origin": one.origin, "store": f"{one.kind} {one.database or ''}".strip()[:200], "why": one.why_left_out}
+            for one in left_out
+        ]
+
+    async def _add_cookies(self, cookies: list[Message]) -> list[str]:
+        try:
+            await self._devtools.call("Storage.setCookies", cookies=[_cookie_parameter(cookie) for cookie in cookies])
+        except DevToolsError:
+            # One bad cookie fails its whole batch.
+            if (middle := len(cookies) // 2) == 0:
+                return [cookie["name"] for cookie in cookies]
+            return await self._add_cookies(cookies[:middle]) + await self._add_cookies(cookies[middle:])
+        return []
+
+    async def _read_origin(self, tab: str, origin: str) -> list[_Store]:
+        await self._open(tab, origin)
+        local = await self._devtools.evaluate(tab, "script.collect({})")
+        stores = [_Store(origin, "localStorage", None, local["localStorage"])]
+        for database in await self._devtools.evaluate(tab, "indexedDB.databases()"):
+            stores.append(store := _Store(origin, "indexedDB", database["name"], []))
+            try:
+                text = await self._devtools.evaluate(tab, f"readDatabase({json.dumps(database)}, {MAX_STORAGE})")
+            except DevToolsError:
+                self._leave_out(store, "it cannot be written as JSON")
+                continue
+            if text is None:
+                self._leave_out(store, f"it is longer than {MAX_STORAGE >> 20} MiB")
+            else:
+                store.items = [json.loads(text)]
+        return stores
+
+    async def _read_session_storage(self) -> list[_Store]:
+        """That of the open tabs. Where several show one origin, the first that has any counts."""
+        stores: dict[str, _Store] = {}
+        for target in (await self._devtools.call("Target.getTargets"))["targetInfos"]:
+            origin = _origin_of(target["url"])
+            if not origin or origin in stores or (target["type"], target["browserContextId"]) != ("page", self.context):
+                continue
+            store = _Store(origin, "sessionStorage", None, [])
+            try:
+                async with asyncio.timeout(_TAB_WAIT), self._attached(target["targetId"]) as tab:
+                    # An error page has the URL that failed, and no storage.
+                    script = f"location.origin === {json.dumps(origin)} ? {_READ_SESSION_STORAGE} : []"
+                    store.items = await self._devtools.evaluate(tab, script)
+            except (TimeoutError, DevToolsError):
+                self._leave_out(store, "its tab did not answer")
+            if store.items or store.why_left_out:
+                stores[origin] = store
+        return list(stores.values())
+
+    def _leave_out(self, store: _Store, why: str) -> None:
+        given = self._given.get(store.origin, {}).get(store.kind) or []
+        store.items = [item for item in given if store.database in (None, item["name"])]
+        store.why_left_out = why
+
+    @asynccontextmanager
+    async def _hidden_tab(self) -> AsyncIterator[str]:
+        """The session of a tab that the job's Playwright does not list."""
+        created = await self._devtools.call("Target.createTarget", url="about:blank", hidden=True, background=True)
+        try:
+            async with self._attached(created["targetId"]) as tab:
+                self._devtools.send("Network.enable", tab)
+                self._devtools.send("Network.setBypassServiceWorker", tab, bypass=True)
+                await self._devtools.call("Fetch.enable", tab)
+                yield tab
+        finally:
+            await self._devtools.call("Target.closeTarget", targetId=created["targetId"])
+
+    @asynccontextmanager
+    async def _attached(self, target: str) -> AsyncIterator[str]:
+        session = (await self._devtools.call("Target.attachToTarget", targetId=target, flatten=True))["sessionId"]
+        try:
+            yield session
+        finally:
+            self._devtools.send("Target.detachFromTarget", sessionId=session)
+
+    async def _open(self, tab: str, origin: str) -> None:
+        await self._devtools.call("Page.navigate", tab, url=origin)
+        await self._devtools.evaluate(tab, _storage_script())
+
+    def _on_request(self, event: Message, tab: str | None) -> None:
+        self._devtools.send("Fetch.fulfillRequest", tab, requestId=event["requestId"], **_BLANK_PAGE)
+
+    def _on_target(self, event: Message, _: str | None) -> None:
+        target = event["targetInfo"]
+        if (origin := _origin_of(target["url"])) and target.get("browserContextId") == self.context:
+            self._visited.add(origin)
+
+    def _on_document(self, event: Message, tab: str | None) -> None:
+        """A page that clears its sessionStorage, as at sign-out, must not find it filled again."""
+        added = self._unfilled.pop((tab, _origin_of(event["frame"]["url"])), None)
+        if added and added.done() and (script := added.result().get("result")):
+            self._devtools.send("Page.removeScriptToEvaluateOnNewDocument", tab, **script)
+
+
+@cache
+def _storage_script() -> str:
+    return Path(layout.STORAGE_SCRIPT).read_text(encoding="utf-8")
+
+
+def _origin_of(url: str) -> str:
+    """Empty for any but an HTTP URL, which Chromium has put in its canonical form."""
+    scheme, _, rest = url.partition("://")
+    return f"{scheme}://{rest.partition('/')[0].rpartition('@')[2]}" if scheme in ("http", "https") else ""
+
+
+def _origins(stores: Iterable[_Store]) -> list[Message]:
+    origins: dict[str, Message] = {}
+    for store in stores:
+        if store.items:
+            origin = origins.setdefault(store.origin, {"origin": store.origin, "localStorage": [], "indexedDB": []})
+            origin.setdefault(store.kind, []).extend(store.items)
+    return list(origins.values())
+
+
+def _cookie_parameter(cookie: Message) -> Message:
+    """A storageState cookie, as the DevTools protocol spells it."""
+    parameter = {name: cookie[name] for name in _COOKIE_FIELDS if name in cookie}
+    if cookie.get("expires", -1) > 0:
+        parameter["expires"] = cookie["expires"]
+    if cookie.get("partitionKey"):
+        parameter["partitionKey"] = {
+            "topLevelSite": cookie["partitionKey"],
+            "hasCrossSiteAncestor": cookie.get("_crHasCrossSiteAncestor", True),
+        }
+    return parameter
+
+
+def _stored_cookie(cookie: Message) -> Message:
+    """The reverse of `_cookie_parameter`."""
+    stored = {"sameSite": "Lax"} | {name: cookie[name] for name in (*_COOKIE_FIELDS, "expires") if name in cookie}
+    if partition := cookie.get("partitionKey"):
+        stored["partitionKey"] = partition["topLevelSite"]
+        stored["_crHasCrossSiteAncestor"] = partition["hasCrossSiteAncestor"]
+    return stored

@@ -8,12 +8,13 @@ from pathlib import Path
 from typing import Any, Literal
 
 from browser_runner.errors import InputError
+from browser_runner.terminal import show_diagnostics
 
 APP_NAME = "browser-runner"
 DATABASE_FILE = "state.db"
 DEFAULT_RETENTION = 30 * 86400.0
 
-_OF_THE_STORE = ("home", "key", "key_file", "database_url", "retention")
+_OF_THE_STORE = ("home", "key", "key_file", "database_url", "retention", "log")
 _URLS = ("webhook", "console_url")
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 _PART = re.compile(r"([0-9]+(?:\.[0-9]+)?)\s*([smhdw])\s*")
@@ -79,6 +80,13 @@ class Settings:
     token_file: Path | None = None
     approver_token_file: Path | None = None
 
+    log: str | None = None
+
+    @property
+    def file_space(self) -> int:
+        """How many bytes of files a sandbox can hold. They are in its memory, and the browser needs the rest."""
+        return self.memory * 3 // 4
+
 
 def variable(name: str) -> str:
     return f"RUNNER_{name.upper()}"
@@ -115,6 +123,10 @@ def _load(wanted: Iterable[Field[Any]]) -> Settings:
         from browser_runner.settings_parser import parse_variables
 
         values |= parse_variables(to_parse)
+    if (level := values.get("log")) and level.lower() != "debug":
+        raise InputError("RUNNER_LOG: the only value is debug.")
+    if level:
+        show_diagnostics()
     return Settings(**values)
 
 

@@ -1,11 +1,11 @@
 """What the host, the guest and the job agree on: the pipe's version, ports and paths."""
 
 # Raise this with any change to frames or messages: images built on an older one are then refused.
-PIPE_VERSION = 2
+PIPE_VERSION = 3
 PIPE_LABEL = "browser-runner.pipe"  # Also named in the Dockerfile.
 
 HEARTBEAT_INTERVAL = 2.0
-HEARTBEAT_LIMIT = 30.0
+HEARTBEAT_LIMIT = 30.0  # The silence that ends a sandbox which has no deadline.
 
 PYTHON = "/opt/venv/bin/python"
 GUEST_COMMAND = (PYTHON, "-I", "-m", "browser_runner_guest")
@@ -29,8 +29,11 @@ RUN = "/tmp/sandbox"
 STATE = "/tmp/sandbox/state.json"
 CA = "/tmp/sandbox/ca.pem"
 CHROMIUM_LOG = "/tmp/sandbox/chromium.log"
-CHROMIUM_FLAGS = "/tmp/sandbox/chromium-flags"  # Also named in chromium.sh.
+CHROMIUM_FLAGS = "/tmp/sandbox/chromium-flags"  # Flags and variables. Also named in chromium.sh.
+DEVICE = "/tmp/sandbox/device.json"  # Options for new_context(), if the run has a device.
 HOLD_CLOCK = "/tmp/sandbox/held"  # Also named in driver.js.
 
 DRIVER = "/opt/driver"  # A link to Playwright's node and its package.
-SCRIPT_VARIABLE = "SANDBOX_SCRIPT"  # Set for scripts and commands: see script_hooks.py.
+DEVICES = "/opt/guest/devices.json"
+STORAGE_SCRIPT = "/opt/guest/storage.js"
+SCRIPT_VARIABLE = "SANDBOX_SCRIPT"  # Set for scripts and commands: see playwright_patches/contexts.py.

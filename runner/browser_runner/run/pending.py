@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Self
 
+from browser_runner.sandbox.emulation import Emulation, choose_emulation
 from browser_runner.sandbox.engine import Launch, SandboxSpec, open_engine
 from browser_runner.sandbox.job import Job
 from browser_runner.settings import Settings
@@ -29,10 +30,13 @@ class PendingSandbox:
         self.launch.discard()
 
 
-def prestart_sandbox(settings: Settings, image: str | None, job: Job | None, *, harness: bool) -> PendingSandbox:
+def prestart_sandbox(
+    settings: Settings, image: str | None, job: Job | None, *, harness: bool, emulation: Emulation | None = None
+) -> PendingSandbox:
     """Start a container in the background, with no credentials or policy. Pass it to `start_run`, or close it."""
     run_id = new_id()
-    launch = open_engine(settings).launch(SandboxSpec(run_id, image, harness, job.source if job else None))
+    spec = SandboxSpec(run_id, image, harness, job.source if job else None, emulation or choose_emulation())
+    launch = open_engine(settings).launch(spec)
     try:
         from browser_runner_proxy.transport.authority import Authority
 

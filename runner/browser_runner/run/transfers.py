@@ -1,15 +1,16 @@
 """Files into and out of a run, each with its audit event."""
 
+import asyncio
 from collections.abc import Sequence
 
 from browser_runner.run.own_files import own_files
 from browser_runner.run.plan import Plan
 from browser_runner.run.report import Report
-from browser_runner.sandbox.files import Copied, Outputs
+from browser_runner.sandbox.files import Copied, Outputs, Receiver
 from browser_runner.sandbox.host_files import Input
 from browser_runner.sandbox.sandbox import Sandbox
 from browser_runner.settings import Settings
-from browser_runner_proxy.interfaces import Approval, ApprovalRequest, Approver, AuditLog, Event
+from browser_runner_proxy.interfaces import Approval, ApprovalRequest, Approver, AuditLog, Event, Problem
 
 
 async def copy_in(sandbox: Sandbox, inputs: Sequence[Input], log: AuditLog) -> None:
@@ -18,10 +19,20 @@ async def copy_in(sandbox: Sandbox, inputs: Sequence[Input], log: AuditLog) -> N
 
 
 async def copy_out(
-    sandbox: Sandbox, plan: Plan, settings: Settings, person: Approver | None, log: AuditLog, report: Report
-) -> list[str]:
-    if (out := plan.spec.out) is None:
-        return []
+    sandbox: Sandbox,
+    plan: Plan,
+    settings: Settings,
+    person: Approver | None,
+    log: AuditLog,
+    report: Report,
+    *,
+    final: bool = True,
+) -> Outputs:
+    """Copy out/ to --out, and report each file that is lost, dropped, renamed or replaced.
+
+    Unless `final`, a download that is under way is left for a later call.
+    """
+    out = plan.spec.out
     answers: dict[str, Approval | None] = {}
 
     async def admit(name: str, size: int, why: str) -> bool:
@@ -34,16 +45,23 @@ async def copy_out(
         answers[name] = answer.approval
         return answer.outcome == "approved"
 
-    outputs = Outputs()
+    receiver = Receiver(out, settings.file_space, admit, own_files(plan.spec, settings))
+    outputs = receiver.outputs
     try:
-        await sandbox.get_files(out, admit=admit, outputs=outputs, reserved=own_files(plan.spec, settings))
+        await sandbox.get_files(receiver, final=final)
+    except asyncio.CancelledError:
+        if out:
+            message = "the run ended while out/ was being copied, so files may be missing"
+            outputs.problems.append(Problem("file_not_copied", message, outcome="incomplete"))
+        raise
     finally:
+        for problem in outputs.problems:
+            report.add(problem)
         for file in outputs.copied:
-            log.write(_copied("file.out", file, answers.get(file.name)))
-        for name, why in outputs.skipped:
+            log.write(_copied("file.out", file, answers.get(file.sent_as or file.name)))
+        for name, _ in outputs.skipped:
             log.write(Event("", "file.out", name, "denied", answers.get(name), reason="file_not_admitted"))
-            report.note(f"out/{name} was not copied: {why}")
-    return [file.name for file in outputs.copied]
+    return outputs
 
 
 def _copied(action: str, file: Copied, approval: Approval | None) -> Event:

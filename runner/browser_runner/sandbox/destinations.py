@@ -25,6 +25,8 @@ def write_result(path: Path, content: dict[str, object]) -> None:
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with open(path, "w", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+            if path.is_file() and not path.is_symlink():  # Not /dev/stdout.
+                path.chmod(0o600)
             print(json.dumps(content), file=file)
     except OSError as error:
         raise RunnerError(f"--result {path}: {error.strerror}.") from None

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Protocol
 
 from browser_runner.errors import InputError
+from browser_runner.sandbox.emulation import Emulation, choose_emulation
 from browser_runner.sandbox.forms import Form, form_of
 
 if TYPE_CHECKING:
@@ -19,6 +20,7 @@ class SandboxSpec:
     image: str | None = None
     harness: bool = True
     script: str | None = None
+    emulation: Emulation = field(default_factory=choose_emulation)
 
     @property
     def harness_form(self) -> Form | None:

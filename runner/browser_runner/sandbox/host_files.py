@@ -1,5 +1,6 @@
 """The host's side of `--in` and `--out`: which files go in, and saving those that come out."""
 
+import hashlib
 import os
 import stat
 from collections.abc import Iterable, Iterator, Sequence
@@ -8,8 +9,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
-from browser_runner.errors import InputError, RunnerError
+from browser_runner.errors import InputError
 from browser_runner.terminal import one_line
+from browser_runner_guest.protocol.names import MAX_NAME, numbered_names
+from browser_runner_proxy.interfaces import Problem
 
 MAX_FILES = 10_000
 MAX_BYTES = 4 * 1024**3
@@ -75,15 +78,16 @@ def why_unsafe(name: str) -> str | None:
         return "its name is not a plain path"
     if one_line(name) != name:
         return "its name has control characters, or is not UTF-8"
-    if len(parts) > MAX_DEPTH or any(len(part.encode()) > 255 for part in parts):
+    if len(parts) > MAX_DEPTH or any(len(part.encode()) > MAX_NAME for part in parts):
         return "its path is too deep or too long"
     return None
 
 
-def why_reserved(out: Path, name: str, reserved: Sequence[Path]) -> str | None:
+def why_reserved(out: Path, name: str, reserved: Sequence[Path], *, replace: bool) -> str | None:
     """With `--out .`, a job could otherwise rewrite its own policy for the next run, or this run's audit log."""
     parts = name.split("/")
-    for place in (out.joinpath(*parts[:depth]) for depth in range(1, len(parts) + 1)):
+    # A file that replaces nothing can do harm only by the folder that it lands in.
+    for place in (out.joinpath(*parts[:depth]) for depth in range(1, len(parts) + replace)):
         for path in reserved:
             with suppress(OSError):
                 if place.samefile(path):
@@ -91,20 +95,43 @@ def why_reserved(out: Path, name: str, reserved: Sequence[Path]) -> str | None:
     return None
 
 
+def not_copied(name: str, why: str) -> Problem:
+    return Problem("file_not_copied", f"out/{one_line(name[:200])} was not copied: {why}", outcome="incomplete")
+
+
 class Obstacle(Exception):
-    """Something that is already in --out stands in this file's way."""
+    """Why a file cannot be put in --out."""
+
+
+@dataclass(slots=True)
+class Saved:
+    """A file that is being written to --out. Once it is, `name` is where it went, and `problem` what to say of that."""
+
+    file: IO[bytes]
+    name: str
+    problem: Problem | None = None
 
 
 @contextmanager
-def saving(out: Path, name: str, mode: int) -> Iterator[IO[bytes]]:
-    """A file appears whole or not at all. Renaming replaces a link that has its name, and never writes through it."""
+def saving(out: Path, name: str, *, executable: bool, replace: bool) -> Iterator[Saved]:
+    """Write a private file, which appears whole or not at all, and never through a link.
+
+    Unless `replace`, a different file of its name is left alone, and this one gets a number.
+    """
     *folders, base = name.split("/")
     draft = f".{os.urandom(8).hex()}.part"
     try:
         with _open_folder(out, folders) as folder:
             try:
-                with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode, dir_fd=folder), "wb") as file:
-                    yield file
+                with os.fdopen(_create(folder, draft, 0o700 if executable else 0o600), "wb") as file:
+                    yield (saved := Saved(file, name))
+                if not replace:
+                    saved.name = "/".join([*folders, base := _claim_name(folder, draft, base)])
+                if saved.name != name:
+                    message = f"{out / name} was already there, so the new file is {out / saved.name}"
+                    saved.problem = Problem("file_renamed", message)
+                elif replace and _exists(folder, base) and not _is_copy(folder, draft, base):
+                    saved.problem = Problem("file_replaced", f"the job's file replaced {out / name}")
                 os.replace(draft, base, src_dir_fd=folder, dst_dir_fd=folder)
             finally:
                 with suppress(FileNotFoundError):
@@ -114,18 +141,52 @@ def saving(out: Path, name: str, mode: int) -> Iterator[IO[bytes]]:
     except ConnectionError:
         raise
     except OSError as error:
-        raise RunnerError(f"--out {out}: {name} could not be written: {error.strerror}.") from None
+        raise Obstacle(f"it could not be written to {out}: {error.strerror}") from None
+
+
+def _create(folder: int, name: str, mode: int) -> int:
+    return os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode, dir_fd=folder)
+
+
+def _claim_name(folder: int, draft: str, wanted: str) -> str:
+    """The first name that is free or has the draft's content. An empty file takes it, so that no other run can."""
+    for name in numbered_names(wanted):
+        try:
+            os.close(_create(folder, name, 0o600))
+        except FileExistsError:
+            if not _is_copy(folder, draft, name):
+                continue
+        break
+    return name
+
+
+def _exists(folder: int, name: str) -> bool:
+    return os.access(name, os.F_OK, dir_fd=folder)
+
+
+def _is_copy(folder: int, draft: str, name: str) -> bool:
+    """Whether `name` is a regular file with the same bytes as `draft`."""
+
+    def digest(name: str) -> bytes:
+        with os.fdopen(os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder), "rb") as file:
+            return hashlib.file_digest(file, "sha256").digest()
+
+    try:
+        status, size = os.lstat(name, dir_fd=folder), os.lstat(draft, dir_fd=folder).st_size
+        return stat.S_ISREG(status.st_mode) and status.st_size == size and digest(name) == digest(draft)
+    except OSError:
+        return False
 
 
 @contextmanager
 def _open_folder(out: Path, parts: Sequence[str]) -> Iterator[int]:
     """Descend one name at a time, following no link."""
-    out.mkdir(parents=True, exist_ok=True)
+    out.mkdir(mode=0o700, parents=True, exist_ok=True)
     folder = os.open(out, os.O_RDONLY | os.O_DIRECTORY)
     try:
         for part in parts:
             with suppress(FileExistsError):
-                os.mkdir(part, dir_fd=folder)
+                os.mkdir(part, 0o700, dir_fd=folder)
             if not stat.S_ISDIR(os.lstat(part, dir_fd=folder).st_mode):
                 raise Obstacle(f"in --out, {part} is a link or a file, not a folder")
             parent, folder = folder, os.open(part, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=folder)

@@ -5,6 +5,7 @@ import socket
 from collections.abc import Callable
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
+from dataclasses import asdict
 
 from browser_runner.errors import RunnerError
 from browser_runner.sandbox.engine import SandboxSpec
@@ -51,6 +52,7 @@ class BaseLaunch:
                 "harness": self._spec.harness_form,
                 "heartbeat_limit": layout.HEARTBEAT_LIMIT,
                 "chromium_sandbox": self._settings.chromium_sandbox,
+                **asdict(self._spec.emulation),
             }
         )
 

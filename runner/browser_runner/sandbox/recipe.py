@@ -1,15 +1,14 @@
 """What the sandbox image is made of, and its name, which is a hash of that."""
 
 import hashlib
+import importlib.metadata
 from functools import cache
 from pathlib import Path
-
-from playwright._repo_version import version as playwright_version
 
 import browser_runner_guest
 
 GUEST = Path(browser_runner_guest.__file__).parent
-PLAYWRIGHT = playwright_version
+PLAYWRIGHT = importlib.metadata.version("playwright")
 SECCOMP = GUEST / "seccomp.json"
 
 

@@ -8,12 +8,12 @@ import logging
 import re
 from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Coroutine, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import asdict, dataclass
 from typing import Any
 
-from browser_runner.errors import RunnerError
+from browser_runner.errors import InputError, RunnerError
 from browser_runner.sandbox import files
+from browser_runner.sandbox.emulation import Emulation
 from browser_runner.sandbox.engine import Launch
 from browser_runner.sandbox.host_files import Input
 from browser_runner.sandbox.job import Job, JobResult
@@ -31,6 +31,7 @@ from browser_runner_guest.protocol.messages import (
     why_too_large,
 )
 from browser_runner_guest.protocol.pipe import Pipe, ProtocolError, Stream
+from browser_runner_proxy.interfaces import Problem, ReportProblem
 
 type Sink = Callable[[bytes], Awaitable[object] | object]
 type OnConnection = Callable[[Stream], Awaitable[None]]
@@ -91,10 +92,19 @@ class Sandbox:
         state: Mapping[str, Any] | None = None,
         user_agent: str | None = None,
         env: Mapping[str, str] | None = None,
+        emulation: Emulation | None = None,
     ) -> list[str]:
-        """Sign the browser in, and open the way to the proxy. Returns the names of cookies that Chromium refused."""
+        """Sign the browser in, and open the way to the proxy. Returns the names of cookies that Chromium refused.
+
+        A zone or a language other than the sandbox was started with costs a restart of its Chromium.
+        """
         state = {"cookies": [], "origins": [], **(state or {})}
-        reply = await self._call_in_time("claim", state=state, user_agent=user_agent, env=dict(env or {}))
+        wanted = asdict(emulation) if emulation else {}
+        reply = await self._call_in_time(
+            "claim", state=state, user_agent=user_agent, env={**(env or {})}, emulation=wanted
+        )
+        if "bad_input" in reply:
+            raise InputError(one_line(str(reply["bad_input"])[:300]))
         async with self._while_alive():
             refused = field(reply, "refused", list)
         self._on_connection = on_connection
@@ -112,17 +122,10 @@ class Sandbox:
                 )
             return copied
 
-    async def get_files(
-        self,
-        out_dir: Path,
-        *,
-        admit: files.Admit | None = None,
-        outputs: files.Outputs | None = None,
-        reserved: Sequence[Path] = (),
-    ) -> files.Outputs:
-        """`outputs` is filled as files come, so it also tells what came before a failure. `reserved` are left alone."""
-        async with self._request(self._send("get_files")) as stream:
-            return await files.receive_outputs(stream, out_dir, admit, outputs, reserved)
+    async def get_files(self, receiver: files.Receiver, *, final: bool = True) -> None:
+        """Hand `receiver` the files in out/ and the lost downloads. Unless `final`, one under way is not yet lost."""
+        async with self._request(self._send("get_files", final=final)) as stream:
+            await receiver.receive(stream)
 
     async def run_job(
         self, job: Job, on_stdout: Sink, on_stderr: Sink, stdin: AsyncIterable[bytes] | None = None
@@ -141,12 +144,19 @@ class Sandbox:
         """Start a command with the job's environment. Read both of its outputs, or it will stall."""
         return self._run(Job.from_command(argv))
 
-    async def storage_state(self) -> dict[str, Any]:
-        """What the container says that its browser holds. Raises ValueError if that is too much."""
+    async def storage_state(self, report: ReportProblem | None = None) -> dict[str, Any]:
+        """What the container says that its browser holds.
+
+        A store that is too large or cannot be read stays as it was loaded. `report` hears of it, or else ValueError.
+        """
         async with self._request(self._send("storage_state")) as stream:
-            if why := (await _reply(stream)).get("too_large"):
-                raise ValueError(one_line(str(why)[:100]))
-            return field({"state": await _job_json(stream, MAX_STORAGE)}, "state", dict)
+            left_out = [_left_out(store) for store in field(await _reply(stream), "left_out", list)]
+            state = field({"state": await _job_json(stream, MAX_STORAGE)}, "state", dict)
+        for problem in left_out:
+            if report is None:
+                raise ValueError(problem.message)
+            report(problem)
+        return state
 
     async def open_cdp(self) -> tuple[Stream, str]:
         """A connection to Chromium's debugging port, and the path of its WebSocket."""
@@ -276,6 +286,18 @@ async def _reply(stream: Stream) -> Message:
         detail = str(reply["error"]).strip()
         raise RunnerError(f"The sandbox failed: {one_line(detail[-1000:])}")
     return reply
+
+
+def _left_out(store: object) -> Problem:
+    if not isinstance(store, dict):
+        raise ProtocolError("a store that is not an object")
+    origin, name, why = (one_line(field(store, part, str)[:200]) for part in ("origin", "store", "why"))
+    return Problem(
+        "storage_not_saved",
+        f"{name} of {origin} was not saved: {why}. The other stores were.",
+        "If it is only a cache, have the job delete it before it ends.",
+        outcome="incomplete",
+    )
 
 
 async def _serve(on_connection: OnConnection, stream: Stream) -> None:

@@ -1,6 +1,73 @@
-"""Stored times, which are seconds since the epoch, as people and JSON readers see them."""
+"""Stored times, which are seconds since the epoch: the time that deletion goes by, and how times are shown."""
 
+import json
+import time
+from contextlib import suppress
 from datetime import UTC, datetime
+from pathlib import Path
+from typing import NamedTuple
+
+from browser_runner.store.connection import Connection
+
+_SLACK = 60.0
+_PROBATION = 86400.0
+
+
+class Reading(NamedTuple):
+    """The clock and the machine's uptime, at one moment. Nobody can set the uptime."""
+
+    time: float
+    uptime: float
+
+    def earliest_at(self, uptime: float) -> float:
+        """The earliest that it can be, if this reading was right. A lower uptime means a restart in between."""
+        return self.time + (uptime - self.uptime if uptime >= self.uptime else uptime)
+
+
+class ClockHistory(NamedTuple):
+    """The last reading that was believed, and the first since then that was ahead of it."""
+
+    believed: Reading
+    doubted: Reading | None = None
+
+    def after(self, now: Reading) -> "ClockHistory":
+        """A jump forward is believed once it has lasted for a day, or through a restart."""
+        believed, doubted = self
+        if doubted and now.time < doubted.earliest_at(now.uptime) - _SLACK:
+            doubted = None
+        if doubted and not doubted.uptime <= now.uptime < doubted.uptime + _PROBATION:
+            believed, doubted = doubted, None
+        if now.time > believed.earliest_at(now.uptime) + _SLACK:
+            return ClockHistory(believed, doubted or now)
+        is_steady = now.uptime >= believed.uptime and now.time > believed.earliest_at(now.uptime) - _SLACK
+        return ClockHistory(believed if is_steady else now)
+
+    def confirmed(self, now: Reading) -> float:
+        return self.believed.earliest_at(now.uptime) if self.doubted else now.time
+
+
+def confirmed_time(database: Connection) -> float:
+    """The time by which to delete. While the clock may have jumped forward, it is earlier than `now()`."""
+    if database.settings.database_url:
+        return float(database.execute("SELECT extract(epoch FROM clock_timestamp())")[0][0])
+    now = Reading(database.now(), _uptime())
+    if stored := database.meta("clock"):
+        believed, doubted = json.loads(stored)
+        before = ClockHistory(Reading(*believed), doubted and Reading(*doubted))
+    else:
+        [(last_logged,)] = database.execute("SELECT MAX(started_at) FROM logs")
+        before = ClockHistory(Reading(last_logged or now.time, now.uptime))
+    history = before.after(now)
+    if history != before or not stored:
+        database.set_meta("clock", json.dumps(history))
+    return history.confirmed(now)
+
+
+def _uptime() -> float:
+    """Sleep included, as macOS's monotonic clock has it."""
+    with suppress(OSError):
+        return float(Path("/proc/uptime").read_text().split()[0])
+    return time.clock_gettime(time.CLOCK_MONOTONIC)
 
 
 def iso_time(seconds: float) -> str:

@@ -1,6 +1,7 @@
 """What differs between SQLite and PostgreSQL. All other SQL is written once, with `?` for parameters."""
 
 from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
 from browser_runner.errors import RunnerError
@@ -35,5 +36,11 @@ class Driver(Protocol):
 
     def erase_deleted(self) -> None:
         """Make committed work durable, and leave no copy of deleted rows where the database allows that."""
+
+    def fill_reserve(self) -> None:
+        """Set aside the disk space that revoking every session would take, as far as there is any. Never raises."""
+
+    def using_reserve(self) -> AbstractContextManager[None]:
+        """Free that space for the block."""
 
     def close(self) -> None: ...

@@ -14,9 +14,10 @@ from typing import NamedTuple
 
 from browser_runner.errors import InputError
 from browser_runner.settings import APP_NAME, Settings, own_key_file
-from browser_runner.store.database import Store
+from browser_runner.store.connection import Connection
 from browser_runner.store.folders import private_folder
 from browser_runner.store.keys import Keys, KeyUnavailable, new_key
+from browser_runner.terminal import say
 
 _KEYRING = "the OS keyring"
 _KEYRING_ENTRY = (APP_NAME, "vault key")
@@ -27,7 +28,7 @@ class _Found(NamedTuple):
     source: str
 
 
-def find_keys(store: Store) -> Keys:
+def find_keys(store: Connection) -> Keys:
     given = _given(store.settings)
     if store.meta("key") is None:
         first = given or _own_or_new()
@@ -68,12 +69,20 @@ def _own_or_new() -> _Found:
         with _locked(private_folder(path.parent)):
             if os.path.lexists(path):
                 return _read(path, str(path))
+            if text := _keyring_key():
+                return _parse(text, _KEYRING)
             if text := _keyring_key(create=True):
+                _say_new_key(f"{_KEYRING}, under {APP_NAME}")
                 return _parse(text, _KEYRING)
             _create(path, new_key())
+            _say_new_key(str(path))
     except OSError as error:
         raise KeyUnavailable(f"Cannot keep a new key in {path}: {error.strerror}. Set RUNNER_KEY instead.") from None
     return _read(path, str(path))
+
+
+def _say_new_key(place: str) -> None:
+    say(f"runner: made a new key, and put it in {place}. Stored logins cannot be opened without it.")
 
 
 def _keyring_key(*, create: bool = False) -> str | None:

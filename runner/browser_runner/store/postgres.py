@@ -3,7 +3,7 @@
 import time
 import zlib
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import psycopg
@@ -52,6 +52,13 @@ class PostgresDriver:
 
     def begin(self, subject: str) -> None:
         self.execute("BEGIN ISOLATION LEVEL READ COMMITTED")
+        # For this transaction only, since behind a pooler the next may get another connection.
+        # A frozen client must not hold its locks against the others.
+        self.execute(
+            "SELECT set_config('statement_timeout', ?, true), "
+            "set_config('idle_in_transaction_session_timeout', '30s', true)",
+            (f"{TIMEOUT}s",),
+        )
         self.execute("SELECT pg_advisory_xact_lock(?)", (zlib.crc32(subject.encode()),))
 
     def rollback(self) -> None:
@@ -67,6 +74,12 @@ class PostgresDriver:
 
     def erase_deleted(self) -> None:
         """Commits are durable already. Dead rows, still sealed, are left to the server's vacuum."""
+
+    def fill_reserve(self) -> None:
+        """The disk is the server's."""
+
+    def using_reserve(self) -> AbstractContextManager[None]:
+        return nullcontext()
 
     def close(self) -> None:
         if self._connection:
@@ -92,12 +105,11 @@ class PostgresDriver:
         self._connection = connection = _Connection.connect(
             self._url,
             autocommit=True,
+            prepare_threshold=None,  # A prepared statement stays with one of a pooler's connections.
             connect_timeout=TIMEOUT,
             client_encoding="utf8",
             fallback_application_name="browser-runner",
         )
-        # A frozen client must not hold its locks against the others.
-        connection.execute(f"SET statement_timeout = '{TIMEOUT}s'; SET idle_in_transaction_session_timeout = '30s'")
         [(server_time,)] = connection.execute("SELECT extract(epoch FROM clock_timestamp())")
         self.clock_offset = float(server_time) - time.time()
         return connection

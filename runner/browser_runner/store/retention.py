@@ -12,6 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from browser_runner.settings import DEFAULT_RETENTION
+from browser_runner.store.clock import confirmed_time
 from browser_runner.store.database import Store
 from browser_runner.store.folders import private_folder
 
@@ -48,7 +49,7 @@ def sweep(store: Store, seconds: float = math.inf) -> None:
 
 
 def _steps(store: Store) -> Iterator[None]:
-    retention, now = store.settings.retention, store.now()
+    retention, now = store.settings.retention, confirmed_time(store)
     for (run_id,) in store.execute(
         "SELECT run_id FROM runs WHERE seen_at + COALESCE(?, retention) < ? AND (ended_at IS NOT NULL OR seen_at < ?)",
         *(retention, now, now - _SURELY_DEAD),
@@ -63,7 +64,7 @@ def _steps(store: Store) -> Iterator[None]:
         *(retention, now),
     ):
         yield from _delete_log(store, run_id)
-    yield from _delete_orphaned_outputs(store)
+    yield from _delete_orphaned_outputs(store, now)
 
 
 def _delete_log(store: Store, run_id: str) -> Iterator[None]:
@@ -78,9 +79,9 @@ def _delete_log(store: Store, run_id: str) -> Iterator[None]:
     yield
 
 
-def _delete_orphaned_outputs(store: Store) -> Iterator[None]:
+def _delete_orphaned_outputs(store: Store, now: float) -> Iterator[None]:
     """Those of runs whose entry another machine has deleted."""
-    oldest = time.time() - retention_of_new_rows(store)
+    oldest = now - retention_of_new_rows(store)
     for folder in (store.settings.home / _OUTPUTS).glob("*"):
         with suppress(FileNotFoundError):
             if folder.stat().st_mtime < oldest and not store.execute(

@@ -125,7 +125,8 @@ def request_stop(store: Store, run_id: str | None) -> list[str]:
     """Ask one run to stop, or with None all, and return those of them that are `unended`."""
     asked = [run.run_id for run in unended(store) if run_id in (None, run.run_id)]
     wanted = f"SELECT run_id FROM {visible('runs')} WHERE ended_at IS NULL AND run_id = COALESCE(?, run_id)"
-    store.execute(f"UPDATE runs SET stop_requested = 1 WHERE run_id IN ({wanted})", run_id)
+    with store.using_reserve():
+        store.execute(f"UPDATE runs SET stop_requested = 1 WHERE run_id IN ({wanted})", run_id)
     return asked
 
 

@@ -1,11 +1,7 @@
 """The tables, as a list of migrations. A released migration never changes: a change is a new one at the end."""
 
-from typing import TYPE_CHECKING
-
+from browser_runner.store.connection import Connection
 from browser_runner.store.driver import StoreError
-
-if TYPE_CHECKING:
-    from browser_runner.store.database import Store
 
 MIGRATIONS: list[tuple[str, ...]] = [
     (
@@ -44,7 +40,7 @@ MIGRATIONS: list[tuple[str, ...]] = [
 ]
 
 
-def stored_version(store: "Store") -> int:
+def stored_version(store: Connection) -> int:
     if not store.has_table("meta"):
         return 0
     version = store.meta("schema") or ""
@@ -58,7 +54,7 @@ def stored_version(store: "Store") -> int:
     return int(version)
 
 
-def migrate(store: "Store") -> None:
+def migrate(store: Connection) -> None:
     """Bring the tables up to date, wholly or not at all."""
     if stored_version(store) == len(MIGRATIONS):
         return
@@ -66,7 +62,4 @@ def migrate(store: "Store") -> None:
         for migration in MIGRATIONS[stored_version(store) :]:
             for statement in migration:
                 store.execute(statement)
-        store.execute(
-            "INSERT INTO meta VALUES ('schema', ?) ON CONFLICT (name) DO UPDATE SET value = excluded.value",
-            str(len(MIGRATIONS)),
-        )
+        store.set_meta("schema", str(len(MIGRATIONS)))

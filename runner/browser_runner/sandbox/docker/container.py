@@ -23,7 +23,7 @@ def seccomp_profile(*, chromium_sandbox: bool) -> str:
 def container_config(
     settings: Settings, *, image: str, volumes: Iterable[str], uid: int, labels: dict[str, str]
 ) -> dict[str, Any]:
-    scratch = f"rw,exec,nosuid,nodev,mode=0700,uid={uid},gid={uid},size={settings.memory * 3 // 4}"
+    scratch = f"rw,exec,nosuid,nodev,mode=0700,uid={uid},gid={uid},size={settings.file_space}"
     return {
         "Image": image,
         "Labels": labels,

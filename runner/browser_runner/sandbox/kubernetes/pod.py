@@ -19,7 +19,7 @@ _MEMORY_SHARE, _CPU_SHARE = 4, 8
 
 
 def pod_manifest(settings: Settings, spec: SandboxSpec, uid: int) -> dict[str, Any]:
-    scratch = {"medium": "Memory", "sizeLimit": str(settings.memory * 3 // 4)}
+    scratch = {"medium": "Memory", "sizeLimit": str(settings.file_space)}
     return {
         "apiVersion": "v1",
         "kind": "Pod",

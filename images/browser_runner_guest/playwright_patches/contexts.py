@@ -1,27 +1,36 @@
-"""Downloads and --trace for a script, which starts its own Playwright. `prepare` has Playwright import this."""
+"""Hooks on Playwright's browser contexts: the run's device for any job, and downloads and --trace for a script."""
 
 import asyncio
 import functools
 import itertools
+import json
 import os
 import shutil
 import sys
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from playwright._impl._errors import Error
 from playwright._impl.browser import Browser
 from playwright._impl.client_instrumentation import ClientInstrumentation
+from playwright._impl.download import Download
 
-from browser_runner_guest.downloads import STALL_LIMIT, publish
+from browser_runner_guest.downloads import STALL_LIMIT, notify, publish
 from browser_runner_guest.protocol import layout
 
 _downloads: dict[Any, list[asyncio.Task[None]]] = {}  # By context, while it is open.
 
 
-def install(manager: Any) -> None:
-    """`manager` is the class behind sync_playwright() or async_playwright()."""
+@functools.cache
+def patch_for_any_job() -> None:
+    _before(ClientInstrumentation, "run_before_create_browser_context", lambda _, options: _use_device(options))
+    _before(Download, "cancel", _give_up)
+    _before(Download, "delete", _give_up)
+
+
+def follow_script(manager: Any) -> None:
+    """`manager` is the class behind sync_playwright() or async_playwright(). `install` has Playwright call this."""
+    patch_for_any_job()
     _hook_contexts()
     if hasattr(manager, "__aexit__"):
         _before(manager, "__aexit__", lambda self, *_: _finish_on(self._client and self._client._connection))
@@ -54,9 +63,32 @@ def _before(owner: type, name: str, hook: Any) -> None:
     setattr(owner, name, hooked)
 
 
+async def _use_device(options: dict[str, Any]) -> None:
+    """A job that gives a context a screen of its own keeps it."""
+    if Path(layout.DEVICE).exists() and not (options.get("viewport") or options.get("no_viewport")):
+        for name, value in json.loads(Path(layout.DEVICE).read_text(encoding="utf-8")).items():
+            if name != "default_browser_type" and options.get(name) is None:
+                options[name] = value
+
+
+async def _give_up(download: Any) -> None:
+    """A download that the job cancels or deletes is not lost."""
+    notify(_guid(download), "unwanted")
+
+
+def _guid(download: Any) -> str:
+    """Chromium's id of the download, which is also the name of its file."""
+    return Path(download._artifact._initializer["absolutePath"]).name
+
+
 async def _follow(context: Any) -> None:
     pending = _downloads[context] = []
-    context.on("download", lambda download: pending.append(asyncio.create_task(_keep(download))))
+
+    def on_download(download: Any) -> None:
+        notify(_guid(download), "begun", download.suggested_filename, download.url)
+        pending.append(asyncio.create_task(_keep(download)))
+
+    context.on("download", on_download)
     if os.environ[layout.SCRIPT_VARIABLE] == "trace":
         unset = dict.fromkeys(("name", "title", "aria_snapshots", "screen_snapshots", "live"))
         await context.tracing.start(snapshots=True, screenshots=True, sources=True, **unset)
@@ -64,10 +96,11 @@ async def _follow(context: Any) -> None:
 
 async def _keep(download: Any) -> None:
     try:
-        with suppress(Error, OSError):  # It was cancelled, or the script deleted it.
-            publish(await download.path(), download.suggested_filename)
-    except asyncio.CancelledError:
-        print(f"The download of {download.suggested_filename} did not finish.", file=sys.stderr)
+        name = publish(await download.path(), download.suggested_filename)
+    except (Error, OSError):
+        notify(_guid(download), "failed")
+    else:
+        notify(_guid(download), "saved", name)
 
 
 async def _wait_while_moving(downloads: list[asyncio.Task[None]]) -> None:
