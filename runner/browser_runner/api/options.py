@@ -38,6 +38,10 @@ class Options(TypedDict, total=False):
     shield: Sequence[str]
     save_storage: bool
 
+    timezone: str | None
+    locale: str | None
+    device: str | None
+
     inputs: StrPath | Sequence[StrPath]
     out: StrPath | None
     env: Mapping[str, str]

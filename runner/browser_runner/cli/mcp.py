@@ -124,8 +124,10 @@ def serve_agent(
 
         signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
         try:
-            offered = McpOptions.of(get_plan(), confirm=confirm)
-            pending = stack.enter_context(prestart_sandbox(settings, spec.image, None, harness=False))
+            offered = McpOptions.of(plan := get_plan(), confirm=confirm)
+            pending = stack.enter_context(
+                prestart_sandbox(settings, spec.image, None, harness=False, emulation=plan.emulation)
+            )
         except SignInNeeded:
             # A client shows nothing of a server that exits, so each call tells the agent until a person signs in.
             offered, pending = McpOptions.before_sign_in(spec, settings, confirm=confirm), None

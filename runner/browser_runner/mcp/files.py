@@ -49,7 +49,10 @@ class Files:
 
     async def _copy(self, names: list[str]) -> Outcome:
         run, out = self._run, self._run.plan.spec.out
-        copied = await copy_out(run.sandbox, run.plan, run.store.settings, run.person, run.log, run.report)
+        outputs = await copy_out(
+            run.sandbox, run.plan, run.store.settings, run.person, run.log, run.report, final=False
+        )
+        copied = [file.name for file in outputs.copied]
         await self._playwright.ask("retire", names=names)
         self._kept |= {name: name for name in names}
         if out is None:

@@ -17,6 +17,7 @@ from browser_runner.run.login import PlannedLogin, find_session, plan_login
 from browser_runner.run.own_files import secret_files
 from browser_runner.run.spec import Approvals, RunSpec
 from browser_runner.sandbox.destinations import check_outputs
+from browser_runner.sandbox.emulation import Emulation, choose_emulation
 from browser_runner.sandbox.host_files import Input, collect_inputs
 from browser_runner.sessions.vault import Vault
 from browser_runner.store.database import Store
@@ -52,6 +53,7 @@ class Plan:
     login: PlannedLogin
     api_keys: Sequence[ApiKey]
     inputs: Sequence[Input]
+    emulation: Emulation
     pins: dict[str, ipaddress.IPv4Address | ipaddress.IPv6Address]
     extra_ca: str | None = field(repr=False)
     approvals: Approvals
@@ -91,6 +93,7 @@ def make_plan(
     approvals = _approvals_mode(spec.approvals or settings.approvals, caller)
     api_keys = read_api_keys(spec)
     _check_environment(spec, api_keys)
+    emulation = choose_emulation(spec.timezone, spec.locale, spec.device, spec.env)
     check_outputs(spec.out, spec.audit, spec.result)
     inputs = collect_inputs(spec.inputs, secret_files(spec, settings))
     pins = dict(map(_parse_pin, spec.resolve))
@@ -118,6 +121,7 @@ def make_plan(
         login=login,
         api_keys=api_keys,
         inputs=inputs,
+        emulation=emulation,
         pins=pins,
         extra_ca=extra_ca,
         client_certificates=certificates,

@@ -34,6 +34,7 @@ class Result:
     value_json: str | None = None
     out: Path = field(default=Path(), repr=False)
     file_names: Sequence[str] = ()
+    named_by_sites: Sequence[str] = field(default=(), repr=False)
     summary: str = field(default="", repr=False)
     stdout: str = field(default="", repr=False)
     stderr: str = field(default="", repr=False)

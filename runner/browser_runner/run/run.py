@@ -27,6 +27,7 @@ from browser_runner.run.shielding import shielded
 from browser_runner.run.signed_out import SignInWaiter
 from browser_runner.run.transfers import copy_in, copy_out
 from browser_runner.run.view.view import View
+from browser_runner.sandbox.files import Copied
 from browser_runner.sandbox.job import Job, JobResult
 from browser_runner.sandbox.sandbox import Sandbox, SandboxLost, Sink
 from browser_runner.sessions.vault import Vault
@@ -78,7 +79,7 @@ class Run:
         self._is_open = False
         self._ending: RunnerError | None = None
         self._interrupter: asyncio.Timeout | None = None
-        self._files: Sequence[str] = ()
+        self._files: Sequence[Copied] = ()
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[Self]:
@@ -125,6 +126,7 @@ class Run:
             state=injector.storage_state(),
             user_agent=login.read().login.user_agent if login else None,
             env={**plan.spec.env, **injector.environment()},
+            emulation=plan.emulation,
             on_connection=self._proxy.serve,
         )
         stack.callback(note_cookies, self.report, refused, injector)
@@ -187,7 +189,8 @@ class Run:
     async def _copy_out(self, person: Person | None) -> None:
         self._is_open = False
         await self._proxy.aclose()
-        self._files = await copy_out(self.sandbox, self.plan, self.store.settings, person, self.log, self.report)
+        outputs = await copy_out(self.sandbox, self.plan, self.store.settings, person, self.log, self.report)
+        self._files = outputs.copied
 
     async def _clean_up(self) -> None:
         try:
@@ -259,7 +262,7 @@ class Run:
 
     async def _save_storage(self) -> None:
         try:
-            self.injector.save_storage(await self.sandbox.storage_state())
+            self.injector.save_storage(await self.sandbox.storage_state(self.report.add))
         except ValueError as error:
             message = f"the browser's storage was not saved: {error}"
             self.report.add(Problem("storage_not_saved", message, outcome="incomplete"))
@@ -302,7 +305,8 @@ class Run:
             problems=self.report.as_json(),
             value_json=self.job.value if self.job else None,
             out=self.plan.spec.out or Path(),
-            file_names=tuple(self._files),
+            file_names=tuple(file.name for file in self._files),
+            named_by_sites=tuple(file.name for file in self._files if file.from_site),
             summary=self.report.summary(self.id, outcome, seconds) if self._gate else "",
         )
 

@@ -57,6 +57,10 @@ class RunSpec:
     shield: tuple[str, ...] = _option((), "NAME", "Give the job a stand-in for this cookie or storage key.")
     save_storage: bool = _option(False, None, "Keep the session's localStorage and IndexedDB.")
 
+    timezone: str | None = _option(None, "ZONE", "The browser's time zone, as Asia/Tokyo. [default: this machine's]")
+    locale: str | None = _option(None, "TAG", "The browser's language, as pt-BR. [default: this machine's]")
+    device: str | None = _option(None, "NAME", "One of Playwright's devices, as 'Pixel 7'. [default: a desktop]")
+
     inputs: tuple[Path, ...] = _option((), "PATH", "Copy a file or folder to /job/in.", Path, flag="--in")
     out: Path | None = _option(None, "DIR", "Copy /job/out, where downloads land, to this folder.", Path)
     env: dict[str, str] = _option({}, "KEY=VALUE", "Set a variable. None of yours goes in.", secret=True)

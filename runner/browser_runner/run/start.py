@@ -43,7 +43,9 @@ async def start_run(
 
     def prepare() -> PendingSandbox:
         job = plan.spec.job
-        sandbox = pending or prestart_sandbox(store.settings, plan.spec.image, job, harness=job is not None)
+        sandbox = pending or prestart_sandbox(
+            store.settings, plan.spec.image, job, harness=job is not None, emulation=plan.emulation
+        )
         if sandbox.opened is None:
             cleanup.enter_context(sandbox)
         import_module("browser_runner.run.run")

@@ -47,6 +47,9 @@ def plan_command(command: RunCommand, offer: Offer | None, config: Config, store
         offer.spec,
         job=_job(request),
         env=request.env,
+        timezone=request.timezone or offer.spec.timezone,
+        locale=request.locale or offer.spec.locale,
+        device=request.device or offer.spec.device,
         out=served_outputs(store, run_id) if request.files else None,
         approvals=_approvals(request, offer.spec.approvals),
     )

@@ -28,6 +28,12 @@ class RunRequest(Strict):
     """Keep what the run leaves in /job/out, to be fetched."""
     trace: bool = False
     """Put a Playwright trace among the files."""
+    timezone: Name | None = None
+    """The browser's time zone, such as Asia/Tokyo. This and the next two default to the service's own."""
+    locale: Name | None = None
+    """The browser's language, such as pt-BR."""
+    device: Name | None = None
+    """One of Playwright's devices, such as Pixel 7."""
 
     policy: Name | None = None
     """One of the service's policies. It may be left out if there is only one."""
@@ -77,6 +83,8 @@ class RunState(BaseModel):
     """All else in which the run differed from a plain browser, as in the file of `--result`."""
     summary: str | None = None
     files: list[str] = []
+    named_by_sites: list[str] = []
+    """Those of `files` whose names a site chose. Do not let them replace a file of yours."""
 
 
 class StartedRun(RunState):

@@ -38,6 +38,7 @@ def result_message(result: Result) -> Message:
     """A result as the API gives it and the store keeps it, but for `value`, which stays JSON text."""
     same = {name: getattr(result, name) for name in ("run_id", "outcome", "exit_code", "job_exit", "problem")}
     files, problems = list(result.file_names), list(result.problems)
+    same["named_by_sites"] = list(result.named_by_sites)
     return same | {"value": result.value_json, "files": files, "summary": result.summary or None, "problems": problems}
 
 

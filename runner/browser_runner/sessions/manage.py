@@ -88,13 +88,15 @@ class Sessions:
     def revoke(self, name: str, sites: Sequence["Site"] = ()) -> bool:
         """Returns whether the revocation is on record: it needs no key, but the log does."""
         held = self._sites()
-        self._vault.revoke(name, sites)
-        return self._record_revoked([name], held)
+        with self._store.using_reserve():
+            self._vault.revoke(name, sites)
+            return self._record_revoked([name], held)
 
     def revoke_all(self) -> tuple[list[str], bool]:
         held = self._sites()
-        names = self._vault.revoke_all()
-        return names, self._record_revoked(names, held)
+        with self._store.using_reserve():
+            names = self._vault.revoke_all()
+            return names, self._record_revoked(names, held)
 
     def _sites(self) -> dict[str, tuple[str, ...]]:
         try:
