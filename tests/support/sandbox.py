@@ -8,6 +8,7 @@ from json import loads
 from textwrap import dedent
 
 from browser_runner.sandbox.engine import SandboxSpec, open_engine
+from browser_runner.sandbox.files import Receiver
 from browser_runner.sandbox.job import Job
 from browser_runner.sandbox.sandbox import Sandbox
 from browser_runner.settings import load_settings
@@ -62,12 +63,14 @@ def launch(*, settings=None, **spec):
 
 
 @asynccontextmanager
-async def claimed(web=None, *, state=None, env=None, user_agent=None, **options):
+async def claimed(web=None, *, state=None, env=None, user_agent=None, emulation=None, **options):
     """Also checks that the container is gone as soon as the block is left."""
     run_id, started = launch(**options)
     async with Sandbox.open(started) as sandbox:
         sandbox.run_id = run_id
-        sandbox.refused = await sandbox.claim(on_connection=web or Web(), state=state, env=env, user_agent=user_agent)
+        sandbox.refused = await sandbox.claim(
+            on_connection=web or Web(), state=state, env=env, user_agent=user_agent, emulation=emulation
+        )
         yield sandbox
     assert not await asyncio.to_thread(containers_of, run_id)
 
@@ -81,3 +84,9 @@ async def run(sandbox, job, *args, stdin=None, trace=False):
     stdout, stderr = bytearray(), bytearray()
     result = await sandbox.run_job(job, stdout.extend, stderr.extend, stdin)
     return Ran(result.exit_code, result.value, stdout.decode(), stderr.decode())
+
+
+async def get_files(sandbox, out, admit=None, **options):
+    receiver = Receiver(out, 2**30, admit)
+    await sandbox.get_files(receiver, **options)
+    return receiver.outputs

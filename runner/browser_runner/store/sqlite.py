@@ -18,7 +18,7 @@ _LEAST_RESERVE = 512 * 1024
 _NO_SPACE = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CANTOPEN)
 _DAMAGED = "Restore it from a backup, or move it away to start afresh."
 _ADVICE = {
-    sqlite3.SQLITE_BUSY: "Another process is holding it, such as a runner in a debugger. `fuser -v` on the file lists them.",
+    sqlite3.SQLITE_BUSY: "Another process is holding it, such as one in a debugger: `fuser -v` on the file finds it.",
     sqlite3.SQLITE_FULL: "Free some space on that disk.",
     sqlite3.SQLITE_IOERR: "Check that the disk has space and is a local one.",
     sqlite3.SQLITE_CORRUPT: _DAMAGED,

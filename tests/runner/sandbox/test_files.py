@@ -2,29 +2,49 @@
 
 import asyncio
 import hashlib
+import itertools
 import os
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
-from browser_runner.errors import InputError, RunnerError
+from browser_runner.errors import InputError
 from browser_runner.sandbox import files, host_files
+from browser_runner.sandbox.destinations import write_result
 from browser_runner.sandbox.executables import why_executable
 from browser_runner_guest.protocol.messages import encode
+from browser_runner_guest.protocol.names import numbered_names
 from browser_runner_guest.protocol.pipe import ProtocolError
-from tests.support.sandbox import claimed, run
+from tests.support.sandbox import claimed, get_files, run
 
 pytestmark = pytest.mark.anyio
 
 
 def claims(*entries, end=True):
-    """What a guest sends: (name, content), or a bare header."""
+    """What a guest sends: (name or header, content), or a bare header."""
     stream = asyncio.StreamReader()
     for entry in entries:
-        header, content = (entry, b"") if isinstance(entry, dict) else ({"name": entry[0]}, entry[1])
+        header, content = (entry, b"") if isinstance(entry, dict) else entry
+        header = header if isinstance(header, dict) else {"name": header}
         stream.feed_data(encode({"size": len(content), **header}) + content)
     stream.feed_data(encode({}) if end else b"")
     stream.feed_eof()
     return stream
+
+
+async def receive(stream, out, max_bytes=2**20, reserved=()):
+    receiver = files.Receiver(out, max_bytes, reserved=reserved)
+    await receiver.receive(stream)
+    return receiver.outputs
+
+
+def download(name, content):
+    return {"name": name, "from_site": True}, content
+
+
+def said(outputs):
+    return [(problem.kind, problem.outcome) for problem in outputs.problems]
 
 
 def tree(folder):
@@ -49,7 +69,7 @@ async def test_files_go_in_and_only_regular_and_admitted_ones_come_out(tmp_path)
     async with claimed(harness=False) as sandbox:
         sent = await sandbox.put_files(host_files.collect_inputs([tmp_path / "data", tool]))
         assert (await run(sandbox, ["sh", "-c", "in/tool && cp in/tool out/yes && cp in/tool out/no"])).exit_code == 0
-        outputs = await sandbox.get_files(tmp_path / "out", admit=admit)
+        outputs = await get_files(sandbox, tmp_path / "out", admit)
     assert files.Copied("data/deep/é 1.bin", len(large), hashlib.sha256(large).hexdigest()) in {*sent} & {
         *outputs.copied
     }
@@ -71,9 +91,61 @@ async def test_nothing_is_written_outside_out(tmp_path):
     refused = ["../up", f"{outside}/absolute", "a/../../up", "", "a//b", "a\\b", "a\0", "a\x1b[2J", "\udcff", "x" * 256]
     refused += ["linked/kept", "folder", "a/" * 40 + "b", ".git/config"]
     names = [*refused, "soft", "hard", "fine/file"]
-    outputs = await files.receive_outputs(claims(*((name, b"from the job") for name in names)), out, None)
+    outputs = await receive(claims(*((name, b"from the job") for name in names)), out)
     assert [name for name, _ in outputs.skipped] == refused
     assert tree(tmp_path) == {"outside/kept": b"kept"} | {f"out/{name}": b"from the job" for name in names[-3:]}
+
+
+@pytest.mark.threat("out-replace")
+async def test_a_name_that_a_site_chose_replaces_nothing(tmp_path):
+    long = "é" * 125 + ".txt"
+    mine = {"a.csv": b"mine", "a (1).csv": b"mine too", "b.tar.gz": b"mine", "policy.toml": b"mine", long: b"mine"}
+    for name, content in mine.items():
+        (tmp_path / name).write_bytes(content)
+    (tmp_path / "folder").mkdir()
+    (tmp_path / "link").symlink_to("nowhere")
+    names = ["a.csv", "b.tar.gz", "policy.toml", long, "folder", "link"]
+    numbered = ["a (2).csv", "b (1).tar.gz", "policy (1).toml", "é" * 123 + " (1).txt", "folder (1)", "link (1)"]
+    for _ in range(2):  # The same download again adds no copy.
+        stream = claims(*(download(name, b"site") for name in names))
+        outputs = await receive(stream, tmp_path, reserved=[tmp_path / "policy.toml"])
+        assert [file.name for file in outputs.copied] == numbered
+        assert tree(tmp_path) == mine | dict.fromkeys(numbered, b"site")
+        assert said(outputs) == [("file_renamed", "ok")] * len(names)
+
+
+async def test_the_jobs_own_replacements_are_said_and_spare_what_the_run_has_just_saved(tmp_path):
+    for name in ("changed", "same", "report"):
+        (tmp_path / name).write_bytes(b"old")
+    stream = claims(("changed", b"new"), ("same", b"old"), download("report", b"site"), ("report (1)", b"job"))
+    outputs = await receive(stream, tmp_path)
+    assert said(outputs) == [("file_replaced", "ok"), ("file_renamed", "ok"), ("file_renamed", "ok")]
+    assert str(tmp_path / "changed") in outputs.problems[0].message
+    kept = {"same": b"old", "report": b"old", "report (1)": b"site", "report (2)": b"job"}
+    assert tree(tmp_path) == {"changed": b"new", **kept}
+
+
+@given(st.text(min_size=1).filter(lambda name: not host_files.why_unsafe(name) and "/" not in name))
+def test_numbered_names_are_distinct_and_as_safe_as_the_first(name):
+    _, *names = itertools.islice(numbered_names(name), 12)
+    assert len(set(names)) == len(names)
+    assert not any(map(host_files.why_unsafe, names))
+
+
+async def test_what_comes_out_is_private(tmp_path):
+    await receive(claims(("shots/page.png", b"content")), tmp_path / "out")
+    (result := tmp_path / "result.json").touch(0o644)
+    write_result(result, {})
+    paths = [tmp_path / "out", *(tmp_path / "out").rglob("*"), result]
+    assert [path.stat().st_mode & 0o777 for path in paths] == [0o700, 0o700, 0o600, 0o600]
+
+
+async def test_without_out_a_lost_download_still_counts_and_dropped_files_are_said():
+    lost = {"name": "a.csv", "lost": "failed", "url": "https://user:secret@app.test/export?token=secret"}
+    outputs = await receive(claims(lost, ("one", b"1"), ("two", b"2")), None)
+    assert said(outputs) == [("download_lost", "incomplete"), ("files_dropped", "ok")]
+    assert (outputs.problems[0].site, outputs.problems[0].path) == ("app.test", "/export")
+    assert "secret" not in repr(outputs)
 
 
 async def test_a_file_that_is_cut_short_leaves_the_old_one(tmp_path):
@@ -82,18 +154,19 @@ async def test_a_file_that_is_cut_short_leaves_the_old_one(tmp_path):
     stream.feed_data(encode({"name": "report", "size": 100}) + b"only the beginning")
     stream.feed_eof()
     with pytest.raises(ConnectionError):
-        await files.receive_outputs(stream, tmp_path, None)
+        await receive(stream, tmp_path)
     assert tree(tmp_path) == {"report": b"old"}
 
 
 async def test_counts_and_sizes_are_bounded(tmp_path):
-    with pytest.raises(RunnerError, match="4 GiB"):
-        await files.receive_outputs(claims({"name": "sparse", "size": host_files.MAX_BYTES + 1}), tmp_path, None)
-    with pytest.raises(RunnerError, match="10,000 files"):
-        await files.receive_outputs(claims(*[{"name": "x", "skipped": "no"}] * 10_001), tmp_path, None)
+    outputs = await receive(claims({"name": "sparse", "size": 2**20 + 1}), tmp_path)
+    assert said(outputs) == [("file_not_copied", "incomplete")]
+    assert "10,000 files or 1 MiB" in outputs.problems[0].message
+    outputs = await receive(claims(*[{"name": "x", "skipped": "no"}] * 20_000), tmp_path)
+    assert len(outputs.skipped) == 10_001
     for size in (-1, "1", True):
         with pytest.raises(ProtocolError):
-            await files.receive_outputs(claims({"name": "x", "size": size}), tmp_path, None)
+            await receive(claims({"name": "x", "size": size}), tmp_path)
     assert tree(tmp_path) == {}
 
 

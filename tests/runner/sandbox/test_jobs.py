@@ -8,7 +8,7 @@ import pytest
 
 from browser_runner.sandbox.sandbox import Sandbox
 from browser_runner_guest.protocol import layout
-from tests.support.sandbox import Web, claimed, launch, run
+from tests.support.sandbox import Web, claimed, get_files, launch, run
 
 pytestmark = [pytest.mark.anyio, pytest.mark.container]
 
@@ -78,7 +78,7 @@ if __name__ == "__main__":
             "screen": [1280, 720, True],
             "text": "日本 \x9b\u202e",
             "agent": "Agent/1",
-            "clipboard": "NotAllowedError",
+            "clipboard": "",
             "location": 1,
         }
         assert '"日本 \\u009b\\u202e"' in ran.line
@@ -103,7 +103,7 @@ async def run(page):
 """
     async with claimed(script=job) as sandbox:
         ran = await run(sandbox, job, trace=True)
-        await sandbox.get_files(tmp_path)
+        await get_files(sandbox, tmp_path)
     assert (ran.exit_code, ran.line) == (1, None)
     assert [line.strip() for line in ran.stderr.splitlines() if line.startswith("  File")] == [
         'File "/job/job.py", line 6, in run',
@@ -134,7 +134,7 @@ async def test_a_waiting_sandbox_takes_either_form_and_keeps_a_download_that_out
         await sandbox.ready()
         await sandbox.claim(on_connection=slowly, state={"origins": [{**STATE["origins"][0], "indexedDB": []}]})
         ran = await run(sandbox, job)
-        outputs = await sandbox.get_files(tmp_path)
+        outputs = await get_files(sandbox, tmp_path)
     assert (ran.exit_code, ran.line, ran.stderr) == (0, "null", "")
     assert ([file.name for file in outputs.copied], outputs.skipped) == (["report.csv"], [])
     assert (tmp_path / "report.csv").read_bytes() == b"a" * 2000 + b"b" * 2000
@@ -172,7 +172,7 @@ with sync_playwright() as playwright:
     async with claimed(web, state={**STATE, "cookies": [COOKIE]}, script=script) as sandbox:
         ran = await run(sandbox, script, trace=True)
         assert (ran.value, ran.line, ran.stderr) == ([["v", "stored"]] * 2, None, "")
-        await sandbox.get_files(tmp_path)
+        await get_files(sandbox, tmp_path)
 
         assert (await run(sandbox, ["wc", "-c"], stdin=typed())).stdout == "3000000\n"
         assert (await run(sandbox, ["true"], stdin=typed())).exit_code == 0

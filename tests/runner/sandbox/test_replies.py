@@ -48,10 +48,12 @@ async def test_storage_is_measured_before_it_is_parsed():
         async with Sandbox.open(Guest(storage_state=reply)) as sandbox:
             return await sandbox.storage_state()
 
-    assert await saved(encode({}) + encode_text(f'{{"a": "{"," * 2_000_000}"}}')) == {"a": "," * 2_000_000}
+    assert await saved(encode({"left_out": []}) + encode_text(f'{{"a": "{"," * 2_000_000}"}}')) == {
+        "a": "," * 2_000_000
+    }
     with pytest.raises(ValueError, match="longer than"):
-        await saved(encode({"too_large": "it is longer than 32 MiB"}))
+        await saved(encode({"left_out": [{"origin": "o", "store": "s", "why": "longer than"}]}) + encode_text("{}"))
     with pytest.raises(SandboxLost, match="1,000,000 values"):
-        await saved(encode({}) + encode_text('{"a": [' + "{}," * 600_000 + "{}]}"))
+        await saved(encode({"left_out": []}) + encode_text('{"a": [' + "{}," * 600_000 + "{}]}"))
     with pytest.raises(SandboxLost, match="no valid state"):
-        await saved(encode({}) + encode_text("[]"))
+        await saved(encode({"left_out": []}) + encode_text("[]"))

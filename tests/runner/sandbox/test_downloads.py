@@ -1,0 +1,80 @@
+"""Each download ends in out/, or is reported as lost, whichever browser or form of job made it."""
+
+import asyncio
+
+import pytest
+
+from tests.support.sandbox import claimed, get_files, run
+
+pytestmark = [pytest.mark.anyio, pytest.mark.container]
+
+LINKS = "".join(f"<a id={name} href=/{name}>x</a> " for name in ("whole", "cut", "endless", "huge")).encode()
+CLICK = """
+def click_all(page, tag):
+    page.goto(f"http://{tag}.test/")
+    def fetch(name):
+        with page.expect_download() as started:
+            page.click(f"#{name}")
+        return started.value
+    whole = fetch("whole")
+    whole.save_as(f"out/sorted/{whole.suggested_filename}")
+    assert fetch("cut").failure()
+    fetch("endless").cancel()
+"""
+
+
+async def serve(stream):
+    """Files are named after their site and their link."""
+    host, _, name = (await stream.read()).split()[1].decode().removeprefix("http://").partition(".test/")
+    if not name:
+        stream.write(b"HTTP/1.1 200 OK\r\ncontent-type: text/html\r\nconnection: close\r\n\r\n" + LINKS)
+        return
+    length = {"whole": 2000, "huge": 2**32}.get(name, 4000)
+    head = f"HTTP/1.1 200 OK\r\ncontent-type: text/csv\r\ncontent-length: {length}\r\nconnection: close\r\n"
+    stream.write(f"{head}content-disposition: attachment; filename={host}-{name}.csv\r\n\r\n".encode() + b"a" * 2000)
+    if name == "endless":
+        await asyncio.Future()
+
+
+def lost(outputs):
+    return sorted(problem.message for problem in outputs.problems if problem.outcome == "incomplete")
+
+
+@pytest.mark.threat("out-replace")
+async def test_downloads_of_every_browser_are_kept_or_reported(tmp_path):
+    job = f"""{CLICK}
+def run(page):
+    click_all(page, "shared")
+    click_all(page.context.browser.new_page(), "context")
+    open("out/own.txt", "w").close()
+"""
+    script = f"""{CLICK}
+import os
+from playwright.sync_api import sync_playwright
+with sync_playwright() as p:
+    click_all(p.chromium.launch().new_page(), "launched")
+    page = p.chromium.connect_over_cdp(os.environ["SANDBOX_CDP_URL"]).contexts[0].pages[0]
+    click_all(page, "connected")
+    for name in ("huge", "endless"):
+        with page.expect_download():
+            page.click(f"#{{name}}")
+    page.wait_for_timeout(500)
+    os._exit(1)
+"""
+    async with claimed(serve) as sandbox:
+        assert (await run(sandbox, job)).stderr == ""
+        assert (await run(sandbox, script)).stderr == ""
+        meanwhile = await get_files(sandbox, tmp_path, final=False)
+        at_end = await get_files(sandbox, tmp_path)
+    tags = ["connected", "context", "launched", "shared"]
+    assert {file.name: file.from_site for file in meanwhile.copied} == {
+        "own.txt": False,
+        **{f"{folder}{tag}-whole.csv": True for tag in tags for folder in ("", "sorted/")},
+    }
+    assert lost(meanwhile) == sorted(
+        [
+            "the download connected-huge.csv was lost: the sandbox has room for 1,024 MiB of files",
+            *(f"the download {tag}-cut.csv was lost: it was refused, or broken off" for tag in tags),
+        ]
+    )
+    assert lost(at_end) == ["the download connected-endless.csv was lost: it had not finished when the job ended"]
