@@ -82,8 +82,8 @@ class Agent:
             else:
                 # A hold that nobody is there to end must not keep the container for ever.
                 is_over = self._now() + (silence if is_silent and self._clock.is_held else 0) > self._deadline
-            if is_over and silence > 2 * layout.HEARTBEAT_INTERVAL:
-                return f"the runner was silent for {silence:.0f} s, as when it is suspended, and time ran out"
+            if is_over and is_silent:
+                return f"the runner was silent for {silence:.0f} s, as when it is suspended, and its time ran out"
             if is_over:
                 return "the deadline passed"
         return "the runner closed the pipe"

@@ -126,5 +126,5 @@ def test_a_background_process_and_a_stuck_download_do_not_hold_the_run(runner, s
     app.route("/file", lambda request: Response(stuck(), headers={"content-disposition": "attachment; filename=a.csv"}))
     options = ["--allow", app, "--out", "out", "--timeout", "120"]
     for running in [runner.start_job(job, *options, args=[app.url("/")]) for job in (LINGERS, LINGERS_AS_A_SCRIPT)]:
-        result = running.wait(150).check()
-        assert "a.csv" in result.stderr and "did not finish" in result.stderr, result
+        result = running.wait(150).check(5)
+        assert "a.csv" in result.stderr and "had not finished" in result.stderr, result

@@ -36,7 +36,7 @@ def test_links_devices_and_the_runners_own_files(run_job, tmp_path, tmp_path_fac
     (tmp_path / "soft").symlink_to(kept)
     (tmp_path / "policy.toml").write_text(policy := 'allow = ["app.localhost"]\n')
     options = ["--out", ".", "--policy", "policy.toml", "--audit", "audit.jsonl"]
-    result = run_job(PLANTS, *options, args=[kept], env={"RUNNER_HOME": tmp_path / "state"}).check()
+    result = run_job(PLANTS, *options, args=[kept], env={"RUNNER_HOME": tmp_path / "state"}).check(5)
     decisions = {event["resource"]: event["decision"] for event in result.events if event["action"] == "file.out"}
     assert [name for name, decision in decisions.items() if decision == "allowed"] == ["fine.txt", "soft"]
     assert (len(decisions), result.stdout) == (13, "no device\n")
@@ -48,10 +48,10 @@ def test_links_devices_and_the_runners_own_files(run_job, tmp_path, tmp_path_fac
 
 def test_too_much_fails_the_run_and_what_came_is_logged(runner, tmp_path):
     command = ["sh", "-c", "echo small > out/a.txt; truncate -s 1T out/b.bin"]
-    result = runner("run", "--out", "out", "--", *command).check(125)
-    assert "4 GiB" in result.stderr
+    result = runner("run", "--out", "out", "--", *command).check(5)
+    assert "1,536 MiB" in result.stderr
     assert [path.name for path in (tmp_path / "out").iterdir()] == ["a.txt"]
-    assert [event["resource"] for event in result.events if event["action"] == "file.out"] == ["a.txt"]
+    assert [event["resource"] for event in result.events if event["action"] == "file.out"] == ["a.txt", "b.bin"]
 
 
 @pytest.mark.threat("in-leak")

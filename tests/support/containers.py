@@ -3,6 +3,7 @@
 import os
 from functools import cache
 
+from browser_runner.sandbox.launch import SWEEP_INTERVAL
 from tests.support.waiting import wait_until
 
 
@@ -22,9 +23,11 @@ def containers_of(run_id):
     return engine().api.containers(all=True, filters={"label": f"browser-runner.run={run_id}"})
 
 
-def assert_no_container(run_id, timeout=120):
+def assert_no_container(run_id, timeout=15):
     """The engine removes a container a moment after its runner ends. A killed runner's Pod waits for a sweep."""
     assert run_id, "the run's id is not known"
+    if os.environ.get("RUNNER_ENGINE") == "kubernetes" and timeout:
+        timeout += 2 * SWEEP_INTERVAL
     wait_until(lambda: not containers_of(run_id), timeout, interval=0.1)
 
 

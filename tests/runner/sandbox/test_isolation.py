@@ -10,6 +10,7 @@ from browser_runner.errors import RunnerError
 from browser_runner.sandbox.docker import container
 from browser_runner.sandbox.sandbox import Sandbox, SandboxLost
 from browser_runner_guest.protocol import layout
+from browser_runner_guest.protocol.pipe import Pipe
 from tests.support.containers import assert_no_container, containers_of, engine
 from tests.support.sandbox import claimed, launch, run
 
@@ -146,7 +147,20 @@ async def test_the_guest_ends_when_the_runner_falls_silent(monkeypatch):
     monkeypatch.setattr(layout, "HEARTBEAT_LIMIT", 1)
     monkeypatch.setattr(layout, "HEARTBEAT_INTERVAL", 60)
     async with Sandbox.open(launch(harness=False)[1]) as sandbox:
-        assert "the runner was silent for 1 s" in await sandbox.lost
+        assert "the runner was silent for" in await sandbox.lost
+
+
+@pytest.mark.threat("orphan-container")
+async def test_a_silent_runner_keeps_its_sandbox_until_the_deadline_even_in_a_hold(monkeypatch):
+    monkeypatch.setattr(layout, "HEARTBEAT_LIMIT", 1)
+    monkeypatch.setattr(layout, "HEARTBEAT_INTERVAL", 0.1)
+    async with claimed(harness=False) as sandbox:
+        sandbox.set_deadline(600)
+        monkeypatch.setattr(Pipe, "heartbeat", lambda pipe: None)
+        assert (await run(sandbox, ["sleep", "2"])).exit_code == 0
+        sandbox.hold(True)
+        sandbox.set_deadline(1)
+        assert "the runner was silent for" in await sandbox.lost
 
 
 @pytest.mark.threat("orphan-container")

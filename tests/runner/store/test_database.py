@@ -24,7 +24,7 @@ def test_home_and_its_files_are_private(runner_home):
     with Store.open(load_settings()):
         modes = {path.name: path.stat().st_mode & 0o777 for path in runner_home.iterdir()}
     assert runner_home.stat().st_mode & 0o777 == 0o700
-    assert modes == {"state.db": 0o600, "state.db-wal": 0o600, "state.db-shm": 0o600}
+    assert modes == dict.fromkeys(("state.db", "state.db-wal", "state.db-shm", "reserve"), 0o600)
 
 
 def test_ten_first_starts_at_once_agree_on_tables_and_key(database, python, monkeypatch):

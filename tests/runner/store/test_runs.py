@@ -23,6 +23,7 @@ DAY = 86400
 
 
 def later(store, monkeypatch, days, **settings):
+    monkeypatch.setattr(retention, "confirmed_time", lambda store: store.now())
     other = Store.open(replace(store.settings, **settings))
     monkeypatch.setattr(other, "now", lambda: store.now() + days * DAY)
     return other
