@@ -2,9 +2,9 @@
 
 import json
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, suppress
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -16,14 +16,25 @@ from browser_runner.run.own_files import key_files
 from browser_runner.run.result import EXIT_CODES, Result, failure_as_result
 from browser_runner.run.spec import FLAGS, RunSpec
 from browser_runner.sandbox.destinations import check_outputs
-from browser_runner.sandbox.host_files import Input, Obstacle, collect_inputs, saving, why_reserved, why_unsafe
+from browser_runner.sandbox.emulation import choose_emulation
+from browser_runner.sandbox.host_files import (
+    Input,
+    Obstacle,
+    Saved,
+    collect_inputs,
+    not_copied,
+    saving,
+    why_reserved,
+    why_unsafe,
+)
 from browser_runner.sandbox.output import json_line
 from browser_runner.settings import Settings, variable
 from browser_runner.terminal import one_line
+from browser_runner_proxy.interfaces import Problem
 
 # The options that a client sends, as fields of the same names. One that is in neither list is refused.
 _NARROWING = ("policy", "allow", "session", "task", "timeout", "approval_timeout", "approvals")
-_OF_A_JOB = ("env", "inputs", "out", "audit", "result")
+_OF_A_JOB = ("env", "inputs", "out", "audit", "result", "timezone", "locale", "device")
 # Their variables count as choices. The defaults of this machine do not: the service has its own.
 _WITH_VARIABLE = ("session", "timeout", "approval_timeout", "approvals")
 
@@ -61,6 +72,7 @@ class RemoteRun:
         self._server, self._spec = server, spec
         self._request = narrowing(server, spec, settings, _OF_A_JOB)
         self._request |= {"env": spec.env, "unattended": unattended}
+        self._request |= asdict(choose_emulation(spec.timezone, spec.locale, spec.device, spec.env))
         if job := spec.job:
             program = {"source": job.source, "name": job.name, "args": job.args}
             self._request |= ({"command": job.args} if job.source is None else program) | {"trace": job.trace}
@@ -133,26 +145,31 @@ class RemoteRun:
 
     def _fetch_files(self, result: Result) -> Result:
         """Save the run's files. Each one that is not saved is a problem, and stays with the service."""
-        saved, lost = [], {}
+        saved, problems = [], []
         for name in result.file_names:
             try:
-                saved.append(self._fetch(result.out, name))
+                file = self._fetch(result.out, name, replace=name not in result.named_by_sites)
             except (Obstacle, RunnerError) as error:
-                lost[name] = str(error)
-        if saved and not lost:
+                fix = "The service keeps it for a day, and the approver can fetch it."
+                problems.append(replace(not_copied(name, str(error)), fix=fix))
+            else:
+                saved.append(file.name)
+                problems += filter(None, [file.problem])
+        if saved and len(saved) == len(result.file_names):
             # The service deletes them itself in time.
             with suppress(RunnerError), closing(Connection(self._server)) as connection:
                 connection.request("DELETE", self._path("/files"))
-        return _with_lost_files(replace(result, file_names=tuple(saved)), lost)
+        return _with_problems(replace(result, file_names=tuple(saved)), problems)
 
-    def _fetch(self, out: Path, name: str) -> str:
-        if why := why_unsafe(name) or why_reserved(out, name, self._reserved):
+    def _fetch(self, out: Path, name: str, *, replace: bool) -> Saved:
+        if why := why_unsafe(name) or why_reserved(out, name, self._reserved, replace=replace):
             raise Obstacle(why)
         with closing(Connection(self._server)) as connection:
             reply = connection.request("GET", self._path(f"/files/{name}"))
-            with saving(out, name, 0o777 if reply.getheader("content-type") == EXECUTABLE else 0o666) as file:
-                file.writelines(connection.content(reply))
-        return name
+            executable = reply.getheader("content-type") == EXECUTABLE
+            with saving(out, name, executable=executable, replace=replace) as saved:
+                saved.file.writelines(connection.content(reply))
+        return saved
 
     def _with_advice(self, result: Result) -> Result:
         """The service words its fixes for whoever can apply them, and a client cannot."""
@@ -173,23 +190,20 @@ def _result_of(end: Event) -> Result:
         **{name: end[name] for name in ("run_id", "outcome", "exit_code", "job_exit", "problem", "problems")},
         value_json=None if end["value"] is None else json_line(end["value"]),
         file_names=end["files"],
+        named_by_sites=end["named_by_sites"],
         summary=end["summary"] or "",
     )
 
 
-def _with_lost_files(result: Result, lost: Mapping[str, str]) -> Result:
-    if not lost:
-        return result
-    fix = "The service keeps it for a day, and the approver can fetch it."
-    messages = [one_line(f"out/{name} was not copied: {why}") for name, why in lost.items()]
-    about = {"kind": "file_not_copied", "fix": fix, "outcome": "incomplete", "method": None, "site": None, "path": None}
-    lines = [*(f"  {'lost':<8}{message}" for message in messages), f"{'':<10}{fix}"]
-    result = replace(
-        result,
-        problems=[*(about | {"message": message, "count": 1} for message in messages), *result.problems],
-        summary="\n".join([result.summary, *lines]),
-    )
-    if result.outcome not in EXIT_CODES:  # It ended worse than that.
+def _with_problems(result: Result, problems: Sequence[Problem]) -> Result:
+    """Add what became of the files on this machine to the service's account of the run."""
+    lines = [result.summary]
+    for problem in problems:
+        lines.append(f"  {'note' if problem.outcome == 'ok' else 'lost':<8}{one_line(problem.message)}")
+        lines += [f"{'':<10}{one_line(problem.fix)}"] if problem.fix else []
+    listed = [asdict(problem) | {"count": 1} for problem in problems]
+    result = replace(result, problems=[*listed, *result.problems], summary="\n".join(lines))
+    if result.outcome not in EXIT_CODES or all(problem.outcome == "ok" for problem in problems):
         return result
     summary = result.summary.replace(f": {result.outcome} in ", ": incomplete in ", 1)
     return replace(result, outcome="incomplete", exit_code=EXIT_CODES["incomplete"], summary=summary)
