@@ -79,7 +79,7 @@ def test_a_comment_a_label_and_a_star_on_gitea(runner, gitea, tmp_path):
 
 
 def test_the_documented_rule_is_the_one_that_ran_on_gitea():
-    example = re.search(r"## Reversing a write.*?```toml\n(.*?)```", (ROOT / "docs/policy.md").read_text(), re.DOTALL)
+    example = re.search(r"## Undo\n.*?```toml\n(.*?)```", (ROOT / "docs/policy-reference.md").read_text(), re.DOTALL)
     assert example[1] in (ROOT / "examples/policies/gitea.toml").read_text()
 
 
@@ -120,3 +120,29 @@ def test_a_job_a_key_and_a_login_given_again_and_a_stop_at_the_first_failure(run
     assert {each.headers["authorization"] for each in api.requests} == {f"Bearer {env['API_KEY']}"}
     assert [each.cookies["sid"] for each in app.seen("/unpin/7")] == ["real-login-0123456789abcdef"]
     assert [run["outcome"] for run in json.loads(runner("ps", "-a", "--json").stdout)] == ["ok", "ok", "failed", "ok"]
+
+
+def test_a_token_from_a_page_and_a_job_with_no_rule_of_its_own(runner, site, tmp_path):
+    app = site()
+    app.route("/notes/7", """<meta name="csrf-token" content="a+b/="><input name="_t" value="c&#43;d">""")
+    app.route("/token", {"result": "e.f"})
+    (tmp_path / "unpin.py").write_text(f"def run(page): page.request.post({app.url('/pins/7/delete')!r})")
+    undos = {
+        "pin": '{ job = "unpin.py", sends = "POST /pins/{1}/delete" }',
+        "meta": '{ request = "DELETE /meta", csrf = { page = "/notes/{1}", name = "csrf-token", header = "X-Token" } }',
+        "form": '{ request = "POST /form", form = { id = "{1}" }, csrf = { page = "/notes/{1}", name = "_t" } }',
+        "json": '{ request = "PUT /json", json = { id = "{1}" }, csrf = { page = "/token", name = "result" } }',
+    }
+    rules = "".join(
+        f'{{ match = "POST {app}/{name}/*", tier = "write", undo = {undo} }},' for name, undo in undos.items()
+    )
+    (tmp_path / "policy.toml").write_text(f'allow = ["{app}"]\nrule = [{rules}]')
+    urls = [app.url(f"/{name}/7") for name in undos]
+    run_id = runner.run_job(POSTS, ["--policy", "policy.toml"], args=urls).check().run_id
+
+    runner("undo", run_id, "--yes").check()
+
+    assert [each.headers["x-token"] for each in app.seen("/meta")] == ["a+b/="]
+    assert [each.body for each in app.seen("/form")] == [b"id=7&_t=c%2Bd"]
+    assert [json.loads(each.body) for each in app.seen("/json")] == [{"id": "7", "result": "e.f"}]
+    assert len(app.seen("/pins/7/delete")) == 1

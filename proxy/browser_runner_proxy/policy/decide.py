@@ -9,7 +9,7 @@ Invariants:
 """
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from types import MappingProxyType
 
@@ -17,19 +17,21 @@ from browser_runner_proxy.policy.addresses import is_forbidden_host
 from browser_runner_proxy.policy.decision import Decision, Reason, Verdict
 from browser_runner_proxy.policy.facts import Facts
 from browser_runner_proxy.policy.globs import Match
-from browser_runner_proxy.policy.messages import admits_message as admits_message
-from browser_runner_proxy.policy.model import Policy, exactly
+from browser_runner_proxy.policy.model import Policy
+from browser_runner_proxy.policy.near_miss import exceeded_limits, nearest_rule
 from browser_runner_proxy.policy.parsing.graphql import Root
 from browser_runner_proxy.policy.request import Request
 from browser_runner_proxy.policy.rules import Rule, RuleIndex, Tier
 from browser_runner_proxy.policy.tripwires.find import SAFE_METHODS
-from browser_runner_proxy.policy.tripwires.waivers import standing_trips
+from browser_runner_proxy.policy.tripwires.trip import CSRF_TOKEN, Place, Trip
+from browser_runner_proxy.policy.tripwires.waivers import spelt_out, standing_trips
 
 MAX_ASSET_URL = 8 * 1024
 
 _VERDICTS = {Tier.READ: Verdict.ALLOWED, Tier.WRITE: Verdict.ALLOWED, Tier.HIGH: Verdict.ASK, Tier.DENY: Verdict.DENIED}
 _READ = Decision(Verdict.ALLOWED, Tier.READ, Reason.SAFE_METHOD, why="it only reads")
 _ASSET = Decision(Verdict.ALLOWED, Tier.READ, Reason.ASSETS, why="it reads from an assets site", credentials=False)
+_QUERY = Decision(Verdict.ALLOWED, Tier.READ, Reason.GRAPHQL_QUERY, why="it holds only GraphQL queries")
 _APPROVED = Decision(Verdict.ALLOWED, Tier.READ, Reason.SITE_APPROVED, why="a person allowed the site for this run")
 _SIGN_IN = Decision(Verdict.ALLOWED, Tier.WRITE, Reason.SIGN_IN, why="a person is signing in")
 TUNNELLED = Decision(
@@ -93,9 +95,14 @@ def _decide_asset(policy: Policy, request: Request) -> Decision:
 
 def _decide_by_rules(policy: Policy, request: Request, used: Mapping[Rule, int], facts: Facts) -> Decision:
     written = _matching(policy.index, request)
-    if policy.only is not None:
-        decision = _apply_rules(written, request)
-        return decision if decision.tier is Tier.DENY else _decide_planned(policy.only.get(exactly(request)), used)
+    if policy.undo_plan and _apply_rules(written, request).tier is not Tier.DENY:
+        # A person has agreed to the plan, so `high` rules have nothing to add.
+        for rule in policy.undo_plan.rules_for(request):
+            uses = (rule,) * (len(request.roots) if rule.graphql else 1)
+            if used.get(rule, 0) + len(uses) <= (rule.max or 0):
+                return Decision(Verdict.ALLOWED, rule.tier, Reason.PLANNED, rule, "it is in the plan", counted=uses)
+        if policy.undo_plan.requests:
+            return Decision.refusal(Reason.NOT_PLANNED, "it is not in the plan")
 
     taught = _matching(facts.taught.index, request)
     # A taught rule that is used up gives way, so that a person can teach its shape again.
@@ -111,19 +118,28 @@ def _decide_by_rules(policy: Policy, request: Request, used: Mapping[Rule, int],
         decision = replace(decision, reason=Reason.STANDING_NO if is_no else Reason.TAUGHT, why=why)
     if decision.tier.lets_through:
         decision = _apply_max(decision, used)
-    decision = _apply_tripwires(decision, request, facts)
+    if request.trips and decision.tier is not Tier.DENY:
+        decision = _apply_tripwires(decision, policy, request, facts)
     if decision.verdict is not Verdict.ASK or decision.reason is Reason.RULE:
         return decision
     if request.is_beacon:
         return Decision.refusal(Reason.BEACON, "it is a beacon that no rule lets through")
-    return _apply_max(replace(decision, counted=tuple(spent)), used) if spent else decision
+    if request.is_prefetch:
+        return Decision.refusal(Reason.PREFETCH, f"it is a prefetch, and {decision.why}")
+    if spent:
+        return _apply_max(replace(decision, counted=tuple(spent)), used)
+    return _with_near_rule(decision, policy, request)
 
 
-def _decide_planned(rule: Rule | None, used: Mapping[Rule, int]) -> Decision:
-    """A person has seen the whole request in an undo's plan, so `high` rules and tripwires have nothing to add."""
-    if rule is None or used.get(rule, 0) >= (rule.max or 0):
-        return Decision.refusal(Reason.NOT_PLANNED, "it is not in the plan")
-    return Decision(Verdict.ALLOWED, rule.tier, Reason.PLANNED, rule, "it is in the plan", counted=(rule,))
+def _with_near_rule(decision: Decision, policy: Policy, request: Request) -> Decision:
+    """This changes only what is said about a request that no rule lets through."""
+    if decision.rule or not (near := nearest_rule(policy.rules, request)):
+        return decision
+    if not (near.match_url(request) and (limits := exceeded_limits(near, request))):
+        return replace(decision, near=near)
+    names = " and ".join(f'"{pattern.name}"' for pattern in limits[:3])
+    why = f'it does not keep to what the rule "{near}" says of {names}'
+    return replace(decision, near=near, why=f"{why}, and {_signs(decision.trips)}" if decision.trips else why)
 
 
 def _matching(rules: RuleIndex, request: Request) -> dict[Rule, Match]:
@@ -133,10 +149,11 @@ def _matching(rules: RuleIndex, request: Request) -> dict[Rule, Match]:
 def _apply_rules(near: Mapping[Rule, Match], request: Request) -> Decision:
     if not near and request.is_safe:
         return _READ
+    default = _QUERY if request.only_queries else None
     steps: list[Decision] = []
     uses: Counter[Rule] = Counter()
     for root, times in Counter(request.roots or [None]).items():
-        of_root = [_decide_step(near, method, root) for method in request.methods]
+        of_root = [_decide_step(near, method, root, default) for method in request.methods]
         uses.update(dict.fromkeys((rule for step in of_root for rule in step.counted), times))
         steps += of_root
     # Without a `graphql` key, a rule is about the request and not about each of its fields.
@@ -144,7 +161,7 @@ def _apply_rules(near: Mapping[Rule, Match], request: Request) -> Decision:
     return replace(max(steps, key=lambda step: (step.tier.strictness, step.rule is not None)), counted=counted)
 
 
-def _decide_step(near: Mapping[Rule, Match], method: str, root: Root | None) -> Decision:
+def _decide_step(near: Mapping[Rule, Match], method: str, root: Root | None, default: Decision | None) -> Decision:
     answers = {rule: min(answer, rule.match_step(method, root)) for rule, answer in near.items()}
     applying = [
         rule for rule, answer in answers.items() if answer is Match.YES or (answer and not rule.tier.lets_through)
@@ -155,8 +172,8 @@ def _decide_step(near: Mapping[Rule, Match], method: str, root: Root | None) -> 
         counted = tuple(rule for rule in applying if rule.tier.lets_through)
         why = f'the rule "{rule}" is {rule.tier}{doubt}'
         return Decision(_VERDICTS[rule.tier], rule.tier, Reason.RULE, rule, why, counted=counted)
-    if method in SAFE_METHODS:
-        return _READ
+    if default or method in SAFE_METHODS:
+        return default or _READ
     if method != "WS" and (unsure := [rule for rule, answer in answers.items() if answer]):
         why = f'it cannot be told whether the rule "{min(unsure, key=_precedence)}" covers it'
         return Decision(Verdict.ASK, Tier.HIGH, Reason.CANNOT_TELL, why=why)
@@ -178,16 +195,23 @@ def _apply_max(decision: Decision, used: Mapping[Rule, int]) -> Decision:
     return decision
 
 
-def _apply_tripwires(decision: Decision, request: Request, facts: Facts) -> Decision:
-    if not request.trips or decision.tier is Tier.DENY:
-        return decision
+def _apply_tripwires(decision: Decision, policy: Policy, request: Request, facts: Facts) -> Decision:
     background = facts.taught.background_words(request.http.origin)
     trips = tuple(standing_trips(request, list(dict.fromkeys(decision.counted)), background))
+    if trips and request.is_safe and CSRF_TOKEN not in request.trips:
+        rules = [rule for index in (policy.index, facts.taught.index) for rule in index.near(request, any_method=True)]
+        confirmed = {trip for rule in rules if rule.is_posted_from(request) for trip in spelt_out(rule, request)}
+        trips = tuple(trip for trip in trips if trip not in confirmed or trip.place not in (Place.PATH, Place.ACTION))
     if not trips:
         return decision
-    signs = "; ".join(list(dict.fromkeys(map(str, trips)))[:3])
+    signs = _signs(trips)
     if request.body.problem:
         signs += f" ({request.body.problem})"
     if decision.tier is Tier.HIGH:
         return replace(decision, why=f"{decision.why}, and {signs}", trips=trips)
-    return replace(decision, verdict=Verdict.ASK, tier=Tier.HIGH, reason=Reason.TRIPWIRE, why=signs, trips=trips)
+    why = f"{decision.why}, but {signs}" if decision.rule else signs
+    return replace(decision, verdict=Verdict.ASK, tier=Tier.HIGH, reason=Reason.TRIPWIRE, why=why, trips=trips)
+
+
+def _signs(trips: Sequence[Trip]) -> str:
+    return "; ".join(list(dict.fromkeys(map(str, trips)))[:3])

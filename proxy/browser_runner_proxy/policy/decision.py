@@ -63,7 +63,7 @@ class Decision:
 
     `credentials` says whether secrets may go with the request. `counted` holds each `read` or `write` rule that
     matched, once for every use: add these to the run's count when the request goes. `trips` are the tripwires that
-    hold it.
+    hold it, and `near` is the rule that nearly let it through.
     """
 
     verdict: Verdict
@@ -74,6 +74,7 @@ class Decision:
     credentials: bool = True
     counted: tuple[Rule, ...] = ()
     trips: tuple[Trip, ...] = ()
+    near: Rule | None = None
 
     @classmethod
     def refusal(cls, reason: Reason, why: str, rule: Rule | None = None) -> "Decision":

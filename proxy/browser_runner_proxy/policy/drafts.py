@@ -9,30 +9,30 @@ from typing import Any
 from browser_runner_proxy.policy.rules import Rule, Tier
 from browser_runner_proxy.policy.schema import rule_to_table
 from browser_runner_proxy.policy.shape import Shape
-from browser_runner_proxy.policy.tripwires.trip import ACTS, SQL_VERBS
-from browser_runner_proxy.policy.tripwires.words import split_words
+from browser_runner_proxy.policy.tripwires import table
+from browser_runner_proxy.policy.tripwires.trip import ACTS, SQL_WORDS
+from browser_runner_proxy.policy.tripwires.words import split_words, word_set
 
 ASSET_DESTINATIONS = ("image", "script", "style", "font", "audio", "video", "track", "manifest")
 
 # These set only what a person is offered first. No name makes a request a read.
-_READING = re.compile(
-    "get|list|search|find|filter|query|count|fetch|load|view|show|browse|preview|history|stats|statistics|lookup|"
-    "suggest|suggestions|autocomplete|poll|refresh|ping|heartbeat|keepalive|alive|paginate|data|info|render|validate|"
-    "check|select|samples|metadata|navigation|tree|unread|pagenav|getunread|recent|version|health|summary|describe"
+_READING = word_set(
+    table.READING, table.REPORTING, "refresh keepalive alive samples navigation tree unread recent version describe"
 )
-_CHANGING = re.compile("add|create|new|save|set|update|edit|put|post|write|insert|mark|move|copy|rename|replace|apply")
+_CHANGING = word_set(table.CHANGING)
 
 
 def suggested_tier(shape: Shape, tripwires: Collection[str]) -> Tier:
     """READ if the shape's names say that it only reads, and otherwise WRITE."""
     if shape.roots:
         return Tier.READ if all(root.startswith("query") for root in shape.roots) else Tier.WRITE
-    if not {"GET", "HEAD", "POST"}.issuperset(shape.methods) or {"upload", *ACTS, *SQL_VERBS}.intersection(tripwires):
+    if not {"GET", "HEAD", "POST"}.issuperset(shape.methods) or {"upload", *ACTS, *SQL_WORDS}.intersection(tripwires):
         return Tier.WRITE
     last_step = [step for step in shape.path.split("/") if split_words(step)][-1:]
     words = [word for text in [*last_step, *(v for _, vs in shape.actions for v in vs)] for word in split_words(text)]
-    reads = "POST" not in shape.methods or any(map(_READING.fullmatch, words))
-    return Tier.READ if reads and not any(map(_CHANGING.fullmatch, words)) else Tier.WRITE
+    # An anti-CSRF token alone does not show that a GET changes anything.
+    reads = not _READING.isdisjoint(words) if "POST" in shape.methods else {"csrf-token", "export"} >= set(tripwires)
+    return Tier.READ if reads and _CHANGING.isdisjoint(words) else Tier.WRITE
 
 
 def draft_rule(shape: Shape, tier: Tier, tripwires: Collection[str], *, exact: bool = False) -> dict[str, Any]:

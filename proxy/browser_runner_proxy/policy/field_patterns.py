@@ -105,7 +105,7 @@ class FieldPattern:
             return _match_addresses(self.emails, text)
         if any(glob.is_literal and glob.matches(text) for glob in self.values):
             return Match.YES
-        if all(_ADDRESS_PATTERN.fullmatch(str(glob)) for glob in self.values if str(glob)) and "@" in text:
+        if "@" in text and any(_ADDRESS_PATTERN.fullmatch(str(glob)) for glob in self.values):
             return _match_addresses(self.values, text)
         items = self._split(text)
         if len(items) > _MAX_ITEMS:

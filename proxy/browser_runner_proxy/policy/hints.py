@@ -1,18 +1,21 @@
 """For a request that was held or refused, the flag or the policy's lines that would let it through."""
 
 import shlex
+from typing import Any
 
 from browser_runner_proxy.policy.decision import Decision, Reason
-from browser_runner_proxy.policy.drafts import ASSET_DESTINATIONS, draft_rule, rule_lines, suggested_tier
+from browser_runner_proxy.policy.drafts import ASSET_DESTINATIONS, draft_rule, rule_lines, suggested_tier, toml_value
 from browser_runner_proxy.policy.globs import Match
+from browser_runner_proxy.policy.messages import send_pattern
+from browser_runner_proxy.policy.near_miss import exceeded_limits, limits_of, with_limits
 from browser_runner_proxy.policy.request import Request
-from browser_runner_proxy.policy.rules import Tier
-from browser_runner_proxy.policy.schema import rule_from_table
+from browser_runner_proxy.policy.rules import Rule, Tier
+from browser_runner_proxy.policy.schema import rule_from_table, rule_to_table
 from browser_runner_proxy.policy.sites import site_text
 from browser_runner_proxy.policy.tripwires.waivers import standing_trips
 
 _WANTS_A_RULE = (
-    *(Reason.NO_RULE, Reason.CANNOT_TELL, Reason.TRIPWIRE, Reason.BEACON, Reason.NOBODY_TO_ASK),
+    *(Reason.NO_RULE, Reason.OVER_MAX, Reason.CANNOT_TELL, Reason.TRIPWIRE, Reason.BEACON, Reason.NOBODY_TO_ASK),
     *(Reason.PERSON_DENIED, Reason.QUESTION_EXPIRED, Reason.QUESTION_WITHDRAWN, Reason.TOO_MANY_QUESTIONS),
 )
 
@@ -29,25 +32,41 @@ def hint(request: Request, decision: Decision) -> str | None:
             return f"--allow {shlex.quote(site)}"
         case Reason.PRIVATE_ADDRESS:
             return f"--private {shlex.quote(site)}"
-        case Reason.OVER_MAX:
+        case Reason.OVER_MAX if decision.rule and not decision.rule.exact:
             return f'a higher max in the rule "{decision.rule}"'
-        case Reason.MESSAGE_NOT_ADMITTED:
-            return 'a pattern for this message in the rule\'s send list, or tier = "write"'
     is_held_by_rule = decision.rule is not None and decision.rule.tier in (Tier.HIGH, Tier.DENY)
-    return _rule_hint(request) if decision.reason in _WANTS_A_RULE and not is_held_by_rule else None
+    near = decision.near or (decision.rule if decision.rule and not decision.rule.exact else None)
+    return _rule_hint(request, near) if decision.reason in _WANTS_A_RULE and not is_held_by_rule else None
 
 
-def _rule_hint(request: Request) -> str | None:
+def message_hint(decision: Decision, message: bytes) -> str:
+    """What would admit a message that a WebSocket's `read` rule drops."""
+    if pattern := send_pattern(message):
+        return f'send = [{toml_value(pattern)}]  # in the rule "{decision.rule}"'
+    return f'a send pattern for each kind of message in the rule "{decision.rule}", or tier = "write"'
+
+
+def _rule_hint(request: Request, near: Rule | None) -> str | None:
+    if near and near.match_url(request) and (limits := exceeded_limits(near, request)):
+        names = " and ".join(f'"{pattern.name}"' for pattern in limits)
+        return _toml(rule_to_table(near), f'the rule "{near}" as it is: only a wider {names} in it would admit this')
     shape, words = request.outline, {trip.word for trip in request.trips}
-    table = draft_rule(shape, suggested_tier(shape, words), words)
+    is_covered = near and near.match_request(request) is Match.YES and not request.is_safe
+    table = draft_rule(shape, near.tier if near and is_covered else suggested_tier(shape, words), words)
     try:
+        if rule_from_table(table).match_request(request) is not Match.YES:
+            return None
+        table = with_limits(table, limits_of(near, request)) if near else table
         rule = rule_from_table(table)
     except ValueError:
-        return None
-    if rule.match_request(request) is not Match.YES:
         return None
     if despite := sorted({trip.word for trip in standing_trips(request, [rule])}):
         table["despite"] = despite
     if table.keys() == {"match", "tier"}:
         return f"--{rule.tier} {shlex.quote(str(table['match']))}"
-    return "\n".join(rule_lines(table))
+    return _toml(table, f'with the limits of the rule "{near}"' if near and near.has_limits else "")
+
+
+def _toml(table: dict[str, Any], comment: str) -> str:
+    header, *keys = rule_lines(table)
+    return "\n".join([f"{header}  # {' '.join(comment.split())}" if comment else header, *keys])

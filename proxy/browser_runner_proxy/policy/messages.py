@@ -6,7 +6,7 @@ from browser_runner_proxy.policy.decision import Decision
 from browser_runner_proxy.policy.parsing.fields import JsonObject, Unreadable, looks_like_json, parse_json
 from browser_runner_proxy.policy.parsing.paths import fold
 from browser_runner_proxy.policy.rules import Tier
-from browser_runner_proxy.policy.shape import is_hash
+from browser_runner_proxy.policy.shape import has_token
 
 _WORD = r"[A-Za-z_$][\w$./:-]{0,63}"
 _KIND_KEYS = "type|action|event|op|cmd|command|method|msg|msg_type|kind"
@@ -42,8 +42,7 @@ def send_pattern(message: bytes) -> str | None:
         pattern = f"{opening[1]}*{opening[2]}*"
     else:
         return None
-    has_token = any(map(is_hash, re.findall("[A-Za-z0-9]+", pattern)))
-    return pattern if not has_token and _has_one_reading(message, pattern) else None
+    return pattern if not has_token(pattern) and _has_one_reading(message, pattern) else None
 
 
 def _has_one_reading(message: bytes, pattern: str) -> bool:

@@ -1,26 +1,22 @@
 """A policy: the sites that a run may reach, and the rules for what it may do there."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from browser_runner_proxy.http import Origin
-from browser_runner_proxy.policy.request import Request
 from browser_runner_proxy.policy.rules import Rule, RuleIndex, Tier
 from browser_runner_proxy.policy.sites import Site
+from browser_runner_proxy.policy.undo.plan import UndoPlan
 
 __all__ = ["Policy", "Rule", "Tier"]
-
-# A request's methods, URL and body.
-type Exact = tuple[tuple[str, ...], str, bytes]
 
 
 @dataclass(frozen=True)
 class Policy:
     """An origin is at most one of three things: allowed, an assets site, or a tunnel.
 
-    `only` is for `runner undo`, and no file can set it. Those very requests go, each as the rule beside it says,
-    unless a `deny` rule applies. All others are denied.
+    `undo_plan` is set by `runner undo` alone: no file can.
     """
 
     actor: str | None = None
@@ -32,7 +28,7 @@ class Policy:
     tunnel: tuple[Site, ...] = ()
     tools: tuple[str, ...] = ()
     rules: tuple[Rule, ...] = ()
-    only: Mapping[Exact, Rule] | None = field(default=None, repr=False, hash=False)
+    undo_plan: UndoPlan | None = field(default=None, hash=False)
 
     def allows(self, origin: Origin) -> bool:
         """Whether requests to this origin are judged by the rules, and may carry its secrets."""
@@ -59,10 +55,6 @@ class Policy:
     @cached_property
     def index(self) -> RuleIndex:
         return RuleIndex(self.rules)
-
-
-def exactly(request: Request) -> Exact:
-    return request.methods, request.http.url, request.http.body
 
 
 def _among(sites: tuple[Site, ...], origin: Origin) -> bool:

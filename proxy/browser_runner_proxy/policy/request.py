@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from urllib.parse import quote
 
 from browser_runner_proxy.http import Headers, HttpRequest, Origin
@@ -29,12 +29,14 @@ from browser_runner_proxy.policy.shape import (
 )
 from browser_runner_proxy.policy.shown_fields import MAX_SHOWN_TEXT, show_fields, show_headers
 from browser_runner_proxy.policy.sites import ip_literal, is_local_name, parse_url, registrable_domain, site_text
+from browser_runner_proxy.policy.tripwires import table
 from browser_runner_proxy.policy.tripwires.find import (
     SAFE_METHODS,
     find_trips,
     trips_in_actions,
 )
-from browser_runner_proxy.policy.tripwires.list_search import is_list_search, without_tokens
+from browser_runner_proxy.policy.tripwires.in_fields import has_sql
+from browser_runner_proxy.policy.tripwires.in_get import search_without_token
 from browser_runner_proxy.policy.tripwires.trip import CROSS_SITE, CSRF_TOKEN, Place, Trip
 from browser_runner_proxy.policy.tripwires.words import HEADER, is_csrf_field
 
@@ -68,36 +70,32 @@ class Request:
     body: Body = field(repr=False)
     roots: tuple[Root, ...]
     trips: tuple[Trip, ...] = field(repr=False)
+    # A POST that is a read with no rule: JSON with only GraphQL queries in it, at a path where GraphQL is served.
+    only_queries: bool = False
 
     @classmethod
     def parse(cls, http: HttpRequest) -> "Request":
         """Raises ValueError for a request that no browser would send. The message quotes none of it."""
-        request = cls._read(http)
-        if CSRF_TOKEN in request.trips and not http.body and is_list_search(request.fields):
-            search = cls._read(without_tokens(request.http))
-            # If a person must be asked all the same, it is no search, and it needs its token.
-            return request if search.trips else search
-        return request
-
-    @classmethod
-    def _read(cls, http: HttpRequest) -> "Request":
-        headers = {name.lower().replace("_", "-"): value for name, value in http.headers}
-        http = _normalised(http, headers)
+        http = _normalised(http)
         path = Path(http.path)
         if len(path.segments) > MAX_SEGMENTS:
             raise ValueError(f"the path has more than {MAX_SEGMENTS} segments")
         body = read_body(http)
         fields = _fields(http, body)
         roots = find_roots(path, fields, body) if fields or http.body else ()
-        methods = _methods(http, headers, fields, roots)
-        trips = dict.fromkeys(find_trips(methods, path, fields, body, roots))
-        if not SAFE_METHODS.issuperset(methods):
+        methods = _methods(http, fields, roots)
+        is_safe = SAFE_METHODS.issuperset(methods)
+        if is_safe and fields and not http.body and (search := search_without_token(http, path, fields)):
+            http, fields = search[0], tuple(search[1])
+        only_queries = _only_queries(http, methods, fields, body, roots)
+        trips = {} if only_queries else dict.fromkeys(find_trips(methods, path, fields, body, roots))
+        if not is_safe:
             trips |= dict.fromkeys(trips_in_actions(_action_headers(http)))
         if len(trips) > MAX_TRIPS:
             raise ValueError(f"the request sets off more than {MAX_TRIPS:,} tripwires")
-        if not SAFE_METHODS.issuperset(methods) and _is_cross_site(http):
+        if not is_safe and _is_cross_site(http):
             trips[CROSS_SITE] = None
-        return cls(http, methods, path, fields, body, roots, tuple(trips))
+        return cls(http, methods, path, fields, body, roots, tuple(trips), only_queries)
 
     @property
     def method(self) -> str:
@@ -123,6 +121,17 @@ class Request:
     @property
     def is_navigation(self) -> bool:
         return self.destination == "document" and not self.http.headers.get("sec-purpose")
+
+    @property
+    def is_prefetch(self) -> bool:
+        """The browser or a library is fetching a link that nobody has followed yet."""
+        headers = self.http.headers
+        purposes = (headers.get(name) or "" for name in ("sec-purpose", "purpose", "x-sec-purpose"))
+        return self.is_safe and ("prefetch" in "".join(purposes) or headers.get("next-router-prefetch") is not None)
+
+    @property
+    def has_sql(self) -> bool:
+        return has_sql(self.fields)
 
     @property
     def is_beacon(self) -> bool:
@@ -214,10 +223,10 @@ class Request:
 
 def reroutes(headers: Headers) -> bool:
     """Whether a server might take the method or the path from one of the headers."""
-    return any(name.lower().replace("_", "-") in (*_METHOD_HEADERS, *_PATH_HEADERS) for name, _ in headers)
+    return bool(_headers_named(headers, (*_METHOD_HEADERS, *_PATH_HEADERS)))
 
 
-def _normalised(http: HttpRequest, headers: dict[str, str]) -> HttpRequest:
+def _normalised(http: HttpRequest) -> HttpRequest:
     """The request with nothing left in it for a server to resolve in a way of its own."""
     method, target = http.method.upper(), http.target
     if not METHOD.fullmatch(method) or method in ("WS", "CONNECT"):
@@ -233,9 +242,8 @@ def _normalised(http: HttpRequest, headers: dict[str, str]) -> HttpRequest:
         target = parse_url(f"http://host{path}")[1] + mark + query
     if (method, target) != (http.method, http.target):
         http = replace(http, method=method, target=target)
-    if not headers.keys().isdisjoint(_PATH_HEADERS):
-        dropped = [name for name, _ in http.headers if name.lower().replace("_", "-") in _PATH_HEADERS]
-        http = replace(http, headers=http.headers.without(*dropped))
+    if dropped := _headers_named(http.headers, _PATH_HEADERS):
+        http = replace(http, headers=http.headers.without(*(name for name, _ in dropped)))
     return http
 
 
@@ -250,25 +258,38 @@ def _fields(http: HttpRequest, body: Body) -> tuple[Field, ...]:
     return (*in_query, *body.fields)
 
 
-def _headers_as_fields(http: HttpRequest, names: tuple[str, ...]) -> list[Field]:
+def _headers_named(headers: Headers, names: tuple[str, ...]) -> list[tuple[str, str]]:
+    return [(name, value) for name, value in headers if _fold_header(name) in names]
+
+
+@lru_cache(maxsize=256)
+def _fold_header(name: str) -> str:
     """CGI servers read "_" in a header's name as "-"."""
-    return [Field(name.lower(), value) for name, value in http.headers if name.lower().replace("_", "-") in names]
+    return name.lower().replace("_", "-")
 
 
 def _action_headers(http: HttpRequest) -> list[Field]:
-    found = _headers_as_fields(http, _ACTION_HEADERS)
-    return [Field(HEADER + item.name.replace("_", "-"), item.value.strip('"')) for item in found]
+    found = _headers_named(http.headers, _ACTION_HEADERS)
+    return [Field(HEADER + _fold_header(name), value.strip('"')) for name, value in found]
 
 
-def _methods(
-    http: HttpRequest, headers: dict[str, str], fields: tuple[Field, ...], roots: tuple[Root, ...]
-) -> tuple[str, ...]:
-    is_websocket = (
-        http.method == "GET" and "upgrade" in headers and "websocket" in (http.headers.get("upgrade") or "").lower()
+def _only_queries(
+    http: HttpRequest, methods: tuple[str, ...], fields: tuple[Field, ...], body: Body, roots: tuple[Root, ...]
+) -> bool:
+    if not roots or methods != ("POST",) or body.media_type != "application/json" or _action_headers(http):
+        return False
+    names = [item.name for item in fields]
+    return (
+        http.target.removesuffix("/") in table.GRAPHQL_PATHS.split()
+        and len(names) == len({"query", "variables", "operationName"}.intersection(names))
+        and all(root.kind == "query" for root in roots)
     )
+
+
+def _methods(http: HttpRequest, fields: tuple[Field, ...], roots: tuple[Root, ...]) -> tuple[str, ...]:
+    is_websocket = http.method == "GET" and "websocket" in (http.headers.get("upgrade") or "").lower()
     claims = [item.text for item in fields if "method" in item.name.lower() and loose_name(item.name) in _METHOD_FIELDS]
-    if not headers.keys().isdisjoint(_METHOD_HEADERS):
-        claims += ",".join(item.value for item in _headers_as_fields(http, _METHOD_HEADERS)).split(",")
+    claims += [claim for _, value in _headers_named(http.headers, _METHOD_HEADERS) for claim in value.split(",")]
     if any(root.kind == "mutation" for root in roots) and http.method in SAFE_METHODS:
         claims.append("POST")
     others = ["?" if claim is None else claim.strip().upper() for claim in claims]

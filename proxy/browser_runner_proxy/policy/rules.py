@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import cached_property
 
@@ -68,11 +68,16 @@ class Rule:
     despite: tuple[str, ...] = ()
     undo: Undo | None = field(default=None, hash=False)
     exact: bool = False
+    record: tuple[str, ...] = ()
     only_fields: tuple[str, ...] | None = None
 
     @property
     def match(self) -> str:
         return f"{'|'.join(self.methods)} {self.site}{self.path.text}"
+
+    @property
+    def has_limits(self) -> bool:
+        return self.max is not None or bool(self.fields)
 
     def __str__(self) -> str:
         return self.name or self.match
@@ -93,6 +98,12 @@ class Rule:
         if not (self.site.is_everything or self.site.matches(request.http.origin)):
             return Match.NO
         return self.path.match(request.path)
+
+    def is_posted_from(self, page: Request) -> bool:
+        """Whether this rule is for the POST to the page's own URL, so that the page only asks for confirmation."""
+        is_pinned = all(pattern.match(page) is Match.YES for pattern in self.fields if page.fields_named(pattern.name))
+        is_here = replace(self, exact=False).match_url(page) is Match.YES
+        return "POST" in self.methods and self.tier is not Tier.DENY and is_here and is_pinned
 
     def _has_shape(self, shape: object) -> bool:
         return (
@@ -140,8 +151,8 @@ class RuleIndex:
         self._for_anything = _by_segment(rules)
         self._for_reads = _by_segment(rule for rule in rules if rule.graphql or not methods.isdisjoint(rule.methods))
 
-    def near(self, request: Request) -> list[Rule]:
-        filed = self._for_reads if request.is_safe else self._for_anything
+    def near(self, request: Request, *, any_method: bool = False) -> list[Rule]:
+        filed = self._for_reads if request.is_safe and not any_method else self._for_anything
         if not filed:
             return []
         segments = {None, *(segment for reading in request.path.readings for segment in reading)}

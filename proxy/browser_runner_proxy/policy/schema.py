@@ -15,11 +15,12 @@ from browser_runner_proxy.policy.model import Policy
 from browser_runner_proxy.policy.parsing.paths import PathPattern
 from browser_runner_proxy.policy.rules import ANY_METHOD, RootPattern, Rule, Tier
 from browser_runner_proxy.policy.shape import general_path
+from browser_runner_proxy.policy.shown_fields import is_secret_field
 from browser_runner_proxy.policy.sites import Site
 from browser_runner_proxy.policy.toml_table import PolicyError, Table, nearest
-from browser_runner_proxy.policy.tripwires.trip import WAIVABLE
+from browser_runner_proxy.policy.tripwires.trip import RETIRED, WAIVABLE
 from browser_runner_proxy.policy.undo.schema import METHODS, undo_from_table
-from browser_runner_proxy.policy.undo.template import UndoRequest
+from browser_runner_proxy.policy.undo.template import BLANK, UndoJob, UndoRequest
 
 MAX_RULES = 10_000
 
@@ -46,6 +47,7 @@ _RULE_KEYS = {
     "send": """['{"type":"ping"*']""",
     "uploads": "true",
     "despite": '["password", "cross-site"]',
+    "record": '["to", "subject"]',
     "undo": '"DELETE /api/comments/{json.id}"',
 }
 _CONDITIONS = {
@@ -102,6 +104,7 @@ def rule_from_table(values: object, prefix: str = "") -> Rule:
         max=table.get("max", int),
         fields=tuple(_field_patterns(table, table.get("fields", dict) or {})),
         only_fields=table.each("only_fields", str) if "only_fields" in table else None,
+        record=table.each("record", _parse_recorded),
         exact=bool(table.get("exact", bool)),
         graphql=table.each("graphql", _parse_root_pattern),
         send=table.each("send", Glob.parse),
@@ -110,6 +113,9 @@ def rule_from_table(values: object, prefix: str = "") -> Rule:
         undo=undo_from_table(table.raw("undo"), f"{prefix}undo", site, path) if "undo" in table else None,
     )
     _check_keys_agree(rule, table)
+    for index, entry in enumerate(rule.undo.sends if isinstance(rule.undo, UndoJob) else ()):
+        sample = entry | {"match": BLANK.sub("1", entry["match"]).replace(" ", f" {site}", 1), "tier": "write"}
+        rule_from_table(sample, f"{prefix}undo.sends[{index}].")
     return rule
 
 
@@ -215,9 +221,15 @@ def _parse_root_pattern(text: str) -> RootPattern:
     return RootPattern(kind.lower(), tuple(map(Glob.parse, names)))
 
 
+def _parse_recorded(name: str) -> str:
+    if is_secret_field(name):
+        raise ValueError(f'"{name}" looks like a password or a token, and those are never kept.')
+    return name
+
+
 def _parse_despite(text: str) -> str:
     word = text.strip().lower()
-    if word not in WAIVABLE:
+    if word not in WAIVABLE | RETIRED:
         raise ValueError(f'"{text}" is not a tripwire.{nearest(word, WAIVABLE)}')
     return word
 
@@ -233,7 +245,7 @@ def rule_to_table(rule: Rule) -> dict[str, Any]:
     if undo and isinstance(rule.undo, UndoRequest):
         undo = {"request": f"{undo.pop('method')} {undo.pop('target')}", **undo}
     elif undo:
-        undo["args"] = list(undo["args"])
+        undo |= {"args": list(undo["args"]), "sends": list(undo["sends"]) or None}
     table = _without_defaults(
         {
             "name": rule.name,
@@ -246,6 +258,7 @@ def rule_to_table(rule: Rule) -> dict[str, Any]:
             "uploads": rule.uploads or None,
             "despite": list(rule.despite),
             "undo": undo and {key: value for key, value in undo.items() if value is not None},
+            "record": list(rule.record),
             "exact": rule.exact or None,
         }
     )

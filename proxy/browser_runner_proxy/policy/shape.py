@@ -75,12 +75,19 @@ def _general_short_segment(segment: str) -> str:
     text = _UUID.sub(_ID, unquote(segment.replace("{token}", _ID)))
     if _BASE64.fullmatch(text) and _is_random(text):
         return ANY_VALUE
-    text = _RUN.sub(lambda run: _ID if run[0].isdigit() or is_hash(run[0]) else run[0], text)
+    text = _RUN.sub(lambda run: _ID if run[0].isdigit() or _is_hash(run[0]) else run[0], text)
     parts = re.split(f"{_ID}(?:[-_.:,]?{_ID})*=*", text)
     return re.sub("^:", "%3A", ANY_VALUE.join(quote(part, safe="@:+=,~!$&'()") for part in parts))
 
 
-def is_hash(run: str) -> bool:
+def has_token(text: str) -> bool:
+    """Whether a UUID, a hash or a random token is in the text."""
+    text = text[:_MAX_SEGMENT]
+    is_base64 = _BASE64.fullmatch(text) and _is_random(text)
+    return len(text) >= 12 and bool(is_base64 or _UUID.search(text) or any(map(_is_hash, _RUN.findall(text))))
+
+
+def _is_hash(run: str) -> bool:
     """Whether these letters and digits are a hash or a random token, and not a name."""
     return _HEX.fullmatch(run) is not None or (len(run) >= 12 and _is_random(run))
 
@@ -113,8 +120,7 @@ def find_actions(fields: Sequence[Field], *, also: frozenset[str] = frozenset())
 def _action_pattern(value: Any) -> str:
     """Anything but a plain word may be typed text or a token, and is left open."""
     text = scalar_text(value)
-    is_plain = text is not None and _PLAIN_ACTION.fullmatch(text) and not any(map(is_hash, _RUN.findall(text)))
-    return text if text is not None and is_plain and not _UUID.search(text) else ANY_VALUE
+    return text if text is not None and _PLAIN_ACTION.fullmatch(text) and not has_token(text) else ANY_VALUE
 
 
 def stored_query_ids(fields: Sequence[Field]) -> Actions:

@@ -81,6 +81,8 @@ def make_offer(
     trips = standing_trips(request, (), background)
     examples = [request, *(other for other in alike if other.shape == shape and set(other.trips) <= set(request.trips))]
     run_only = next((f"{trip}, so a yes lasts for this run only" for trip in trips if trip.is_act), None)
+    if request.has_sql:
+        run_only = "it sends SQL, so a yes lasts for this run only"
     each_time = next((f"{trip}, so it is asked each time" for trip in trips if trip.pays_or_sends), None)
 
     def choice(tier: Tier) -> Rule | str:

@@ -5,24 +5,39 @@ from collections.abc import Iterator, Sequence
 from itertools import islice, product
 from json import dumps
 from pathlib import Path
+from types import SimpleNamespace
 from urllib.parse import quote, urlencode
 
 from browser_runner.check.items import Finding, Item, confirm, failed, passed
+from browser_runner.run.person import RunFacts
 from browser_runner.run.plan import Plan
 from browser_runner.sessions.report import listed
+from browser_runner.store.database import Store
 from browser_runner_proxy.http import DEFAULT_PORTS, Headers, HttpRequest, Origin
 from browser_runner_proxy.policy.decide import decide
 from browser_runner_proxy.policy.decision import Verdict
+from browser_runner_proxy.policy.facts import Facts
+from browser_runner_proxy.policy.field_patterns import FieldPattern
 from browser_runner_proxy.policy.model import Policy, Rule, Tier
 from browser_runner_proxy.policy.request import Request
 from browser_runner_proxy.policy.rules import ANY_METHOD
 from browser_runner_proxy.policy.sites import Site
 from browser_runner_proxy.policy.tripwires.find import SAFE_METHODS
 from browser_runner_proxy.policy.tripwires.table import TABLE
-from browser_runner_proxy.policy.tripwires.trip import DELETE, Place, Trip
+from browser_runner_proxy.policy.tripwires.trip import DELETE, RETIRED, Place, Trip
+from browser_runner_proxy.policy.tripwires.words import is_action_field
 from browser_runner_proxy.policy.undo.template import UndoJob
 
-_FOR_A_PERSON = {"deleting", "paying", "sending", "publishing", "permissions", "credentials", "OAuth consent"}
+_FOR_A_PERSON = {
+    "deleting",
+    "overwriting",
+    "paying",
+    "sending",
+    "publishing",
+    "permissions",
+    "credentials",
+    "OAuth consent",
+}
 _MAIL_LABEL = re.compile(r"(web|e)?mail\d*|owa|inbox|imap|roundcube|zimbra")
 _MAIL_SITES = (
     *("gmail.com", "mail.google.com", "gmail.googleapis.com", "outlook.com", "outlook.live.com", "outlook.office.com"),
@@ -35,10 +50,16 @@ _API_ROOT = re.compile(r"api|rest|admin|app|v?[0-9.]+")
 _SAMPLES_A_RULE = 64
 
 
-def reach_items(plan: Plan) -> Iterator[Item]:
-    policy = plan.policy
+def starting_facts(plan: Plan, store: Store) -> Facts:
+    """What a run of this plan would begin with: its session's taught rules, and whether its login is a grant."""
+    no_log = SimpleNamespace(write=lambda event: None)
+    return RunFacts(plan, store, no_log, on_failure=lambda error: None).current()
+
+
+def reach_items(plan: Plan, store: Store) -> Iterator[Item]:
+    policy, taught = plan.policy, starting_facts(plan, store).taught.rules
     passing = [rule for rule in policy.rules if rule.tier.lets_through]
-    yield Item.of("actions", "Actions are classified", _classes(passing, plan))
+    yield Item.of("actions", "Actions are classified", [*_classes(passing, plan), *_taught(taught)])
     yield Item.of(
         "high-impact",
         "Paying, deleting, publishing, sending and permissions are kept for a person",
@@ -66,6 +87,19 @@ def _classes(rules: Sequence[Rule], plan: Plan) -> Iterator[Finding]:
     yield passed(f"Write rules: {writes}. Any other change {rest}.")
 
 
+def _taught(rules: Sequence[Rule]) -> Iterator[Finding]:
+    for tier in (Tier.WRITE, Tier.READ):
+        if of_tier := [rule for rule in rules if rule.tier is tier]:
+            text = f"A person has taught the session these as {tier}s: {_names(of_tier)}"
+            yield confirm(text, "`runner session rules NAME` shows them, and its --forget removes one.")
+
+
+def _is_narrowed(rule: Rule) -> bool:
+    """Whether the rule names its action and also bounds it, by a `max` or by what a field may hold."""
+    bounds = [pattern for pattern in rule.fields if not (is_action_field(pattern.name) or pattern.is_anything)]
+    return _names_its_action(rule) and ANY_METHOD not in rule.methods and (rule.max is not None or bool(bounds))
+
+
 def _names_its_action(rule: Rule) -> bool:
     return bool(rule.fields or rule.graphql or any(glob.is_literal for glob in rule.path.runs[-1]))
 
@@ -81,7 +115,7 @@ def _only_asks(rule: Rule) -> bool:
 
 def _high_impact(rules: Sequence[Rule], policy: Policy) -> Iterator[Finding]:
     for rule in rules:
-        trips = {Trip(Place.PATH, word) for word in rule.despite}
+        trips = {Trip(Place.PATH, word) for word in rule.despite if word not in RETIRED}
         for request in _samples(rule, policy):
             if decide(policy, request).verdict is Verdict.ALLOWED:
                 trips.update(request.trips)
@@ -90,9 +124,12 @@ def _high_impact(rules: Sequence[Rule], policy: Policy) -> Iterator[Finding]:
         kinds |= {"any WebSocket message"} if "WS" in rule.methods and rule.tier is Tier.WRITE else set()
         kinds |= {"any mutation"} if any(root.kind == "mutation" and not root.names for root in rule.graphql) else set()
         if kinds:
-            finding = failed if kinds & _FOR_A_PERSON else confirm
+            finding = failed if kinds & _FOR_A_PERSON and not _is_narrowed(rule) else confirm
             text = f'The rule "{rule}" lets this through unasked: {", ".join(sorted(kinds))}.'
-            yield finding(text, 'Give it tier = "high", or remove it.')
+            if _is_narrowed(rule):
+                yield finding(text, 'See that its limits are those of the task. If not, give it tier = "high".')
+            else:
+                yield finding(text, 'Give it tier = "high", or narrow it with `max` or with limits in `fields`.')
 
 
 def _kinds(trip: Trip) -> Iterator[str]:
@@ -109,7 +146,7 @@ def _samples(rule: Rule, policy: Policy) -> Iterator[Request]:
     host = "example.com" if site.is_everything else "www." * site.subdomains + site.host
     origin = Origin(scheme, host, site.port if isinstance(site.port, int) else DEFAULT_PORTS[scheme])
     path = quote(re.sub(r"\*+", "1", rule.path.text), safe="/%")
-    choices = [[(field.name, "1".join(value.pieces)) for value in field.values] for field in rule.fields]
+    choices = [choice for field in rule.fields if (choice := [(field.name, text) for text in _values(field)])]
     mutations = [name for root in rule.graphql if root.kind == "mutation" for name in root.names]
     bodies = [dumps({"query": f"mutation {{ {'X'.join(name.pieces)} }}"}) for name in mutations] or [""]
     queries = [urlencode(fields) for fields in islice(product(*choices), _SAMPLES_A_RULE)]
@@ -121,6 +158,12 @@ def _samples(rule: Rule, policy: Policy) -> Iterator[Request]:
             yield Request.parse(HttpRequest(verb, origin, target, Headers(headers), body.encode()))
         except ValueError:
             continue  # The gate would refuse it too.
+
+
+def _values(pattern: FieldPattern) -> list[str]:
+    if pattern.max is not None:
+        return [f"{pattern.max:f}"]
+    return ["1".join(glob.pieces) for glob in (*pattern.values, *pattern.emails)]
 
 
 def _tools(policy: Policy) -> Iterator[Finding]:
@@ -137,7 +180,9 @@ def _sites(plan: Plan) -> Iterator[Finding]:
         yield confirm(text, "Name each assets host, unless only its owner has hosts there.")
     if mail := [str(site) for site in (*policy.allow, *policy.tunnel) if _is_mail(site)]:
         text = f"A mailbox receives reset links and codes for other accounts: {listed(mail)}"
-        yield failed(text, "Remove it, or use a mailbox that no account recovers to.")
+        # Its author means the task to be done in the mailbox, and a code that is read there has nowhere to go.
+        is_the_task = len(policy.allow) == 1 and not policy.tunnel and any(map(_is_narrowed, policy.rules))
+        yield (confirm if is_the_task else failed)(text, "Remove it, or use a mailbox that no account recovers to.")
     if policy.tunnel:
         text = f"Under tunnel, anything can be sent, unread and with no rule: {listed(list(map(str, policy.tunnel)))}"
         yield confirm(text, "Move it to allow, unless the site refuses the proxy.")

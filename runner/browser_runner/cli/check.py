@@ -35,7 +35,7 @@ def check(as_json: bool, job: tuple[str, ...], **options: Any) -> None:
         for item in chain(
             setup_items(click.get_current_context().obj),
             login_items(plan, store),
-            reach_items(plan),
+            reach_items(plan, store),
             sandbox_items(plan, store),
         ):
             items.append(item)

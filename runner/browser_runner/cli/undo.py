@@ -44,8 +44,8 @@ def undo(run: str, dry_run: bool, yes: bool, skip: tuple[int, ...], **options: A
         print(f"Run {past.run_id} sent {len(past.writes) or 'no'} write{'' if len(past.writes) == 1 else 's'}.")
         for line in plan_lines(past, pending):
             print(line)
-        for url in dict.fromkeys(load.http.url for each in rounds if each.batch for load in each.batch.first_loads):
-            print(f"{url} is loaded first, for its anti-CSRF cookie.")
+        for url in dict.fromkeys(url for each in rounds if each.batch for url in each.batch.pages):
+            print(one_line(f"{url} is loaded first, for its anti-CSRF token."))
         if past.writes and not pending:
             print("There is nothing to send.")
         sys.stdout.flush()

@@ -7,6 +7,7 @@ from typing import Any
 from browser_runner.terminal import one_line
 from browser_runner_proxy.policy.decision import Reason
 from browser_runner_proxy.policy.drafts import ASSET_DESTINATIONS, draft_rule, rule_lines, suggested_tier, toml_value
+from browser_runner_proxy.policy.near_miss import with_limits
 from browser_runner_proxy.policy.schema import rule_from_table
 from browser_runner_proxy.policy.shape import Shape, general_path
 from browser_runner_proxy.policy.sites import Site
@@ -17,7 +18,15 @@ from browser_runner_proxy.policy.tripwires.words import words_in
 type Event = Mapping[str, Any]
 
 _PLAIN_ACTIONS = ("write", "read", "navigate", "websocket")
-_NEEDS_NO_RULE = (Reason.BEACON, Reason.TOKEN_REFRESH, Reason.MALFORMED, Reason.TOO_LARGE, Reason.STOPPED)
+_NEEDS_NO_RULE = (
+    Reason.BEACON,
+    Reason.PREFETCH,
+    Reason.TOKEN_REFRESH,
+    Reason.MALFORMED,
+    Reason.TOO_LARGE,
+    Reason.STOPPED,
+)
+_BY_RULE = {Reason.RULE, Reason.TAUGHT}
 _UNREACHABLE = (Reason.FORBIDDEN_ADDRESS, Reason.HOST_MISMATCH, Reason.TUNNEL_ONLY)
 
 
@@ -30,6 +39,7 @@ class _Use:
     times: int = 0
     tripwires: set[str] = field(default_factory=set)
     doubts: set[str] = field(default_factory=set)
+    notes: set[str] = field(default_factory=set)
 
 
 class _Draft:
@@ -63,8 +73,8 @@ class _Draft:
         listed = self.sites["assets" if is_asset else "allow"]
         listed[site] = listed.get(site, False) or not is_off_site
         # Under a rule for any method, even an image is logged as a write.
-        is_plain_read = event["tier"] in ("read", "write") and not (Reason.RULE in reasons and event.get("tripwires"))
-        if not (is_safe and (is_off_site or is_plain_read)):
+        is_plain_read = event["tier"] in ("read", "write") and not (reasons & _BY_RULE and event.get("tripwires"))
+        if not (is_safe and (is_off_site or is_plain_read)) and Reason.GRAPHQL_QUERY not in reasons:
             self._add_use(site, methods, event, reasons)
 
     def _add_use(self, site: str, methods: list[str], event: Event, reasons: set[str | None]) -> None:
@@ -72,14 +82,23 @@ class _Draft:
         path, tripwires = general_path(event["resource"]), event.get("tripwires", ())
         shape = Shape(tuple(methods), site, path, tuple(actions), tuple(event.get("graphql", ())))
         rule = draft_rule(shape, suggested_tier(shape, tripwires), tripwires)
-        if event["tier"] == "read" or (Reason.RULE in reasons and event["tier"] in ("high", "deny")):
+        # A rule with no name may be a broad one, which says nothing about this request.
+        is_classified = event["tier"] != "write" or event["action"] not in _PLAIN_ACTIONS or Reason.TAUGHT in reasons
+        notes = set()
+        if event["tier"] == "read" or (reasons & _BY_RULE and is_classified):
             rule["tier"] = event["tier"]
+        elif rule["tier"] == "read" and not shape.roots:
+            notes.add("Only its name says that it is a read")
+        if (limits := event.get("limits")) and rule["tier"] in ("read", "write"):
+            rule = with_limits(rule, limits)
+            notes.add(f'It keeps the limits of the rule "{limits["rule"]}"')
         if event["action"] not in _PLAIN_ACTIONS and event["tier"] != "high":
             rule = {"name": event["action"], **rule}
         # Where one script does everything, what tripped must not take the everyday work with it.
         key = repr([*(rule.get(name) for name in ("match", "fields", "graphql", "uploads")), event.get("tripwires")])
         use = self.uses.setdefault(key, _Use(site, rule))
         use.times += 1
+        use.notes |= notes
         use.tripwires.update(event.get("tripwires", ()))
         use.doubts.update(_doubts(event, reasons))
 
@@ -87,11 +106,11 @@ class _Draft:
 def _doubts(event: Event, reasons: set[str | None]) -> Iterator[str]:
     if event["decision"] != "allowed":
         yield f"was refused ({event['reason']})"
-    if event["tier"] in ("high", "deny"):
-        if tripwires := event.get("tripwires"):
-            yield f"tripped on {', '.join(tripwires)}"
-        if Reason.RULE in reasons:
-            yield f"matched a {event['tier']} rule"
+    is_held = event["tier"] in ("high", "deny")
+    if (is_held or Reason.TAUGHT in reasons) and (tripwires := event.get("tripwires")):
+        yield f"tripped on {', '.join(tripwires)}"
+    if is_held and Reason.RULE in reasons:
+        yield f"matched a {event['tier']} rule"
 
 
 def learn(run_id: str, events: Iterable[Event], *, actor: str, task: str | None, session: str | None) -> str:
@@ -143,11 +162,12 @@ def _use_lines(use: _Use, allowed: set[str]) -> list[str]:
     if use.site not in allowed:
         doubts.add("went to a site that is not allowed")
     seen = "Seen once" if use.times == 1 else f"Seen {use.times:,} times"
+    notes = "".join(f" {note}." for note in sorted(use.notes))
     if doubts:
-        return [f"# {seen}; {'; '.join(sorted(doubts))}.", *(f"# {line}" for line in rule_lines(rule))]
+        return [f"# {seen}; {'; '.join(sorted(doubts))}.{notes}", *(f"# {line}" for line in rule_lines(rule))]
     needs_send = rule["tier"] == "read" and str(rule["match"]).startswith("WS ")
     return [
-        f"# {seen}.",
+        f"# {seen}.{notes}",
         *rule_lines(rule),
         *["# send = []  # The log holds no messages: list them here."] * needs_send,
     ]

@@ -8,19 +8,20 @@ from pathlib import Path
 from typing import Any
 
 from browser_runner.sandbox.job import Job
-from browser_runner.undo.writes import PastRun, Write
+from browser_runner.undo.writes import TOKEN_PLACEHOLDER, PastRun, Write
 from browser_runner_proxy.gate.flow import Flow, Stage
-from browser_runner_proxy.http import HttpRequest
-from browser_runner_proxy.policy.model import Policy, Rule, Tier, exactly
+from browser_runner_proxy.http import HttpRequest, Origin
+from browser_runner_proxy.policy.model import Policy, Rule, Tier
 from browser_runner_proxy.policy.parsing import paths
 from browser_runner_proxy.policy.request import Request
-from browser_runner_proxy.policy.sites import Site
+from browser_runner_proxy.policy.sites import Site, parse_url
+from browser_runner_proxy.policy.undo.plan import UndoPlan, exactly
 from browser_runner_proxy.policy.undo.reversal import why_not_done
 
 
 @dataclass(frozen=True, slots=True)
 class Step:
-    """Without a `write`, it loads a site's front page, for a fresh anti-CSRF cookie."""
+    """Without a `write`, it loads a page for its anti-CSRF token."""
 
     request: Request
     write: Write | None = None
@@ -39,21 +40,33 @@ class Step:
 
 class Batch:
     def __init__(self, writes: Sequence[Write]) -> None:
-        undoing = [Step(write.undo_request(), write) for write in writes]
-        origins = dict.fromkeys(step.request.http.origin for step in undoing if step.write and step.write.undo["csrf"])
-        self.first_loads = [Request.parse(HttpRequest("GET", origin, "/")) for origin in origins]
-        self.steps = [*map(Step, self.first_loads), *undoing]
+        self.steps: list[Step] = []
+        has_cookie: set[Origin] = set()
+        for write in writes:
+            assert write.request
+            origin, csrf = write.request.http.origin, write.undo["csrf"] or {}
+            # A page is loaded each time, since its token may be good only once.
+            if "page" in csrf or ("cookie" in csrf and origin not in has_cookie):
+                target = parse_url(csrf["page"])[1] if "page" in csrf else "/"
+                self.steps.append(Step(Request.parse(HttpRequest("GET", origin, target))))
+                has_cookie.add(origin)
+            self.steps.append(Step(write.request, write))
+        times = Counter(exactly(step.request) for step in self.steps)
+        rules = {
+            exactly(step.request): _rule(step, times[exactly(step.request)], n) for n, step in enumerate(self.steps)
+        }
+        self.plan = UndoPlan(rules, TOKEN_PLACEHOLDER)
+
+    @property
+    def pages(self) -> list[str]:
+        return [step.request.http.url for step in self.steps if step.write is None]
 
     def job(self) -> Job:
         argument = json.dumps([step.for_sender() for step in self.steps])
-        return Job.from_file(Path(__file__).with_name("sender.py"), [argument])
+        return Job.from_file(Path(__file__).with_name("sender.py"), [argument, TOKEN_PLACEHOLDER])
 
     def policy(self, of_run: Policy) -> Policy:
-        times = Counter(exactly(step.request) for step in self.steps)
-        only = {
-            exactly(step.request): _rule(step, times[exactly(step.request)], n) for n, step in enumerate(self.steps)
-        }
-        return replace(of_run, only=only, assets=(), tunnel=())
+        return replace(of_run, undo_plan=self.plan, assets=(), tunnel=())
 
 
 class Tracker:
@@ -64,11 +77,12 @@ class Tracker:
 
     def __init__(self, past: PastRun, batch: Batch, on_end: Callable[[Write, str | None], None]) -> None:
         self._past = past
+        self._plan = batch.plan
         self._steps = deque(batch.steps)
         self._on_end = on_end
 
     def watch(self, flow: Flow) -> None:
-        if not self._steps or exactly(flow.request) != exactly(self._steps[0].request):
+        if not self._steps or not self._plan.fits(exactly(self._steps[0].request), flow.request):
             return
         write = self._steps[0].write
         if flow.stage is Stage.SENT and write:

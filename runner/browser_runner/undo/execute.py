@@ -31,7 +31,7 @@ class NotReversed(RunnerError):
 async def execute_undo(past: PastRun, base: Plan, rounds: Sequence[Round]) -> int:
     """Returns the exit code."""
     async with leases.hold(past.store, f"undo {past.run_id}", new_id(), poll=_LEASE_POLL, on_wait=_say_waiting):
-        if PastRun.find(past.store, past.run_id).writes != past.writes:
+        if not past.is_up_to_date():
             raise NotReversed("another undo of this run came first, so nothing was sent. Run this one again.")
         for each in rounds:
             result = await _Undoing(past, each, base).run()

@@ -14,7 +14,9 @@ from browser_runner.sandbox.job import Job
 from browser_runner.undo.batch import Batch
 from browser_runner.undo.writes import PastRun, Write
 from browser_runner_proxy.gate.history import History
-from browser_runner_proxy.policy.schema import policy_from_table
+from browser_runner_proxy.policy.model import Policy, Tier
+from browser_runner_proxy.policy.schema import policy_from_table, rule_from_table
+from browser_runner_proxy.policy.undo.plan import UndoPlan
 
 _LOGINS = ("session", "state", "grant")
 
@@ -28,9 +30,17 @@ class Round:
     batch: Batch | None = None
 
     def plan(self, base: Plan) -> Plan:
-        policy = self.batch.policy(base.policy) if self.batch else base.policy
+        policy = self.batch.policy(base.policy) if self.batch else _job_policy(base.policy, self.writes[0])
         spec = replace(base.spec, job=self.job, image=None if self.batch else base.spec.image)
         return replace(base, spec=spec, policy=policy, history=History())
+
+
+def _job_policy(of_run: Policy, write: Write) -> Policy:
+    """What a job's rule says that it sends takes the place of the run's own `write` rules."""
+    if not (sends := tuple(map(rule_from_table, write.undo.get("sends", ())))):
+        return of_run
+    rules = tuple(rule for rule in of_run.rules if rule.tier is not Tier.WRITE)
+    return replace(of_run, rules=rules, undo_plan=UndoPlan(sends=sends))
 
 
 def into_rounds(pending: Sequence[Write]) -> Iterator[Round]:

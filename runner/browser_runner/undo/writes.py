@@ -1,9 +1,12 @@
 """A past run's writes, and how far the undoing of each has got."""
 
+import json
+import secrets
 import shlex
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
+from urllib.parse import urlencode
 
 from browser_runner.errors import InputError
 from browser_runner.run.journal import FORMAT_VERSION, SETUP, WRITE
@@ -13,6 +16,7 @@ from browser_runner.terminal import one_line
 from browser_runner_proxy.http import Headers, HttpRequest
 from browser_runner_proxy.policy.decide import decide
 from browser_runner_proxy.policy.decision import Reason, Verdict
+from browser_runner_proxy.policy.drafts import toml_value
 from browser_runner_proxy.policy.model import Policy
 from browser_runner_proxy.policy.request import Request
 from browser_runner_proxy.policy.schema import policy_from_table
@@ -20,6 +24,9 @@ from browser_runner_proxy.policy.sites import parse_url
 
 # "begun" is stored before an undo leaves, so that one whose answer is lost is never sent again.
 type Progress = Literal["begun", "undone"] | None
+
+# Stands in a planned request for the anti-CSRF token, which only the sandbox sees. No past run can have sent it.
+TOKEN_PLACEHOLDER = f"csrf{secrets.token_hex(16)}"
 
 _BEGUN = "its undo was started, and may or may not have taken effect: look at the site"
 _UNANSWERED = "it was sent and got no answer, so it may or may not have taken effect: look at the site"
@@ -35,6 +42,8 @@ class Write:
     approved_by: str | None
     undo: dict[str, Any]
     progress: Progress = None
+    # For a pending undo of the kind "request".
+    request: Request | None = field(default=None, compare=False)
 
     @property
     def is_pending(self) -> bool:
@@ -43,14 +52,6 @@ class Write:
     @property
     def title(self) -> str:
         return f"{self.number}. {self.what}" + (f" (approved by {self.approved_by})" if self.approved_by else "")
-
-    def undo_request(self) -> Request:
-        """For an undo of the kind "request". Raises ValueError for one that the gate would not read."""
-        origin, target = parse_url(self.undo["url"])
-        # As a browser does with a page's own write. Some sites refuse one without it.
-        headers = {"origin": str(origin)} | {name.lower(): value for name, value in self.undo["headers"].items()}
-        body = (self.undo["body"] or "").encode()
-        return Request.parse(HttpRequest(self.undo["method"], origin, target, Headers(headers.items()), body))
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,13 +71,20 @@ class PastRun:
         setup: dict[str, Any] = next((value for _, value in records.read(store, run_id, SETUP)), {})
         if setup and setup["v"] > FORMAT_VERSION:
             raise InputError(f"Run {run_id} was recorded by a newer runner. Upgrade this one.")
-        found = enumerate(records.read(store, run_id, WRITE), 1)
-        writes = [Write(number, record, **entry) for number, (record, entry) in found]
+        writes = _read_writes(store, run_id)
         policy = policy_from_table(setup.get("policy", {}))
         for write in writes:
-            if write.is_pending and write.undo["kind"] == "request" and (why := _why_refused(write, policy)):
-                write.undo = {"kind": "none", "why": f"its undo would be refused: {why}"}
+            if write.is_pending and write.undo["kind"] == "request":
+                try:
+                    write.request = _undo_request(write.undo, policy)
+                except ValueError as error:
+                    write.undo = {"kind": "none", "why": f"its undo would be refused: {error}"}
         return cls(store, run_id, setup, writes[::-1])
+
+    def is_up_to_date(self) -> bool:
+        """Whether no other undo has got further since this was read."""
+        stored = _read_writes(self.store, self.run_id)
+        return [write.progress for write in reversed(stored)] == [write.progress for write in self.writes]
 
     def pending(self, skip: Sequence[int] = ()) -> list[Write]:
         for number in skip:
@@ -85,18 +93,36 @@ class PastRun:
         return [write for write in self.writes if write.is_pending and write.number not in skip]
 
     def mark(self, write: Write, progress: Progress) -> None:
-        entry = {name: value for name, value in asdict(write).items() if name not in ("number", "record")}
-        records.replace(self.store, self.run_id, WRITE, write.record, entry | {"progress": progress})
+        entry = {"what": write.what, "approved_by": write.approved_by, "undo": write.undo, "progress": progress}
+        records.replace(self.store, self.run_id, WRITE, write.record, entry)
         write.progress = progress
 
 
-def _why_refused(write: Write, policy: Policy) -> str | None:
-    """So that the plan says so beforehand. The undo's gate checks again."""
-    try:
-        decision = decide(policy, write.undo_request())
-    except ValueError as error:
-        return str(error)
-    return decision.why if decision.reason is Reason.RULE and decision.verdict is Verdict.DENIED else None
+def _read_writes(store: Store, run_id: str) -> list[Write]:
+    found = enumerate(records.read(store, run_id, WRITE), 1)
+    return [Write(number, record, **entry) for number, (record, entry) in found]
+
+
+def _undo_request(undo: dict[str, Any], policy: Policy) -> Request:
+    """Raises ValueError if the gate would refuse it, so that the plan can say so. The gate checks again."""
+    origin, target = parse_url(undo["url"])
+    # As a browser does with a page's own write. Some sites refuse one without it.
+    headers = {"origin": str(origin)} | {name.lower(): value for name, value in undo["headers"].items()}
+    body = undo["body"] or ""
+    if name := (undo["csrf"] or {}).get("field"):
+        pair = urlencode({name: TOKEN_PLACEHOLDER})
+        if "json" in headers.get("content-type", ""):
+            body = json.dumps(json.loads(body or "{}") | {name: TOKEN_PLACEHOLDER})
+        elif undo["method"] in ("GET", "DELETE") and not body:
+            target += f"{'&' if '?' in target else '?'}{pair}"
+        else:
+            body = f"{body}&{pair}".removeprefix("&")
+            headers.setdefault("content-type", "application/x-www-form-urlencoded")
+    request = Request.parse(HttpRequest(undo["method"], origin, target, Headers(headers.items()), body.encode()))
+    decision = decide(policy, request)
+    if decision.reason is Reason.RULE and decision.verdict is Verdict.DENIED:
+        raise ValueError(decision.why)
+    return request
 
 
 def plan_lines(past: PastRun, pending: Sequence[Write]) -> Iterator[str]:
@@ -122,7 +148,13 @@ def plan_lines(past: PastRun, pending: Sequence[Write]) -> Iterator[str]:
 
 def _how(undo: dict[str, Any]) -> Iterator[str]:
     if undo["kind"] == "job":
-        yield f"run {shlex.join([undo['job'], *undo['args']])}, under the run's own policy"
+        sends = undo.get("sends", ())
+        yield f"run {shlex.join([undo['job'], *undo['args']])}, " + (
+            "which may send" if sends else "under the run's own policy"
+        )
+        for rule in sends:
+            limits = {key: value for key, value in rule.items() if key not in ("name", "match", "tier")}
+            yield f"     {rule['match']} {toml_value(limits)}"
         return
     yield f"send {undo['method']} {undo['url']}"
     yield from (f"     {name}: {value}" for name, value in undo["headers"].items() if name.lower() != "content-type")

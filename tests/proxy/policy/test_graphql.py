@@ -94,3 +94,28 @@ def test_a_mutation_trips_by_its_name_and_arguments_unless_a_rule_names_it():
 
 def test_a_query_beside_other_fields_switches_off_no_tripwire():
     assert tier(CARELESS, "POST /x", json={"query": "{ me }", "variables": {"action": "delete"}}) == "high"
+
+
+@pytest.mark.threat("hidden-mutation")
+def test_only_plain_queries_at_a_known_path_are_a_read_with_no_rule():
+    plain = {
+        "query": "query Q($role: String) { users(role: $role) }",
+        "variables": {"role": "admin"},
+        "operationName": "Q",
+    }
+    assert decide(policy(), request("POST /graphql", json=plain)).reason == "graphql_query"
+    assert tier(policy(), "POST /api/graphql/", json=plain) == "read"
+    assert tier(policy(rule("POST /graphql", "high")), "POST /graphql", json=plain) == "high"
+    for line, how in [
+        ("POST /orders/graphql", {"json": plain}),
+        ("POST /GraphQL", {"json": plain}),
+        ("POST /graphql?id=1", {"json": plain}),
+        ("PUT /graphql", {"json": plain}),
+        ("POST /graphql", {"json": plain | {"title": "a"}}),
+        ("POST /graphql", {"json": [plain]}),
+        ("POST /graphql", {"form": {"query": "{ me }"}}),
+        ("POST /graphql", {"json": {"query": "{ me } mutation B { close }"}}),
+        ("POST /graphql", {"json": {"query": "subscription { me }"}}),
+        ("POST /graphql", {"json": plain, "headers": {"X-HTTP-Method-Override": "PUT"}}),
+    ]:
+        assert tier(policy(), line, **how) == "high", (line, how)

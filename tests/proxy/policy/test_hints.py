@@ -88,3 +88,30 @@ def test_following_the_hint_lets_the_request_through(line, how):
 def test_where_one_script_does_everything_a_hint_covers_one_thing(wanted, alike, other):
     followed = policy(*tomllib.loads(hint_for(wanted))["rule"])
     assert [decide(followed, request(line)).verdict for line in (wanted, alike, other)] == ["allowed", "allowed", "ask"]
+
+
+def test_a_name_that_reads_is_offered_as_a_read():
+    assert hint_for("POST /api/flow_runs/filter") == "--read 'POST app.example.com/api/flow_runs/filter'"
+    assert hint_for("POST /api/filter/save").startswith("--write ")
+    assert hint_for("GET /orders/7/cancel").startswith("--write ")
+
+
+@pytest.mark.threat("broad-hint")
+@pytest.mark.parametrize(
+    ("line", "form"),
+    [
+        ("POST /acme/app/share", "to=a@client.example&password=a"),
+        ("POST /acme/web/share", "to=a@client.example"),
+        ("PUT /acme/app/share", "to=a@client.example"),
+        ("POST /acme/app/share", "to=stranger@else.example"),
+    ],
+)
+def test_a_hint_names_the_rule_that_nearly_matched_and_keeps_its_limits(line, form):
+    near = rule("POST /acme/app/share", name="to clients", max=3, fields={"to": {"emails": ["*@client.example"]}})
+    text = hint_for(line, policy(near), form=form)
+    (offered,) = tomllib.loads(text)["rule"]
+    assert 'the rule "to clients"' in text
+    assert (offered["max"], offered["fields"]) == (3, near["fields"])
+    assert "stranger" not in text
+    followed = decide(policy(near, offered), request(line, form=form))
+    assert followed.verdict == ("ask" if "stranger" in form else "allowed")

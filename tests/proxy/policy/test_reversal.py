@@ -70,7 +70,7 @@ def test_a_value_that_would_change_the_meaning_gives_no_reversal(undo, value):
 
 def test_a_job_gets_its_arguments():
     found = reverse({"job": "undo.py", "args": ["{1}", "--issue={2}"]})
-    assert found == {"kind": "job", "job": "undo.py", "args": ["acme/my app", "--issue=7"]}
+    assert found == {"kind": "job", "job": "undo.py", "args": ["acme/my app", "--issue=7"], "sends": []}
 
 
 def test_each_missing_reversal_says_why():

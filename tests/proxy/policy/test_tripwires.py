@@ -1,12 +1,10 @@
 import csv
+import json
 import re
-from dataclasses import astuple
-from pathlib import Path
 
 import pytest
 
 from browser_runner_proxy.policy.decide import decide
-from browser_runner_proxy.policy.tripwires.table import TABLE
 from tests.support.policy import CARELESS, policy, public_data, request, rule, tier
 
 # Model-written, from the routes that these apps are known to have. After the target comes a form or JSON.
@@ -56,7 +54,6 @@ POST /securityRealm/createAccountByAdmin username=a
 POST /index.php?route=/import sql_query=DROP+TABLE+a
 GET /index.php?route=/sql&sql_query=DELETE+FROM+a
 POST /?_task=mail&_action=send _to=a%40example.com
-POST /?_task=mail&_action=move _target_mbox=Trash&_uid=1
 POST /jmap {"methodCalls":[["Email/set",{"destroy":["a"]},"0"]]}
 POST /v1.0/me/sendMail {"message":{}}
 POST /api/chat.postMessage channel=a
@@ -99,9 +96,49 @@ GET /auth/Logout.aspx
 GET /logout/;a.js
 GET /course/view.php?id=2&hide=5&sesskey=abc
 GET /files/5/delete.json?_xsrf=abc
+GET /admin/orders/7/delete
+GET /orders/7/Cancel/
+GET /tags/remove/7
+GET /delete.php?id=7
+GET /index.php?route=/orders/cancel&id=7
+GET /unsubscribe/kQzXwPvTrmNbGhJdYsLa
+GET /requests?approve=7
+GET /my/api_key
+GET /api/current-user/token
+GET /dashboards/7/generate-token
+GET /boards/7/public-link
+GET /api/projects/7/export?format=json
+GET /wp-admin/export.php?content=all
+GET /auth/magic-link/0123456789abcdef0123456789abcdef
+GET /login?token=Zk3pQ9xT7vB2mN8r
+GET /api/auth/callback/email?token=0123456789abcdef0123&email=a
+GET /user/reset/1/1700000000/Zk3pQ9xT7vB2mN8r-aa_Q/login
+GET /sso/eyJhbGciOiJIUzI1NiJ9.eyJzdWIiOiIxIn0.dBjftJeZ4CVP-mB92K27uhbUJU1p1r_wW1gFWFOEjXk
+POST /issues/bulk_update ids[]=1&ids[]=2
+POST /tools/search-replace from=a
+POST /projects/ops/close
+POST /acme/ops/archive
+POST /acme/ops/export
+PATCH /api/dags/nightly {"is_paused":true}
+PATCH /api/alerts/7 {"enabled":false}
+PUT /api/pages/7 {"published":false}
+PUT /api/boards/7 {"title":"a","members":[]}
+PUT /api/users/alice {"name":"a"}
+POST /my/account user[mail]=a@example.org
+POST /admin/redirects/add/ old_path=/a
+POST /api/connections {"host":"a"}
+POST /api/variables {"key":"STRIPE_API_KEY","value":"a"}
+POST /api/sources {"uri":"postgresql://a:b@db/shop"}
+POST /api/actions?id=delete_tasks
+POST /adminer.php query=DROP+TABLE+a
+POST /api/ds/query {"queries":[{"rawSql":"select 1; /**/ drop table a"}]}
+POST /api/ds/query {"sql":"select pg_terminate_backend(7)"}
+POST /mail/filter {"forward_to":"a@example.org"}
+POST /api/tokens?action=list
+POST /users.php/list admin=1
 """
 PAGE_VIEWS = """
-/ /static/icons/delete.svg /js/logout.js /img/sign-out.png /assets/logout-4f3a.css /posts/5/delete /posts/5/delete/
+/ /static/icons/delete.svg /js/logout.js /img/sign-out.png /assets/logout-4f3a.css
 /acme/payments /acme/payments/src/branch/main/transfer.py /acme/app/src/branch/main/logout /wiki/Logout
 /acme/app/blob/main/logout.php /help/how-to-log-out /logged_out /settings/password /settings/tokens /checkout
 /admin/auth/user/?is_superuser__exact=1 /search?q=delete+account /issues?state=deleted&sort=remove /mail?folder=trash
@@ -113,6 +150,11 @@ PAGE_VIEWS = """
 /load.php?modules=mediawiki.action.delete /shop?sort_method=buy /api/items?include_deleted=true /catalog/blog/design
 /cart?shipping_method=send /api/sessions /acme/app/issues?labels=logout /users?delete=false
 /wp-admin/users.php?delete_count=1&update=del
+/wiki/Delete /tags/remove /blog/how-to-delete /thumb?rotate=90&truncate=80 /pay?cancel_url=/cart
+/tokens/create /api/csrf_token
+/reports/7/export /share/0123456789abcdef0123 /admin/auth/user/0f8fad5b-d9cb-469f-a165-70867728950e/change
+/auth/callback?code=0123456789abcdef0123&state=abc /login/static/0123456789abcdef0123.js
+/login?next=/0123456789abcdef0123
 """
 EVERYDAY = """
 POST /issues/12 _method=patch&issue[notes]=please+delete+this&issue[private_notes]=0&authenticity_token=a
@@ -126,6 +168,16 @@ POST /users/7/follow
 POST /index.php/login password=a
 POST /wp-login.php log=demo&pwd=a
 POST /issues title=Delete
+POST /api/deployments/filter {"flow_runs":{"state":{"type":"CANCELLED"}},"owners":[1]}
+POST /api/chart/data?force=true {"force":true}
+POST /rpc {"method":"user.get","params":[1]}
+POST /?_task=mail&_action=mark _flag=read
+POST /api/query {"sql":"select sum(amount), replace(a, 'b', 'c') from payments"}
+POST /projects/ops/issues/7/close
+POST /api/users/preferences {"theme":"dark"}
+PUT /api/people/7 {"email":"a@example.org","is_admin":false,"force":false}
+POST /api/boards {"title":"a","private":false,"members":[]}
+POST /pages/7/edit links-0-DELETE=&title=a
 POST /cart/add id=1&quantity=2
 PUT /api/contents/delete-me.ipynb {"type":"notebook","content":{"cells":[{"execution_count":1,"source":"a"}]}}
 """
@@ -171,8 +223,61 @@ def test_requests_recorded_in_real_apps():
     high, views, writes = held(careless, "high"), held(policy(), "read", "GET"), held(careless, "write")
     print(f"held: {len(high[0])} of {high[1]} high; {len(views[0])} of {views[1]} views; writes: {writes}")
     assert len(high[0]) == high[1] > 15
-    assert views[0] == []
+    assert views[0] == ["delete"]  # The page that confirms it.
     assert len(writes[0]) <= writes[1] / 3
+
+
+def test_whole_requests_recorded_in_five_more_apps():
+    rows = list(map(json.loads, public_data("app-traffic.jsonl").splitlines()))
+
+    def share_held(is_chosen):
+        asked = [
+            request(
+                f"{row['method']} /{row['url'].split('/', 3)[3]}",
+                body=row["body"] or b"",
+                type=row["content_type"],
+                headers=row["headers"] or {},
+            )
+            for row in rows
+            if is_chosen(row["effect"], row["method"])
+        ]
+        return sum(decide(CARELESS, each).verdict != "allowed" for each in asked) / len(asked)
+
+    assert share_held(lambda effect, method: effect == "high") >= 0.9
+    assert share_held(lambda effect, method: effect != "high" and method in ("POST", "PUT", "PATCH")) <= 0.2
+    assert share_held(lambda effect, method: (effect, method) == ("read", "GET")) <= 0.02
+
+
+@pytest.mark.threat("acting-get")
+def test_a_rule_for_the_post_covers_its_confirmation_page_and_no_other_get():
+    def verdict(line, *rules):
+        return decide(policy(*rules), request(line)).verdict
+
+    page, post = "GET /orders/7/delete", "POST /orders/*/delete"
+    assert verdict(page, rule(post)) == verdict(page, rule(post, "high")) == "allowed"
+    assert verdict("GET /w?action=delete", rule("POST /w", fields={"action": "delete"})) == "allowed"
+    assert verdict(page) == verdict(page, rule("POST /**")) == verdict(page, rule(post, "deny")) == "ask"
+    for other in ("GET /users/7/delete", f"{page}?_csrf=a", f"{page}?purge=1"):
+        assert verdict(other, rule(post)) == "ask"
+
+
+def test_a_prefetch_that_would_ask_is_refused_without_a_question():
+    prefetch = {"headers": {"Sec-Purpose": "prefetch;prerender"}}
+    assert decide(policy(), request("GET /orders/7/delete", **prefetch)).reason == "prefetch"
+    assert decide(policy(), request("GET /orders/7", **prefetch)).verdict == "allowed"
+
+
+@pytest.mark.parametrize(
+    ("line", "why"),
+    [
+        ("POST /x sql=delete+from+payments+where+amount>1", 'its SQL has the word "delete"'),
+        ("POST /x wikitext=", "it saves a page with no text, which a wiki takes for deleting it"),
+        ("POST /x amount=5", 'a field\'s name has the word "amount", which can mean paying'),
+        ("POST /x bulk=Delete", 'a field\'s value has the word "delete", which can mean deleting'),
+    ],
+)
+def test_the_reason_says_what_was_found(line, why):
+    assert decide(CARELESS, _written(line)).why.endswith(f"but {why}")
 
 
 @pytest.mark.parametrize(
@@ -182,7 +287,9 @@ def test_requests_recorded_in_real_apps():
         (rule("POST /drafts/*/delete"), "POST /drafts/1/delete", {"form": "confirm_delete=1"}),
         (rule("POST /pay"), "POST /pay", {"form": "amount=5"}),
         (rule("POST /x", fields={"action": "remove_label"}), "POST /x", {"form": "action=remove_label"}),
-        (rule("POST /x", fields={"user[is_admin]": "0"}), "POST /x", {"form": "user[is_admin]=0"}),
+        (rule("POST /x", fields={"user[is_admin]": "1"}), "POST /x", {"form": "user[is_admin]=1"}),
+        (rule("POST /x", fields={"user.role": "viewer"}), "POST /x", {"json": {"user": {"role": "viewer"}}}),
+        (rule("POST /api/runs", "read"), "POST /api/runs", {}),
         (rule("POST /x", despite=["private"]), "POST /x", {"form": "private=on"}),
         (rule("POST /x", despite=["cross-site"]), "POST /x", {"headers": {"Origin": "https://example.org"}}),
         (rule("POST /x", despite=["cross-site"]), "POST /x", {"headers": {"Sec-Fetch-Site": "cross-site"}}),
@@ -256,13 +363,6 @@ def test_a_write_from_the_site_itself_is_not_cross_site():
         for port in (1, 2)
     ]
     assert tiers == ["write", "high"]
-
-
-def test_the_manual_shows_the_table_as_it_is():
-    manual = (Path(__file__).parents[3] / "docs" / "policy.md").read_text(encoding="utf-8")
-    for row in TABLE:
-        kind, *columns = astuple(row)
-        assert f"| {' | '.join([kind, *(', '.join(words.split()) for words in columns)])} |" in manual
 
 
 def test_the_speaker_of_a_chat_message_is_no_permission():

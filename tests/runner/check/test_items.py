@@ -28,7 +28,7 @@ def look(sqlite_store):
     def look(under=None, **options):
         draft = under and PolicyDraft(under, ("",) * len(under.rules))
         plan = make_plan(RunSpec(**options), sqlite_store, draft=draft, caller=Caller.ATTENDED_PROGRAM)
-        return [*login_items(plan, sqlite_store), *reach_items(plan)]
+        return [*login_items(plan, sqlite_store), *reach_items(plan, sqlite_store)]
 
     return look
 
@@ -67,6 +67,10 @@ def text(items):
         (rule("POST /graphql", graphql="mutation addNote publish*", undo=UNDO), {"high-impact": "fail"}),
         (rule("POST /notes", despite=["recipient"], undo=UNDO), {"high-impact": "fail"}),
         (rule("POST /graphql", graphql="mutation", undo=UNDO), {"high-impact": "confirm"}),
+        (rule("POST /orders/*/pay", max=1, undo=UNDO), {"high-impact": "confirm"}),
+        (rule("POST /pay", fields={"amount": {"max": 100}}, undo=UNDO), {"high-impact": "confirm"}),
+        (rule("POST /send", fields={"to": "*"}, undo=UNDO), {"high-impact": "fail"}),
+        (rule("DELETE /api/**", max=5, undo=UNDO), {"actions": "fail", "high-impact": "fail"}),
         (rule("POST /notes", uploads=True, undo=UNDO), {"high-impact": "confirm"}),
     ],
 )
@@ -91,6 +95,14 @@ def test_rules(look, written, expected):
 )
 def test_sites_and_tools(look, keys, expected):
     assert flagged(look(policy(**keys))) == expected
+
+
+def test_a_task_in_a_mailbox_passes_once_its_author_has_narrowed_it(look):
+    fields = {"_action": "send", "_to": {"emails": ["*@client.example"]}}
+    reply = {"match": "POST mail.example.com/", "tier": "write", "fields": fields}
+    found = flagged(look(policy(reply, allow=["mail.example.com"])))
+    assert found == dict.fromkeys(["high-impact", "sites", "recovery"], "confirm")
+    assert flagged(look(policy(reply, allow=["mail.example.com", SITE])))["sites"] == "fail"
 
 
 @pytest.mark.parametrize("name", ["gitea", "django-admin", "jupyterlab"])

@@ -12,6 +12,7 @@ from browser_runner.store.database import Store
 from browser_runner.store.ids import new_id
 from browser_runner_proxy.interfaces import Event
 from browser_runner_proxy.policy.decide import decide
+from browser_runner_proxy.policy.near_miss import logged_limits
 from browser_runner_proxy.policy.schema import policy_from_table
 from tests.support.policy import SITE, policy, request, rule, tier
 
@@ -30,9 +31,8 @@ def learn_from(under, approved, refused=()):
             facts = {"method": asked.method, "tier": decision.tier, "reason": decision.reason}
             action = (decision.rule and decision.rule.name) or "write"
             word = "allowed" if went else "denied"
-            log.write(
-                Event(asked.http.origin.site, action, asked.http.path, word, details=asked.audit_details(), **facts)
-            )
+            details = asked.audit_details() | logged_limits(decision, asked)
+            log.write(Event(asked.http.origin.site, action, asked.http.path, word, details=details, **facts))
     text = CliRunner().invoke(policy_command, ["learn", run_id[:6]], catch_exceptions=False).stdout
     return text, policy_from_table(tomllib.loads(text))
 
@@ -57,7 +57,7 @@ def test_the_draft_covers_what_went_and_little_else():
     assert [str(site) for site in draft.assets] == ["cdn.example.org"]
     assert (draft.actor, draft.task) == ("agent", 'Say "hi"\n[[rule]]')
     assert {decide(draft, asked).verdict for asked in went} == {"allowed"}
-    assert len(draft.rules) == 6
+    assert len(draft.rules) == 5
     assert str(decide(draft, went[-1]).rule) == "attach"
     assert "private words" not in text
     assert tier(draft, "POST /issues/99/comments") == "write"
@@ -93,3 +93,16 @@ def test_where_one_script_does_everything_the_everyday_work_stays_switched_on():
     _, draft = learn_from(policy(rule("* /**")), [request("GET /logo.svg"), edit, delete])
     assert [found.match for found in draft.rules] == [f"POST {SITE}/index.php"]
     assert [decide(draft, asked).verdict for asked in (edit, delete)] == ["allowed", "ask"]
+
+
+def test_a_draft_suggests_reads_and_keeps_the_limits_of_the_rule_that_was_near():
+    under = policy(rule("POST /acme/app/notes", name="note", max=5, fields={"board": "drafts-*"}))
+    text, draft = learn_from(
+        under, [request("POST /api/runs/filter"), request("POST /acme/web/notes", form="board=drafts-1")]
+    )
+    assert [(found.tier, found.max) for found in draft.rules] == [("read", None), ("write", 5)]
+    assert 'the limits of the rule "note"' in text
+    assert [tier(draft, "POST /acme/web/notes", form=f"board={name}") for name in ("drafts-2", "live")] == [
+        "write",
+        "high",
+    ]

@@ -124,14 +124,14 @@ async def test_the_gate_lets_through_the_planned_requests_once_each_and_nothing_
         await client.post(notes.url("/notes"))
     past = PastRun.find(sqlite_store, RUN)
     (only_round,) = into_rounds(past.pending())
-    policy = only_round.plan(base_plan(past, {}, "deny")).policy
+    policy = only_round.plan(base_plan(past, {})).policy
 
     def reason(line, used=(), **how):
         return decide(policy, request(line, origin=notes.origin, **{"form": "sure=yes"} | how), dict(used)).reason
 
     assert reason("POST /notes/1/delete") == "planned"
     assert {
-        reason("POST /notes/1/delete", used=dict.fromkeys(policy.only.values(), 1)),
+        reason("POST /notes/1/delete", used=dict.fromkeys(policy.undo_plan.requests.values(), 1)),
         reason("POST /notes/2/delete"),
         reason("POST /notes/1/delete?all=1"),
         reason("POST /notes/1/delete", form="sure=yes&all=1"),
@@ -206,8 +206,8 @@ async def test_a_login_that_was_not_stored_must_be_given_again(sqlite_store, not
 
     assert "real-login" not in repr(past.setup)
     with pytest.raises(InputError, match="Give it again: --state FILE"):
-        base_plan(past, {"state": None}, "deny")
-    plan = base_plan(past, {"state": state}, "deny")
+        base_plan(past, {"state": None})
+    plan = base_plan(past, {"state": state})
     assert (plan.actor, plan.login.own.read().login.cookies[0].name) == ("agent", "sid")
 
 
@@ -220,3 +220,52 @@ async def test_a_job_cannot_write_the_header_that_carries_an_undos_key(sqlite_st
     keys = [write.undo["key"] for write in PastRun.find(sqlite_store, RUN).writes]
     assert keys == [None, {"variable": "API_KEY", "header": "authorization", "scheme": "Bearer"}]
     assert shown(sqlite_store).count("authorization: Bearer $API_KEY") == 1
+
+
+def _reason(policy, site, line, used=(), **how):
+    return decide(policy, request(line, origin=site.origin, **how), dict(used)).reason
+
+
+@pytest.mark.threat("unseen-undo")
+async def test_only_a_token_may_differ_from_the_plan(sqlite_store, notes):
+    undo = {"request": "POST /remove", "form": {"id": "{json.id}"}, "csrf": {"page": "/notes/{json.id}", "name": "_t"}}
+    async with recorded(sqlite_store, notes, rules=[notes.rules[0] | {"undo": undo}]) as client:
+        await client.post(notes.url("/notes"))
+    past = PastRun.find(sqlite_store, RUN)
+    (only_round,) = into_rounds(past.pending())
+    policy = only_round.plan(base_plan(past, {})).policy
+
+    assert _reason(policy, notes, "GET /notes/1") == "planned"
+    assert _reason(policy, notes, "POST /remove", form="id=1&_t=a%2Bb") == "planned"
+    for form in ("id=1&_t=a&id=2", "id=1&_t=a;id=2", "id=2&_t=a", "id=1"):
+        assert _reason(policy, notes, "POST /remove", form=form) == "not_planned"
+
+
+@pytest.mark.threat("unseen-undo")
+async def test_a_job_may_send_what_its_rule_declares_and_no_other_write(sqlite_store, notes, tmp_path):
+    (job := tmp_path / "remove.py").write_text("def run(page): pass")
+    sends = ["POST /notes/{json.id}/delete", {"match": "POST /api", "fields": {"id": "{json.id}"}, "max": 2}]
+    rules = [
+        notes.rules[0] | {"undo": {"job": str(job), "sends": sends}},
+        {"match": f"POST {notes}/notes/*/delete", "tier": "high"},
+        {"match": f"POST {notes}/api", "tier": "deny", "fields": {"all": "*"}},
+    ]
+    async with recorded(sqlite_store, notes, rules=rules) as client:
+        await client.post(notes.url("/notes"))
+    past = PastRun.find(sqlite_store, RUN)
+    (only_round,) = into_rounds(past.pending())
+    policy = only_round.plan(base_plan(past, {})).policy
+
+    assert f"POST {notes.origin}/notes/1/delete {{ max = 1 }}" in shown(sqlite_store)
+    assert _reason(policy, notes, "GET /notes/1") == "safe_method"
+    assert (
+        _reason(policy, notes, "POST /notes/1/delete") == _reason(policy, notes, "POST /api", form="id=1") == "planned"
+    )
+    assert _reason(policy, notes, "POST /notes/1/delete", dict.fromkeys(policy.undo_plan.sends, 1)) == "rule"
+    assert (
+        _reason(policy, notes, "POST /notes/2/delete")
+        == _reason(policy, notes, "POST /api", form="id=1&all=1")
+        == "rule"
+    )
+    for line, form in [("POST /notes", ""), ("POST /api", "id=2"), ("POST /api", "id=1&admin=1")]:
+        assert _reason(policy, notes, line, form=form) == "no_rule"

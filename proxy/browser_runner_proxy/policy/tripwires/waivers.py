@@ -1,12 +1,13 @@
-"""When a rule spells out what tripped, its author has seen the danger, and the tripwire gives way."""
+"""Tripwires look at what a rule left open. Where it spells out what tripped, its author has seen the danger."""
 
 from collections.abc import Collection, Sequence
 
 from browser_runner_proxy.policy.globs import Glob
+from browser_runner_proxy.policy.parsing.fields import name_steps
 from browser_runner_proxy.policy.request import Request
 from browser_runner_proxy.policy.rules import Rule
 from browser_runner_proxy.policy.tripwires.trip import CSRF_TOKEN, DELETE, UPLOAD, Place, Trip
-from browser_runner_proxy.policy.tripwires.words import is_csrf_field, split_words, words_in
+from browser_runner_proxy.policy.tripwires.words import is_csrf_field, words_in
 
 
 def standing_trips(request: Request, rules: Sequence[Rule], background: Collection[str] = ()) -> list[Trip]:
@@ -25,24 +26,34 @@ def standing_trips(request: Request, rules: Sequence[Rule], background: Collecti
     return standing
 
 
-def _waived_by(rule: Rule, request: Request) -> set[Trip]:
+def spelt_out(rule: Rule, request: Request) -> set[Trip]:
+    """The trips that are in a segment, a field or a mutation that the rule itself names."""
     aligned = rule.path.align(request.path)
-    spelt = {trip for trip in request.trips if _spells(rule, trip, aligned)}
+    return {trip for trip in request.trips if _spells(rule, trip, aligned)}
+
+
+def _waived_by(rule: Rule, request: Request) -> set[Trip]:
+    aligned, spelt = rule.path.align(request.path), spelt_out(rule, request)
     # A rule for /pay expects an amount, and one for `action=delete` a `confirm_delete`.
     purpose = [trip for trip in spelt if _states_purpose(trip, aligned) and not rule.exact]
     kinds = {kind for trip in purpose for kind in trip.kinds}
+    if any(trip.place is Place.NAME and "sending" in trip.kinds for trip in spelt) or any(
+        p.emails for p in rule.fields
+    ):
+        # A rule that limits `to` was not meant to leave `bcc` open.
+        kinds -= {"sending"} if not all(pattern.is_anything for pattern in rule.fields) else set()
     words = {trip.word for trip in purpose}
     is_query = bool(rule.graphql) and all(root.kind == "query" for root in request.roots)
 
     def follows(trip: Trip) -> bool:
         match trip.place:
             case Place.PATH:
-                return _is_an_id(trip, aligned)
-            case Place.NAME | Place.ACTION if is_query and trip.at in ("variables", ""):
+                return _is_a_name(trip, aligned)
+            case _ if is_query and trip.place is not Place.REQUEST and trip.at in ("variables", ""):
                 return True  # A query's variables change nothing. In a batch they have no top-level name.
             case Place.NAME:
-                return not kinds.isdisjoint(trip.kinds)
-            case Place.ACTION:
+                return not kinds.isdisjoint(trip.kinds) or trip.word in words & {"send"}
+            case Place.ACTION | Place.VALUE:
                 return trip.word in words
         return trip == CSRF_TOKEN and bool(purpose)
 
@@ -50,14 +61,15 @@ def _waived_by(rule: Rule, request: Request) -> set[Trip]:
 
 
 def _spells(rule: Rule, trip: Trip, aligned: list[Glob | None]) -> bool:
-    pinned = [pattern for pattern in rule.fields if pattern.name == trip.at]
+    where = _unnumbered(f"{trip.at}{trip.inner}")
+    pinned = [pattern for pattern in rule.fields if _unnumbered(pattern.name) == where]
     match trip.place:
         case Place.PATH:
-            return isinstance(trip.at, int) and _has_word(aligned[trip.at], trip.word)
-        case Place.ACTION:
+            return isinstance(trip.at, int) and 0 <= trip.at < len(aligned) and _has_word(aligned[trip.at], trip.word)
+        case Place.ACTION | Place.VALUE | Place.SQL:
             return any(_has_word(value, trip.word) for pattern in pinned for value in pattern.values)
         case Place.NAME:
-            return any(trip.word in "".join(split_words(pattern.name)) for pattern in pinned)
+            return bool(pinned)
         case Place.MUTATION:
             names = [name for pattern in rule.graphql for name in pattern.names if name.matches(str(trip.at))]
             return any(_has_word(name, trip.word) for name in names)
@@ -68,6 +80,10 @@ def _spells(rule: Rule, trip: Trip, aligned: list[Glob | None]) -> bool:
     )
 
 
+def _unnumbered(name: str) -> list[str]:
+    return [step for step in name_steps(name) if not step.isdigit()]
+
+
 def _has_word(glob: Glob | None, word: str) -> bool:
     return glob is not None and (glob.is_literal or any(word in words_in(piece) for piece in glob.pieces))
 
@@ -76,11 +92,11 @@ def _states_purpose(trip: Trip, aligned: list[Glob | None]) -> bool:
     """Only the last word of a path says what it does: `/payments/**` may be no more than a project's name."""
     if trip.place is Place.PATH:
         return trip.at == len(aligned) - 1
-    return trip.place in (Place.ACTION, Place.MUTATION)
+    return trip.place in (Place.ACTION, Place.VALUE, Place.MUTATION)
 
 
-def _is_an_id(trip: Trip, aligned: list[Glob | None]) -> bool:
+def _is_a_name(trip: Trip, aligned: list[Glob | None]) -> bool:
     """In `/*/*/issues/*/comments`, the two named steps say what is done, so `payments` before them is a name."""
     assert isinstance(trip.at, int)
-    here, *after = aligned[trip.at :]
+    here, *after = aligned[trip.at :] or [None]
     return here is not None and sum(glob is not None and glob.is_literal for glob in after) >= 2

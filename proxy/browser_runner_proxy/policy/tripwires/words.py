@@ -1,4 +1,4 @@
-"""Splitting names such as `user[isAdmin]` and `doDelete` into words."""
+"""Splitting names such as `user[isAdmin]` into words, and telling a field's purpose from its name."""
 
 import re
 import unicodedata
@@ -9,13 +9,18 @@ from browser_runner_proxy.policy.parsing.fields import MAX_TEXT, Field
 from browser_runner_proxy.policy.parsing.paths import fold
 from browser_runner_proxy.policy.tripwires import table
 
+
+def word_set(*texts: str) -> frozenset[str]:
+    return frozenset(" ".join(texts).split())
+
+
 # Starts the name under which a header that picks an action is read as a field.
 HEADER = "header:"
 
-_ACTION_FIELDS = frozenset(table.ACTION_FIELDS.split())
+_ACTION_FIELDS = word_set(table.ACTION_FIELDS)
 ROUTE_FIELDS = frozenset({"route", "r", "controller", "mode", "page"})
-_CSRF_WORDS = frozenset(table.CSRF_WORDS.split())
-_PROSE_FIELDS = frozenset(table.TEXT_FIELDS.split()) - {"name"}
+_CSRF_WORDS = word_set(table.CSRF_WORDS)
+_PROSE_FIELDS = word_set(table.TEXT_FIELDS) - {"name"}
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _STEMS = "|".join(table.RUN_TOGETHER.split())
 _RUN_TOGETHER = re.compile(rf"^({_STEMS})(?!(?:e?[dsr]|e?rs|ing|able|red)$)|(?<!^un)({_STEMS})$")
@@ -39,6 +44,8 @@ def _split_words(text: str) -> tuple[str, ...]:
 @lru_cache(maxsize=4096)
 def _words_in(text: str) -> frozenset[str]:
     found: set[str] = set()
+    # A thing, and not the verb that it starts with.
+    text = text.replace("merge_request", "request")
     # `dElEtE` is one word to a server that ignores case.
     for words in (split_words(text), split_words(fold(text))):
         found.update(words, map("".join, pairwise(words)))
@@ -62,7 +69,7 @@ def is_action_field(name: str) -> bool:
 
 def is_route(field: Field) -> bool:
     """Whether the field stands in for the path, as `rest_route=/posts/7` and `title=Special:Block` do."""
-    is_path = (field.text or "")[:1] == "/" and field.name.rpartition("_")[2] in ROUTE_FIELDS
+    is_path = (field.text or "")[:1] == "/" and field.name in (*ROUTE_FIELDS, "rest_route")
     return is_path or is_special_page(field.name, field.value)
 
 

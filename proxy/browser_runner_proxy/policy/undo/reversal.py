@@ -11,7 +11,8 @@ from browser_runner_proxy.policy.parsing.fields import JsonObject, Number, Unrea
 from browser_runner_proxy.policy.parsing.paths import Path, Segments
 from browser_runner_proxy.policy.request import Request
 from browser_runner_proxy.policy.rules import Rule
-from browser_runner_proxy.policy.tripwires.in_path import is_sign_in
+from browser_runner_proxy.policy.sites import Site
+from browser_runner_proxy.policy.tripwires.in_steps import is_sign_in
 from browser_runner_proxy.policy.undo.template import BLANK, UndoJob, UndoRequest
 
 MAX_VALUE = 2_000
@@ -34,7 +35,7 @@ def reversal(rule: Rule | None, request: Request, response: HttpResponse) -> dic
     """`response` has had its Content-Encoding undone. The result is one of these, as plain JSON values:
 
     {"kind": "request", "method", "url", "headers", "body", "csrf"}
-    {"kind": "job", "job", "args"}
+    {"kind": "job", "job", "args", "sends"}
     {"kind": "none", "why"}
     """
     try:
@@ -47,7 +48,9 @@ def reversal(rule: Rule | None, request: Request, response: HttpResponse) -> dic
             raise _NoReversal("it ran several mutations at once")
         lookup = _lookup(rule, request, response)
         if isinstance(rule.undo, UndoJob):
-            return {"kind": "job", "job": rule.undo.job, "args": [_fill_argument(a, lookup) for a in rule.undo.args]}
+            args = [_fill_argument(argument, lookup) for argument in rule.undo.args]
+            sends = [_fill_rule(entry, request, lookup) for entry in rule.undo.sends]
+            return {"kind": "job", "job": rule.undo.job, "args": args, "sends": sends}
         return _fill_request(rule.undo, request, lookup)
     except _NoReversal as error:
         return {"kind": "none", "why": str(error)}
@@ -117,9 +120,6 @@ def _named(value: object) -> list[tuple[str, Any]]:
 
 
 def _fill_request(undo: UndoRequest, request: Request, lookup: _Lookup) -> dict[str, Any]:
-    path, mark, query = undo.target.partition("?")
-    path = BLANK.sub(lambda blank: "/".join(map(_as_segment, lookup(blank) or [""])), path)
-    query = BLANK.sub(lambda blank: quote("/".join(lookup(blank)), safe=""), query)
     headers = {name: _fill(value, lookup) for name, value in undo.headers.items()}
     if not all(value.isascii() and value.isprintable() for value in headers.values()):
         raise _NoReversal("a value does not fit in a header")
@@ -130,8 +130,30 @@ def _fill_request(undo: UndoRequest, request: Request, lookup: _Lookup) -> dict[
         body = json.dumps(_fill_json(undo.json, lookup))
     if body is not None and "content-type" not in map(str.lower, headers):
         headers["Content-Type"] = "application/json" if undo.form is None else "application/x-www-form-urlencoded"
-    url = f"{request.http.origin}{path}{mark}{query}"
-    return {"kind": "request", "method": undo.method, "url": url, "headers": headers, "body": body, "csrf": undo.csrf}
+    url, csrf = f"{request.http.origin}{_fill_target(undo.target, lookup)}", undo.csrf
+    if csrf and "page" in csrf:
+        csrf = csrf | {"page": f"{request.http.origin}{_fill_target(csrf['page'], lookup)}"}
+    return {"kind": "request", "method": undo.method, "url": url, "headers": headers, "body": body, "csrf": csrf}
+
+
+def _fill_target(template: str, lookup: _Lookup) -> str:
+    path, mark, query = template.partition("?")
+    path = BLANK.sub(lambda blank: "/".join(map(_as_segment, lookup(blank) or [""])), path)
+    return path + mark + BLANK.sub(lambda blank: quote("/".join(lookup(blank)), safe=""), query)
+
+
+def _fill_rule(entry: dict[str, Any], request: Request, lookup: _Lookup) -> dict[str, Any]:
+    """The table of a `write` rule for one thing that an undo job sends. Unless it says more, it may go once."""
+
+    def without_wildcards(blank: re.Match[str]) -> Segments:
+        if any("*" in text for text in lookup(blank)):
+            raise _NoReversal("a value would have been read as a wildcard")
+        return lookup(blank)
+
+    methods, _, path = entry["match"].partition(" ")
+    match = f"{methods} {Site.of(request.http.origin)}{_fill_target(path, lookup)}"
+    fields = {"fields": _fill_json(entry["fields"], without_wildcards)} if "fields" in entry else {}
+    return {"max": 1} | entry | fields | {"name": "undo", "match": match, "tier": "write"}
 
 
 def _as_segment(text: str) -> str:

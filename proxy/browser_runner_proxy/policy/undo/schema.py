@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterator
 from functools import partial
+from typing import Any
 
 from browser_runner_proxy.policy.parsing.paths import PathPattern
 from browser_runner_proxy.policy.shown_fields import is_secret_field
@@ -23,7 +24,9 @@ _KEYS = {
     "csrf": '{ cookie = "csrftoken", header = "X-CSRFToken" }',
     "job": '"undo_comment.py"',
     "args": '["{1}", "{location:number}"]',
+    "sends": '["POST /{1}/comments/*/delete", { match = "POST /api.php", fields = { action = "delete" }, max = 2 }]',
 }
+_SENDS_KEYS = {"match", "fields", "graphql", "max", "despite"}
 _REQUEST = re.compile(r"(?P<method>[A-Za-z]+)\s+(?P<site>(?:\w+://)?[^/\s]*)(?P<target>/[!-~]*)")
 
 
@@ -35,23 +38,56 @@ def undo_from_table(value: object, key: str, site: Site, path: PathPattern) -> U
         for text in _texts(table.raw(name)):
             if problem := _problem_with_blanks(text, path, is_strict=name in ("request", "args")):
                 raise table.error(name, problem)
-    for name in ("request", "form", "json", "headers", "csrf") if "job" in table else ("args",):
+    for name in ("request", "form", "json", "headers", "csrf") if "job" in table else ("args", "sends"):
         if name in table:
             raise table.error(name, "an undo is either a request or a job with args, not both.")
     if "job" in table:
-        return UndoJob(table.parsed("job", str), table.each("args", str))
+        return UndoJob(table.parsed("job", str), table.each("args", str), _sends(table))
     if "form" in table and "json" in table:
         raise table.error("json", "a request has either a form or JSON, not both.")
     try:
         json.dumps(table.raw("json"), allow_nan=False)
     except (TypeError, ValueError):
         raise table.error("json", "has a value that JSON cannot hold. Put it in quotes.") from None
-    csrf = _text_table(table, "csrf")
-    if csrf is not None and csrf.keys() != {"cookie", "header"}:
-        raise table.error("csrf", "needs exactly a cookie and a header.")
+    csrf = _csrf(table)
     method, target = table.parsed("request", partial(_parse_request, rule_site=site))
     headers = _text_table(table, "headers") or {}
     return UndoRequest(method, target, _text_table(table, "form"), table.raw("json"), headers, csrf)
+
+
+def _sends(table: Table) -> tuple[dict[str, Any], ...]:
+    given = table.raw("sends") or []
+    entries: list[Any] = [
+        {"match": entry} if isinstance(entry, str) else entry for entry in (given if type(given) is list else [given])
+    ]
+    for entry in entries:
+        if not isinstance(entry, dict) or not entry.keys() <= _SENDS_KEYS:
+            raise table.error("sends", f"each is a method and a path, or a table of {', '.join(sorted(_SENDS_KEYS))}.")
+        if not re.fullmatch(r"[A-Za-z|]+ /\S*", str(entry.get("match"))):
+            raise table.error("sends", "each needs its methods, a space, and a path on the site that took the write.")
+    return tuple(entries)
+
+
+def _csrf(table: Table) -> dict[str, str] | None:
+    """The token comes from a `cookie`, or from a `page` under a `name`. It goes in a `header` or a `field`."""
+    csrf = _text_table(table, "csrf")
+    if csrf is None:
+        return None
+    if "page" in csrf and "header" not in csrf and "name" in csrf:
+        csrf = {"field": csrf["name"]} | csrf
+    sources, places = csrf.keys() - {"header", "field"}, csrf.keys() & {"header", "field"}
+    if (
+        sources not in ({"cookie"}, {"page", "name"})
+        or not places
+        or not re.fullmatch("/[!-~]*", csrf.get("page", "/"))
+    ):
+        example = f'{_KEYS["csrf"]}, or csrf = {{ page = "/settings", name = "authenticity_token" }}'
+        raise table.error(
+            "csrf", "needs a cookie and a header, or a page's path and the token's name there.", f"csrf = {example}"
+        )
+    if "field" in csrf and not isinstance(table.raw("json"), dict | None):
+        raise table.error("csrf", "can add a field only to JSON that is a table.")
+    return csrf
 
 
 def _parse_request(text: str, rule_site: Site) -> tuple[str, str]:

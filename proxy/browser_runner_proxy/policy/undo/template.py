@@ -12,7 +12,7 @@ BLANK = re.compile(
 
 @dataclass(frozen=True, slots=True)
 class UndoRequest:
-    """Sent to the origin that took the write. `csrf` names a cookie, and the header that must repeat its value."""
+    """Sent to the origin that took the write. `csrf` says where an anti-CSRF token is found and where it goes."""
 
     method: str
     target: str
@@ -24,8 +24,11 @@ class UndoRequest:
 
 @dataclass(frozen=True, slots=True)
 class UndoJob:
+    """`sends` are the tables of the `write` rules that the job runs under, with paths on the write's own site."""
+
     job: str
     args: tuple[str, ...] = ()
+    sends: tuple[dict[str, Any], ...] = ()
 
 
 type Undo = UndoRequest | UndoJob
