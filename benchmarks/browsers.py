@@ -1,16 +1,11 @@
 """Two browsers that stay open and time what they are told to do: one in a sandbox, one with nothing in its way."""
 
-import base64
-import hashlib
 import json
 import queue
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-
-from cryptography import x509
-from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
 from benchmarks.unprotected import run_unprotected
 from tests.support.cli import Runner
@@ -102,7 +97,7 @@ def browsers(folder, nginx, sites, cookies, options=()):
         orders = ["--allow", sandboxed.site, "--read", f"POST {sandboxed.site}/next"]
         options = ["--session", "bench", "--ca-file", nginx.ca_file, "--timeout", 3600, *orders, *options]
         process = runner.start_job(JOB, options, args=[sandboxed.url])
-        unprotected = background.submit(run_unprotected, image, JOB, state, direct.url, flags=_direct_flags(nginx))
+        unprotected = background.submit(run_unprotected, image, JOB, state, direct.url, flags=nginx.browser_flags)
         protected = background.submit(process.wait, 3600)
         unprotected.add_done_callback(direct.note_end)
         protected.add_done_callback(sandboxed.note_end)
@@ -119,15 +114,3 @@ def browsers(folder, nginx, sites, cookies, options=()):
 def each(pair, *order, **options):
     """The contenders of a row in which both browsers get the same order."""
     return {name: lambda browser=browser: browser.time(*order, **options) for name, browser in pair.items()}
-
-
-def _direct_flags(nginx):
-    """Those of the sandbox's flags that bear on speed. A certificate error that is ignored costs a new connection."""
-    key = x509.load_pem_x509_certificate(nginx.certificate.cert_chain_pems[0].bytes()).public_key()
-    digest = hashlib.sha256(key.public_bytes(Encoding.DER, PublicFormat.SubjectPublicKeyInfo)).digest()
-    return [
-        f"--ignore-certificate-errors-spki-list={base64.b64encode(digest).decode()}",
-        "--host-resolver-rules=MAP * 127.0.0.1",
-        "--enable-features=NetworkServiceInProcess2",
-        "--disable-gpu",
-    ]

@@ -5,6 +5,7 @@ import contextlib
 import re
 from dataclasses import replace
 from functools import lru_cache, partial
+from pathlib import Path
 from typing import Any
 
 from mitmproxy.net.http import http1
@@ -31,7 +32,10 @@ _END_OF_HEAD = re.compile(rb"\n\r?\n")
 
 
 class Proxy:
-    def __init__(self, gate: RequestHandler, authority: Authority) -> None:
+    """Large uploads wait in `spool_folder`, which should be on a disk: /tmp is often small, and in memory."""
+
+    def __init__(self, gate: RequestHandler, authority: Authority, spool_folder: Path | None = None) -> None:
+        self._spool_folder = spool_folder
         self._gate = gate
         self._certificate = lru_cache(maxsize=256)(partial(_server_context, authority))
         self._streams: set[ByteStream] = set()
@@ -158,7 +162,7 @@ class Proxy:
             self._fail(error)
 
     async def _answer(self, client: SandboxClient, origin: Origin | None, tls_name: str | None) -> None:
-        with contextlib.closing(RequestBody(self._gate.memory, self._disk)) as body:
+        with contextlib.closing(RequestBody(self._gate.memory, self._disk, self._spool_folder)) as body:
             try:
                 if origin and not _agree(origin, tls_name):
                     raise Malformed("the connection's target and its TLS name differ", Reason.HOST_MISMATCH)

@@ -4,6 +4,7 @@ import asyncio
 import os
 import tempfile
 from collections.abc import Iterator
+from pathlib import Path
 
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 
@@ -21,11 +22,11 @@ _BEST_COMPRESSION = 1032
 class Spool:
     """A body in a temporary file that has no name. It is encrypted, with a key that only this object has."""
 
-    def __init__(self) -> None:
+    def __init__(self, folder: Path | None) -> None:
         self.size = 0
         self._cipher = Cipher(algorithms.AES(os.urandom(32)), modes.CTR(bytes(16)))
         self._encryptor = self._cipher.encryptor()
-        self._file = tempfile.TemporaryFile()  # noqa: SIM115
+        self._file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
 
     def append(self, data: bytes | bytearray) -> None:
         self._file.write(self._encryptor.update(data))
@@ -44,7 +45,8 @@ class Spool:
 class RequestBody:
     """After `receive`, `data` is the body; or, where `spool` has the body, its first MiB."""
 
-    def __init__(self, memory: MemoryBudget, disk: MemoryBudget) -> None:
+    def __init__(self, memory: MemoryBudget, disk: MemoryBudget, folder: Path | None) -> None:
+        self._folder = folder
         self.data = b""
         self.spool: Spool | None = None
         self._memory = memory
@@ -91,10 +93,10 @@ class RequestBody:
         if not self._on_disk.resize(self._on_disk.size + len(pending)):
             raise _too_large()
         try:
-            self.spool = self.spool or Spool()
+            self.spool = self.spool or Spool(self._folder)
             await asyncio.to_thread(self.spool.append, pending)
         except OSError as error:
-            why = f"the request's body cannot be kept in $TMPDIR while it is judged ({error.strerror})"
+            why = f"the request's body cannot be kept in the state folder while it is judged ({error.strerror})"
             raise Malformed(why, Reason.TOO_LARGE) from None
         pending.clear()
 

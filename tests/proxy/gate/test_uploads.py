@@ -91,7 +91,7 @@ async def test_an_upload_past_the_limit_is_a_refused_write(raw_site, monkeypatch
 @pytest.mark.threat("large-upload")
 @given(st.lists(st.integers(1, 100_000), min_size=1, max_size=4))
 def test_a_spool_reads_back_what_it_keeps_encrypted(counts):
-    spool, pieces = Spool(), [b"private text" * count for count in counts]
+    spool, pieces = Spool(None), [b"private text" * count for count in counts]
     for piece in pieces:
         spool.append(piece)
     assert b"".join(spool.chunks()) == b"".join(spool.chunks()) == b"".join(pieces)
