@@ -81,11 +81,11 @@ class Cache:
         if (destination := _destination(request)) is None or self._memory.is_exceeded:
             return None
         key, skip_key = _key(destination, request.url), _key("skip", f"{request.origin}{request.path}")
-        entry = None if _is_reload(request) else await self._read(key)
+        entry = None if _is_reload(request) else self._read(key)
         if entry:
             _log.debug("%s: a %s from the cache", request.origin, destination)
             return _Hit(entry, Share(self._memory)) if _suits(request, entry.headers) else None
-        if await self._read(skip_key):
+        if self._read(skip_key):
             return None
         try:
             response = await fill(HttpRequest("GET", request.origin, request.target, _FILL_HEADERS))
@@ -93,12 +93,14 @@ class Cache:
             return None
         life = storable_for(destination, request.path, response.status, response.headers, time.time())
         if life > 0 and _suits(request, response.headers):
+            # A cookie for a signed-out visitor must not replace the login's.
+            response.headers = response.headers.without("set-cookie")
             entry = _Entry(time.time() + life, response.headers)
             return _Fill(response, Share(self._memory), lambda body: self._write(key, replace(entry, body=body)))
         response.close()
         if response.status < HTTPStatus.INTERNAL_SERVER_ERROR:
             self._write(skip_key, _Entry(time.time() + _SKIP_TIME, Headers()))
-        await asyncio.to_thread(self._files.delete, key)
+        self._files.delete(key)
         return None
 
     def forget(self, request: HttpRequest) -> None:
@@ -106,8 +108,9 @@ class Cache:
         for destination in _TYPES:
             self._files.delete(_key(destination, request.url))
 
-    async def _read(self, key: str) -> _Entry | None:
-        data = await asyncio.to_thread(self._files.read, key)
+    def _read(self, key: str) -> _Entry | None:
+        # Not in a thread, which would cost a usual file more than its reading does.
+        data = self._files.read(key)
         entry = _Entry.decode(data) if data else None
         # The upper bound is for a clock that was set back.
         return entry if entry and 0 < entry.expires - time.time() <= MAX_LIFETIME else None
@@ -166,7 +169,7 @@ def storable_for(destination: str, path: str, status: int, headers: Headers, now
     """For how many seconds the answer to a fill may be served; 0 or less if it may not."""
     directives = _directives(headers)
     media_type = (headers.get("content-type") or "").partition(";")[0].strip().lower()
-    if status != HTTPStatus.OK or not _TYPES[destination].fullmatch(media_type) or headers.get("set-cookie"):
+    if status != HTTPStatus.OK or not _TYPES[destination].fullmatch(media_type):
         return 0
     if directives.keys() & {"private", "no-store", "no-cache"} or "no-cache" in _names(headers, "pragma"):
         return 0
@@ -174,7 +177,7 @@ def storable_for(destination: str, path: str, status: int, headers: Headers, now
     varies, is_immutable = _names(headers, "vary") - _SAME_FOR_ALL, "immutable" in directives
     if varies - _BY_LOGIN or (varies and not (is_immutable or _CONTENT_HASH.search(path.rpartition("/")[2]))):
         return 0
-    if destination == "image" and not (is_immutable or "public" in directives):
+    if (destination == "image" or headers.get("set-cookie")) and not (is_immutable or "public" in directives):
         return 0
     return min(_time_left(directives, headers, now), MAX_LIFETIME)
 

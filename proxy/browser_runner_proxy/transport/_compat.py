@@ -97,6 +97,14 @@ def on_certificate_request(context: ssl.SSLContext, callback: Callable[[], None]
     context._msg_callback = watch  # type: ignore[attr-defined]
 
 
+def stop_watching(connection: ssl.SSLObject) -> None:
+    """End `on_certificate_request` for one connection, where it would cost a call for each record."""
+    context = connection.context
+    watch, context._msg_callback = context._msg_callback, None  # type: ignore[attr-defined]
+    connection.context = context  # This copies the context's callback anew.
+    context._msg_callback = watch  # type: ignore[attr-defined]
+
+
 def skip_message_type_checks() -> None:
     """Turn off mitmproxy's check of each message against its annotations, a quarter of a small request's CPU time.
 

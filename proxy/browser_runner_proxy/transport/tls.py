@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 
 from browser_runner_proxy.http import Origin
-from browser_runner_proxy.transport._compat import on_certificate_request
+from browser_runner_proxy.transport._compat import on_certificate_request, stop_watching
 from browser_runner_proxy.transport.client_certificate import ClientCertificate
 from browser_runner_proxy.transport.interfaces import ExplainedFailure
 from browser_runner_proxy.transport.streams import CertificateRequest, SocketStream
@@ -75,6 +75,8 @@ class TlsClient:
             stream = await SocketStream.over(connected, context, origin.host)
         except OSError as error:
             raise explain_failure(error, asked) from error
+        if connection := stream.writer.get_extra_info("ssl_object"):
+            stop_watching(connection)
         stream.client_certificate = asked
         return stream
 

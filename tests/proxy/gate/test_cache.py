@@ -114,6 +114,17 @@ async def test_a_file_that_needs_the_login_goes_the_ordinary_way(site, fetch):
     assert [request.cookies.get("sid") for request in s.requests] == [None, SECRET, SECRET]
 
 
+@pytest.mark.threat("cache-poisoning")
+async def test_a_fills_cookie_reaches_neither_the_browser_nor_the_login(site, files):
+    s = counting(site(), {**STATIC, "cache-control": "public, max-age=600", "set-cookie": "sid=anonymous; HttpOnly"})
+    async with live_gate(s, cache=Cache(files()), login=login_for(s, SECRET)) as gate, gate.client() as client:
+        for _ in range(2):
+            response = await client.get(s.url("/app.js"), headers={"sec-fetch-dest": "script", **gate.cookie})
+            assert (response.text, response.headers.get("set-cookie")) == ("version 1", None)
+        await client.get(s.url("/page"), headers=gate.cookie)
+    assert s.requests[-1].cookies == {"sid": SECRET}
+
+
 @pytest.mark.threat("cache-reading")
 async def test_a_hit_is_still_decided_and_scrubbed(site, fetch):
     s = site()
