@@ -11,7 +11,7 @@ from browser_runner_proxy.gate.bodies import read_whole
 from browser_runner_proxy.gate.cache import Cache
 from browser_runner_proxy.gate.flow import Flow
 from browser_runner_proxy.gate.record import AuditRecorder
-from browser_runner_proxy.gate.refusal import ADDRESS_REFUSALS
+from browser_runner_proxy.gate.refusal import ADDRESS_REFUSALS, describe_failure
 from browser_runner_proxy.http import HttpRequest, HttpResponse, Origin
 from browser_runner_proxy.interfaces import AuditLog, Purpose
 from browser_runner_proxy.policy.decision import Decision
@@ -64,9 +64,10 @@ class Egress:
 
     def connect_early(self, origins: Iterable[Origin]) -> None:
         """Open connections to allowed origins ahead of their first request. Their addresses are checked as ever."""
-        self.check_live()
-        for origin in origins:
-            self._network.connect_early(origin)
+        with contextlib.suppress(GateStopped):
+            self.check_live()
+            for origin in origins:
+                self._network.connect_early(origin)
 
     async def send(
         self,
@@ -118,6 +119,8 @@ class Egress:
                 with contextlib.closing(response):
                     return await read_whole(response)
         except (OSError, GateStopped) as error:
+            if isinstance(error, OSError) and not isinstance(error, AddressRefused):
+                self.record.own_failure(request, describe_failure(error), sent=sent)
             if sent:
                 raise
             raise ConnectionRefusedError from error
@@ -128,7 +131,8 @@ class Egress:
 
     async def relay(self, stream: ByteStream, site: ByteStream, hello: bytes) -> None:
         """Send `hello`, and copy bytes both ways until either side ends or the run stops."""
-        with contextlib.closing(site):
+        # The browser has its own TLS with the site, and so sees and reports a cut itself.
+        with contextlib.closing(site), contextlib.suppress(OSError):
             self.check_live()
             site.write(hello)
             await first_of(splice(stream, site), self._until_stopped())

@@ -1,4 +1,4 @@
-"""One request's passage through the gate, for those who report on it."""
+"""The record of one request's progress through the gate, which watchers read."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -38,7 +38,7 @@ class MessageCounts:
 
 @dataclass(eq=False, slots=True)
 class Flow:
-    """It holds stand-ins, never a real secret.
+    """A request, its decision and its outcome. It holds stand-ins, never a real secret.
 
     `asked` is the policy's own decision, and `decision` what became of it. `response` is the answer as the sandbox
     got it; its body is there only for a rule with `undo`. `failure` is why there was none, or why it was cut short.

@@ -121,7 +121,7 @@ class Gate:
                 # The client left during the look-up, which has itself carried a name out.
                 self._record.unsent(flow)
             raise
-        except (OSError, GateStopped, LoginEnded, SignedInAgain):
+        except (ConnectionError, GateStopped, LoginEnded, SignedInAgain):
             raise
         except Exception as error:
             if not self.stopped.done():

@@ -13,6 +13,8 @@ from browser_runner_proxy.transport.interfaces import Malformed
 
 
 class AuditRecorder:
+    """Turns flows into events. No event has a query, a header's value or a body."""
+
     def __init__(self, log: AuditLog, on_failure: Callable[[BaseException], None]) -> None:
         self._log = log
         self._on_failure = on_failure
@@ -52,6 +54,10 @@ class AuditRecorder:
     def failure(self, flow: Flow) -> None:
         """Log that a request got no answer, or only a part of one."""
         self._about(flow, "request.failed", _word(flow.decision), {"sent": flow.sent, "error": flow.failure})
+
+    def own_failure(self, request: HttpRequest, failure: str, *, sent: bool) -> None:
+        details = {"request_method": request.method, "sent": sent, "error": failure}
+        self._write(Event(request.origin.site, "request.failed", request.path, details=details))
 
     def own_request(self, request: HttpRequest, purpose: Purpose, refusal: Decision | None) -> None:
         event = Event(request.origin.site, f"gate.{purpose}", request.path, method=request.method)

@@ -51,7 +51,10 @@ class Route:
 
 
 class Dialer:
-    """`pins` are names with a fixed address. `is_ours` tells the runner's and the engine's own endpoints."""
+    """Resolves names, checks their addresses, and connects.
+
+    `pins` are names with a fixed address. `is_ours` recognises the runner's and the engine's own endpoints.
+    """
 
     def __init__(
         self,

@@ -25,7 +25,9 @@ _MAX_IDLE_FOR_WRITES = 1.0
 _TRIES_FOR_READS = 5
 
 
-class _Pool:
+class _OriginPool:
+    """The connections to one origin, and the requests that wait for them."""
+
     def __init__(self) -> None:
         self.connections: list[SiteConnection] = []
         self.turns = asyncio.Semaphore(HTTP1_CONNECTIONS)
@@ -45,8 +47,8 @@ class ConnectionPool:
         self._report = report
         self._dialer = dialer
         # A pool lasts as long as it has a connection or a request.
-        self._pools: WeakValueDictionary[Origin, _Pool] = WeakValueDictionary()
-        self._open: dict[SiteConnection, _Pool | None] = {}
+        self._pools: WeakValueDictionary[Origin, _OriginPool] = WeakValueDictionary()
+        self._open: dict[SiteConnection, _OriginPool | None] = {}
         self._opening = 0
         self._early: list[asyncio.Task[None]] = []
         self._max_connections = _max_connections()
@@ -104,7 +106,7 @@ class ConnectionPool:
 
     async def _take(self, origin: Origin, max_idle: float) -> tuple[SiteConnection, Callable[[], None]]:
         """A connection with room for a request, and what to call when the exchange is over."""
-        pool = self._pools.get(origin) or self._pools.setdefault(origin, _Pool())
+        pool = self._pools.get(origin) or self._pools.setdefault(origin, _OriginPool())
         earlier_failure = pool.failure
         if origin.scheme == "https" and not pool.is_http1:
             # One at a time: if the site speaks HTTP/2, that connection serves all who wait here.
@@ -123,7 +125,7 @@ class ConnectionPool:
             end_turn()
             raise
 
-    async def _multiplexed(self, pool: _Pool, origin: Origin, max_idle: float) -> SiteConnection:
+    async def _multiplexed(self, pool: _OriginPool, origin: Origin, max_idle: float) -> SiteConnection:
         if (connection := pool.find(max_idle)) is None and pool.connections and not pool.connections[-1].has_room:
             # Streams come free soon, unless all of them are long-lived.
             busy = pool.connections[-1]
@@ -137,7 +139,7 @@ class ConnectionPool:
             pool.failure = error
             raise
 
-    async def _dial(self, origin: Origin, *, upgrade: bool = False, into: _Pool | None = None) -> SiteConnection:
+    async def _dial(self, origin: Origin, *, upgrade: bool = False, into: _OriginPool | None = None) -> SiteConnection:
         await self._make_room()
         self._opening += 1
         try:

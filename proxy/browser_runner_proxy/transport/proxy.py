@@ -81,8 +81,8 @@ class Proxy:
                 client.task.cancel()
 
     def _fail(self, error: BaseException) -> None:
-        # An OSError here is the client's leaving: the gate turns a site's into an answer.
-        if not isinstance(error, OSError):
+        # A ConnectionError here is the client's leaving: the gate turns a site's into an answer.
+        if not isinstance(error, ConnectionError):
             self._gate.fail(error)
 
     async def _serve(self, stream: ByteStream) -> None:

@@ -31,7 +31,7 @@ class Unanswered(ConnectionResetError):
 
 
 class SiteConnection:
-    """`unread` counts what all of the run's sites have sent and the sandbox has not yet taken."""
+    """An HTTP/1 or HTTP/2 connection. `unread` counts what the run's sites have sent and the sandbox has not read."""
 
     def __init__(
         self,

@@ -57,3 +57,14 @@ async def test_an_early_connection_sends_nothing_and_serves_the_first_request(si
         assert s.requests == []
         assert (await client.get(s.url("/"))).status_code == 200
     assert s.connections == 1
+
+
+async def test_own_request_that_gets_no_answer_is_logged_as_failed(raw_site):
+    s = raw_site(b"")
+    async with live_gate(s) as gate:
+        with pytest.raises(ConnectionResetError):
+            await gate.egress.fetch(post(s.url("/token")), "refresh")
+    assert [(e.action, e.details.get("sent")) for e in gate.events] == [
+        ("gate.refresh", None),
+        ("request.failed", True),
+    ]
