@@ -238,7 +238,7 @@ class Run:
         )
         self.watch_requests(Journal(self.store, self.id, plan).watch, self.report.watch, self.view.addresses.watch)
         gate.stopped.add_done_callback(lambda stopped: self.stop(_as_ending(stopped.result())))
-        proxy = Proxy(gate, self._pending.authority)
+        proxy = Proxy(gate, self._pending.authority, self.store.settings.home)
         for closable in (sites, injector, proxy):
             stack.push_async_callback(closable.aclose)
         egress.connect_early(early_origins(plan, login))
