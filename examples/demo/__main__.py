@@ -15,6 +15,7 @@ from tests.support.cli import RUNNER
 from tests.support.site import Site
 
 JOB = os.path.relpath(Path(__file__).with_name("job.py"))
+POLICY = os.path.relpath(Path(__file__).with_name("policy.toml"))
 WRITE_REFUSED = 3
 
 console = Console(highlight=False, markup=False, soft_wrap=True)
@@ -43,7 +44,7 @@ def main():
         console.print(f"{shop.origin} gave {shop.username} the login cookie {cookies['sessionid']}")
 
         step("2. Run a job with that login, allowed to read that one site")
-        options = [*shop.options, "--approvals", "deny", "--out", "demo-out"]
+        options = [*shop.options, "--policy", POLICY, "--approvals", "deny", "--out", "demo-out"]
         runner("run", *options, JOB, shop.origin, elsewhere.origin, expect=WRITE_REFUSED)
 
         step("3. Read the audit trail")

@@ -1,12 +1,14 @@
 """Signed-in reading on real apps, in clear text and over TLS."""
 
 import json
+from pathlib import Path
 
 import pytest
 
 from tests.support.apps.gitea import ISSUES
 from tests.support.containers import assert_no_container
 
+POLICY = Path(__file__).parents[2] / "examples/demo/policy.toml"
 READ_THEN_WRITE = """
     import os, sys, urllib.request
 
@@ -29,7 +31,7 @@ READ_THEN_WRITE = """
 
 def check_reads_but_cannot_write(run_job, tmp_path, app, login_cookie, *, page, selector, texts, form, button):
     args = [app.url(page), selector, app.url(form), button]
-    result = run_job(READ_THEN_WRITE, app.options, "--out", "out", args=args).check(3)
+    result = run_job(READ_THEN_WRITE, app.options, "--policy", POLICY, "--out", "out", args=args).check(3)
 
     assert sorted(result.value["texts"]) == sorted(texts)
     assert (result.value["broken"], result.value["write"]) == ([], 403)
