@@ -1,9 +1,9 @@
 from django.contrib import admin
 
-from .models import RunCommand
+from .models import Order
 
 
-@admin.register(RunCommand)
+@admin.register(Order)
 class OrderAdmin(admin.ModelAdmin):
     list_display = ("customer", "total", "status")
     list_filter = ("status",)

@@ -13,13 +13,13 @@ def seed():
     from django.contrib.auth.models import User
     from oauth2_provider.models import Application
 
-    from .models import RunCommand
+    from .models import Order
 
     call_command("migrate", run_syncdb=True, verbosity=0, skip_checks=True)
     User.objects.create_superuser("demo", password=os.environ["APP_PASSWORD"])
     User.objects.create_user("agent")
     for customer, total in [("Corner Bakery", "120.50"), ("Harbour Books", "89.00"), ("Hill Farm", "310.25")]:
-        RunCommand.objects.create(customer=customer, total=total)
+        Order.objects.create(customer=customer, total=total)
     Application.objects.create(
         client_id="spa",
         client_type=Application.CLIENT_PUBLIC,

@@ -1,7 +1,7 @@
 from django.db import models
 
 
-class RunCommand(models.Model):
+class Order(models.Model):
     customer = models.CharField(max_length=100)
     total = models.DecimalField(max_digits=8, decimal_places=2)
     status = models.CharField(max_length=10, choices={"open": "Open", "packed": "Packed"}, default="open")

@@ -11,7 +11,7 @@ from django.views.decorators.csrf import csrf_exempt
 from oauth2_provider.oauth2_backends import get_oauthlib_core
 from oauth2_provider.views import TokenView
 
-from .models import RunCommand
+from .models import Order
 
 
 @csrf_exempt
@@ -31,7 +31,7 @@ def me(request):
 @staff_member_required
 def plain_orders(request):
     rows = format_html_join(
-        "", "<li class=field-customer>{}</li>", RunCommand.objects.order_by("id").values_list("customer")
+        "", "<li class=field-customer>{}</li>", Order.objects.order_by("id").values_list("customer")
     )
     # Django isolates each page by default, for which Chromium starts a new renderer.
     headers = {} if "isolated" in request.GET else {"Cross-Origin-Opener-Policy": "unsafe-none"}
