@@ -165,7 +165,7 @@ class Questions:
                 fields,
                 risky_fields(fields, request.trips),
                 _choices(offer),
-                listable=question.is_background and not decision.trips and not offer.why_not(Tier.READ),
+                listable=question.is_background and _looks_harmless(decision, offer),
                 held=lambda: len(question.held),
             )
         )
@@ -205,6 +205,11 @@ class Questions:
 async def _off_the_loop[T](request: Request, work: Callable[[], T]) -> T:
     """Going through a large body takes long enough to delay a stop."""
     return await asyncio.to_thread(work) if request.http.body else work()
+
+
+def _looks_harmless(decision: Decision, offer: Offer) -> bool:
+    """Whether it can be a lasting read, and has no tripwire but a noun in what is named like a read."""
+    return not offer.why_not(Tier.READ, always=True) and (not decision.trips or offer.suggested is Tier.READ)
 
 
 def _choices(offer: Offer) -> RuleChoices | None:

@@ -95,11 +95,12 @@ def risky_fields(shown: Sequence[tuple[str, str]], trips: Iterable[Trip]) -> tup
         last = leaf(name.removesuffix(_UNCERTAIN))
         if name.startswith("(") and not name.startswith("(header)"):
             return True
-        if name in places or name.endswith(_UNCERTAIN) or not words.isdisjoint(words_in(last)):
+        if name in places or name.endswith(_UNCERTAIN) or not words.isdisjoint(words_in(last) | words_in(value)):
             return True
         if value in ("", "null", "[]", "{}", MASK):
             return False
-        is_named = _is_risky(last) or not _NEVER_MASKED.isdisjoint(split_words(last)[-1:])
+        # Only a name's last word says what the field is: `order_desc` is no order.
+        is_named = is_action_field(last) or not (WAIVABLE | _NEVER_MASKED).isdisjoint(split_words(last)[-1:])
         return is_named or value.startswith("file ") or _DESTINATION.search(value) is not None
 
     return tuple(index for index, field in enumerate(shown) if is_risky(*field))

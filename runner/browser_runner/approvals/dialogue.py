@@ -19,7 +19,7 @@ type _Tier = Literal["read", "write", "deny"]
 
 _CODE_LENGTH = 4
 _TIERS: dict[str, _Tier] = {"r": "read", "w": "write", "d": "deny"}
-_LABELS = {"read": "allow as a read", "write": "allow as a write", "deny": "refuse"}
+_LABELS = {"read": "reads", "write": "writes", "deny": "deny"}
 _CHOICE = re.compile(r"([a-z]+)((?:[ ,]*[0-9]{1,3})*)")
 _LIKE = re.compile(r"(run|always)(?: +([0-9]{1,9}))?")
 
@@ -41,12 +41,12 @@ class Dialogue:
             for key, tier in _TIERS.items()
             if any(question.likes(tier) for question in questions)
         ]
-        hints = [f"For all like {'these' if is_list else 'it'}: {', '.join(offered)}." if offered else ""]
+        hints = [f"Teach all like {'these' if is_list else 'it'}: {', '.join(offered)}." if offered else ""]
         if is_list:
             hints.append("Numbers pick some, as in `r 1 3`.")
         if is_list or short_view(questions[0]).folded:
             hints.append("v = view every field.")
-        return lines + textwrap.wrap(" ".join(filter(None, hints)), self._width - 1)
+        return lines + textwrap.wrap(hints[0], self._width - 1) + textwrap.wrap(" ".join(hints[1:]), self._width - 1)
 
     async def replies(self, ask: Ask, *, needs_code: bool) -> Replies:
         """With `needs_code`, nothing is allowed without the start of the question's id."""

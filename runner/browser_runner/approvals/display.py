@@ -20,6 +20,7 @@ SHOWN_ALONE = 8
 SHOWN_IN_LIST = 3
 _LONG = 240
 _FOLDED_NAMES = 8
+_SCREENFUL = 20
 _LABEL_WIDTH = 11
 _CONTINUED = " " * (_LABEL_WIDTH - 2) + "| "
 
@@ -85,14 +86,15 @@ def question_lines(question: Question, width: int, *, whole: bool = False) -> li
     items += _present({"folded": view.folded, "why": question.why, "held": _held(question.count), **_about(question)})
     items.sort(key=lambda item: len(item[1]) // _LONG, reverse=True)
     lines = _laid_out([("request", request), *items], width)
-    if len(lines) > 2 * SHOWN_ALONE or len(request) >= _LONG:
+    if len(lines) > _SCREENFUL or len(request) >= _LONG:
         lines += _laid_out([("in short", _shortened(request, _LONG // 2))], width)
     return [f"Question {question.id}: run {question.run_id} wants to {TITLES[question.kind]}", *lines]
 
 
 def list_lines(questions: Sequence[Question], width: int) -> list[str]:
     """One run's listable questions, numbered from 1."""
-    items = []
+    items, whys = [], {question.why for question in questions}
+    usual_why = min(whys, key=len)
     for number, question in enumerate(questions, 1):
         view = short_view(question, SHOWN_IN_LIST)
         held = f" ({question.count} held)" if question.count != 1 else ""
@@ -102,7 +104,9 @@ def list_lines(questions: Sequence[Question], width: int) -> list[str]:
             fields.append(f"folded: {_visible(view.folded)}")
         if fields:
             items.append(("  with", "; ".join(fields)))
-    items += _present({"why": "; ".join(dict.fromkeys(each.why for each in questions)), **_about(questions[0])})
+        if question.why != usual_why:
+            items.append(("  why", _visible(question.why)))
+    items += _present({"why": usual_why, **_about(questions[0])})
     title = f"Run {questions[0].run_id} wants to send {len(questions)} kinds of background request"
     return [title, *_laid_out(items, width)]
 

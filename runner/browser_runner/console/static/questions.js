@@ -72,11 +72,11 @@ class Card {
     this.teaching = teaching(questions, () => this.chosen(), (...reply) => this.answer(...reply));
     this.actions = h("div.actions", {}, steadyButton("button", kind.no, () => this.answer("deny")), yes);
     this.problem = h("p.problem", { role: "alert" });
+    const [why] = questions.map((each) => each.why).sort((one, other) => one.length - other.length);
     const content = isList
       ? h("ul.listed", {}, this.items.map(({ question: each, box, count }) =>
-        h("li", {}, box, h("div", {}, request(each), foldedFields(each, each.in_list), count))))
+        h("li", {}, box, h("div", {}, request(each), foldedFields(each, each.in_list), each.why !== why && h("small", {}, text(each.why)), count))))
       : [request(question), foldedFields(question, question.alone, ([name]) => !(isViewable && name === "live view")), this.items[0].count];
-    const why = [...new Set(questions.map((each) => each.why))].join("; ");
     this.element = h("article.card.question", { tabindex: -1, "aria-labelledby": `q${question.id}` },
       h("header", {},
         h("h2", { id: `q${question.id}` }, h("b", {}, text(question.actor)), ` ${kind.wants}`),
