@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from browser_runner_proxy.gate.history import History
-from browser_runner_proxy.gate.questions import Questions, Turn
+from browser_runner_proxy.gate.questions import HeldRequests, Turn
 from browser_runner_proxy.http import HttpRequest
 from browser_runner_proxy.interfaces import Answer, Approval, Approver
 from browser_runner_proxy.policy.decide import decide
@@ -38,7 +38,7 @@ class PolicyEnforcer:
     ) -> None:
         self._policy = policy
         self._is_token_refresh = is_token_refresh
-        self._questions = Questions(approver, history, self._offer) if approver else None
+        self._held = HeldRequests(approver, history, self._offer) if approver else None
         self._history = history
         self._given_facts = facts
         self._sources: object = None
@@ -55,23 +55,23 @@ class PolicyEnforcer:
         self, request: Request, decision: Decision, on_hold: Callable[[], None]
     ) -> tuple[Decision, Approval | None]:
         """Turn ASK into ALLOWED or DENIED. That can take several questions: one for the site, one for the request."""
-        if self._questions is None:
+        if self._held is None:
             why = f"{decision.why}; that needs a person's approval, and there is nobody to ask"
             return refused(decision, Reason.NOBODY_TO_ASK, why), None
         on_hold()
         answer: Answer | None = None
         while decision.verdict is Verdict.ASK:
             if decision.reason is Reason.SITE_NOT_ALLOWED:
-                answer, turn = await self._questions.about_site(request), Turn.NOT_SHOWN
+                answer, turn = await self._held.about_site(request), Turn.NOT_SHOWN
             else:
-                answer, turn = await self._questions.about_request(request, decision, self._settled_by_rule(request))
+                answer, turn = await self._held.about_request(request, decision, self._settled_by_rule(request))
             decision = self._after(answer, turn, request, decision)
         return decision, answer.approval if answer else None
 
     def close(self) -> None:
         """Withdraw the questions on which no request waits."""
-        if self._questions:
-            self._questions.close()
+        if self._held:
+            self._held.close()
 
     def _after(self, answer: Answer | None, turn: Turn, request: Request, asked: Decision) -> Decision:
         """The decision for one of the requests that were held on a question. ASK means that it needs its own."""
@@ -120,6 +120,6 @@ class PolicyEnforcer:
                 given,
                 taught=replace(given.taught, rules=given.taught.rules + history.taught_rules),
                 approved_sites=history.approved_sites,
-                can_ask=self._questions is not None,
+                can_ask=self._held is not None,
             )
         return self._facts

@@ -45,7 +45,7 @@ class Turn(Enum):
 
 
 @dataclass(slots=True)
-class _OpenQuestion:
+class _SharedQuestion:
     """`held` has the fingerprint of each request that waits, and `shown` that of the one that the person sees."""
 
     is_background: bool
@@ -56,8 +56,8 @@ class _OpenQuestion:
     withdrawal: asyncio.TimerHandle | None = None
 
 
-class Questions:
-    """`offer` says what can be taught from a request, given the others of its shape."""
+class HeldRequests:
+    """The requests that wait for a person, by question. `offer` says what a request and its like can teach."""
 
     def __init__(
         self, approver: Approver, history: History, offer: Callable[[Request, Sequence[Request]], Offer]
@@ -65,7 +65,7 @@ class Questions:
         self._approver = approver
         self._history = history
         self._offer = offer
-        self._open: dict[Hashable, _OpenQuestion] = {}
+        self._open: dict[Hashable, _SharedQuestion] = {}
         self._dropped_before: set[Hashable] = set()
         self._burst_start = self._burst_end = 0.0
         self._is_closed = False
@@ -120,18 +120,18 @@ class Questions:
                 question.answer.cancel()
 
     def _join(
-        self, key: Hashable, is_background: bool, ask: Callable[[_OpenQuestion], Awaitable[Answer]]
-    ) -> _OpenQuestion:
+        self, key: Hashable, is_background: bool, ask: Callable[[_SharedQuestion], Awaitable[Answer]]
+    ) -> _SharedQuestion:
         question = self._open.get(key)
         if question is None or question.answer.done() or question.answer.cancelling():
-            question = self._open[key] = new = _OpenQuestion(is_background)
+            question = self._open[key] = new = _SharedQuestion(is_background)
             new.answer = asyncio.ensure_future(ask(new))
             new.answer.add_done_callback(lambda _: self._open.get(key) is new and self._open.pop(key))
         if question.withdrawal:
             question.withdrawal.cancel()
         return question
 
-    def _leave(self, key: Hashable, question: _OpenQuestion, request: Request) -> None:
+    def _leave(self, key: Hashable, question: _SharedQuestion, request: Request) -> None:
         """A page that polls drops each request and sends the next, which must not raise a second question."""
         del question.held[request]
         if question.held or question.answer.done():
@@ -141,11 +141,11 @@ class Questions:
         elif key not in self._dropped_before:
             question.withdrawal = asyncio.get_running_loop().call_later(RETRY_WAIT, self._withdraw, key, question)
 
-    def _withdraw(self, key: Hashable, question: _OpenQuestion) -> None:
+    def _withdraw(self, key: Hashable, question: _SharedQuestion) -> None:
         self._dropped_before.add(key)
         question.answer.cancel()
 
-    async def _ask_about(self, question: _OpenQuestion, decision: Decision) -> Answer:
+    async def _ask_about(self, question: _SharedQuestion, decision: Decision) -> Answer:
         if question.is_background:
             await self._end_of_burst()
         request, *alike = question.held

@@ -16,8 +16,8 @@ TITLES = {
     "takeover": "have you take over the page",
 }
 # How many fields are shown before the rest are folded: in a question of its own, and in a line of a list.
-SHOWN_ALONE = 8
-SHOWN_IN_LIST = 3
+_SHOWN_ALONE = 8
+_SHOWN_IN_LIST = 3
 _LONG = 240
 _FOLDED_NAMES = 8
 _SCREENFUL = 20
@@ -33,16 +33,19 @@ class ShortView:
     folded: str = ""
 
 
-def short_view(question: Question, most: int = SHOWN_ALONE) -> ShortView:
-    """Every risky field, whole, and then the plainest of the others, up to `most` in all."""
+def short_view(question: Question, *, in_list: bool = False) -> ShortView:
+    """Every risky field, whole, and then the plainest of the others. A listed read shows only the risky ones."""
     fields = question.fields
     if question.risky_fields is None:
         return ShortView(fields)
     risky = set(question.risky_fields)
     others = sorted(set(range(len(fields))) - risky, key=lambda index: (_dullness(*fields[index]), index))
+    is_read = question.choices is not None and question.choices.suggested == "read"
+    most = (0 if is_read else _SHOWN_IN_LIST) if in_list else _SHOWN_ALONE
     room = max(most - len(risky), most // 3)
-    # Folding one field away would save no line.
-    kept, folded = (others, []) if len(others) <= room + 1 else (others[:room], sorted(others[room:]))
+    if room and len(others) == room + 1:
+        room += 1  # Folding one field away would save no line.
+    kept, folded = others[:room], sorted(others[room:])
     cut = {index for index in kept if len(fields[index][1]) > _LONG}
     shown = (
         (name, f"{value[:_LONG]}… ({len(value) - _LONG:,} more characters)" if index in cut else value)
@@ -51,7 +54,8 @@ def short_view(question: Question, most: int = SHOWN_ALONE) -> ShortView:
     )
     names = list(dict.fromkeys(fields[index][0].partition(".")[0].partition("[")[0][:30] for index in folded))
     listed = ", ".join(names[:_FOLDED_NAMES]) + (", …" if len(names) > _FOLDED_NAMES else "")
-    parts = [f"{len(folded)} more fields ({listed})" if folded else "", "the end of a long value" if cut else ""]
+    count = f"{len(folded)} field{'' if len(folded) == 1 else 's'}"
+    parts = [f"{count}: {listed}" if folded else "", "the end of a long value" if cut else ""]
     return ShortView(tuple(shown), ", and ".join(filter(None, parts)))
 
 
@@ -96,14 +100,13 @@ def list_lines(questions: Sequence[Question], width: int) -> list[str]:
     items, whys = [], {question.why for question in questions}
     usual_why = min(whys, key=len)
     for number, question in enumerate(questions, 1):
-        view = short_view(question, SHOWN_IN_LIST)
+        view = short_view(question, in_list=True)
         held = f" ({question.count} held)" if question.count != 1 else ""
         items.append((str(number), _shortened(_visible(f"{question.method} {question.url}"), _LONG) + held))
-        fields = [_field(name, value) for name, value in view.fields]
+        if view.fields:
+            items.append(("  with", "; ".join(_field(name, value) for name, value in view.fields)))
         if view.folded:
-            fields.append(f"folded: {_visible(view.folded)}")
-        if fields:
-            items.append(("  with", "; ".join(fields)))
+            items.append(("  folded", _visible(view.folded)))
         if question.why != usual_why:
             items.append(("  why", _visible(question.why)))
     items += _present({"why": usual_why, **_about(questions[0])})
@@ -112,9 +115,9 @@ def list_lines(questions: Sequence[Question], width: int) -> list[str]:
 
 
 def rule_lines(rule: str, width: int, label: str = "rule") -> list[str]:
-    """A rule's TOML, under one label."""
+    """A rule's TOML under one label: its match, and then its other keys on one line."""
     _, first, *rest = map(_visible, rule.split("\n"))
-    return _laid_out([(label, first), *(("", line) for line in rest)], width)
+    return _laid_out([(label, first), ("", "; ".join(rest))], width)
 
 
 def _about(question: Question) -> dict[str, str | None]:

@@ -8,8 +8,9 @@ from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 from browser_runner.approvals.dialogue import Dialogue, Replies
-from browser_runner.approvals.display import grouped
+from browser_runner.approvals.display import grouped, waiting_notice
 from browser_runner.approvals.queue import Question, Reply
+from browser_runner.terminal import say
 
 _TERMINAL = "/dev/tty"
 _POLL_INTERVAL = 0.02
@@ -88,6 +89,7 @@ class TerminalPrompt:
         """Ask until the person has answered, or all of the questions have closed. No later one joins them."""
         with _opened() as terminal:
             if not _in_foreground(terminal):
+                say(waiting_notice(questions[0]))
                 return dict.fromkeys(question.id for question in questions)
             self._free.clear()
             talking = asyncio.create_task(self._converse(terminal, questions))
@@ -151,7 +153,7 @@ def _in_foreground(terminal: int) -> bool:
 
 
 async def _read_line(terminal: int) -> str:
-    """Empty at the end of input (Ctrl-D). It polls, because macOS's event loop cannot watch /dev/tty."""
+    """Read one line. It is empty at the end of input (Ctrl-D). It polls: macOS cannot watch /dev/tty."""
     typed = b""
     while not typed.endswith((b"\n", b"\r")):
         try:

@@ -41,6 +41,7 @@ def approvals(as_json: bool, full: bool) -> None:
 
 
 def _question_lines(question: Question, width: int, *, full: bool) -> list[str]:
+    """A question, and the rules that `--like` would teach."""
     lines = question_lines(question, width, whole=full)
     for tier, rule in question.choices.rules.items() if question.choices else ():
         if tier != "deny" or full:
@@ -92,6 +93,8 @@ def _answer(question_ids: Sequence[str], reply: Reply) -> None:
         for question, rule in zip(questions, rules, strict=True):
             queue.answer(store, question.id, reply)
             print(one_line(f"{'Approved' if reply.approved else 'Denied'}: {question.method} {question.url}"))
+            if reply.approved and not question.count:
+                print("The page has dropped that request, so nothing was sent.")
             if rule:
                 kept = f"Kept with the session {question.session}" if reply.like == "always" else "For this run"
                 print(f"{kept}:\n{queue.rule_text(rule)}")

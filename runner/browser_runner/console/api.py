@@ -1,9 +1,10 @@
-"""What the console's page asks for. It is no public API: programs use /v1."""
+"""The routes that the console's page calls. They are no public API: programs use /v1."""
 
 import asyncio
 import time
 from contextlib import suppress
 from dataclasses import asdict, replace
+from itertools import islice
 from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Depends, FastAPI, Path, Query, WebSocket
@@ -11,11 +12,13 @@ from pydantic import Field
 from starlette.requests import HTTPConnection
 
 from browser_runner.approvals import queue
-from browser_runner.approvals.display import SHOWN_IN_LIST, short_view
-from browser_runner.audit.views import View
-from browser_runner.console import page, timeline
+from browser_runner.approvals.display import short_view
+from browser_runner.audit.chain import END
+from browser_runner.audit.reading import read_events
+from browser_runner.audit.views import VIEWS, View, with_recorded
+from browser_runner.console import page
 from browser_runner.console.backend import ConsoleBackend
-from browser_runner.console.passes import LONG_LIFE, SHORT_LIFE, Holder
+from browser_runner.console.passes import LONG_LIFE, SHORT_LIFE, PassHolder
 from browser_runner.console.sign_in_form import SignInForm, suggest
 from browser_runner.errors import RunnerError
 from browser_runner.sessions.manage import Sessions
@@ -31,6 +34,8 @@ type Json = dict[str, Any]
 
 VIEW_PROTOCOL = "runner.view.1"
 _RECENT_RUNS = 50
+_TIMELINE_PAGE = 200
+_MOST_SCANNED = 10_000
 
 
 async def _backend(connection: HTTPConnection) -> ConsoleBackend:
@@ -41,7 +46,7 @@ async def _backend(connection: HTTPConnection) -> ConsoleBackend:
 Backend = Annotated[ConsoleBackend, Depends(_backend)]
 
 
-async def _holder(connection: HTTPConnection, backend: Backend) -> Holder:
+async def _holder(connection: HTTPConnection, backend: Backend) -> PassHolder:
     """A page can set no header on a WebSocket but its list of protocols, so there the pass is the last of those."""
     offered = connection.scope.get("subprotocols") or [connection.headers.get("authorization", "")]
     if (holder := backend.passes.holder(offered[-1].removeprefix("Bearer "))) is None:
@@ -49,22 +54,22 @@ async def _holder(connection: HTTPConnection, backend: Backend) -> Holder:
     return replace(holder, name=approver_name(holder.name))
 
 
-Anyone = Annotated[Holder, Depends(_holder)]
+AnyPass = Annotated[PassHolder, Depends(_holder)]
 
 
-async def _approver(holder: Anyone) -> Holder:
+async def _approver(holder: AnyPass) -> PassHolder:
     if holder.only_run:
         raise Refusal(403, "This link shows only one run. For more, unlock the console with the approver token.")
     return holder
 
 
-async def _visible_run(run_id: Annotated[str, Path(pattern="^[0-9a-f]{12}$")], holder: Anyone) -> str:
+async def _visible_run(run_id: Annotated[str, Path(pattern="^[0-9a-f]{12}$")], holder: AnyPass) -> str:
     if run_id != holder.only_run:
         await _approver(holder)
     return run_id
 
 
-Approver = Annotated[Holder, Depends(_approver)]
+ApproverPass = Annotated[PassHolder, Depends(_approver)]
 RunId = Annotated[str, Depends(_visible_run)]
 
 
@@ -83,16 +88,19 @@ async def read_unlock_terms(backend: Backend) -> Json:
 @router.post("/unlock")
 async def unlock(given: Unlock, backend: Backend) -> Json:
     """`keep` says where the page may keep the pass: on the "device", for the "tab", or in "memory" alone."""
-    kept_for = {True: "memory", False: "memory"} if backend.passes.tab_only else {True: "device", False: "tab"}
+
+    def kept_for(remember: bool) -> str:
+        return "memory" if backend.passes.tab_only else "device" if remember else "tab"
+
     if given.ticket:
         if (invitation := backend.passes.spend_ticket(given.ticket)) is None:
             raise Refusal(401, "That link has been used, or has expired. The approver token unlocks the console too.")
         only_run = invitation.run_id if invitation.only_this_run else ""
         issued = backend.passes.issue(queue.local_user(), SHORT_LIFE, only_run)
-        return {"pass": issued, "keep": kept_for[not only_run], "run_id": invitation.run_id}
+        return {"pass": issued, "keep": kept_for(not only_run), "run_id": invitation.run_id}
     if not backend.passes.is_token(given.token):
         raise Refusal(401, "That is not the approver token.")
-    keep = kept_for[given.remember]
+    keep = kept_for(given.remember)
     return {
         "pass": backend.passes.issue(given.name.strip(), LONG_LIFE if keep == "device" else SHORT_LIFE),
         "keep": keep,
@@ -100,7 +108,7 @@ async def unlock(given: Unlock, backend: Backend) -> Json:
 
 
 @router.get("/state")
-async def read_state(holder: Anyone, backend: Backend, known: str = "") -> Json:
+async def read_state(holder: AnyPass, backend: Backend, known: str = "") -> Json:
     """Only a question's count changes, so of the `known` ones only that is given."""
     store, viewable = backend.store, set(backend.viewable())
 
@@ -127,7 +135,7 @@ async def read_state(holder: Anyone, backend: Backend, known: str = "") -> Json:
 
 def _card(question: queue.Question) -> Json:
     """A question, with the rules that it can teach and its two short views."""
-    views = {"alone": short_view(question), "in_list": short_view(question, SHOWN_IN_LIST)}
+    views = {"alone": short_view(question), "in_list": short_view(question, in_list=True)}
     offered = {key: value for key, value in question.as_json().items() if key in ("teach", "suggested")}
     return asdict(question) | offered | {key: asdict(view) for key, view in views.items()}
 
@@ -142,7 +150,7 @@ class RuleForm(Strict):
 def answer_question(
     question_id: str,
     answer: Literal["approve", "deny"],
-    holder: Approver,
+    holder: ApproverPass,
     backend: Backend,
     rule: RuleForm | None = None,
 ) -> None:
@@ -163,7 +171,19 @@ def read_timeline(
     after: Annotated[int, Query(ge=-1, le=2**31 - 1)] = -1,
     show: View = "notable",
 ) -> Json:
-    return timeline.read_page(backend.store, run_id, after, show)
+    """A page of a run's audit log. The work is bounded, however long the log and however rare a match.
+
+    `after` goes into the next request. `more` says that it may find more at once, and `complete` that none will.
+    """
+    store, events, scanned, complete = backend.store, [], 0, False
+    for event in islice(read_events(store, run_id, after), _MOST_SCANNED):
+        after, scanned, complete = event["seq"], scanned + 1, event.get("action") == END and "count" in event
+        if VIEWS[show](event):
+            events.append(event)
+        if len(events) == _TIMELINE_PAGE:
+            break
+    more = len(events) == _TIMELINE_PAGE or scanned == _MOST_SCANNED
+    return {"events": list(with_recorded(store, run_id, events)), "after": after, "complete": complete, "more": more}
 
 
 @router.post("/runs/{run_id}/stop", status_code=204)
@@ -172,7 +192,7 @@ def stop_run(run_id: RunId, backend: Backend) -> None:
 
 
 @router.websocket("/runs/{run_id}/view")
-async def view_run(websocket: WebSocket, run_id: RunId, holder: Anyone, backend: Backend) -> None:
+async def view_run(websocket: WebSocket, run_id: RunId, holder: AnyPass, backend: Backend) -> None:
     if run_id not in backend.viewable():
         raise Refusal(404, "This run has no live view here.")
     await websocket.accept(VIEW_PROTOCOL)
@@ -183,17 +203,17 @@ async def view_run(websocket: WebSocket, run_id: RunId, holder: Anyone, backend:
 
 
 @router.get("/sign-in")
-def suggest_sign_in(session: str, _: Approver, backend: Backend) -> SignInForm:
+def suggest_sign_in(session: str, _: ApproverPass, backend: Backend) -> SignInForm:
     return suggest(backend.store, session)
 
 
 @router.post("/sign-in")
-async def start_sign_in(form: SignInForm, _: Approver, backend: Backend) -> Json:
+async def start_sign_in(form: SignInForm, _: ApproverPass, backend: Backend) -> Json:
     return {"run_id": await backend.start_sign_in(form.request())}
 
 
 @router.delete("/sessions/{name}", status_code=204)
-def revoke_session(name: str, holder: Approver, backend: Backend) -> None:
+def revoke_session(name: str, holder: ApproverPass, backend: Backend) -> None:
     Sessions(backend.store, holder.name).revoke(name)
 
 

@@ -39,7 +39,7 @@ _TIME_TO_LOOK = 20.0
 
 
 class LocalConsole:
-    """`spec` has the options that a sign-in from this console inherits."""
+    """Serves the console while it is entered. `spec` has the options that a sign-in from this console inherits."""
 
     def __init__(self, store: Store, spec: RunSpec, port: int = 0) -> None:
         self.store = store
@@ -86,7 +86,7 @@ class LocalConsole:
 
     @contextmanager
     def link(self, run_id: str, *, only_this_run: bool) -> Iterator[str]:
-        """It works once, within the block. Agents read logs, so one that is printed must be for `only_this_run`."""
+        """A link that unlocks the console once, within the block. Agents read logs: print only `only_this_run` ones."""
         ticket = self.passes.new_ticket(Invitation(run_id, only_this_run))
         try:
             # A browser does not send what follows the #. It is short enough for one line of a question.
@@ -104,7 +104,7 @@ class LocalConsole:
             yield link
 
     async def wait_for_viewer(self) -> None:
-        """So that a short job is not over before the browser that we opened has shown it."""
+        """Wait a while for the live view to open, so that a short job is not over before it is seen."""
         deadline = asyncio.get_running_loop().time() + (_TIME_TO_LOOK if has_screen() else 0)
         while not self._viewers and asyncio.get_running_loop().time() < deadline:
             await asyncio.sleep(0.05)
@@ -149,13 +149,13 @@ class LocalConsole:
 class _Server(uvicorn.Server):
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
-        """They are the run's."""
+        """Leave signals to the run."""
         yield
 
 
 @contextmanager
 def _opened_in_browser(link: str) -> Iterator[None]:
-    """By way of a private file: other accounts can read a command line, and could use the link first."""
+    """Open a link through a private file: other accounts can read a command line, and could use it first."""
     with tempfile.NamedTemporaryFile("w", prefix="runner-view-", suffix=".html") as file:
         file.write(f'<!doctype html><meta http-equiv="refresh" content="0;url={html.escape(link)}">')
         file.flush()
@@ -164,7 +164,7 @@ def _opened_in_browser(link: str) -> Iterator[None]:
 
 
 def _open_quietly(url: str) -> None:
-    """In a process of its own, since a browser would write into the stdout of a job or of an MCP server."""
+    """Open a URL from a separate process, since a browser would write into a job's or an MCP server's stdout."""
     nowhere = subprocess.DEVNULL
     command = [sys.executable, "-I", "-m", "webbrowser", "-t", url]
     subprocess.run(command, stdin=nowhere, stdout=nowhere, stderr=nowhere, start_new_session=True, check=False)

@@ -1,4 +1,4 @@
-"""What a signed-in console holds in place of the approver's token: a name and an expiry, signed.
+"""Passes: what an unlocked console holds in place of the approver token. Each is a signed name and expiry.
 
 It is no cookie, since a host's cookies go to all of its ports. The page sends it in a header.
 """
@@ -14,7 +14,7 @@ LONG_LIFE = 30 * 86400
 
 
 @dataclass(frozen=True, slots=True)
-class Holder:
+class PassHolder:
     """With `only_run`, the holder may watch and stop that run. They see no question, session or other run."""
 
     name: str
@@ -46,25 +46,25 @@ class Passes:
         body = f"{int(time.time()) + seconds}.{name.encode(errors='replace').hex()}.{only_run}"
         return f"{body}.{self._mac(f'pass {body}')}"
 
-    def holder(self, text: str) -> Holder | None:
+    def holder(self, text: str) -> PassHolder | None:
         body, _, mac = text.rpartition(".")
         if not (mac.isascii() and hmac.compare_digest(mac, self._mac(f"pass {body}"))):
             return None
         expires_at, name, only_run = body.split(".")
-        holder = Holder(bytes.fromhex(name).decode(), int(expires_at), only_run)
+        holder = PassHolder(bytes.fromhex(name).decode(), int(expires_at), only_run)
         return holder if holder.expires_at > time.time() else None
 
     def is_token(self, text: str) -> bool:
         return hmac.compare_digest(self._mac(f"token {text.strip()}"), self._token_mac)
 
     def new_ticket(self, invitation: Invitation) -> str:
-        """For a link. It can be traded for a pass once, in this process, so a link that was used is worth nothing."""
+        """Make a ticket for a link. It can be traded for a pass once, in this process."""
         ticket = secrets.token_urlsafe(16)
         self._tickets[self._mac(f"ticket {ticket}")] = invitation
         return ticket
 
     def spend_ticket(self, ticket: str) -> Invitation | None:
-        """None if it is no ticket, or spent."""
+        """Use a ticket up. Returns None if it is unknown or spent."""
         return self._tickets.pop(self._mac(f"ticket {ticket}"), None)
 
     def _mac(self, text: str) -> str:

@@ -73,7 +73,8 @@ def read(store: Store, session: str) -> list[TaughtRule]:
 
 def revision(store: Store, session: str) -> bytes | None:
     """A value that changes whenever the session's rules do. It is quick to read, and needs no key."""
-    rows = store.execute("SELECT sealed FROM taught_rules WHERE session = ?", session)
+    # A sealed record begins with a random nonce.
+    rows = store.execute("SELECT substr(sealed, 1, 32) FROM taught_rules WHERE session = ?", session)
     return bytes(rows[0][0]) if rows else None
 
 
@@ -123,9 +124,9 @@ def _changing(store: Store, session: str) -> Iterator[_Record]:
 
 
 def _open(store: Store, session: str) -> _Record:
-    if (sealed := revision(store, session)) is None:
+    if not (rows := store.execute("SELECT sealed FROM taught_rules WHERE session = ?", session)):
         return _Record()
-    data = json.loads(store.keys.unseal(_PURPOSE, (session,), sealed))
+    data = json.loads(store.keys.unseal(_PURPOSE, (session,), rows[0][0]))
     if data["v"] != _VERSION:
         raise RunnerError(f"The rules taught for {session!r} have format {data['v']}. Upgrade browser-runner.")
     rules = [TaughtRule(**rule | {"scope": rule["scope"] and WriteScope(**rule["scope"])}) for rule in data["rules"]]

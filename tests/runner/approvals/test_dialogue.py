@@ -63,7 +63,7 @@ async def test_folding_keeps_each_risky_field_in_sight_and_says_what_it_hides():
     for lines in (question_lines(asked, 200), list_lines([asked, question("b")], 400)):
         text = "\n".join(lines)
         assert len(lines) < 16 and all(f"{name} = {value}" in text for name, value in risky)
-        assert "more fields (option" in text and "option89" not in text
+        assert "fields: option" in text and "option89" not in text
     assert "option89 = on" in (await converse([asked], "v", "n"))[1][-1]
 
 

@@ -1,14 +1,18 @@
+import asyncio
+import os
 import re
 import sys
-from contextlib import closing
+from contextlib import closing, suppress
+from dataclasses import replace
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from browser_runner.approvals import queue
+from browser_runner.approvals import prompt, queue
 from browser_runner.approvals.display import question_lines
 from tests.support.cli import Runner
+from tests.support.gate import eventually
 from tests.support.waiting import wait_until
 
 # Asks twice, while a job prints a line for each file that appears.
@@ -89,6 +93,34 @@ def test_a_y_meant_for_a_closed_question_does_not_approve_the_next(asker, tmp_pa
     assert len(queue.waiting(sqlite_store)) == 1
     process.send(f"{code}\n")
     assert "9000 was approved" in process.wait().check().stdout
+
+
+@pytest.mark.anyio
+@pytest.mark.threat("swapped-prompt")
+async def test_a_list_is_frozen_once_it_is_on_the_terminal(monkeypatch):
+    ours, theirs = os.openpty()
+    os.set_blocking(ours, False)
+    monkeypatch.setattr(prompt, "_TERMINAL", os.ttyname(theirs))
+    monkeypatch.setattr(prompt, "_in_foreground", lambda terminal: True)
+    terminal, screen = prompt.TerminalPrompt(), bytearray()
+
+    def ask(name):
+        return asyncio.create_task(terminal(replace(question((), f"https://app.test/{name}"), id=name, listable=True)))
+
+    def prompts():
+        with suppress(BlockingIOError):
+            screen.extend(os.read(ours, 10_000))
+        return screen.count(b"[y/N]")
+
+    shown = [ask("first"), ask("second")]
+    await eventually(lambda: prompts() == 1)
+    late = ask("late")
+    os.write(ours, b"y\n")
+    await eventually(lambda: prompts() == 2)
+    os.write(ours, b"n\n")
+    assert [reply.approved for reply in await asyncio.gather(*shown, late)] == [True, True, False]
+    os.close(ours)
+    os.close(theirs)
 
 
 def test_without_a_terminal(asker):

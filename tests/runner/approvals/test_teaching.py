@@ -2,13 +2,19 @@
 
 import asyncio
 from dataclasses import replace
+from types import SimpleNamespace
 
+import httpx
 import pytest
+from fastapi import FastAPI
 
+from browser_runner.api.asking import Callback
 from browser_runner.approvals import queue
 from browser_runner.approvals.approver import QueueApprover
 from browser_runner.approvals.queue import Reply
 from browser_runner.errors import InputError
+from browser_runner.service.auth import as_approver
+from browser_runner.service.routes import approver as approver_routes
 from browser_runner.sessions.vault import Vault
 from browser_runner.store import runs, taught_rules
 from browser_runner_proxy.gate import questions
@@ -240,6 +246,24 @@ async def test_only_the_operator_teaches_a_lasting_write_and_only_with_a_session
         queue.answer(sqlite_store, await ask(session="app", policy="digest"), reply)
     read, write = taught_rules.read(sqlite_store, "app")
     assert (read.scope, write.scope, write.table["max"]) == (None, taught_rules.WriteScope("digest", "agent"), 3)
+
+
+async def test_the_http_api_and_a_callback_can_teach(ask, sqlite_store):
+    app = FastAPI()
+    app.include_router(approver_routes.router)
+    app.dependency_overrides[as_approver] = lambda: SimpleNamespace(store=sqlite_store)
+    url = f"/v1/approvals/{await ask(session='app', policy='digest')}/approve?like=always&as=read&max=4"
+    async with httpx.AsyncClient(transport=httpx.ASGITransport(app), base_url="http://localhost") as client:
+        assert (await client.post(url)).json()["teach"]["read"]["like"] == ["run", "always"]
+
+    errors = []
+    callback = Callback(lambda question: Reply(True, "someone else", like="always"), errors.append)
+    for options in ({}, {"session": "app", "policy": "digest"}):
+        await ask(clients=[callback], **options)
+    await eventually(lambda: errors and len(taught_rules.read(sqlite_store, "app")) == 2)
+    read, write = taught_rules.read(sqlite_store, "app")
+    assert (read.table, read.by) == (RULES["read"] | {"max": 4}, "approver")
+    assert write.by.startswith("callback") and "this run has none" in str(errors[0])
 
 
 @pytest.mark.threat("self-approval")

@@ -6,7 +6,9 @@ import pytest
 from playwright.sync_api import expect
 
 from browser_runner.approvals import queue
+from browser_runner.audit.log import open_log
 from browser_runner.sessions.vault import Vault
+from browser_runner.store import runs
 from browser_runner_proxy.interfaces import Event, RuleChoices
 from browser_runner_proxy.policy.sites import Site
 from browser_runner_proxy.secrets.cookies.cookie import Cookie
@@ -88,7 +90,7 @@ def test_a_list_is_frozen_once_shown_and_teaches_only_what_is_ticked(office, vis
     late = ask("late")
     expect(page.get_by_role("article")).to_have_count(2)
     assert card.inner_text().count("eve@else.example") == 2 and "option19" not in card.inner_text()
-    card.get_by_text("18 more fields").first.click()
+    card.get_by_text("20 fields").first.click()
     expect(card).to_contain_text("option19")
 
     card.get_by_role("checkbox", name="second").uncheck()
@@ -99,6 +101,16 @@ def test_a_list_is_frozen_once_shown_and_teaches_only_what_is_ticked(office, vis
     assert first.result(30).rule == {"match": "POST git.example.com/first", "tier": "read", "max": 7}
     button(card, "Deny").click()
     assert (second.result(30).outcome, late.done()) == ("denied", False)
+
+
+def test_a_run_that_ended_incomplete_says_so_and_shows_what_it_was_taught(office, visit):
+    run_id, store = "0123456789ab", office.store
+    with runs.register(store, run_id, "agent", None) as entry, open_log(store, run_id, "agent", None) as log:
+        log.write(Event("app.test", "rule.taught", "/a", details={"rule": {"match": "POST app.test/a"}}))
+        entry.finish("incomplete")
+    page = visit(f"{office.url}#/run/{run_id}", office.token)
+    expect(page.locator(".page-head .pill")).to_have_text("Incomplete")
+    expect(page.locator(".timeline")).to_contain_text("rule: (match POST app.test/a)")
 
 
 def test_a_pass_for_one_tab_is_stored_nowhere(office, visit):

@@ -21,7 +21,9 @@ def sign_in(store, name="app", ttl=600):
 def test_rules_are_numbered_once_and_forgotten_by_number(store):
     sign_in(store)
     assert [rule.number for rule in taught_rules.add(store, "app", [READ, WRITE, READ], "ann", SCOPE)] == [1, 2, 1]
+    before = taught_rules.revision(store, "app")
     assert taught_rules.forget(store, "app", 2).table == WRITE
+    assert taught_rules.revision(store, "app") not in (before, None)
     with pytest.raises(InputError, match="no rule 2"):
         taught_rules.forget(store, "app", 2)
     taught_rules.add(store, "app", [WRITE], "ann", SCOPE)

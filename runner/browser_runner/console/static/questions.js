@@ -33,7 +33,7 @@ function fields(pairs) {
 // The short view, and under it, folded, every field.
 function foldedFields(question, view, isWanted = () => true) {
   const whole = h("details.folded", { toggle: () => whole.children[1] ?? whole.append(fields(question.fields)) },
-    h("summary", {}, "Folded: ", text(view.folded)));
+    h("summary", {}, "Folded, ", text(view.folded)));
   return [fields(view.fields.filter(isWanted)), view.folded && whole];
 }
 

@@ -4,8 +4,13 @@ import { fill, h } from "./dom.js";
 import { steadyButton } from "./steady.js";
 import { text } from "./text.js";
 
-const TIERS = { read: "Allow as reads", write: "Allow as writes", deny: "Refuse" };
+const TIERS = { read: "As reads", write: "As writes", deny: "Deny" };
 const LIKES = { run: "For this run", always: "Always" };
+
+function rule(toml) {
+  const [, match, ...rest] = toml.split("\n");
+  return h("p.rule", {}, text(match), h("span.muted", {}, text(rest.join("; "))));
+}
 
 // `chosen()` gives the questions that an answer is for. `answer(yesOrNo, rule)` sends it.
 export function teaching(questions, chosen, answer) {
@@ -27,7 +32,7 @@ export function teaching(questions, chosen, answer) {
       ? answer("deny", { like })
       : answer("approve", { like, tier, max: most.value ? Number(most.value) : null });
     fill(rules,
-      offers.map((offer) => offer && h("p.rule", {}, offer.rule.split("\n").slice(1).map((line) => h("span", {}, text(line))))),
+      offers.map((offer) => offer && rule(offer.rule)),
       [...notes].map((note) => h("small", {}, text(note))));
     fill(actions, tier !== "deny" && most,
       likes.map((like) => steadyButton(isList && like === "run" ? "button.primary" : "button", LIKES[like], () => send(like))));

@@ -29,6 +29,12 @@ const NOT_DETAILS = new Set(
 
 const place = (event) => `${event.site}${event.resource}`;
 
+function plain(value) {
+  if (Array.isArray(value)) return value.map(plain).join(", ");
+  if (value === null || typeof value !== "object") return `${value}`;
+  return `(${Object.entries(value).map(([key, item]) => `${key} ${plain(item)}`).join("; ")})`;
+}
+
 function notes(event) {
   const isPlainRead = event.decision === "allowed" && ["safe_method", "assets"].includes(event.reason);
   const details = event.method ? [] : Object.entries(event).filter(([key, value]) => !NOT_DETAILS.has(key) && `${value ?? ""}`);
@@ -39,7 +45,7 @@ function notes(event) {
     event.method && !PLAIN_ACTIONS.has(event.action) && `rule “${event.action}”`,
     event.reason && !isPlainRead && (REASONS[event.reason] ?? event.reason.replaceAll("_", " ")),
     event.human_approval && `answered by ${event.human_approval.by}`,
-    ...details.map(([key, value]) => `${key.replaceAll("_", " ")}: ${Array.isArray(value) ? value.join(", ") : value}`),
+    ...details.map(([key, value]) => `${key.replaceAll("_", " ")}: ${plain(value)}`),
   ];
 }
 
