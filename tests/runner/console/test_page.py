@@ -100,6 +100,9 @@ def test_a_list_is_frozen_once_shown_and_teaches_only_what_is_ticked(office, vis
     button(card, "For this run").click()
     assert first.result(30).rule == {"match": "POST git.example.com/first", "tier": "read", "max": 7}
     button(card, "Deny").click()
+    expect(card).to_contain_text("Tick the requests")
+    card.get_by_role("checkbox", name="second").check()
+    button(card, "Deny").click()
     assert (second.result(30).outcome, late.done()) == ("denied", False)
 
 

@@ -112,7 +112,7 @@ class Card {
   async answer(answer, rule = {}) {
     if (this.isAnswering) return;
     this.isAnswering = true;
-    fill(this.problem);
+    fill(this.problem, !this.chosen().length && "Tick the requests that you are answering for.");
     for (const item of this.items.filter(({ box }) => box.checked)) {
       await call("POST", `questions/${item.question.id}/${answer}`, rule)
         .then(() => this.retire(item), (error) => fill(this.problem, error.message));

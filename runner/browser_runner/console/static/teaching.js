@@ -4,7 +4,7 @@ import { fill, h } from "./dom.js";
 import { steadyButton } from "./steady.js";
 import { text } from "./text.js";
 
-const TIERS = { read: "As reads", write: "As writes", deny: "Deny" };
+const TIERS = { read: "As reads", write: "As writes", deny: "Refuse" };
 const LIKES = { run: "For this run", always: "Always" };
 
 function rule(toml) {
