@@ -8,6 +8,7 @@ from browser_runner_proxy.gate.flow import Flow
 from browser_runner_proxy.http import HttpRequest, Origin
 from browser_runner_proxy.interfaces import AuditLog, Event, Purpose
 from browser_runner_proxy.policy.decision import Decision, Reason, Verdict
+from browser_runner_proxy.policy.near_miss import logged_limits
 from browser_runner_proxy.policy.rules import Tier
 from browser_runner_proxy.transport.interfaces import Malformed
 
@@ -21,7 +22,7 @@ class AuditRecorder:
 
     def decision(self, flow: Flow) -> None:
         request, decision = flow.request, flow.decision
-        details = dict(request.audit_details())
+        details = request.audit_details() | logged_limits(flow.asked, request)
         if decision.verdict is Verdict.ALLOWED:
             details["bytes_out"] = request.http.size
         if flow.asked.reason is not decision.reason:

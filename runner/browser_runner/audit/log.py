@@ -47,6 +47,10 @@ class Log:
         self._conceal: Callable[[str, str], str] | None = None
         self.ended = False
 
+    @property
+    def last_seq(self) -> int:
+        return self._count - 1
+
     def subscribe(self, callback: Callable[[dict[str, Any]], object]) -> None:
         self._subscribers.append(callback)
 

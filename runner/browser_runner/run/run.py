@@ -12,6 +12,7 @@ from typing import Self
 from browser_runner.approvals.approver import Client
 from browser_runner.approvals.webhook import Webhook
 from browser_runner.audit.log import Log, open_log
+from browser_runner.audit.views import RECORDED
 from browser_runner.errors import RunnerError, SignInNeeded, Stopped, TimedOut, internal_error
 from browser_runner.run.clock import Clock
 from browser_runner.run.cookie_notes import note_cookies
@@ -31,13 +32,14 @@ from browser_runner.sandbox.files import Copied
 from browser_runner.sandbox.job import Job, JobResult
 from browser_runner.sandbox.sandbox import Sandbox, SandboxLost, Sink
 from browser_runner.sessions.vault import Vault
-from browser_runner.store import runs
+from browser_runner.store import records, runs
 from browser_runner.store.database import Store
 from browser_runner.terminal import say
 from browser_runner_proxy.gate.egress import Egress
-from browser_runner_proxy.gate.flow import Watcher
+from browser_runner_proxy.gate.flow import Flow, Stage, Watcher
 from browser_runner_proxy.gate.gate import Gate
 from browser_runner_proxy.interfaces import Problem
+from browser_runner_proxy.policy.recording import recorded_fields
 from browser_runner_proxy.secrets.injector import CredentialInjector
 from browser_runner_proxy.secrets.store import LoginEnded, LoginStore
 from browser_runner_proxy.transport.dial import Dialer
@@ -236,13 +238,21 @@ class Run:
             history=plan.history,
             facts=self.facts.current,
         )
-        self.watch_requests(Journal(self.store, self.id, plan).watch, self.report.watch, self.view.addresses.watch)
+        self.watch_requests(self._record_fields, Journal(self.store, self.id, plan).watch)
+        self.watch_requests(self.report.watch, self.view.addresses.watch)
         gate.stopped.add_done_callback(lambda stopped: self.stop(_as_ending(stopped.result())))
         proxy = Proxy(gate, self._pending.authority, self.store.settings.home)
         for closable in (sites, injector, proxy):
             stack.push_async_callback(closable.aclose)
         egress.connect_early(early_origins(plan, login))
         return injector, proxy
+
+    def _record_fields(self, flow: Flow) -> None:
+        """Keep the values that a rule's `record` names, for the event that the gate has just written."""
+        if flow.stage in (Stage.ALLOWED, Stage.REFUSED):
+            rules = filter(None, [flow.asked.rule, *flow.asked.counted])
+            if fields := dict.fromkeys(pair for rule in rules for pair in recorded_fields(rule, flow.request)):
+                records.add(self.store, self.id, RECORDED, {"seq": self.log.last_seq, "fields": list(fields)})
 
     async def _watch(self, entry: runs.Registration) -> None:
         try:
