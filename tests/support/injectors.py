@@ -59,8 +59,10 @@ class Browser:
     """`site` is a response, or an async function of the request. `seen` has the requests that reached it."""
 
     def __init__(self, store=None, site=None, allow=("*.example.com",), api_keys=()):
-        self.site, self.seen = site or response(), []
-        self.injector = CredentialInjector(store, api_keys=api_keys, policy=Policy(allow=sites(*allow)), upstream=self)
+        self.site, self.seen, self.problems = site or response(), [], []
+        self.injector = CredentialInjector(
+            store, api_keys=api_keys, policy=Policy(allow=sites(*allow)), upstream=self, report=self.problems.append
+        )
         self.state = self.injector.storage_state()
         self.jar = {c.key: c for c in map(Cookie.from_playwright, self.state["cookies"])}
 
@@ -71,6 +73,10 @@ class Browser:
     @property
     def sent_cookies(self):
         return self.seen[-1].headers.get("cookie")
+
+    @property
+    def said(self):
+        return [problem.kind for problem in self.problems]
 
     async def fetch(self, request, purpose=None):
         self.seen.append(request)
@@ -86,9 +92,10 @@ class Browser:
     async def go(self, *args, site=None, credentials=True, **kwargs):
         self.site = site or self.site
         request = self.request(*args, **kwargs)
+        self.injector.inspect(request)
         exchange = await self.injector.prepare(request, credentials=credentials)
         answer = exchange.reply or await self.finish(exchange, await self.fetch(exchange.request))
-        self.signed_out = self.injector.signs_out(request, answer.status, answer.headers)
+        self.signed_out = await self.injector.signs_out(exchange, answer)
         for line in () if kwargs.get("omit") else answer.headers.get_all("set-cookie"):
             received = parse_set_cookie(line, request.origin, request.path, time.time())
             self.jar[received.key] = received

@@ -1,11 +1,14 @@
 """An allowed request's way to its site and back: swap in secrets, send, capture secrets, scrub, stream on."""
 
+import asyncio
 import contextlib
 import time
 from collections.abc import Awaitable, Callable
+from dataclasses import replace
+from functools import partial
 from http import HTTPStatus
 
-from browser_runner_proxy.gate.bodies import read_whole, send_whole
+from browser_runner_proxy.gate.bodies import read_whole, scrubbed, send_whole
 from browser_runner_proxy.gate.egress import Egress
 from browser_runner_proxy.gate.flow import Flow, Stage
 from browser_runner_proxy.gate.redirects import Redirects
@@ -17,6 +20,7 @@ from browser_runner_proxy.policy.undo.reversal import needs_body
 from browser_runner_proxy.secrets.exchange import Exchange
 from browser_runner_proxy.secrets.injector import CredentialInjector
 from browser_runner_proxy.secrets.scrubbing.codings import Withheld
+from browser_runner_proxy.secrets.signed_out import MAX_PAGE, is_html
 from browser_runner_proxy.transport.interfaces import Client, CutShort, Response
 
 # Waits until a person has signed in after the given time.monotonic(), or raises LoginEnded.
@@ -24,6 +28,9 @@ type AwaitSignIn = Callable[[float], Awaitable[None]]
 
 # A body up to this size leaves in one piece, so a client cannot cut it short by leaving.
 _ONE_PIECE = 8 * 1024
+# For this many seconds a read is seen through even if its site has never rotated the login. A long poll must not
+# keep every run from ending.
+ROTATION_WAIT = 5.0
 
 
 class SignedInAgain(Exception):
@@ -59,24 +66,52 @@ class Delivery:
             finally:
                 if flow.is_write:
                     self._record.outcome(flow)
-            if self._injector.signs_out(flow.request.http, answer.status, answer.headers):
-                await self._await_sign_in(started)
-                if _is_repeatable(flow):
-                    raise SignedInAgain
-            self._redirects.note(flow.request.http, answer)
             if rest is None:
+                await self._begin(flow, exchange, answer, started)
                 await send_whole(client, answer)
-                return
-            client.respond(answer.status, answer.headers)
-            if answer.status == HTTPStatus.SWITCHING_PROTOCOLS:
-                await self._websockets.relay(flow, client, rest, exchange.scrub)
+            elif answer.status == HTTPStatus.SWITCHING_PROTOCOLS:
+                client.respond(answer.status, answer.headers)
+                swap = partial(exchange.swap_message, is_read=not flow.is_write)
+                await self._websockets.relay(flow, client, rest, exchange.scrub_message, swap)
             else:
                 try:
-                    await _stream(exchange, rest, client)
+                    await self._stream(flow, exchange, answer, rest, client, started)
                 except CutShort as error:
                     flow.failure = describe_failure(error)
                 except Withheld as error:
                     flow.failure = str(error)
+
+    async def _begin(self, flow: Flow, exchange: Exchange, answer: HttpResponse, started: float) -> None:
+        """Before the client hears of an answer: if it shows that the login has ended, wait for a new one."""
+        if await self._injector.signs_out(exchange, answer):
+            await self._await_sign_in(started)
+            if not flow.is_write:
+                raise SignedInAgain
+            self._injector.note_signed_out_during(flow.request.http)
+        self._redirects.note(flow.request.http, answer)
+
+    async def _stream(
+        self, flow: Flow, exchange: Exchange, answer: HttpResponse, rest: Response, client: Client, started: float
+    ) -> None:
+        """A page is read up to its first pause before it is passed on, since it may be a sign-in form."""
+        is_page, page, is_slow = exchange.opens_page and is_html(answer), bytearray(), False
+        async with contextlib.aclosing(scrubbed(exchange, rest, tell_pauses=is_page)) as pieces:
+            if is_page:
+                async for piece in pieces:
+                    page += piece
+                    if (is_slow := not piece) or len(page) > MAX_PAGE:
+                        break
+            await self._begin(flow, exchange, replace(answer, body=bytes(page)), started)
+            client.respond(answer.status, answer.headers)
+            await client.send(bytes(page))
+            async for piece in pieces:
+                if is_slow and len(page) <= MAX_PAGE:
+                    page += piece
+                await client.send(piece)
+        if is_slow and await self._injector.signs_out(exchange, replace(answer, body=bytes(page))):
+            await self._await_sign_in(started)
+            self._injector.note_signed_out_during(flow.request.http)
+        client.finish()
 
     async def _send(
         self, flow: Flow, client: Client, cleanup: contextlib.ExitStack
@@ -86,18 +121,15 @@ class Delivery:
         answer, rest = exchange.reply, None
         if answer is None:
             with contextlib.ExitStack() as until_answered:
-
-                def on_send() -> None:
-                    if flow.is_write or len(exchange.request.body) > _ONE_PIECE:
-                        # Even if the page moves on, it must go whole, and its outcome and cookies must be kept.
-                        until_answered.enter_context(client.uninterrupted())
-                    flow.sent = True
-                    flow.reach(Stage.SENT)
-
-                rest = await self._egress.send(
-                    exchange.request, repeatable=_is_repeatable(flow), on_send=on_send, flow=flow
-                )
+                on_send = partial(_on_send, flow, exchange, client, until_answered)
+                send = partial(self._egress.send, repeatable=_is_repeatable(flow), on_send=on_send)
+                rest = await send(exchange.request, flow=flow)
                 cleanup.callback(rest.close)
+                if exchange.answers_challenge(rest.status, rest.headers):
+                    rest.close()
+                    self._record.own_request(flow.request.http, "resend", None)
+                    rest = await send(exchange.request)
+                    cleanup.callback(rest.close)
                 if _is_unasked_upgrade(flow, rest):
                     raise ConnectionAbortedError
                 if exchange.needs_whole(rest.status, rest.headers) or _undo_needs_body(flow):
@@ -109,12 +141,17 @@ class Delivery:
         return exchange, answer, rest
 
 
-async def _stream(exchange: Exchange, response: Response, client: Client) -> None:
-    while chunk := await response.read():
-        for piece in exchange.body(chunk):
-            await client.send(piece)
-    await client.send(exchange.end())
-    client.finish()
+def _on_send(flow: Flow, exchange: Exchange, client: Client, until_answered: contextlib.ExitStack) -> None:
+    """Even if the page moves on, a write must go whole, and its outcome and any rotated cookie must be kept."""
+    if flow.sent:
+        return
+    must_finish = flow.is_write or len(exchange.request.body) > _ONE_PIECE
+    if must_finish or exchange.may_rotate:
+        until_answered.enter_context(client.uninterrupted())
+        if not (must_finish or exchange.has_rotated):
+            until_answered.callback(asyncio.get_running_loop().call_later(ROTATION_WAIT, until_answered.close).cancel)
+    flow.sent = True
+    flow.reach(Stage.SENT)
 
 
 def _is_repeatable(flow: Flow) -> bool:

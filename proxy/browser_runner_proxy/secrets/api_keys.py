@@ -9,9 +9,9 @@ from urllib.parse import unquote
 from browser_runner_proxy.http import Headers, HttpRequest, Origin
 from browser_runner_proxy.policy.sites import Site
 from browser_runner_proxy.secrets.cookies.cookie import from_wire, is_secure, to_wire
-from browser_runner_proxy.secrets.cookies.shielding import MIN_SCRUBBED
 from browser_runner_proxy.secrets.scrubbing.scrubber import ANCHOR, Watchlist
-from browser_runner_proxy.secrets.stand_ins import random_text
+from browser_runner_proxy.secrets.stand_ins import StandInIndex, random_text
+from browser_runner_proxy.secrets.values.classify import MIN_SCRUBBED
 
 # Where the SDKs of OpenAI, Anthropic, Azure and Google put a key.
 USUAL_HEADERS = ("authorization", "x-api-key", "api-key", "x-goog-api-key")
@@ -20,6 +20,7 @@ _NOT_FOR_KEYS = {"host", "cookie", "content-length", "transfer-encoding", "conne
 _MAX_LENGTH = 8192
 _SPEC = re.compile(r"(?P<variable>[A-Za-z_]\w*)=(?P<site>[^,=]+)(?:,\s*header=(?P<header>[\w-]+))?", re.ASCII)
 _CREDENTIAL = re.compile(r"(?P<scheme>[\w-]+ +)?(?P<value>\S+)")
+_BASIC_CHALLENGE = re.compile(r"(^|,)\s*basic\b", re.I)
 _EXAMPLE = 'Write it as "OPENAI_API_KEY=api.openai.com" or "MY_KEY=api.example.com,header=X-Key".'
 
 
@@ -56,14 +57,28 @@ class ApiKey:
 class HeldKey:
     """A key, with its stand-in for one run."""
 
-    def __init__(self, key: ApiKey) -> None:
+    def __init__(self, key: ApiKey, index: StandInIndex) -> None:
         self.key = key
         # A stand-in for "user:password" can be split like one. Some clients check the start of a model's key.
         prefix = re.match(r"(sk-(ant-)?)?", key.value)
-        self.stand_in = f"{random_text(16)}:" * (":" in key.value) + (prefix[0] if prefix else "") + random_text(40)
+        user = f"{random_text(16)}:" * (":" in key.value)
+        self.stand_in = user + (prefix[0] if prefix else "") + index.new("x" * 40, f"--secret {key.variable}")
+        # The origins that have asked for HTTP Basic credentials.
+        self._challengers: set[Origin] = set()
 
     def may_go_to(self, origin: Origin) -> bool:
         return self.key.site.matches(origin) and (is_secure(origin) or self.key.site.scheme == "http")
+
+    def accept_challenge(self, origin: Origin, headers: Headers) -> bool:
+        """Whether a 401 asks for Basic credentials that this key can give. From then on they go unasked."""
+        is_pair = ":" in self.key.value and self.key.header in (None, "authorization")
+        if is_pair and self.may_go_to(origin) and _BASIC_CHALLENGE.search(headers.get("www-authenticate") or ""):
+            self._challengers.add(origin)
+            return True
+        return False
+
+    def basic_for(self, origin: Origin) -> str | None:
+        return basic_header(self.key.value) if origin in self._challengers else None
 
     def watch(self, watchlist: Watchlist) -> None:
         watchlist.add(self.key.value, self.stand_in)
@@ -81,13 +96,10 @@ class HeldKey:
         scheme = credential["scheme"] or ""
         if credential["value"] == self.stand_in:
             return scheme + to_wire(self.key.value)
-        return self._swap_basic(credential["value"]) if scheme.strip().lower() == "basic" else None
+        pair = basic_pair(text.strip())
+        return self._swap_basic(pair) if pair else None
 
-    def _swap_basic(self, encoded: str) -> str | None:
-        try:
-            pair = from_wire(base64.b64decode(encoded, validate=True).decode("latin-1"))
-        except ValueError:
-            return None
+    def _swap_basic(self, pair: str) -> str | None:
         user, _, password = pair.partition(":")
         if pair in (self.stand_in, f"{self.stand_in}:"):
             real = self.key.value + pair.removeprefix(self.stand_in)
@@ -95,11 +107,26 @@ class HeldKey:
             real = f"{user}:{self.key.value}"
         else:
             return None
-        return f"Basic {base64.b64encode(to_wire(real).encode('latin-1')).decode()}"
+        return basic_header(real)
 
 
-def with_keys(request: HttpRequest, keys: Sequence[HeldKey]) -> HttpRequest:
-    """Put in the keys of the request's site, and take out every other credential.
+def basic_pair(header: str) -> str | None:
+    """The "user:password" of a Basic header."""
+    scheme, _, encoded = header.partition(" ")
+    if scheme.lower() != "basic":
+        return None
+    try:
+        return from_wire(base64.b64decode(encoded.strip(), validate=True).decode("latin-1"))
+    except ValueError:
+        return None
+
+
+def basic_header(pair: str) -> str:
+    return f"Basic {base64.b64encode(to_wire(pair).encode('latin-1')).decode()}"
+
+
+def with_keys(request: HttpRequest, keys: Sequence[HeldKey], keep: Sequence[str] = ()) -> HttpRequest:
+    """Put in the keys of the request's site, and take out every other credential but the headers to `keep`.
 
     With a key of its own, a job could hand what it has read to another account at that site.
     """
@@ -109,7 +136,7 @@ def with_keys(request: HttpRequest, keys: Sequence[HeldKey]) -> HttpRequest:
     unused = [held for held in keys if held.may_go_to(request.origin)]
     fields = []
     for name, text in request.headers:
-        if name.lower().replace("_", "-") not in places:
+        if name.lower().replace("_", "-") not in places or name.lower() in keep:
             fields.append((name, text))
             continue
         for held in unused:
@@ -117,6 +144,8 @@ def with_keys(request: HttpRequest, keys: Sequence[HeldKey]) -> HttpRequest:
                 fields.append((name, real))
                 unused.remove(held)
                 break
+    if not Headers(fields).get("authorization"):
+        fields += [("Authorization", basic) for held in unused if (basic := held.basic_for(request.origin))][:1]
     return replace(request, headers=Headers(fields), target=_without_key_parameters(request))
 
 

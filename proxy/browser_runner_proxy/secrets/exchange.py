@@ -3,29 +3,45 @@
 import re
 from collections.abc import Iterator
 from dataclasses import replace
+from http import HTTPStatus
 
 from browser_runner_proxy.http import Headers, HttpRequest, HttpResponse
 from browser_runner_proxy.interfaces import Upstream
 from browser_runner_proxy.secrets.api_keys import USUAL_HEADERS
+from browser_runner_proxy.secrets.cookies.swap import is_navigation
+from browser_runner_proxy.secrets.misplaced import Misplaced
 from browser_runner_proxy.secrets.oauth.broker import Broker
 from browser_runner_proxy.secrets.run_secrets import RunSecrets
 from browser_runner_proxy.secrets.scrubbing.charsets import charsets_of
 from browser_runner_proxy.secrets.scrubbing.codings import Decoder, Withheld, content_codings, decoded
 from browser_runner_proxy.secrets.scrubbing.ranges import Window
-from browser_runner_proxy.secrets.scrubbing.scrubber import Scrubber, Watchlist
+from browser_runner_proxy.secrets.scrubbing.scrubber import Scrubber
+from browser_runner_proxy.secrets.signed_out import Visits
 
-_TEXT = re.compile(r"text/|json|xml|javascript|urlencoded", re.I)
+_TEXT = re.compile(
+    r"text/.*|.*\+xml|application/(?!connect|grpc)([\w.+-]*[+-])?(json|xml|(ecma|java)script|ndjson|yaml|urlencoded)"
+    r"(-.*)?"
+)
+_STATIC = ("image", "script", "style", "font", "video", "audio", "manifest")
 
 
 class Exchange:
     """Send `request`, unless `reply` is set. Then call `whole` if `needs_whole`, or else `head`, `body` and `end`.
 
-    This class adds no secret and takes none in. It serves for an assets site, and for a reply that is ready.
+    This class changes nothing. It serves where there is no agent to keep secrets from, and for a reply that is ready.
     """
 
     def __init__(self, request: HttpRequest, reply: HttpResponse | None = None) -> None:
-        self.request = replace(request, headers=request.headers.without("cookie", *USUAL_HEADERS))
+        self.asked = self.request = request
         self.reply = reply
+        # Whether the response could set a cookie of the login anew, and whether the site is known to do that.
+        self.may_rotate = self.has_rotated = False
+        # Whether the response is a page that would show if the login had ended.
+        self.opens_page = False
+
+    def answers_challenge(self, status: int, headers: Headers) -> bool:
+        """Whether `request` now has the credentials that the response asks for, and is to be sent again."""
+        return False
 
     def needs_whole(self, status: int, headers: Headers) -> bool:
         return False
@@ -34,39 +50,87 @@ class Exchange:
         return replace(response, headers=self.head(response.status, response.headers))
 
     def head(self, status: int, headers: Headers) -> Headers:
-        return headers.without("set-cookie")
+        return headers
 
     def body(self, chunk: bytes) -> Iterator[bytes]:
         if chunk:
             yield chunk
 
+    @property
+    def holds_back(self) -> bool:
+        """Whether bytes of an open-ended body are waiting for more. If none come for a while, call `pause`."""
+        return False
+
+    def pause(self) -> bytes:
+        return b""
+
     def end(self) -> bytes:
         return b""
 
-    def scrub(self, data: bytes) -> bytes:
+    def scrub_message(self, data: bytes) -> bytes:
+        return data
+
+    def swap_message(self, data: bytes, *, is_read: bool) -> bytes | None:
         return data
 
 
+class AnonymousExchange(Exchange):
+    """For an assets site, which gets no credential and sets no cookie."""
+
+    def __init__(self, request: HttpRequest) -> None:
+        super().__init__(replace(request, headers=request.headers.without("cookie", *USUAL_HEADERS)))
+
+    def head(self, status: int, headers: Headers) -> Headers:
+        return headers.without("set-cookie")
+
+
 class ShieldedExchange(Exchange):
-    def __init__(self, request: HttpRequest, secrets: RunSecrets, broker: Broker, upstream: Upstream) -> None:
-        self._asked, self._secrets, self._broker, self._upstream = request, secrets, broker, upstream
+    def __init__(
+        self,
+        request: HttpRequest,
+        secrets: RunSecrets,
+        broker: Broker,
+        misplaced: Misplaced,
+        visits: Visits,
+        upstream: Upstream,
+    ) -> None:
+        super().__init__(request)
+        self._secrets, self._broker, self._misplaced, self._upstream = secrets, broker, misplaced, upstream
         with secrets.store:
-            self._sent = secrets.swap(request)
+            self.sent = secrets.swap(request)
             self._watchlist = secrets.watchlist(request.origin)
-        self.request, self.reply = self._sent.request, None
+            cookies, takes_login = self.sent.cookies, secrets.takes_login(request.origin)
+            self.has_rotated = any(key in secrets.store.read().changed for key in cookies.carried)
+        self.request = self.sent.request
+        self.visit = visits.begin(
+            request, takes_login=takes_login, carries_login=cookies.carries_login, lacks_login=cookies.lacks_login
+        )
+        self.may_rotate = bool(cookies.carried) and request.headers.get("sec-fetch-dest") not in _STATIC
+        self.opens_page = self.visit.had_login and is_navigation(request)
+        self._on_text = secrets.reporter(request)
         self._stream: tuple[Decoder, Scrubber] | None = None
         self._window: Window | None = None
+        self._is_open_ended = False
+
+    def answers_challenge(self, status: int, headers: Headers) -> bool:
+        if status != HTTPStatus.UNAUTHORIZED or self.request.headers.get("authorization"):
+            return False
+        if not any(held.accept_challenge(self.asked.origin, headers) for held in self._secrets.keys):
+            return False
+        self.sent = self._secrets.swap(self.asked)
+        self.request = self.sent.request
+        return True
 
     def needs_whole(self, status: int, headers: Headers) -> bool:
         if status == 206:
-            return self._sent.range is not None and self._sent.range.window(headers).is_past_the_end
+            return self.sent.range is not None and self.sent.range.window(headers).is_past_the_end
         return self._may_resend(status) or self._may_hold_tokens(status)
 
     def _may_resend(self, status: int) -> bool:
-        return status == 401 and self._sent.bearer is not None and self._asked.method in ("GET", "HEAD")
+        return status == 401 and bool(self.sent.tokens) and self.asked.method in ("GET", "HEAD")
 
     def _may_hold_tokens(self, status: int) -> bool:
-        return status in (200, 201) and self._broker.issues_tokens(self._asked)
+        return status in (200, 201) and self._broker.issues_tokens(self.asked)
 
     async def whole(self, response: HttpResponse) -> HttpResponse:
         if self._may_resend(response.status):
@@ -78,7 +142,7 @@ class ShieldedExchange(Exchange):
             response = decoded(response)
         body = response.body
         if self._may_hold_tokens(response.status):
-            body = self._broker.capture(self._asked, body)
+            body = self._broker.capture(self.asked, body)
         headers = self.head(response.status, response.headers)
         body = b"".join(self.body(body)) + self.end()
         if self._has_body(response.status):
@@ -87,40 +151,50 @@ class ShieldedExchange(Exchange):
 
     async def _resend_if_outdated(self, response: HttpResponse) -> HttpResponse:
         """A read that lost a race with a refresh is sent once more."""
-        bearer = self._sent.bearer
-        assert bearer
-        await self._broker.settle(bearer)
-        if bearer.token_jar.value(bearer.slot) == bearer.value:
+        tokens = [token for _, token in self.sent.tokens]
+        for token in tokens:
+            await self._broker.settle(token)
+        if all(token.jar.value(token.slot) == token.value for token in tokens):
             return response
-        self._sent = self._secrets.swap(self._asked)
-        return await self._upstream.fetch(self._sent.request, "resend")
+        self.sent = self._secrets.swap(self.asked)
+        return await self._upstream.fetch(self.sent.request, "resend")
 
     def _has_body(self, status: int) -> bool:
-        return self._asked.method != "HEAD" and status >= 200 and status not in (204, 304)
+        return self.asked.method != "HEAD" and status >= 200 and status not in (204, 304)
 
     def head(self, status: int, headers: Headers) -> Headers:
-        if status == 401 and self._sent.bearer:
-            self._broker.note_rejected(self._sent.bearer)
+        for _, token in self.sent.tokens if status == 401 else ():
+            self._broker.note_rejected(token)
         with self._secrets.store:
-            headers = self._secrets.receive(self._sent, headers)
+            headers = self._secrets.receive(self.sent, headers, self._on_text, renews=self.visit.renews)
         # With no Range of ours on it, a part is safe only if the origin had no secret when the request left.
-        if not self._watchlist or (status == 206 and self.request.headers.get("range") and not self._sent.range):
+        if not self._watchlist or (status == 206 and self.request.headers.get("range") and not self.sent.range):
             return headers
-        is_coded = bool(content_codings(headers))
-        keep_length = status == 206 or (not is_coded and _is_download(headers))
+        is_coded, is_text = bool(content_codings(headers)), _is_text(headers)
+        # A file keeps its length, which shows its progress and lets it resume. A page gets exact stand-ins.
+        has_length = headers.get("content-length") is not None
+        is_file = has_length and (not is_text or headers.get("accept-ranges") == "bytes")
+        keep_length = status == 206 or (is_file and not is_coded)
         watchlist = self._watchlist.in_charsets(charsets_of(headers))
         if self._has_body(status):
-            self._stream = Decoder(headers), Scrubber(watchlist, keep_length=keep_length)
+            on_hit = self._on_text if is_text else self._break_off
+            self._stream = Decoder(headers), Scrubber(watchlist, on_hit, keep_length=keep_length)
+            self._is_open_ended = not has_length and status != 206
         if status == 206:
-            if self._sent.range is None:
+            if self.sent.range is None:
                 raise Withheld("the site sent a part of a file that was not asked for")
-            if watchlist is not self._watchlist and watchlist.reach > self._sent.range.margin:
+            if watchlist is not self._watchlist and watchlist.reach > self.sent.range.margin:
                 raise Withheld("the site sent a part of a file in a charset that needs a wider margin")
-            self._window = self._sent.range.window(headers)
+            self._window = self.sent.range.window(headers)
             return self._window.describe(headers)
+        if is_coded:
+            headers = headers.without("content-encoding")
         if keep_length or headers.get("content-length") == "0" or not (is_coded or self._has_body(status)):
-            return headers.without("content-encoding")
-        return headers.without("content-encoding", "content-length")
+            return headers
+        return headers.without("content-length")
+
+    def _break_off(self, stand_in: str) -> None:
+        raise Withheld(self._secrets.notices.withheld(self._secrets.name_of(stand_in)))
 
     def body(self, chunk: bytes) -> Iterator[bytes]:
         if self._stream is None:
@@ -131,27 +205,29 @@ class ShieldedExchange(Exchange):
             if output := self._cut(scrubber.feed(piece)):
                 yield output
 
+    @property
+    def holds_back(self) -> bool:
+        return self._is_open_ended and self._stream is not None and self._stream[1].holds_back
+
+    def pause(self) -> bytes:
+        return self._stream[1].feed(b"", paused=True) if self._stream else b""
+
     def end(self) -> bytes:
         return self._cut(self._stream[1].feed(b"", last=True)) if self._stream else b""
 
     def _cut(self, data: bytes) -> bytes:
         return self._window.cut(data) if self._window else data
 
-    def scrub(self, data: bytes) -> bytes:
-        return self._watchlist.scrub(data)
+    def scrub_message(self, data: bytes) -> bytes:
+        return self._watchlist.scrub(data, self._on_text)
+
+    def swap_message(self, data: bytes, *, is_read: bool) -> bytes | None:
+        return self._misplaced.swap_message(self.asked, data, is_read=is_read)
 
 
-def answered(request: HttpRequest, reply: HttpResponse, watchlist: Watchlist) -> Exchange:
-    body = watchlist.in_charsets(charsets_of(reply.headers)).scrub(reply.body)
-    return Exchange(
-        request, HttpResponse(reply.status, reply.headers.replacing("content-length", str(len(body))), body)
-    )
-
-
-def _is_download(headers: Headers) -> bool:
-    """A download keeps its length, which shows its progress and lets it resume. A page gets exact stand-ins."""
-    if headers.get("content-length") is None:
+def _is_text(headers: Headers) -> bool:
+    """Whether a stand-in can take a secret's place without damage. An attachment is never altered."""
+    if (headers.get("content-disposition") or "").strip().lower().startswith("attachment"):
         return False
-    is_attachment = (headers.get("content-disposition") or "").lower().startswith("attachment")
-    is_static = headers.get("accept-ranges") == "bytes"
-    return is_attachment or is_static or not _TEXT.search(headers.get("content-type") or "text/")
+    media_type = (headers.get("content-type") or "text/").partition(";")[0].strip().lower()
+    return _TEXT.fullmatch(media_type) is not None

@@ -1,104 +1,153 @@
 """What the gate sees of a run's secrets."""
 
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from http import HTTPStatus
 from typing import Any
 
-from browser_runner_proxy.http import Headers, HttpRequest, HttpResponse, Origin
-from browser_runner_proxy.interfaces import Upstream
+from browser_runner_proxy.http import HttpRequest, HttpResponse
+from browser_runner_proxy.interfaces import ReportProblem, Upstream
 from browser_runner_proxy.policy.model import Policy
 from browser_runner_proxy.secrets.api_keys import ApiKey
 from browser_runner_proxy.secrets.browser_storage import BrowserStorage
-from browser_runner_proxy.secrets.exchange import Exchange, ShieldedExchange, answered
+from browser_runner_proxy.secrets.exchange import AnonymousExchange, Exchange, ShieldedExchange
+from browser_runner_proxy.secrets.login import Place, Probe, TokenEndpoint
+from browser_runner_proxy.secrets.misplaced import Misplaced
+from browser_runner_proxy.secrets.notices import Notices
 from browser_runner_proxy.secrets.oauth.broker import Broker
+from browser_runner_proxy.secrets.probe import SignOutCheck
 from browser_runner_proxy.secrets.run_secrets import RunSecrets
-from browser_runner_proxy.secrets.signed_out import shows_sign_in_page
+from browser_runner_proxy.secrets.scrubbing.charsets import charsets_of
+from browser_runner_proxy.secrets.signed_out import Visits
 from browser_runner_proxy.secrets.store import LoginStore
 
 
 class CredentialInjector:
-    """One for each run. Any method may raise `LoginEnded`."""
+    """One for each run. Any method may raise `LoginEnded`.
+
+    Without `shields`, everything passes as it is. That is only for the browser of a sign-in, where no agent is.
+    """
 
     def __init__(
-        self, store: LoginStore | None, *, api_keys: Sequence[ApiKey] = (), policy: Policy, upstream: Upstream
+        self,
+        store: LoginStore | None,
+        *,
+        api_keys: Sequence[ApiKey] = (),
+        policy: Policy,
+        upstream: Upstream,
+        report: ReportProblem = lambda problem: None,
+        shields: bool = True,
     ) -> None:
-        self._secrets = RunSecrets(store, api_keys, policy)
+        self._notices = Notices(report)
+        self._secrets = RunSecrets(store, api_keys, policy, self._notices)
         self._broker = Broker(self._secrets, upstream)
         self._storage = BrowserStorage(self._secrets)
+        self._misplaced = Misplaced(self._secrets, self._notices)
+        self._visits = Visits()
+        self._sign_out = SignOutCheck(self._secrets, upstream)
         self._upstream = upstream
+        self._shields = shields
         self._signed_out_of: str | None = None
-        # The cookies whose stand-in a script has read and sent in a header, where it is of no use.
-        self.misused: set[str] = set()
-        # Origins of the login that were asked over plain HTTP, and so without it.
-        self.in_clear: set[Origin] = set()
-
-    def connect(self, fetch: Callable[[HttpRequest, str], Awaitable[HttpResponse]]) -> None:
-        """Take the gate's way to send a request of its own, which is logged under the given action."""
-        self._fetch = fetch
 
     @property
     def _sign_in(self) -> str:
         return self._secrets.store.read().version.sign_in
 
-    def storage_state(self) -> dict[str, Any]:
-        return self._storage.state()
+    def storage_state(self, *, as_signed_in: bool = False) -> dict[str, Any]:
+        """The login with stand-ins in it. With `as_signed_in`, it has no storage that a job has saved."""
+        return self._storage.state(as_signed_in=as_signed_in)
 
     def environment(self) -> dict[str, str]:
         return {held.key.variable: held.stand_in for held in self._secrets.keys}
 
+    def note_refused_cookies(self, names: Iterable[str]) -> None:
+        for name in names:
+            self._notices.cookie_refused(name)
+
     def save_storage(self, hostile_state: Mapping[str, Any]) -> None:
-        """Raises ValueError for a state that cannot be read. A run that was signed out saves nothing."""
-        if self._sign_in not in (self._signed_out_of, self._broker.failed_sign_in):
-            self._storage.save(hostile_state)
+        """Raises ValueError, which says why, if any of the state is not saved."""
+        if self._sign_in in (self._signed_out_of, self._broker.failed_sign_in):
+            raise ValueError("the run was signed out")
+        self._storage.save(hostile_state)
 
     def revealed(self, state: Mapping[str, Any]) -> dict[str, Any]:
-        """The state with real values in it. Only for the browser of a sign-in. Raises ValueError."""
-        return self._storage.revealed(state)
+        return dict(state)
 
     def conceal(self, text: str, mask: str) -> str:
         """The text with `mask` for each secret and stand-in of this run."""
         return self._secrets.log_mask.conceal(text, mask)
 
-    def check(self) -> None:
-        self._secrets.store.check()
-
     def is_token_refresh(self, request: HttpRequest) -> bool:
-        """Whether the request asks for new tokens and nothing else, and the broker will make it itself."""
+        """Whether the request only keeps the login going: it asks for new tokens, or who is signed in."""
         refresh = self._broker.recognise(request)
-        return refresh is not None and refresh.plain
+        return refresh.plain if refresh else self._secrets.is_library_call(request)
 
-    def signs_out(self, request: HttpRequest, status: int, headers: Headers) -> bool:
-        """Whether the response shows that the run is signed out. `request` is the browser's, with stand-ins."""
-        if request.origin in self.in_clear:
-            return False
-        snapshot = self._secrets.store.read()
-        sign_in = snapshot.version.sign_in
-        failed = status >= 400 and self._broker.failed_sign_in == sign_in and self._broker.recognise(request)
-        if failed or shows_sign_in_page(snapshot.login, request, status, headers):
-            self._signed_out_of = sign_in
-            return True
-        return False
+    def has_misplaced_stand_in(self, request: HttpRequest) -> bool:
+        """Whether the site would get a stand-in, in place of a value that the page meant to send."""
+        return self._misplaced.would_be_stored(request) and not self._broker.recognise(request)
+
+    def inspect(self, request: HttpRequest) -> None:
+        """Report a request's misplaced stand-ins and unshielded credentials. Call it once, whatever is decided."""
+        if self._secrets.policy.allows(request.origin) and not self._broker.recognise(request):
+            self._misplaced.report(request)
+
+    @property
+    def new_places(self) -> list[Place]:
+        """Where pages have sent a token's stand-in outside its places."""
+        return list(self._misplaced.new_places)
+
+    @property
+    def new_token_endpoints(self) -> list[TokenEndpoint]:
+        """Where pages have tried to use a refresh token outside its endpoints."""
+        return list(self._misplaced.new_token_endpoints)
 
     async def prepare(self, request: HttpRequest, *, credentials: bool) -> Exchange:
         """Raises OSError if the request is a refresh and the token endpoint does not answer."""
+        secrets = self._secrets
         if not credentials:
+            return AnonymousExchange(request)
+        if not self._shields:
             return Exchange(request)
-        self._note_misuse(request)
-        if request.origin.scheme == "http" and self._secrets.withholds_in_clear(request.origin):
-            self.in_clear.add(request.origin)
+        if request.origin.scheme == "http" and secrets.withholds_in_clear(request.origin):
+            self._notices.in_clear(request.origin)
         if refresh := self._broker.recognise(request):
             reply = await self._broker.refresh(refresh)
-            return answered(request, reply, self._secrets.watchlist(request.origin))
-        if bearer := self._secrets.bearer(request):
-            await self._broker.settle(bearer)
-        return ShieldedExchange(request, self._secrets, self._broker, self._upstream)
+            watchlist = secrets.watchlist(request.origin).in_charsets(charsets_of(reply.headers))
+            body = watchlist.scrub(reply.body, secrets.reporter(request))
+            headers = reply.headers.replacing("content-length", str(len(body)))
+            return Exchange(request, HttpResponse(reply.status, headers, body))
+        for _, token in secrets.with_tokens(request)[1]:
+            await self._broker.settle(token)
+        return ShieldedExchange(request, secrets, self._broker, self._misplaced, self._visits, self._upstream)
 
-    def _note_misuse(self, request: HttpRequest) -> None:
-        jar = self._secrets.jar
-        for _, value in request.headers:
-            if key := jar.stand_ins.slot_of(value.rpartition(" ")[2]):
-                cookie = jar.for_host(key.domain.lstrip(".")).get(key)
-                if cookie and not cookie.http_only:
-                    self.misused.add(key.name)
+    async def signs_out(self, exchange: Exchange, answer: HttpResponse) -> bool:
+        """Whether the answer shows that the login has ended. A sign of that is confirmed first, by the probe.
+
+        For a page, the answer has as much of its body as has come.
+        """
+        sign_in = self._sign_in
+        if isinstance(exchange, ShieldedExchange):
+            self._visits.answered(exchange.visit, answer)
+            has_ended = await self._sign_out.has_ended(exchange.visit, exchange.sent, answer)
+        else:
+            is_refused = exchange.reply is not None and answer.status >= HTTPStatus.BAD_REQUEST
+            has_ended = is_refused and self._broker.failed_sign_in == sign_in
+        if has_ended:
+            self._signed_out_of = sign_in
+        return has_ended
+
+    def note_signed_out_during(self, request: HttpRequest) -> None:
+        """Report a request that found the login ended, and that cannot be repeated now that there is a new one."""
+        self._notices.signed_out_during(request)
+
+    async def find_probe(self, urls: Iterable[str]) -> Probe | None:
+        """The first of these URLs, or of the calls that this run's pages have made, that needs the login."""
+        return await self._sign_out.prober.find(urls)
+
+    async def is_signed_in(self, url: str | None = None) -> bool | None:
+        """By the login's probe or, if it has none, by `url`. None if the site's answers do not tell."""
+        if self._broker.failed_sign_in == self._sign_in:
+            return False
+        return await self._sign_out.prober.is_signed_in(url)
 
     async def aclose(self) -> None:
         """Let a refresh that is under way finish."""

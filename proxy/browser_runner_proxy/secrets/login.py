@@ -62,12 +62,17 @@ class Place:
 class TokenEndpoint:
     """A URL whose replies hold new tokens. If it `refreshes`, it may be sent the login's refresh token.
 
-    `fields` are the names, beyond OAuth's own, that the app's refresh request was seen to have.
+    `fields` are the names, beyond OAuth's own, that the app's refresh request was seen to have, and `keys` those
+    under which the reply held a token. A URL that also serves other calls has a `binding`, as a place does.
+    One that does not refresh may end in `*`.
     """
 
     url: str
     refreshes: bool = True
     fields: tuple[str, ...] = ()
+    keys: tuple[str, ...] = ()
+    method: str = "POST"
+    binding: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,7 +96,10 @@ class Learned:
             frozenset(data["sent"]),
             frozenset(data["served"]),
             tuple(Place(**place) for place in data["places"]),
-            tuple(TokenEndpoint(e["url"], e["refreshes"], tuple(e["fields"])) for e in data["token_endpoints"]),
+            tuple(
+                TokenEndpoint(**{**endpoint, "fields": tuple(endpoint["fields"]), "keys": tuple(endpoint["keys"])})
+                for endpoint in data["token_endpoints"]
+            ),
         )
 
 

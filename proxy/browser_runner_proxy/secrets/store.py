@@ -2,14 +2,17 @@
 
 import json
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractAsyncContextManager
 from dataclasses import asdict, dataclass, field, replace
 from typing import Protocol
 
+from browser_runner_proxy.policy.sites import Site, parse_url
 from browser_runner_proxy.secrets.cookies.cookie import Cookie, CookieKey
-from browser_runner_proxy.secrets.login import Login
-from browser_runner_proxy.secrets.oauth.grants import Grant
+from browser_runner_proxy.secrets.libraries import Issuer, issuers_of, library_endpoints
+from browser_runner_proxy.secrets.login import Login, TokenEndpoint
+from browser_runner_proxy.secrets.oauth.grants import COOKIE_GRANT, Grant, grants_in
+from browser_runner_proxy.secrets.values.classify import values_of
 
 FORMAT = 2
 MAX_COOKIES = 20_000
@@ -29,17 +32,37 @@ class Version:
 
 @dataclass(frozen=True, slots=True)
 class Snapshot:
-    """A login at one version. `changed` has the generation at which a key was last set or deleted."""
+    """A login at one version. `changed` has the generation at which a key was last set or deleted.
+
+    `issuers` are those that the login's JWTs named at sign-in.
+    """
 
     login: Login
     version: Version
     changed: Mapping[CookieKey | str, int] = field(default_factory=dict, repr=False)
     grants: Mapping[str, Grant] = field(default_factory=dict, repr=False)
+    issuers: tuple[Issuer, ...] = ()
 
     @classmethod
     def first(cls, login: Login) -> "Snapshot":
         """A new sign-in."""
-        return cls(login, Version(os.urandom(8).hex()))
+        return cls(login, Version(os.urandom(8).hex()), issuers=issuers_of(login))
+
+    @property
+    def token_endpoints(self) -> tuple[TokenEndpoint, ...]:
+        """Those that were seen, that of the operator, and those of the login's libraries."""
+        given = (TokenEndpoint(self.login.token_endpoint),) if self.login.token_endpoint else ()
+        return (*self.login.learned.token_endpoints, *given, *library_endpoints(self.issuers))
+
+    def for_sites(self, sites: Iterable[Site]) -> "Snapshot":
+        """Without the cookies and storage of other sites, and the tokens that those stored or issued."""
+        login = self.login.for_sites(sites)
+        kept = set(grants_in(values_of(login)))
+        for name, grant in self.grants.items():
+            issuer = grant.endpoint or login.token_endpoint
+            if name.startswith(COOKIE_GRANT) and issuer and login.covers(parse_url(issuer)[0]):
+                kept.add(name)
+        return replace(self.advanced(login), grants={name: g for name, g in self.grants.items() if name in kept})
 
     def unchanged_since(self, key: CookieKey | str, seen: Version) -> bool:
         """The compare of compare-and-set: whether a writer who last read `seen` may write the key."""
@@ -51,7 +74,7 @@ class Snapshot:
         changed = {**self.changed, **dict.fromkeys(keys, version.generation)}
         if len(changed) > 2 * MAX_COOKIES:
             changed = dict(sorted(changed.items(), key=lambda item: item[1])[-MAX_COOKIES:])
-        return Snapshot(login, version, changed, self.grants)
+        return replace(self, login=login, version=version, changed=changed)
 
     def with_cookies(self, cookies: list[Cookie], seen: Version, now: float) -> "Snapshot":
         """Set the cookies (an expired one deletes), except where someone has written since `seen`."""
@@ -75,6 +98,7 @@ class Snapshot:
             "version": asdict(self.version),
             "changed": list(self.changed.items()),
             "grants": {name: asdict(grant) for name, grant in self.grants.items()},
+            "issuers": self.issuers,
         }
         return json.dumps(data).encode()
 
@@ -83,11 +107,13 @@ class Snapshot:
         data = json.loads(text)
         if data["format"] not in (1, FORMAT):
             raise ValueError(f"the login is stored in format {data['format']}; this runner reads up to {FORMAT}")
+        login = Login.from_json(data["login"])
         return cls(
-            Login.from_json(data["login"]),
+            login,
             Version(**data["version"]),
             {key if isinstance(key, str) else CookieKey(*key): at for key, at in data["changed"]},
             {name: Grant.from_json(grant) for name, grant in data["grants"].items()},
+            tuple(Issuer(*issuer) for issuer in data["issuers"]) if "issuers" in data else issuers_of(login),
         )
 
 

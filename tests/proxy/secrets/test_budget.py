@@ -21,7 +21,7 @@ FLOODS = {
     "paths": lambda n: {"url": f"{APP}/{n}{'a' * 2000}/", "site": setting("c=1")},
     "origins": lambda n: {"url": f"https://h{n}.example.com"},
     "charsets": lambda n: {"site": response(headers={"content-type": PAIRS[n]})},
-    "grants": lambda n: {**GRANT, "site": response({"access_token": "short", "note": "x" * 2000})},
+    "grants": lambda n: {**GRANT, "site": response({"access_token": f"short{n}", "note": "x" * 2000})},
 }
 
 

@@ -4,6 +4,7 @@ import zlib
 
 import brotli
 import pytest
+from backports import zstd
 
 from browser_runner_proxy.http import Headers
 from browser_runner_proxy.secrets.scrubbing.codings import PIECE, Withheld
@@ -17,6 +18,9 @@ CODINGS = {
     "br": lambda data: brotli.compress(data, quality=1),
     "GZIP": lambda data: gzip.compress(data) + b"\n<!-- cached -->",
     "deflate": zlib.compress,
+    "Deflate": lambda data: zlib.compress(data, wbits=-zlib.MAX_WBITS),
+    "zstd": lambda data: zstd.compress(data[:210]) + zstd.compress(data[210:]),
+    "aws-chunked, gzip": gzip.compress,
     "x-gzip": lambda data: gzip.compress(data[:210]) + gzip.compress(data[210:]),
     "gzip, br": lambda data: brotli.compress(gzip.compress(data)),
 }
@@ -36,7 +40,7 @@ async def test_a_compressed_echo_is_scrubbed(browser, coding):
     headers = {"content-encoding": coding, "content-length": "1", "location": f"/?s={SECRET}"}
     site = response(CODINGS[coding](FILE), 500, headers)
     answer = await browser.go(APP, {"accept-encoding": "gzip, deflate, br, zstd"}, site=site)
-    assert browser.seen[-1].headers.get("accept-encoding") == "gzip, br"
+    assert browser.seen[-1].headers.get("accept-encoding") == "gzip, deflate, br, zstd"
     assert answer.body == scrubbed(browser)
     assert list(answer.headers) == [("location", f"/?s={browser.cookies['sid']}")]
 
@@ -47,7 +51,7 @@ async def test_a_compressed_echo_is_scrubbed(browser, coding):
     [
         (200, {"content-encoding": "zstd"}),
         (200, {"content-encoding": "gzip"}),
-        (200, {"content-type": "text/plain; charset=x-IBM1097"}),
+        (200, {"content-encoding": "compress"}),
         (200, {"transfer-encoding": "gzip, chunked"}),
         (206, {"content-range": "bytes 210-423/424"}),
     ],
@@ -59,7 +63,7 @@ async def test_what_cannot_be_searched_is_withheld(browser, status, headers):
 
 
 @pytest.mark.threat("gate-exhaustion")
-@pytest.mark.parametrize("coding", ["gzip", "br"])
+@pytest.mark.parametrize("coding", ["gzip", "br", "zstd"])
 async def test_a_compression_bomb_comes_out_in_small_pieces(browser, coding):
     exchange = await browser.injector.prepare(browser.request(), credentials=True)
     exchange.head(200, Headers([("content-encoding", coding)]))
@@ -68,13 +72,48 @@ async def test_a_compression_bomb_comes_out_in_small_pieces(browser, coding):
     assert max(sizes) <= 2 * PIECE
 
 
-async def test_a_download_keeps_its_length():
+async def test_a_static_text_file_keeps_its_length():
     browser = Browser(store_of(cookie(value=SECRET + "/+")))
     body = f"{SECRET}%2F%2B".encode()
-    headers = {"content-type": "application/zip", "content-length": str(len(body))}
+    headers = {"content-type": "text/plain", "accept-ranges": "bytes", "content-length": str(len(body))}
     answer = await browser.go(site=response(body, headers=headers))
     assert answer.headers.get("content-length") == str(len(answer.body))
     assert answer.body.startswith(browser.cookies["sid"].encode())
+
+
+@pytest.mark.threat("secret-echo")
+@pytest.mark.parametrize(
+    "headers",
+    [
+        {"content-type": "text/csv", "content-disposition": "attachment; filename=a.csv"},
+        {"content-type": "application/zip"},
+        {"content-type": "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet"},
+        {"content-type": "application/connect+json"},
+    ],
+)
+async def test_a_file_is_never_altered_but_broken_off_before_a_secret(browser, headers):
+    assert (await browser.go(site=response(FILE[:220], headers=headers))).body == FILE[:220]
+    exchange, passed = await browser.injector.prepare(browser.request(), credentials=True), b""
+    exchange.head(200, Headers(headers.items()))
+    with pytest.raises(Withheld, match=r"holds cookie sid.*--readable sid"):
+        for at in range(len(FILE)):
+            passed += b"".join(exchange.body(FILE[at : at + 1]))
+    assert set(passed) == {ord("-")}
+
+
+@pytest.mark.parametrize("kind", ["text/html", "application/vnd.api+json", "image/svg+xml", "application/x-ndjson"])
+async def test_each_replacement_is_reported_by_name(browser, kind):
+    await browser.go(site=response(b"nothing"))
+    answer = await browser.go(f"{APP}/a", site=response(FILE * 2, headers={"content-type": kind}))
+    [problem] = browser.problems
+    assert (problem.kind, problem.path, answer.body) == ("secret_replaced", "/a", scrubbed(browser) * 2)
+    assert "cookie sid" in problem.message and problem.fix.endswith("--readable sid")
+
+
+@pytest.mark.parametrize(("label", "codec"), [("unicode", "utf-16"), ("ucs-2", "utf-16-be"), ("x-IBM1097", "cp037")])
+async def test_an_unknown_charset_is_searched_as_each_that_it_could_be(browser, label, codec):
+    site = response(f"[ {SECRET} ]".encode(codec), headers={"content-type": f"text/plain; charset={label}"})
+    assert (await browser.go(site=site)).body.decode(codec) == f"[ {browser.cookies['sid']} ]"
 
 
 async def test_conditional_requests_pass(browser):
@@ -123,7 +162,7 @@ async def test_a_site_that_cuts_a_range_short_cannot_split_an_echo(browser):
 
 async def test_websocket_messages_are_scrubbed(browser):
     exchange = await browser.injector.prepare(browser.request(), credentials=True)
-    assert exchange.scrub(FILE) == scrubbed(browser)
+    assert exchange.scrub_message(FILE) == scrubbed(browser)
 
 
 @pytest.mark.threat("scrubber-oracle")

@@ -7,10 +7,9 @@ import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from browser_runner_proxy.secrets.cookies.shielding import is_scrubbed, is_shielded
 from browser_runner_proxy.secrets.scrubbing.scrubber import OLD_VALUES_KEPT, Scrubber, Watchlist
 from browser_runner_proxy.secrets.stand_ins import random_text
-from tests.support.injectors import SECRET, cookie
+from tests.support.injectors import SECRET
 
 AWKWARD = "s%3AKq/8v+Z<'&\">Xw9~Lr4?Tn7=="
 STAND_IN = "standinstandinstandin"
@@ -93,6 +92,28 @@ def test_lines_flow_whatever_the_secret_holds():
     assert released("{a long pass, phrase}", chunks) == [chunks[0], b"", f"data: {STAND_IN}\r\n".encode()]
 
 
+def with_pauses(chunks):
+    scrubber = Scrubber(watching(SECRET))
+    return [scrubber.feed(chunk) + scrubber.feed(b"", paused=True) for chunk in chunks]
+
+
+def test_a_pause_lets_the_end_of_a_message_through():
+    assert with_pauses([b"\0\0\0\0\5hello", SECRET.encode()]) == [b"\0\0\0\0\5hello", STAND_IN.encode()]
+
+
+@pytest.mark.threat("scrubber-oracle")
+@pytest.mark.parametrize("cut", range(1, len(SECRET)))
+def test_a_pause_inside_a_secret_lets_at_most_seven_characters_through(cut):
+    first, second = with_pauses([SECRET[:cut].encode(), SECRET[cut:].encode()])
+    assert first == (SECRET[:cut].encode() if cut < 8 else b"")
+    assert second == STAND_IN[len(first) :].encode()
+
+
+@pytest.mark.threat("scrubber-oracle")
+def test_a_pause_tells_nothing_of_a_secret_past_its_first_eight_characters():
+    assert with_pauses([SECRET[:12].encode()]) == with_pauses([SECRET[:8].encode() + b"else"]) == [b""]
+
+
 def test_what_is_held_back_is_bounded():
     assert len(released(SECRET, [b"a" * 10_000])[0]) == 10_000 - 64
 
@@ -163,42 +184,3 @@ def test_a_stream_in_another_charset_hears_of_later_secrets():
     wider = watchlist.in_charsets(("utf-16-le",))
     watchlist.add(SECRET, STAND_IN)
     assert wider.scrub(SECRET.encode("utf-16-le")) == STAND_IN.encode("utf-16-le")
-
-
-@pytest.mark.parametrize(
-    ("name", "value", "scrubbed"),
-    [
-        ("i_like_gitea", "0123456789abcdef", True),
-        ("x", "abcdefabcdefabcd", True),
-        ("sessionid", "correct-horse-battery", True),
-        ("x", "real-secret-value-1", True),
-        ("x", "kQzPwLmXnVbRtYcJ", True),
-        ("username-localhost-8888", '"2|1:0|10:1700000000|23:username-localhost-8888|44:ZGVtbw==|9f86d081"', True),
-        ("lang", "en-US", False),
-        ("dotcom_user", "thedemoaccountname", False),
-        ("gitea_awesome", "demo.account-name", False),
-        ("last", "demo.account%40example.com", False),
-        ("redirect_to", "%2Fdemo%2Fnotes%2Fissues", False),
-        ("oauth_state", SECRET, False),
-    ],
-)
-def test_what_pages_show_in_its_own_right_is_not_scrubbed(name, value, scrubbed):
-    assert is_scrubbed(cookie(name, value)) == scrubbed
-
-
-@pytest.mark.parametrize(
-    ("name", "http_only", "shielded"),
-    [
-        ("x", True, True),
-        ("x", None, True),
-        ("PHPSESSID", False, True),
-        ("connect.sid", False, True),
-        ("theme", False, False),
-        ("sidebar", False, False),
-        ("_csrf", True, False),
-        ("XSRF-TOKEN", None, False),
-        ("listed", True, False),
-    ],
-)
-def test_which_cookies_are_shielded(name, http_only, shielded):
-    assert is_shielded(cookie(name, http_only=http_only), {"listed"}) == shielded

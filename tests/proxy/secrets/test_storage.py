@@ -59,17 +59,17 @@ def test_stored_tokens_are_shielded(storage):
 
 def test_other_storage_enters_as_it_is_less_copies_of_secrets():
     plain = {"theme": "dark", "csrf_token": RENEW, "draft": '{ "id":  "0123456789abcdef0" }'}
-    store = store_of(cookie(), origins=(local(**plain, copy=f"s={SECRET}"),))
+    store = store_of(cookie(), origins=(local(**plain, copy=f"session {SECRET}"),))
     browser = Browser(store)
-    assert items(browser.state) == {**plain, "copy": f"s={browser.cookies['sid']}"}
+    assert items(browser.state) == {**plain, "copy": f"session {browser.cookies['sid']}"}
     assert describe(store.read().login).shielded == ("cookie sid",)
 
 
 def test_a_copy_of_a_secret_in_a_readable_cookie_or_at_another_origin_is_replaced():
-    profile = cookie("profile", f"id:7|t:{RENEW}|s:{SECRET}", http_only=False)
+    profile = cookie("profile", f"id 7 t {RENEW} s {SECRET}", http_only=False)
     elsewhere = OriginStorage(parse_url("https://other.example.com")[0], {"copy": SECRET})
     browser = Browser(store_of(cookie(), profile, origins=(local(**PAIR), elsewhere)))
-    assert browser.cookies["profile"] == f"id:7|t:{items(browser.state)['refreshToken']}|s:{browser.cookies['sid']}"
+    assert browser.cookies["profile"] == f"id 7 t {items(browser.state)['refreshToken']} s {browser.cookies['sid']}"
     assert SECRET not in json.dumps(browser.state)
 
 
@@ -113,7 +113,8 @@ def test_a_change_beside_a_token_is_saved_with_the_real_token():
 
 def test_a_save_after_a_sign_out_does_not_replace_the_login():
     store = store_of(origins=(local(**PAIR),))
-    save(Browser(store), theme="dark")
+    with pytest.raises(ValueError, match="dropped or renamed the login's tokens"):
+        save(Browser(store), theme="dark")
     assert saved(store) == PAIR
 
 
@@ -121,7 +122,8 @@ def test_a_slow_run_does_not_write_over_a_newer_save():
     store = store_of()
     slow, fast = Browser(store), Browser(store)
     save(fast, theme="new")
-    save(slow, theme="old")
+    with pytest.raises(ValueError, match="another run has saved"):
+        save(slow, theme="old")
     assert saved(store) == {"theme": "new"}
 
 
@@ -135,8 +137,13 @@ def test_cookies_and_other_origins_are_never_saved():
 
 @pytest.mark.parametrize(
     "origins",
-    [None, [1], [{"origin": APP, "localStorage": [{"name": "a", "value": 1}]}], [{"origin": APP, "indexedDB": [1]}]]
-    + [[storage.to_playwright()] for storage in (local(a=DEEP), indexed({"other": json.loads(DEEP)}))],
+    [
+        None,
+        [1],
+        [{"origin": APP, "localStorage": [{"name": "a", "value": 1}]}],
+        [{"origin": APP, "indexedDB": [1]}],
+        [indexed({"other": json.loads(DEEP)}).to_playwright()],
+    ],
 )
 def test_a_malformed_state_is_refused(origins):
     with pytest.raises(ValueError, match="was not saved"):

@@ -7,8 +7,9 @@ and no rival to it: the job may have an account of its own at the site.
 
 import re
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from typing import NamedTuple
 from urllib.parse import unquote
 
 from browser_runner_proxy.http import Headers, HttpRequest
@@ -20,8 +21,8 @@ from browser_runner_proxy.secrets.cookies.headers import (
     parse_set_cookies,
 )
 from browser_runner_proxy.secrets.cookies.jar import Jar
-from browser_runner_proxy.secrets.cookies.shielding import is_anti_csrf
 from browser_runner_proxy.secrets.scrubbing.scrubber import Watchlist
+from browser_runner_proxy.secrets.values.guesses import is_anti_csrf
 
 _STRICTNESS = {"None": 0, "Lax": 1, None: 1, "Strict": 2}
 _NAME = re.compile(r"(?:^|(?<=[\s,]))([^\s,=]++)\s*+=")
@@ -34,17 +35,35 @@ def is_navigation(request: HttpRequest) -> bool:
     return request.headers.get("upgrade-insecure-requests") == "1"
 
 
+class Rewritten(NamedTuple):
+    """A cookie that a script wrote with stand-ins in it. `keys` are the login's cookies that it stands for."""
+
+    value: str
+    keys: tuple[CookieKey, ...]
+
+
 class CookieSwap:
     """`login` is the shared jar, and `own` has what sites have set for this run alone.
 
     Unless `signed_in`, the origin is not one that the login may go to. With `known_only`, a cookie that
     is in neither jar is left out. `has_token` says that the request carries the login's access token.
+    `rewritten` has the real values of cookies that scripts wrote, by the pair that the browser sent.
     """
 
     def __init__(
-        self, request: HttpRequest, login: Jar, own: Jar, *, signed_in: bool, known_only: bool, has_token: bool
+        self,
+        request: HttpRequest,
+        login: Jar,
+        own: Jar,
+        rewritten: Mapping[tuple[str, str], Rewritten],
+        *,
+        signed_in: bool,
+        known_only: bool,
+        has_token: bool,
     ) -> None:
-        self._has_token = has_token
+        self._has_token, self._rewritten = has_token, rewritten
+        # The login's own cookies, as a script has changed them.
+        self._changed: set[tuple[str, str]] = set()
         self._request, self._login, self._own, self._signed_in = request, login, own, signed_in
         self._seen = {jar: jar.sync() for jar in (login, own)}
         self._fitting = {login: self._fitting_in(login) if signed_in else {}, own: self._fitting_in(own)}
@@ -56,11 +75,12 @@ class CookieSwap:
             self._add_news()
         if known_only:
             known = _pairs(cookie for cookies in self._fitting.values() for cookie in cookies.values())
-            self.pairs = [pair for pair in self.pairs if pair in known]
+            self.pairs = [pair for pair in self.pairs if pair in known or pair in self._changed]
         self._secrets = {key: c for key, c in self._fitting[login].items() if c.value and login.shields(c)}
         self._drop_rivals()
         # Some servers read an open quote on through the cookies after it, and would take them for its value.
         swapped = _pairs(cookie for cookies in self._carried.values() for cookie in cookies.values())
+        swapped |= {(name, cookie.value) for (name, _), cookie in rewritten.items()}
         self.pairs.sort(key=lambda pair: bool(swapped) and pair not in swapped and '"' in "".join(pair))
 
     @property
@@ -68,10 +88,23 @@ class CookieSwap:
         """Whether the request carries secrets of the login, and no other value in the place of one."""
         return bool(self._carried[self._login]) and not self._rivals(self._secrets.values())
 
+    @property
+    def carries_login(self) -> bool:
+        return self._has_token or not self._secrets.keys().isdisjoint(self._carried[self._login])
+
+    @property
+    def lacks_login(self) -> bool:
+        """Whether the login has cookies for this request, and the browser sent it without them."""
+        return not self._signed_in or (bool(self._secrets) and not self.carries_login)
+
+    @property
+    def carried(self) -> list[CookieKey]:
+        return list(self._carried[self._login])
+
     def _rivals(self, secrets: Iterable[Cookie]) -> set[tuple[str, str]]:
         """The pairs that a server could take for one of these cookies, but that are not the login's."""
         names = {_as_read(cookie.name) for cookie in secrets}
-        others = set(self.pairs) - _pairs(self._fitting[self._login].values()) if names else set()
+        others = set(self.pairs) - _pairs(self._fitting[self._login].values()) - self._changed if names else set()
         return {pair for pair in others if names & {_as_read(pair[0]), *map(_as_read, _names_in(pair))}}
 
     def _drop_rivals(self) -> None:
@@ -92,6 +125,11 @@ class CookieSwap:
         return {key: cookie for key, cookie in cookies.items() if cookie.fits(request.origin, request.path, now)}
 
     def _swap(self, name: str, value: str) -> tuple[str, str] | None:
+        if (written := self._rewritten.get((name, value))) and not _hides_another(name, written.value):
+            fitting = self._fitting[self._login]
+            self._carried[self._login] |= {key: fitting[key] for key in written.keys if key in fitting}
+            self._changed |= {(name, written.value)} if written.keys else set()
+            return name, written.value
         for jar, fitting in self._fitting.items():
             if key := jar.key_of(name, value):
                 if key not in fitting:
@@ -122,7 +160,7 @@ class CookieSwap:
         added = [c for c in changed if c.key in fitting and c.key not in carried and self._may_pass_on(c)]
         names = {cookie.name for cookie in added}
         stale = _pairs(cookie for cookie in gone if self._may_pass_on(cookie))
-        kept = _pairs(carried.values()) | (_pairs(fitting.values()) - _pairs(added))
+        kept = self._changed | _pairs(carried.values()) | (_pairs(fitting.values()) - _pairs(added))
         self.pairs = [pair for pair in self.pairs if pair in kept or (pair[0] not in names and pair not in stale)]
         self.pairs += [(cookie.name, cookie.value) for cookie in added]
         if added:
@@ -131,15 +169,30 @@ class CookieSwap:
             self.pairs.sort(key=lambda pair: -lengths.get(pair, 1))
         carried |= {cookie.key: cookie for cookie in added if self._login.shields(cookie)}
 
-    def receive(self, headers: Headers, watchlist: Watchlist) -> list[str]:
-        """Store a response's Set-Cookie lines, and return the ones for the browser."""
-        request, now = self._request, time.time()
-        cookies = [self._in_its_partition(cookie) for cookie in parse_set_cookies(headers, request, now)]
-        told: dict[CookieKey, Cookie] = {}
-        jars = [self._jar_for(cookie) for cookie in cookies]
+    def capture(self, headers: Headers, watchlist: Watchlist, *, renews: bool = False) -> list[tuple[Jar, Cookie]]:
+        """Store a response's cookies, and return each with its jar.
+
+        With `renews`, the request is the way back from the login's single sign-on.
+        """
+        now = time.time()
+        cookies = [self._in_its_partition(cookie) for cookie in parse_set_cookies(headers, self._request, now)]
+        jars = [self._login if renews and self._signed_in else self._jar_for(cookie) for cookie in cookies]
+        stored = []
         for jar in (self._login, self._own):
             received = [cookie for cookie, its in zip(cookies, jars, strict=True) if its is jar]
-            told |= {cookie.key: cookie for cookie in self._store(jar, received, watchlist, now)}
+            stored += [(jar, cookie) for cookie in self._store(jar, received, watchlist, now)]
+        return stored
+
+    def receive(self, headers: Headers, watchlist: Watchlist, *, renews: bool = False) -> list[str]:
+        """Store a response's cookies, and return the Set-Cookie lines for the browser."""
+        request, now = self._request, time.time()
+        captured = self.capture(headers, watchlist, renews=renews)
+        # The browser hears what the jar holds now, which is not what this response said if a newer one came first.
+        held = {jar: jar.for_host(request.origin.host) for jar in {jar for jar, _ in captured}}
+        told = {
+            c.key: jar.give(held[jar][c.key], watchlist) if c.key in held[jar] else jar.take_back(c)
+            for jar, c in captured
+        }
         if self._signed_in:
             (changed, gone), give = self._login.news(request.origin.host), self._login.give
             told |= {c.key: give(c, watchlist) for c in changed if c.key not in told and self._may_pass_on(c)}
@@ -181,16 +234,14 @@ class CookieSwap:
         if not cookies:
             return []
         before = jar.for_host(self._request.origin.host)
-        cookies = [_still_shielded(jar, cookie, before.get(cookie.key)) for cookie in cookies]
+        cookies = [_still_whole(jar, cookie, before.get(cookie.key)) for cookie in cookies]
         kept = [c for c in cookies if is_secure(self._request.origin) or not jar.has_secure_rival(c, now)]
         jar.store.update(lambda snapshot: snapshot.with_cookies(kept, self._seen[jar], now))
         jar.sync()
         # Only now, so that a rotation is stored even if there is no room left to watch it.
         for cookie in cookies:
             jar.watch(cookie, watchlist)
-        # The browser hears what the jar holds now, which is not what this response said if a newer one came first.
-        after = jar.for_host(self._request.origin.host)
-        return [jar.give(after[c.key], watchlist) if c.key in after else jar.take_back(c) for c in kept]
+        return kept
 
 
 def _pairs(cookies: Iterable[Cookie]) -> set[tuple[str, str]]:
@@ -202,13 +253,18 @@ def _names_in(pair: tuple[str, str]) -> list[str]:
     return _NAME.findall(format_cookies([pair]))
 
 
+def _hides_another(name: str, value: str) -> bool:
+    """Whether some server would read a part of the value, and so a secret in it, as another cookie."""
+    return ";" in value or len(_names_in((name, value))) > 1
+
+
 def _as_read(name: str) -> str:
     """Some servers decode a cookie's name, ignore its case, or turn its dots and spaces into underscores."""
     return re.sub(r"[. \[]", "_", unquote(name).strip().lower())
 
 
-def _still_shielded(jar: Jar, cookie: Cookie, before: Cookie | None) -> Cookie:
+def _still_whole(jar: Jar, cookie: Cookie, before: Cookie | None) -> Cookie:
     """A secret does not become readable because one Set-Cookie leaves out HttpOnly."""
-    if before and jar.shields(before) and not jar.shields(cookie):
+    if before and before.http_only is not False and jar.shields(before) and not cookie.http_only:
         return replace(cookie, http_only=before.http_only)
     return cookie

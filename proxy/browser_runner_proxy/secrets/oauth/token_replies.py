@@ -1,32 +1,69 @@
 """Take the tokens out of a token endpoint's answer."""
 
-import base64
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 from urllib.parse import parse_qsl, urlencode
 
-from browser_runner_proxy.secrets.oauth.find_tokens import Token, map_tokens
-from browser_runner_proxy.secrets.stand_ins import JWT
+from browser_runner_proxy.secrets.oauth.grants import REFRESH, role_in_grant
+from browser_runner_proxy.secrets.values.classify import Classifier, Value, Why, replacing
+from browser_runner_proxy.secrets.values.guesses import claims_of
+from browser_runner_proxy.secrets.values.leaves import Leaf, Rewrite, leaves_of, map_json
 
+# The role of a value that nothing explains starts with this.
+OPAQUE = "opaque"
+_STANDARD_FIELDS = ("access_token", "refresh_token", "id_token")
 _LIFE_FIELDS = ("expires_in", "expiresIn")
 _LONG_WORD = re.compile(r"[\w.~+/=-]{16}")
 _FORM = re.compile(r"(\w+=[^&\s]*&)*access_token=\S+")
+_PATH = ("", "reply", "")
+
+
+def issued_by(endpoint: str | None) -> str:
+    """The name of a token that is stored nowhere in the browser."""
+    return f"token from {(endpoint or '').partition('?')[0]}"
+
+
+def key_of(leaf: Leaf) -> str:
+    return ".".join(leaf.path[len(_PATH) :])
 
 
 class TokenReply:
-    """The body is JSON, or a form as some older servers send. Any other body holds no tokens."""
+    """The body is JSON, or a form as some older servers send. Any other body holds no tokens.
 
-    def __init__(self, body: str) -> None:
+    `tokens` are by role. `keys` name fields that are known to hold tokens, and `refresh_key` the one in which the
+    request had its refresh token. With `only_credentials`, values that are merely opaque are left as they are.
+    """
+
+    def __init__(
+        self,
+        body: str,
+        classifier: Classifier,
+        *,
+        keys: Collection[str] = (),
+        refresh_key: str | None = None,
+        only_credentials: bool = False,
+    ) -> None:
         self.text = body = body.removeprefix("\ufeff")
         self._is_form = _FORM.fullmatch(body) is not None
         try:
             data = dict(parse_qsl(body, True)) if self._is_form else json.loads(body)
+            self._data: Any = data if isinstance(data, dict | list | str) else {}
+            self.leaves = leaves_of(self._map)
         except (ValueError, RecursionError):
-            data = None
-        self._data: dict[str, Any] = data if isinstance(data, dict) else {}
-        self.tokens = self._find_tokens()
+            self._data, self.leaves = {}, []
+        self._fields: dict[str, Any] = self._data if isinstance(self._data, dict) else {}
+        known = {*_STANDARD_FIELDS, *keys}
+        values = [
+            value._replace(why=Why.SENT) if key_of(value.leaf) in known and value.why is not Why.READABLE else value
+            for value in classifier.values(self.leaves)
+        ]
+        self._values = [v for v in values if v.leaf.text and (v.is_credential or (v.shielded and not only_credentials))]
+        self.tokens = self._by_role(refresh_key)
+
+    def _map(self, rewrite: Rewrite) -> Any:
+        return map_json(self._data, rewrite, _PATH)
 
     @property
     def is_harmless(self) -> bool:
@@ -34,45 +71,44 @@ class TokenReply:
         return bool(self._data) or not _LONG_WORD.search(self.text.replace("\0", ""))
 
     @property
-    def error(self) -> object:
-        return self._data.get("error")
+    def errors(self) -> set[str]:
+        """OAuth's code for a refusal, with Entra's and Cognito's."""
+        return {str(self._fields[name]) for name in ("error", "suberror", "__type") if self._fields.get(name)}
 
-    def _find_tokens(self) -> dict[str, str]:
-        """By role. The standard fields are tokens whatever they look like."""
-        tokens = {r: v for r in ("access", "refresh", "id") if isinstance(v := self._data.get(f"{r}_token"), str) and v}
-        others: list[Token] = []
+    def _by_role(self, refresh_key: str | None) -> dict[str, str]:
+        def role(value: Value) -> str:
+            if value.leaf.path[-1] == refresh_key:
+                return REFRESH
+            return role_in_grant(value) or ("other" if value.is_credential else OPAQUE)
 
-        def note(token: Token) -> str:
-            others.append(token)
-            return token.value
-
-        map_tokens(self._data, note)
-        for token in sorted(others, key=lambda token: token.role == "other"):
-            if token.value not in tokens.values():
-                role = "access" if token.role == "other" else token.role
-                tokens["/".join((role, *token.place)) if role in tokens else role] = token.value
+        tokens: dict[str, str] = {}
+        # The standard fields take the plain roles, and a token with no telling name is the access token.
+        order = sorted(self._values, key=lambda v: (role(v) == OPAQUE, role(v) == "other", len(v.leaf.path)))
+        for value in order:
+            if value.leaf.text not in tokens.values() or key_of(value.leaf) in _STANDARD_FIELDS:
+                plain = "access" if role(value) in ("other", OPAQUE) and "access" not in tokens else role(value)
+                is_free = plain not in (*tokens, "other", OPAQUE)
+                tokens[plain if is_free else f"{role(value)}/{key_of(value.leaf)}"] = value.leaf.text
         return tokens
 
     def life(self, now: float) -> float:
         """Seconds for which the access token is good, or 0 if that is not known."""
         try:
             for name in _LIFE_FIELDS:
-                if name in self._data:
-                    return int(float(self._data[name]))
-            if jwt := JWT.fullmatch(self.tokens.get("access", "")):
-                return float(json.loads(base64.urlsafe_b64decode(jwt[1].split(".")[1] + "=="))["exp"] - now)
+                if name in self._fields:
+                    return int(float(self._fields[name]))
+            return float(claims_of(self.tokens.get("access", ""))["exp"] - now)
         except (ValueError, TypeError, KeyError, OverflowError):
-            pass
-        return 0
+            return 0
 
     def shown(self, stand_in: Callable[[str, str], str], life_left: float | None = None) -> str:
         """The body, with `stand_in(role, token)` in place of each token."""
         if not self.tokens:
             return self.text
-        shown = {value: stand_in(role, value) for role, value in self.tokens.items()}
-        data = map_tokens(self._data, lambda token: shown[token.value])
-        data |= {name: shown[value] for name, value in self._data.items() if isinstance(value, str) and value in shown}
+        shown = {text: stand_in(role, text) for role, text in reversed(self.tokens.items())}
+        data = self._map(replacing(self._values, lambda value: shown[value.leaf.text]))
         if life_left is not None:
             seconds = max(1, int(life_left))
-            data |= {n: str(seconds) if isinstance(data[n], str) else seconds for n in _LIFE_FIELDS if n in data}
+            for name in set(_LIFE_FIELDS) & self._fields.keys():
+                data[name] = str(seconds) if isinstance(data[name], str) else seconds
         return urlencode(data) if self._is_form else json.dumps(data)

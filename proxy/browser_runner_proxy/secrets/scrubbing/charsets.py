@@ -4,11 +4,14 @@ import codecs
 import re
 
 from browser_runner_proxy.http import Headers
-from browser_runner_proxy.secrets.scrubbing.codings import Withheld
 
 _PARAMETER = re.compile(r""";\s*charset\s*=\s*["']?([^\s;,"']*)["']?""", re.I)
-# Sites also send names that mean nothing, such as "binary" or "utf8mb4", and browsers then read ASCII.
-_UNLIKE_ASCII = re.compile(r"16|32|ucs|unicode|ebcdic|ibm|^(x-)?cp|jis.?[x0]", re.I)
+# For a name that Python does not know, such as "unicode", each charset that it could mean is searched. Sites also
+# send names that mean nothing, such as "binary" or "utf8mb4", and browsers then read ASCII.
+_GUESSES = {
+    re.compile(r"16|32|ucs|unicode", re.I): ("utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"),
+    re.compile(r"ebcdic|ibm|^(x-)?cp", re.I): ("cp037", "cp500"),
+}
 
 
 def without_charset_wishes(headers: Headers) -> Headers:
@@ -27,8 +30,7 @@ def charsets_of(headers: Headers) -> tuple[str, ...]:
             "a".encode(label, "replace")  # Refuses the codecs that are no charsets, too.
             name = codecs.lookup(label).name
         except (LookupError, ValueError):
-            if _UNLIKE_ASCII.search(label):
-                raise Withheld("the site answered in a charset that cannot be checked for secrets") from None
+            names += [name for pattern, guess in _GUESSES.items() if pattern.search(label) for name in guess]
             continue
         names += [f"{name}-le", f"{name}-be"] if name in ("utf-16", "utf-32") else [name]
     return tuple(dict.fromkeys(name for name in names if not name.startswith("utf-8")))

@@ -1,7 +1,9 @@
 """Undo a response's Content-Encoding, in pieces of bounded size."""
 
+import sys
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 
 import brotli
 
@@ -10,9 +12,12 @@ from browser_runner_proxy.http import Headers, HttpResponse
 PIECE = 256 * 1024
 MAX_WHOLE = 64 * 1024 * 1024
 _MAX_LAYERS = 2
-_OFFERED = ("gzip", "br")
-# Servers put these in Content-Encoding when they mean none.
-_NO_CODING = {"", "identity", "none", "binary", "utf-8", "utf8"}
+_OFFERED = ("gzip", "deflate", "br", "zstd")
+# Browsers ignore a name that they do not know, such as "utf-8" or "aws-chunked". These really hide the text.
+_UNSUPPORTED = {"compress", "x-compress", "dcb", "dcz", "sdch", "bzip2", "xz", "lzma", "lz4", "snappy", "aes128gcm"}
+# RFC 9659 allows a window of 8 MB.
+_ZSTD_WINDOW_LOG = 23
+_DAMAGED = "the site's compressed answer is damaged, so it cannot be checked for secrets"
 
 
 class Withheld(Exception):
@@ -29,14 +34,24 @@ def accept_encoding(headers: Headers) -> str:
 
 
 def content_codings(headers: Headers) -> list[str]:
-    return [name for name in _names(headers, "content-encoding") if name not in _NO_CODING]
+    return [name for name in _names(headers, "content-encoding") if name in _DECODERS or name in _UNSUPPORTED]
 
 
 class _Zlib:
-    def __init__(self) -> None:
+    """gzip, zlib or, as some servers send for "deflate", a stream with no header."""
+
+    def __init__(self, may_be_raw: bool = False) -> None:
         self._stream = zlib.decompressobj(zlib.MAX_WBITS | 32)
+        self._start: bytes | None = b"" if may_be_raw else None
 
     def feed(self, data: bytes) -> Iterator[bytes]:
+        if self._start is not None:
+            self._start = data = self._start + data
+            if len(data) < 2:
+                return
+            self._start = None
+            if not data.startswith(b"\x1f\x8b") and (data[0] & 15 != zlib.DEFLATED or int.from_bytes(data[:2]) % 31):
+                self._stream = zlib.decompressobj(-zlib.MAX_WBITS)
         while True:
             if self._stream.eof:
                 # A gzip file may have several members. Anything else after its end is dropped, as browsers do.
@@ -60,7 +75,36 @@ class _Brotli:
             data = b""
 
 
-_DECODERS: dict[str, type[_Zlib | _Brotli]] = {"gzip": _Zlib, "x-gzip": _Zlib, "deflate": _Zlib, "br": _Brotli}
+class _Zstd:
+    def __init__(self) -> None:
+        # Few runs meet this coding.
+        if sys.version_info >= (3, 14):
+            from compression import zstd
+        else:
+            from backports import zstd
+
+        options: dict[int, int] = {zstd.DecompressionParameter.window_log_max: _ZSTD_WINDOW_LOG}
+        self._new, self._error = partial(zstd.ZstdDecompressor, options=options), zstd.ZstdError
+        self._stream = self._new()
+
+    def feed(self, data: bytes) -> Iterator[bytes]:
+        while data or not self._stream.needs_input:
+            try:
+                yield self._stream.decompress(data, PIECE)
+            except self._error:
+                raise Withheld(_DAMAGED) from None
+            data = b""
+            if self._stream.eof:
+                data, self._stream = self._stream.unused_data, self._new()
+
+
+_DECODERS: dict[str, Callable[[], _Zlib | _Brotli | _Zstd]] = {
+    "gzip": _Zlib,
+    "x-gzip": _Zlib,
+    "deflate": partial(_Zlib, may_be_raw=True),
+    "br": _Brotli,
+    "zstd": _Zstd,
+}
 
 
 class Decoder:
@@ -75,7 +119,7 @@ class Decoder:
         try:
             yield from self._through(0, data)
         except (zlib.error, brotli.error):
-            raise Withheld("the site's compressed answer is damaged, so it cannot be checked for secrets") from None
+            raise Withheld(_DAMAGED) from None
 
     def _through(self, depth: int, data: bytes) -> Iterator[bytes]:
         if depth == len(self._layers):

@@ -59,7 +59,7 @@ def echoes(secret: str, stand_in: str) -> dict[bytes, bytes]:
     for value in dict.fromkeys((raw, raw.strip(b'"'), unquote_to_bytes(raw))):
         forms |= {form: replacement for spelling in _spellings(value) for form in _escaped(spelling)}
         for offset in range(3):
-            core, other = _base64_core(value, offset), _base64_core(fitted(replacement, len(value)), offset)
+            core, other = base64_core(value, offset), base64_core(fitted(replacement, len(value)), offset)
             forms |= dict.fromkeys(_escaped(core), other)
             forms[core.translate(_URL_SAFE)] = other.translate(_URL_SAFE)
     return forms
@@ -98,6 +98,6 @@ def fitted(text: bytes, length: int) -> bytes:
     return text[:length].ljust(length, b"0")
 
 
-def _base64_core(value: bytes, offset: int) -> bytes:
+def base64_core(value: bytes, offset: int) -> bytes:
     """The characters that depend on the value alone, when it starts `offset` bytes into a group of three."""
     return base64.b64encode(bytes(offset) + value)[(offset * 8 + 5) // 6 : (offset + len(value)) * 8 // 6]

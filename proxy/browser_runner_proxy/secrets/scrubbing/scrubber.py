@@ -2,6 +2,7 @@
 
 The output is the same however the input is split. What is held back never depends on how much of a secret it
 matches: a job that has its own bytes streamed back would learn the secret from that, a character at a time.
+When a stream pauses, the one thing that counts is whether what is held has a secret's first eight bytes.
 """
 
 import math
@@ -15,11 +16,10 @@ from ahocorasick_rs import BytesAhoCorasick, Implementation, MatchKind
 from browser_runner_proxy.secrets.budget import Budget, size_of
 from browser_runner_proxy.secrets.scrubbing.codings import Withheld
 from browser_runner_proxy.secrets.scrubbing.echoes import echoes, fitted
+from browser_runner_proxy.secrets.values.classify import MAX_SECRET
 
 ANCHOR = 8
 OLD_VALUES_KEPT = 1000
-# A secret has up to some hundreds of forms, which are made before they can be charged for.
-MAX_SECRET = 64 * 1024
 _EMPTY_SIZE = 2048
 # The library searches for a few dozen patterns with vector instructions, many times as fast as for more.
 _GROUP = 48
@@ -29,6 +29,13 @@ _MAX_IN_TABLE = 10_000
 # A stream is held back from its last byte that is outside the alphabet in which the secrets are written.
 _TOKEN_ALPHABET = (string.ascii_letters + string.digits + "!\"#$%&'*+-./:;=?@\\^_`|~").encode()
 _LINE_ALPHABET = bytes(byte for byte in range(256) if byte not in b"\r\n")
+
+# Is given the stand-in of each secret that is found. It may raise, to end the stream before that secret.
+type OnHit = Callable[[str], None]
+
+
+def _ignore(stand_in: str) -> None:
+    pass
 
 
 class Watchlist:
@@ -49,7 +56,7 @@ class Watchlist:
         self._budget.take(_EMPTY_SIZE)
         self._alphabet = _TOKEN_ALPHABET
         self._values: defaultdict[str, dict[str, str]] = defaultdict(dict)
-        self._forms: dict[bytes, dict[bytes, bytes]] = {}
+        self._forms: dict[bytes, dict[bytes, tuple[bytes, str]]] = {}
         self._wider: dict[tuple[str, ...], Watchlist] = {}
         self._new_anchors: list[bytes] = []
         self._open_group: tuple[bytes, ...] = ()
@@ -62,6 +69,7 @@ class Watchlist:
         values = self._values[stand_in.rpartition(".")[2]]
         if secret in values:
             return
+        # A secret has up to some hundreds of forms, which are made before they can be charged for.
         if len(secret) > MAX_SECRET:
             raise Withheld(f"a token is over {MAX_SECRET >> 10} KiB, too long to be checked for")
         if len(values) >= OLD_VALUES_KEPT:
@@ -73,7 +81,7 @@ class Watchlist:
         values[secret] = stand_in
         self._on_add(secret)
         for form, replacement in forms.items():
-            self._add_form(form, replacement)
+            self._add_form(form, replacement, stand_in)
         for wider in self._wider.values():
             wider.add(secret, stand_in)
 
@@ -93,12 +101,12 @@ class Watchlist:
                 if self._forms.get(form[:ANCHOR], {}).pop(form, None) is not None:
                     self._budget.give_back(size_of(form))
 
-    def _add_form(self, form: bytes, replacement: bytes) -> None:
+    def _add_form(self, form: bytes, replacement: bytes, stand_in: str) -> None:
         for line in form.splitlines():
             if len(line) >= ANCHOR:
                 if line[:ANCHOR] not in self._forms:
                     self._new_anchors.append(line[:ANCHOR])
-                self._forms.setdefault(line[:ANCHOR], {}).setdefault(line, replacement)
+                self._forms.setdefault(line[:ANCHOR], {}).setdefault(line, (replacement, stand_in))
                 self.reach = max(self.reach, 1 << len(line).bit_length())
                 if line.translate(None, self._alphabet):
                     self._alphabet = _LINE_ALPHABET
@@ -115,8 +123,8 @@ class Watchlist:
             self._wider[charsets] = wider
         return self._wider[charsets]
 
-    def scrub(self, data: bytes) -> bytes:
-        return Scrubber(self).feed(data, last=True) if self else data
+    def scrub(self, data: bytes, on_hit: OnHit = _ignore) -> bytes:
+        return Scrubber(self, on_hit).feed(data, last=True) if self else data
 
     def scrub_text(self, text: str) -> str:
         return self.scrub(text.encode("utf-8", "surrogatepass")).decode("utf-8", "surrogatepass")
@@ -136,11 +144,15 @@ class Watchlist:
                 starts.update(range(start, end))
         return sorted(starts)
 
-    def match(self, data: bytes, start: int) -> tuple[int, bytes] | None:
-        """The length of the longest form at the offset, and its replacement."""
+    def may_go_on(self, data: bytes, start: int) -> bool:
+        """Whether the offset has a form's anchor, but no whole form."""
+        return bool(self._forms.get(data[start : start + ANCHOR])) and not self.match(data, start)
+
+    def match(self, data: bytes, start: int) -> tuple[int, bytes, str] | None:
+        """The length of the longest form at the offset, its replacement, and the secret's stand-in."""
         forms = self._forms.get(data[start : start + ANCHOR], {})
         found = max((form for form in forms if data.startswith(form, start)), key=len, default=None)
-        return None if found is None else (len(found), forms[found])
+        return None if found is None else (len(found), *forms[found])
 
     def _index_new_anchors(self) -> None:
         new, self._new_anchors = self._new_anchors, []
@@ -167,22 +179,35 @@ def _extends_ascii(charset: str) -> bool:
 class Scrubber:
     """With `keep_length`, each replacement is cut or padded to the length of what it replaces."""
 
-    def __init__(self, watchlist: Watchlist, *, keep_length: bool = False) -> None:
+    def __init__(self, watchlist: Watchlist, on_hit: OnHit = _ignore, *, keep_length: bool = False) -> None:
         self._watchlist = watchlist
+        self._on_hit = on_hit
         self._keep_length = keep_length
         self._held = b""
-        self._replaced = 0  # How many of the held bytes end a form that has been replaced already.
+        self._passed = 0  # How many of the held bytes have been passed on or replaced already.
 
-    def feed(self, chunk: bytes, *, last: bool = False) -> bytes:
-        data, done, output = self._held + chunk, self._replaced, []
-        cut = len(data) if last else self._watchlist.settled(data)
-        for start in self._watchlist.starts(data):
+    @property
+    def holds_back(self) -> bool:
+        return len(self._held) > self._passed
+
+    def feed(self, chunk: bytes, *, last: bool = False, paused: bool = False) -> bytes:
+        """With `paused`, the site has gone quiet, so what is held probably ends a message that a page waits for.
+
+        It is then passed on, and also kept, so that the rest of a secret that it begins is still found.
+        """
+        data, done, output = self._held + chunk, self._passed, []
+        starts = self._watchlist.starts(data)
+        cut = settled = len(data) if last else self._watchlist.settled(data)
+        if paused:
+            cut = next((at for at in starts if at >= settled and self._watchlist.may_go_on(data, at)), len(data))
+        for start in starts:
             # Forms that overlap are all replaced. Else a value of the job's choosing could uncover a secret's end.
             if start < cut and (match := self._watchlist.match(data, start)) and start + match[0] > done:
-                length, replacement = match
+                length, replacement, stand_in = match
+                self._on_hit(stand_in)
                 if self._keep_length:
                     replacement = fitted(replacement, length)
                 output += [data[done:start], replacement[max(0, done - start) :]]
                 done = start + length
-        self._held, self._replaced = data[cut:], max(0, done - cut)
+        self._held, self._passed = data[settled:], max(done, cut) - settled
         return b"".join([*output, data[done:cut]])
