@@ -71,7 +71,7 @@ class LiveGate:
         )
         store = login and MemoryLoginStore(login)
         self.egress = Egress(self.sites, self, store, cache)
-        self.injector = CredentialInjector(store, policy=policy, upstream=self.egress)
+        self.injector = CredentialInjector(store, policy=policy, upstream=self.egress, report=self.problems.append)
         self.gate = Gate(
             policy,
             self.injector,

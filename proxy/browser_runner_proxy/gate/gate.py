@@ -69,7 +69,7 @@ class Gate:
         self._egress = egress
         self._report = report
         self._record = egress.record
-        self._enforcer = PolicyEnforcer(policy, injector.is_token_refresh, approver, history, facts)
+        self._enforcer = PolicyEnforcer(policy, injector, approver, history, facts)
         self._redirects = Redirects()
         websockets = WebSockets(self._record, report, egress.check_live, self.throttle, self.memory)
         self._delivery = Delivery(injector, egress, self._redirects, websockets, await_sign_in)
@@ -91,6 +91,7 @@ class Gate:
 
     async def _pass(self, request: Request, client: Client) -> None:
         self._egress.check_live()
+        self._injector.inspect(request.http)
         decision = self._enforcer.decide(request)
         flow = Flow(request, decision, decision, self._redirects.source_of(request.http), self.watchers)
         with self._tracking(flow):

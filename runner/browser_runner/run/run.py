@@ -15,7 +15,6 @@ from browser_runner.audit.log import Log, open_log
 from browser_runner.audit.views import RECORDED
 from browser_runner.errors import RunnerError, SignInNeeded, Stopped, TimedOut, internal_error
 from browser_runner.run.clock import Clock
-from browser_runner.run.cookie_notes import note_cookies
 from browser_runner.run.head_start import early_origins, open_cache
 from browser_runner.run.journal import Journal
 from browser_runner.run.own_ports import is_ours
@@ -131,7 +130,7 @@ class Run:
             emulation=plan.emulation,
             on_connection=self._proxy.serve,
         )
-        stack.callback(note_cookies, self.report, refused, injector)
+        injector.note_refused_cookies(refused)
         await stack.enter_async_context(self.view.showing(self.sandbox))
         self.restart_clock()
         stack.callback(self.clock.cancel)
@@ -226,7 +225,14 @@ class Run:
         dialer.prepare()
         sites = ConnectionPool(dialer, self.report.add)
         egress = Egress(sites, self.log, login, open_cache(self.store, plan))
-        injector = CredentialInjector(login, api_keys=plan.api_keys, policy=plan.policy, upstream=egress)
+        injector = CredentialInjector(
+            login,
+            api_keys=plan.api_keys,
+            policy=plan.policy,
+            upstream=egress,
+            report=self.report.add,
+            shields=not plan.signs_in_at,
+        )
         self.injector = injector
         self._gate = gate = Gate(
             plan.policy,
