@@ -1,5 +1,6 @@
 """A CredentialInjector with a small browser in front of it and a function for a site, with no sockets."""
 
+import base64
 import json
 import time
 from dataclasses import replace
@@ -10,7 +11,8 @@ from browser_runner_proxy.policy.sites import Site, parse_url
 from browser_runner_proxy.secrets.cookies.cookie import Cookie
 from browser_runner_proxy.secrets.cookies.headers import format_cookies, parse_set_cookie
 from browser_runner_proxy.secrets.injector import CredentialInjector
-from browser_runner_proxy.secrets.login import Login
+from browser_runner_proxy.secrets.login import Login, OriginStorage
+from browser_runner_proxy.secrets.stand_ins import random_text
 from browser_runner_proxy.secrets.store import MemoryLoginStore, Snapshot
 
 APP = "https://app.example.com"
@@ -109,3 +111,16 @@ class Browser:
         chunks = (answer.body[at : at + 7] for at in range(0, len(answer.body), 7))
         body = b"".join(piece for chunk in chunks for piece in exchange.body(chunk)) + exchange.end()
         return HttpResponse(answer.status, headers, body)
+
+
+def local(**entries):
+    return OriginStorage(parse_url(APP)[0], entries)
+
+
+def items(state):
+    return {item["name"]: item["value"] for item in state["origins"][0]["localStorage"]}
+
+
+def jwt(**claims):
+    parts = (json.dumps(part).encode() for part in ({"alg": "HS256"}, {"sub": "demo", **claims}))
+    return ".".join([*(base64.urlsafe_b64encode(part).decode().rstrip("=") for part in parts), random_text(43)])

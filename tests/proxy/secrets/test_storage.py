@@ -6,7 +6,7 @@ import pytest
 from browser_runner_proxy.policy.sites import parse_url
 from browser_runner_proxy.secrets.describe import describe
 from browser_runner_proxy.secrets.login import OriginStorage
-from tests.support.injectors import APP, SECRET, Browser, cookie, response, store_of
+from tests.support.injectors import APP, SECRET, Browser, cookie, items, local, response, store_of
 
 pytestmark = pytest.mark.anyio
 
@@ -15,17 +15,9 @@ DEEP = "[" * 200 + "]" * 200
 PAIR = {"accessToken": ACCESS, "refreshToken": RENEW}
 
 
-def local(**items):
-    return OriginStorage(parse_url(APP)[0], items)
-
-
 def indexed(*records):
     database = {"name": "auth", "version": 1, "stores": [{"name": "users", "records": list(records)}]}
     return OriginStorage(parse_url(APP)[0], {}, (database,))
-
-
-def items(state):
-    return {item["name"]: item["value"] for item in state["origins"][0]["localStorage"]}
 
 
 def saved(store):

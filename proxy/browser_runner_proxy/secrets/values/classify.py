@@ -18,6 +18,7 @@ from browser_runner_proxy.secrets.values import guesses
 from browser_runner_proxy.secrets.values.leaves import (
     COOKIE,
     INDEXED_DB,
+    TOO_DEEP,
     Leaf,
     Rewrite,
     leaves_of,
@@ -145,6 +146,8 @@ class Classifier:
             return Why.SENT
         if guesses.is_anti_csrf(label) or (leaf.path[1] == COOKIE and guesses.is_anti_csrf(leaf.path[2])):
             return Why.ANTI_CSRF
+        if label == TOO_DEEP:
+            return Why.OPAQUE
         if guesses.is_flag_or_time(text) or guesses.is_address(text):
             return Why.HARMLESS
         if len(text) > MAX_SECRET:

@@ -124,8 +124,9 @@ def is_opaque(text: str) -> bool:
 def _is_words(run: str) -> bool:
     if run.isdigit():
         return len(run) < 16
-    odd = [piece for piece in _PIECE.findall(run) if len(piece) < 3 or _UNPRONOUNCEABLE.search(piece)]
-    return sum(map(len, odd)) * 5 <= len(run)
+    pieces = _PIECE.findall(run)
+    odd = [piece for piece in pieces if len(piece) < 3 or _UNPRONOUNCEABLE.search(piece)]
+    return sum(map(len, odd)) * 5 <= len(run) and sum(map(str.isdigit, pieces)) < 2
 
 
 def claims_of(text: str) -> dict[str, Any]:

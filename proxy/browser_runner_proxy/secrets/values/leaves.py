@@ -21,7 +21,7 @@ type Path = tuple[str, ...]
 COOKIE, INDEXED_DB = "cookie", "IndexedDB"
 MAX_DEPTH = 100
 # What is nested deeper than that is one leaf, with this label.
-_TOO_DEEP = "secret"
+TOO_DEEP = "a secret nested too deeply"
 # A key that says nothing by itself: what it holds is named by the key above it.
 _GENERIC_KEYS = ("value", "secret", "data", "raw", "v", "id", "key")
 _PREFIX = re.compile(r"(Bearer|Basic|Token|JWT) (?=\S+$)|j:(?=[{\[])")
@@ -80,7 +80,7 @@ def map_json(node: Any, rewrite: Rewrite, path: Path, label: str = "", siblings:
         return map_text(Leaf(path, label, node, siblings), rewrite)
     if len(path) > MAX_DEPTH:
         text = json.dumps(node)
-        return node if (new := rewrite(Leaf(path, _TOO_DEEP, text))) == text else new
+        return node if (new := rewrite(Leaf(path, TOO_DEEP, text))) == text else new
     if isinstance(node, dict):
         return {key: map_json(v, rewrite, (*path, key), _label(key, node, label), node) for key, v in node.items()}
     if isinstance(node, list):
@@ -101,7 +101,7 @@ def _label(key: str, siblings: Mapping[str, Any], above: str) -> str:
 
 def map_text(leaf: Leaf, rewrite: Rewrite) -> str:
     if len(leaf.path) > MAX_DEPTH:
-        return rewrite(leaf._replace(label=_TOO_DEEP))
+        return rewrite(leaf._replace(label=TOO_DEEP))
     if len(leaf.text) >= 4:
         for take_apart in (_as_json, _after_prefix, _as_url, _as_escaped, _as_base64, _around_jwts):
             if (mapped := take_apart(leaf, rewrite)) is not None:
@@ -117,7 +117,7 @@ def _as_json(leaf: Leaf, rewrite: Rewrite) -> str | None:
     except ValueError:
         return None
     except RecursionError:
-        return rewrite(leaf._replace(label=_TOO_DEEP))
+        return rewrite(leaf._replace(label=TOO_DEEP))
     mapped = map_json(node, rewrite, leaf.path, leaf.label, leaf.siblings)
     return leaf.text if mapped == node else json.dumps(mapped, separators=(",", ":"))
 
@@ -130,10 +130,12 @@ def _after_prefix(leaf: Leaf, rewrite: Rewrite) -> str | None:
 
 
 def _as_url(leaf: Leaf, rewrite: Rewrite) -> str | None:
-    """The fields of a URL or a form, a URL's password, and the tokens in its path."""
+    """The fields of a form. A URL is a leaf itself, and has its fields, its password and the tokens in its path."""
     is_url = _URL.match(leaf.text)
     if not is_url and not ("=" in leaf.text and _FORM.fullmatch(leaf.text) and _may_split(leaf, leaf.text)):
         return None
+    if is_url and (whole := rewrite(leaf)) != leaf.text:
+        return whole
     seen: set[str] = set()
 
     def inner(key: str, label: str, text: str, at: int) -> str:
