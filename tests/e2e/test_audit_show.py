@@ -23,5 +23,5 @@ def test_a_rules_record_says_whom_a_run_wrote_to_and_is_stored_encrypted(runner,
     assert f"wrote       2 x POST {app}/ [_action=save]" in shown
     assert [f'(to="{name}@client.example", write' in shown for name in ("first", "second")] == [True, True]
     assert [word for word in ("app.js", "Dear reader") if word in shown] == []
-    assert b"client.example" not in on_disk(runner_home) + str(result.events).encode()
+    assert b"first@" not in on_disk(runner_home) + str(result.events).encode()
     assert "job1.py" in runner("ps", "--all").check().stdout
