@@ -76,7 +76,7 @@ async def test_runs_at_once_keep_their_own_policy_approver_and_ending(site, tmp_
 
     assert (good.value, good.files, len(first.requests)) == ([200], [tmp_path / "out/note.txt"], 1)
     assert isinstance(bad, TypeError)
-    assert "True, False or None" in str(bad)
+    assert "True, False, a Reply or None" in str(bad)
     assert second.connections == 0
 
 
