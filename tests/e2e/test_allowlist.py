@@ -88,7 +88,7 @@ def test_a_job_that_prints_all_it_can_shows_no_login(run_job, site, state_file, 
     policy.write_text(f'[[rule]]\nmatch = "WS {s}/live"\ntier = "read"\nsend = ["ping"]\n')
     pins = [option for each in (s, cdn) for option in ("--resolve", f"{each.host}=127.0.0.1")]
     options = ["--allow", s, "--assets", cdn, "--state", "-", "--ca-file", ca_file, "--policy", policy, *pins]
-    result = run_job(job, *options, stdin=state.read_bytes()).check()
+    result = run_job(job, *options, stdin=state.read_bytes()).check(3)  # A message was dropped.
 
     stand_in, greeting, theme = result.value
     assert (greeting, theme) == (f"{stand_in} ping", "dark")

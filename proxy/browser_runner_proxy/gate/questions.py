@@ -21,6 +21,7 @@ from browser_runner_proxy.policy.decision import Decision
 from browser_runner_proxy.policy.request import Request
 from browser_runner_proxy.policy.rules import Rule, Tier
 from browser_runner_proxy.policy.schema import rule_from_table, rule_to_table
+from browser_runner_proxy.policy.shape import Shape
 from browser_runner_proxy.policy.shown_fields import risky_fields
 from browser_runner_proxy.policy.teaching import Offer
 
@@ -155,6 +156,7 @@ class HeldRequests:
         why = f"{decision.why}. {_COVERS_MESSAGES}" if request.method == "WS" else decision.why
         if fingerprint in self._history.approved_requests:
             why = f"REPEAT: this run already had an identical request approved. {why}"
+        actions = dict(request.shape.actions) if isinstance(request.shape, Shape) else ()
         earlier_uses = self._history.rule_uses.copy()
         answer = await self._approver.ask(
             ApprovalRequest(
@@ -163,7 +165,7 @@ class HeldRequests:
                 request.http.url,
                 why,
                 fields,
-                risky_fields(fields, request.trips),
+                risky_fields(fields, request.trips, actions),
                 _choices(offer),
                 listable=question.is_background and _looks_harmless(decision, offer),
                 held=lambda: len(question.held),

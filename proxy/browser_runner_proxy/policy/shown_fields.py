@@ -81,15 +81,17 @@ def show_headers(headers: Headers) -> list[tuple[str, str]]:
     return [(f"(header) {_clip(name)}", _clip(value, is_raw=True)) for name, value in added if not _is_credential(name)]
 
 
-def risky_fields(shown: Sequence[tuple[str, str]], trips: Iterable[Trip]) -> tuple[int, ...]:
+def risky_fields(
+    shown: Sequence[tuple[str, str]], trips: Iterable[Trip], actions: Iterable[str] = ()
+) -> tuple[int, ...]:
     """The positions of the shown fields that a short view must keep.
 
-    They are those that set off a tripwire, or pick an action, or name an amount, a recipient or a file, and our own
-    remarks about the body.
+    They are those that set off a tripwire, or are among the `actions`, or have SQL, an amount, a recipient or a file,
+    and our own remarks about the body.
     """
     tripped = [trip for trip in trips if isinstance(trip.at, str)]
-    words = {trip.word for trip in tripped}
-    places = {trip.at for trip in tripped}
+    words = {"sql", *(trip.word for trip in tripped)}
+    places = {*actions, *(trip.at for trip in tripped)}
 
     def is_risky(name: str, value: str) -> bool:
         last = leaf(name.removesuffix(_UNCERTAIN))

@@ -11,6 +11,7 @@ from fastapi import FastAPI
 from browser_runner.api.asking import Callback
 from browser_runner.approvals import queue
 from browser_runner.approvals.approver import QueueApprover
+from browser_runner.approvals.display import short_view
 from browser_runner.approvals.queue import Reply
 from browser_runner.errors import InputError
 from browser_runner.service.auth import as_approver
@@ -206,6 +207,15 @@ async def test_only_harmless_looking_background_requests_are_listed(page):
     assert listed == {"filter": True, "count": True, "delete": False}
     for sending in held:
         sending.cancel()
+
+
+@pytest.mark.threat("misleading-question")
+async def test_padding_folds_neither_an_action_nor_what_tripped(page):
+    padding = {f"option{number}": "on" for number in range(60)}
+    sending = page.post("/rpc", **padding, route="/table/edit", deep={"more": {"is_admin": True}}, sql="select 1")
+    view = short_view(await page.answer(NO))
+    assert {"route", "deep.more.is_admin", "sql"} <= dict(view.fields).keys()
+    assert (len(view.fields), view.folded.startswith("55 fields"), await sending) == (8, True, 403)
 
 
 RULES = {tier: {"match": "POST app.test/note", "tier": tier} for tier in ("read", "write", "deny")}
