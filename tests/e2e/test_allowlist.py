@@ -63,7 +63,7 @@ def test_redirects_frames_workers_and_popups(run_job, site, ca_file, tmp_path):
 def test_a_job_that_prints_all_it_can_shows_no_login(run_job, site, state_file, ca_file, runner_home):
     s, cdn = site("app.test", http2=True), site("cdn.app.test", tls=True)
     first, rotated = "first-real-session-value-1234", "second-real-session-value-5678"
-    s.route("/rotate", lambda request: Response(rotated, headers={"set-cookie": f"sid={rotated}; HttpOnly; Path=/"}))
+    s.route("/second", lambda request: Response(rotated, headers={"set-cookie": f"sid={rotated}; HttpOnly; Path=/"}))
 
     async def greet(socket):
         await socket.send_text(f"{socket.cookies['sid']} {await socket.receive_text()}")
@@ -73,7 +73,7 @@ def test_a_job_that_prints_all_it_can_shows_no_login(run_job, site, state_file, 
         import os
         def run(page):
             print(open(os.environ["SANDBOX_STATE"]).read(), dict(os.environ))
-            for path in ("/echo", "/rotate", "/echo"):
+            for path in ("/echo", "/second", "/echo"):
                 print(page.goto("{s.origin}" + path).text(), page.context.cookies())
             page.evaluate("fetch('{cdn.url("/lib.js")}', {{mode: 'no-cors', credentials: 'include'}}).then(() => 1)")
             greeting = page.evaluate('''new Promise(end => {{

@@ -55,7 +55,8 @@ def is_secret_field(name: str) -> bool:
     return bool(is_secret) and _NEVER_MASKED.isdisjoint([*split_words(last)[-1:], first.lower()])
 
 
-def show_fields(fields: Sequence[Field], body: Body) -> list[tuple[str, str]]:
+def show_fields(fields: Sequence[Field], body: Body, size: int = 0) -> list[tuple[str, str]]:
+    """`size` is that of the body as sent. Of a large one, `body` has only the beginning."""
     if {"u", "p"} <= {field.name for field in fields}:
         # The shortest names for a user and a password.
         fields = [replace(field, value=MASK) if field.name == "p" else field for field in fields]
@@ -66,7 +67,7 @@ def show_fields(fields: Sequence[Field], body: Body) -> list[tuple[str, str]]:
     shown = list(map(_show, leaves[:MAX_SHOWN_FIELDS]))
     if hidden > 0:
         shown.append(("(not shown)", f"{'over ' if len(leaves) == MAX_FIELDS else ''}{hidden:,} more fields"))
-    described = f"{body.media_type[:100] or 'no type'}, {len(body.content):,} bytes"
+    described = f"{body.media_type[:100] or 'no type'}, {max(size, len(body.content)):,} bytes"
     if body.kind == "file":
         shown.append(("(body)", f"a file: {described}"))
     elif body.kind != "fields":
