@@ -84,12 +84,7 @@ def without_expected_differences(fields):
         if name.lower() == "cookie" and kept[-1][0] == name:
             value = f"{kept.pop()[1]}; {value}"  # HTTP/2 may split the field.
         is_expected = name == "Connection" and names.get("Content-Length", "0") != "0"
-        if not is_expected and name not in (
-            "Sec-WebSocket-Extensions",
-            "Sec-WebSocket-Key",
-            "Accept-Encoding",
-            "accept-encoding",
-        ):
+        if not is_expected and name not in ("Sec-WebSocket-Extensions", "Sec-WebSocket-Key"):
             kept.append((name, value))
     return kept
 
