@@ -17,9 +17,11 @@ ASSET_DESTINATIONS = ("image", "script", "style", "font", "audio", "video", "tra
 
 # These set only what a person is offered first. No name makes a request a read.
 _READING = word_set(
-    table.READING, table.REPORTING, "refresh keepalive alive samples navigation tree unread recent version describe"
+    table.READING,
+    table.REPORTING,
+    "refresh keepalive alive samples navigation tree unread recent version describe lint size sql",
 )
-_CHANGING = word_set(table.CHANGING)
+_CHANGING = word_set(table.CHANGING, "state form")
 
 
 def suggested_tier(shape: Shape, tripwires: Collection[str]) -> Tier:
@@ -28,7 +30,9 @@ def suggested_tier(shape: Shape, tripwires: Collection[str]) -> Tier:
         return Tier.READ if all(root.startswith("query") for root in shape.roots) else Tier.WRITE
     if not {"GET", "HEAD", "POST"}.issuperset(shape.methods) or {"upload", *ACTS, *SQL_WORDS}.intersection(tripwires):
         return Tier.WRITE
-    last_step = [step for step in shape.path.split("/") if split_words(step)][-1:]
+    steps = [step for step in shape.path.split("/") if split_words(step)]
+    # What follows `count-by` only names a column.
+    last_step = steps[-2:-1] if "".join(steps[-2:-1]).endswith(("-by", "_by")) else steps[-1:]
     words = [word for text in [*last_step, *(v for _, vs in shape.actions for v in vs)] for word in split_words(text)]
     # An anti-CSRF token alone does not show that a GET changes anything.
     reads = not _READING.isdisjoint(words) if "POST" in shape.methods else {"csrf-token", "export"} >= set(tripwires)

@@ -100,10 +100,12 @@ class Rule:
         return self.path.match(request.path)
 
     def is_posted_from(self, page: Request) -> bool:
-        """Whether this rule is for the POST to the page's own URL, so that the page only asks for confirmation."""
+        """Whether this rule is for the write to a safe request's own URL, which then only asks for confirmation."""
+        # A CORS preflight comes before a write of any method.
+        writes = {"POST", "PUT", "PATCH", "DELETE"} if page.method == "OPTIONS" else {"POST"}
         is_pinned = all(pattern.match(page) is Match.YES for pattern in self.fields if page.fields_named(pattern.name))
         is_here = replace(self, exact=False).match_url(page) is Match.YES
-        return "POST" in self.methods and self.tier is not Tier.DENY and is_here and is_pinned
+        return not writes.isdisjoint(self.methods) and self.tier is not Tier.DENY and is_here and is_pinned
 
     def _has_shape(self, shape: object) -> bool:
         return (

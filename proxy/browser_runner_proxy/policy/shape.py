@@ -84,7 +84,9 @@ def has_token(text: str) -> bool:
     """Whether a UUID, a hash or a random token is in the text."""
     text = text[:_MAX_SEGMENT]
     is_base64 = _BASE64.fullmatch(text) and _is_random(text)
-    return len(text) >= 12 and bool(is_base64 or _UUID.search(text) or any(map(_is_hash, _RUN.findall(text))))
+    return len(text) >= 12 and bool(
+        is_base64 or _UUID.search(text) or any(_is_hash(run) and not run.isdigit() for run in _RUN.findall(text))
+    )
 
 
 def _is_hash(run: str) -> bool:
@@ -97,6 +99,9 @@ def _is_random(text: str) -> bool:
     pieces = _PIECE.findall(text)
     longest, average = max(map(len, pieces), default=0), sum(map(len, pieces)) / (len(pieces) or 1)
     numbers = sum(map(str.isdigit, pieces))
+    is_unbroken = text.isalnum() and len(text) >= 16
+    if is_unbroken and (numbers >= 2 or (numbers and len(text) >= 20 and (text.islower() or text.isupper()))):
+        return True
     return longest >= 32 or (len(pieces) >= 5 and average < (2.4, 2.8, 4.0)[min(numbers, 2)])
 
 

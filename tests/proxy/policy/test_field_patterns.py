@@ -116,6 +116,8 @@ def test_a_nested_field_must_be_the_one_that_the_server_reads():
     board = {"card.board": "7"}
     assert passes(board, json={"card": {"board": 7}})
     assert passes(board, form="card[board]=7")
+    assert not passes({"card[board]": "7"}, form="card.board=7")
+    assert not passes({"card.board": {"absent": True}}, json={"card": [{}] * 60_000 + [{"board": 8}]})
     assert not passes(board, json='{"card": {"board": 7}, "card": {"board": 8}}')
     assert not passes(board, json={"card": {"board": 7, "Board": 8}})
     assert not passes(board, json={"card.board": 7, "card": {"board": 8}})

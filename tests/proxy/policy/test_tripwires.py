@@ -110,6 +110,8 @@ GET /boards/7/public-link
 GET /api/projects/7/export?format=json
 GET /wp-admin/export.php?content=all
 GET /auth/magic-link/0123456789abcdef0123456789abcdef
+GET /auth/verify?code=481516&state=a
+GET /login/link/ImFAYi5jIg.Z1x2yw.kq8fTn3Lw0
 GET /login?token=Zk3pQ9xT7vB2mN8r
 GET /api/auth/callback/email?token=0123456789abcdef0123&email=a
 GET /user/reset/1/1700000000/Zk3pQ9xT7vB2mN8r-aa_Q/login
@@ -151,7 +153,7 @@ PAGE_VIEWS = """
 /cart?shipping_method=send /api/sessions /acme/app/issues?labels=logout /users?delete=false
 /wp-admin/users.php?delete_count=1&update=del
 /wiki/Delete /tags/remove /blog/how-to-delete /thumb?rotate=90&truncate=80 /pay?cancel_url=/cart
-/tokens/create /api/csrf_token
+/auth/me?t=1700000000000 /tokens/create /api/csrf_token
 /reports/7/export /share/0123456789abcdef0123 /admin/auth/user/0f8fad5b-d9cb-469f-a165-70867728950e/change
 /auth/callback?code=0123456789abcdef0123&state=abc /login/static/0123456789abcdef0123.js
 /login?next=/0123456789abcdef0123
@@ -256,6 +258,7 @@ def test_a_rule_for_the_post_covers_its_confirmation_page_and_no_other_get():
     page, post = "GET /orders/7/delete", "POST /orders/*/delete"
     assert verdict(page, rule(post)) == verdict(page, rule(post, "high")) == "allowed"
     assert verdict("GET /w?action=delete", rule("POST /w", fields={"action": "delete"})) == "allowed"
+    assert verdict("OPTIONS /orders/7/cancel", rule("PUT /orders/*/cancel")) == "allowed"
     assert verdict(page) == verdict(page, rule("POST /**")) == verdict(page, rule(post, "deny")) == "ask"
     for other in ("GET /users/7/delete", f"{page}?_csrf=a", f"{page}?purge=1"):
         assert verdict(other, rule(post)) == "ask"

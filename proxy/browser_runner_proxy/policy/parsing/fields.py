@@ -16,6 +16,7 @@ MAX_FIELDS = 20_000
 MAX_JSON_VALUES = 1_000_000
 MAX_EMBEDDED_VALUES = 200_000
 MAX_NAME_TEXT = 500_000
+_MAX_SEARCHED = 50_000
 # No name of a field or of an action is longer. The rest of such a text is not read.
 MAX_TEXT = 512
 
@@ -92,8 +93,12 @@ def nested_fields(fields: Iterable[Field], name: str) -> Iterator[Field]:
     One that surely is that field has `name` as its own. Any other keeps the name that it was found under.
     """
     wanted = name_steps(name)
-    waiting = [(field.name, field.value, field.certain, 0, True) for field in fields]
+    # A server that wants `a[b]` does not read `a.b`.
+    waiting = [(field.name, field.value, field.certain, 0, "." in name or "." not in field.name) for field in fields]
     for key, value, certain, depth, is_exact in waiting:
+        if len(waiting) > _MAX_SEARCHED:
+            yield Field(f" {name}.(not searched)", None)
+            return
         steps = name_steps(key)
         while steps and depth < len(wanted):
             step = steps.pop(0)
@@ -107,10 +112,15 @@ def nested_fields(fields: Iterable[Field], name: str) -> Iterator[Field]:
                 yield Field(found, value, certain)
             elif isinstance(inner := embedded_json(value), JsonObject):
                 # To most servers, the JSON key "a.b" is not b inside a.
-                waiting += [(k, v, certain, depth, is_exact and len(name_steps(k)) == 1) for k, v in inner if k]
+                waiting += [
+                    (k, v, certain, depth, is_exact and len(name_steps(k)) == 1)
+                    for k, v in inner[: _MAX_SEARCHED + 1]
+                    if k
+                ]
             elif isinstance(inner, list):
                 waiting += [
-                    (str(n) * bool(depth), v, certain, depth, is_exact and depth > 0) for n, v in enumerate(inner)
+                    (str(n) * bool(depth), v, certain, depth, is_exact and depth > 0)
+                    for n, v in enumerate(inner[: _MAX_SEARCHED + 1])
                 ]
 
 

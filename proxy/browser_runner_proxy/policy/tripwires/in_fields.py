@@ -19,7 +19,6 @@ from browser_runner_proxy.policy.tripwires import table
 from browser_runner_proxy.policy.tripwires.in_steps import is_passed_over, is_sign_in, path_reads, words_of_steps
 from browser_runner_proxy.policy.tripwires.sql import holds_sql, sql_words
 from browser_runner_proxy.policy.tripwires.trip import (
-    ACCOUNT_ADDRESS,
     ACTS,
     KINDS,
     NOUNS,
@@ -257,7 +256,7 @@ def trips_in_name(member: Member, target: Target) -> Iterator[Trip]:
         is_idle = (whole == "to" and _NO_RECIPIENT.fullmatch(text or "")) or (whole == "private" and target.is_new)
         found = {*(words & NOUNS), *([whole] if whole in _WHOLE_NAMES and not is_idle else [])}
         if whole in _ADDRESS_FIELDS and target.is_account and not target.is_only_read:
-            yield Trip(Place.NAME, ACCOUNT_ADDRESS, *where, "it can give an account a new address")
+            yield Trip(Place.NAME, whole, *where, "it can give an account a new address")
     if target.is_only_read:
         # These are criteria. But `/filter` creates a mail filter in some apps.
         found = {word for word in found if KINDS[word] & {"sending", "credentials"}}

@@ -38,12 +38,15 @@ _SEARCH_FIELDS = word_set(table.SEARCH_FIELDS)
 _VIEW_WORDS = word_set("filter count")
 _LINK_WORDS = word_set("link token verify confirm callback email code otp once")
 _DOWNLOAD_FOLDERS = word_set("files download downloads raw attachments static media")
-_JWT = re.compile(r"eyj[\w-]+\.[\w-]+\.")
+_SUFFIX = re.compile(r"\.[a-z0-9]{1,5}$")
+_OPAQUE = re.compile(r"(?=.*(\d|[a-z][A-Z]))(?=.*[A-Za-z])[\w.:=+~-]{16,}", re.ASCII)
+_FLOW_ENDS = word_set("callback oauth oidc openid complete redirect")
 _NOTHING_CHOSEN = {"", "-1"}
 
 
 def trips_in_get(path: Path, fields: Sequence[Field]) -> Iterator[Trip]:
-    if path.lenient and (not is_file(path.lenient[-1]) or _JWT.match(path.lenient[-1])):
+    # A signed token has dots in it too.
+    if path.lenient and not (is_file(path.lenient[-1]) and _SUFFIX.search(path.lenient[-1])):
         yield from _in_path(path, fields)
         yield from _sign_in_link(path, fields)
     yield from _in_query(fields)
@@ -95,19 +98,24 @@ def _sign_in_link(path: Path, fields: Sequence[Field]) -> Iterator[Trip]:
         return
     # After the last such step, only words about the link itself and ids: `/auth/users/ID` shows a user.
     rest = steps[signs_in[-1] + 1 :]
-    is_link = all(has_token(step) or is_id(step) or _LINK_WORDS & words_in(step) for step in rest)
-    in_path = is_link and any(map(has_token, rest or steps[-2:-1]))
+    is_link = all(_is_opaque(step) or is_id(step) or _LINK_WORDS & words_in(step) for step in rest)
+    in_path = is_link and any(map(_is_opaque, rest or steps[-2:-1]))
     # The code that ends an OAuth flow is good only in the browser that holds its `state`.
-    ends_flow = any(field.name == "state" and field.text for field in fields)
-    in_query = any(
-        _SIGN_IN_TOKENS.intersection(split_words(field.name)[-1:])
-        and (has_token(field.text or "") or (field.name in ("token", "otp", "code") and len(field.text or "") >= 6))
-        and not (is_csrf_field(field.name) or (ends_flow and field.name == "code"))
-        for field in fields
-    )
+    ends_flow = any(field.name == "state" for field in fields) and any(_FLOW_ENDS & words_in(step) for step in steps)
+    in_query = any(_holds_token(field) and not (ends_flow and field.name == "code") for field in fields)
     if in_path or in_query:
         finding = "it has a token under a sign-in path, so it may sign the browser in as someone else"
         yield Trip(Place.PATH, SIGN_IN_LINK, signs_in[-1], finding=finding)
+
+
+def _holds_token(field: Field) -> bool:
+    words, text = split_words(field.name), field.text or ""
+    is_named_so = _SIGN_IN_TOKENS.intersection(words[-1:]) and "page" not in words and not is_csrf_field(field.name)
+    return bool(is_named_so) and (_is_opaque(text) or (field.name in ("token", "otp", "code") and len(text) >= 6))
+
+
+def _is_opaque(text: str) -> bool:
+    return has_token(text) or _OPAQUE.fullmatch(text[:MAX_TEXT]) is not None
 
 
 def _in_query(fields: Sequence[Field]) -> Iterator[Trip]:

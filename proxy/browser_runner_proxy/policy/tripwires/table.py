@@ -215,7 +215,7 @@ ISSUED_BY_NAME = "apikey apitoken publiclink sharelink"
 ISSUED = "key token secret share"
 ISSUING = "create generate issue reset"
 # A token that follows one of these in a path, or is in its query, signs the browser in.
-SIGN_IN_STEPS = "login signin logon autologin magic magiclink passwordless auth authenticate sso"
+SIGN_IN_STEPS = "login signin logon autologin magic magiclink passwordless auth authenticate sso session"
 SIGN_IN_TOKENS = "token key ticket otp code hash jwt signature t"
 
 # Anti-CSRF tokens, by a word of their name. A bare `token` counts only beside an action.

@@ -33,6 +33,8 @@ class Trip:
 
     @property
     def kinds(self) -> frozenset[str]:
+        if self.place is Place.NAME and self.word in table.ADDRESS_FIELDS.split():
+            return frozenset(["credentials"])
         return frozenset() if self.place is Place.SQL else KINDS.get(self.word, frozenset())
 
     @property
@@ -61,7 +63,6 @@ CSRF_TOKEN = Trip(
 )
 UNREADABLE = Trip(Place.REQUEST, "unreadable", finding="its content cannot be read for certain")
 SIGN_IN_LINK = "sign-in-link"
-ACCOUNT_ADDRESS = "account-address"
 
 _WORDS_OF = {r.kind: word_set(r.verbs, r.commands, r.nouns, r.areas, r.endings, r.fields) for r in table.TABLE}
 KINDS = {
@@ -71,7 +72,7 @@ KINDS = {
 }
 KINDS |= {word: frozenset([kind]) for word, kind in table.OF_A_WHOLE.items()}
 KINDS |= dict.fromkeys(word_set(table.SWITCHES), frozenset(["stopping"]))
-KINDS |= dict.fromkeys((SIGN_IN_LINK, ACCOUNT_ADDRESS), frozenset(["credentials"]))
+KINDS |= {word: frozenset(["credentials"]) for word in word_set(SIGN_IN_LINK, table.ADDRESS_FIELDS) - KINDS.keys()}
 
 VERBS = word_set(*(row.verbs for row in table.TABLE))
 ACTS = VERBS | word_set(table.GET_VERBS, *(row.commands for row in table.TABLE))
@@ -83,8 +84,7 @@ SQL_WORDS = word_set("sql delete drop truncate update insert replace merge alter
 WAIVABLE = frozenset({*KINDS, *ACTS, *SQL_WORDS, CROSS_SITE.word, CSRF_TOKEN.word, UNREADABLE.word})
 # A policy may still list a word that has left the table.
 RETIRED = word_set(
-    "card cards plan submission compose live tags email mail useremail emailaddress pin group scope grafanaadmin "
-    "prohibitlogin theme themes variables"
+    "card cards compose grafanaadmin live pin plan prohibitlogin scope submission tags theme themes variables"
 )
 
 
