@@ -202,7 +202,9 @@ class Request:
         # Padding may push the part of a query that acts past what is shown of it.
         is_cut = any(len(item.text or "") > MAX_SHOWN_TEXT for item in self.fields)
         roots = [Field("(GraphQL)", ", ".join(self._root_names))] if self.roots and is_cut else []
-        return tuple(show_fields((*roots, *self.fields), self.body) + show_headers(self.http.headers))
+        return tuple(
+            show_fields((*roots, *self.fields), self.body, self.http.body_size) + show_headers(self.http.headers)
+        )
 
     @property
     def _root_names(self) -> list[str]:
