@@ -23,7 +23,7 @@ from browser_runner_proxy.policy.parsing.graphql import Root
 from browser_runner_proxy.policy.request import Request
 from browser_runner_proxy.policy.rules import Rule, RuleIndex, Tier
 from browser_runner_proxy.policy.tripwires.find import SAFE_METHODS
-from browser_runner_proxy.policy.tripwires.trip import CSRF_TOKEN, Place, Trip
+from browser_runner_proxy.policy.tripwires.trip import CSRF_TOKEN, Trip
 from browser_runner_proxy.policy.tripwires.waivers import spelt_out, standing_trips
 
 MAX_ASSET_URL = 8 * 1024
@@ -34,6 +34,11 @@ _ASSET = Decision(Verdict.ALLOWED, Tier.READ, Reason.ASSETS, why="it reads from 
 _QUERY = Decision(Verdict.ALLOWED, Tier.READ, Reason.GRAPHQL_QUERY, why="it holds only GraphQL queries")
 _APPROVED = Decision(Verdict.ALLOWED, Tier.READ, Reason.SITE_APPROVED, why="a person allowed the site for this run")
 _SIGN_IN = Decision(Verdict.ALLOWED, Tier.WRITE, Reason.SIGN_IN, why="a person is signing in")
+_TAUGHT = {
+    Tier.READ: (Reason.TAUGHT, "a person allowed requests like it as reads"),
+    Tier.WRITE: (Reason.TAUGHT, "a person allowed requests like it as writes"),
+    Tier.DENY: (Reason.STANDING_NO, "a person said no to requests like it"),
+}
 TUNNELLED = Decision(
     Verdict.ALLOWED,
     Tier.READ,
@@ -108,14 +113,9 @@ def _decide_by_rules(policy: Policy, request: Request, used: Mapping[Rule, int],
     # A taught rule that is used up gives way, so that a person can teach its shape again.
     spent = [rule for rule in taught if rule.max is not None and used.get(rule, 0) >= rule.max]
     decision = _apply_rules({rule: it for rule, it in taught.items() if rule not in spent} | written, request)
-    if decision.reason is Reason.RULE and decision.rule not in written:
-        is_no = decision.tier is Tier.DENY
-        why = (
-            "a person said no to requests like it"
-            if is_no
-            else f"a person allowed requests like it as {decision.tier}s"
-        )
-        decision = replace(decision, reason=Reason.STANDING_NO if is_no else Reason.TAUGHT, why=why)
+    if decision.reason is Reason.RULE and decision.rule not in written and decision.tier in _TAUGHT:
+        reason, why = _TAUGHT[decision.tier]
+        decision = replace(decision, reason=reason, why=why)
     if decision.tier.lets_through:
         decision = _apply_max(decision, used)
     if request.trips and decision.tier is not Tier.DENY:
@@ -201,7 +201,7 @@ def _apply_tripwires(decision: Decision, policy: Policy, request: Request, facts
     if trips and request.is_safe and CSRF_TOKEN not in request.trips:
         rules = [rule for index in (policy.index, facts.taught.index) for rule in index.near(request, any_method=True)]
         confirmed = {trip for rule in rules if rule.is_posted_from(request) for trip in spelt_out(rule, request)}
-        trips = tuple(trip for trip in trips if trip not in confirmed or trip.place not in (Place.PATH, Place.ACTION))
+        trips = tuple(trip for trip in trips if not (trip in confirmed and trip.names_a_step))
     if not trips:
         return decision
     signs = _signs(trips)

@@ -1,6 +1,7 @@
 """Turning a person's answer about one request into a rule for its shape.
 
-A taught rule is `exact`, so it covers that shape alone. It waives the tripwires that its example had, and no others.
+A taught rule is `exact`, so it covers that shape alone. It waives the tripwires that its example had, and no others,
+and keeps the limits that a written rule for the same action sets on its fields.
 Each offer is tried on `decide`, so a rule that would not take effect is never offered.
 """
 
@@ -85,6 +86,9 @@ def make_offer(
         run_only = "it sends SQL, so a yes lasts for this run only"
     each_time = next((f"{trip}, so it is asked each time" for trip in trips if trip.pays_or_sends), None)
 
+    held = decide(policy, request, used, facts)
+    near = held.near or held.rule
+
     def choice(tier: Tier) -> Rule | str:
         if each_time and tier.lets_through:
             return each_time
@@ -94,6 +98,11 @@ def make_offer(
             return str(error)
         except ValueError:
             return "no rule can name its path"
+        if tier.lets_through and near and near.tier.lets_through and not near.exact and near.match_url(request):
+            # A yes must not lift what the operator's own rule says of a field.
+            limits = [pattern for pattern in near.fields if pattern.name not in dict(shape.actions)]
+            if all(pattern in limits or pattern.match(request) for pattern in near.fields):
+                rule = replace(rule, fields=(*rule.fields, *limits))
         if tier.lets_through:
             despite = sorted({trip.word for trip in standing_trips(request, [rule], background)})
             rule = replace(rule, despite=tuple(despite), max=DEFAULT_MAX if run_only else None)

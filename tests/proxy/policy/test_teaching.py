@@ -118,6 +118,16 @@ def test_a_verb_or_sql_is_taught_for_one_run_and_so_many_times(line):
     assert reason([taught, again], line, used={taught: taught.max}) == "taught"
 
 
+@pytest.mark.threat("taught-too-wide")
+def test_a_yes_does_not_lift_a_written_rules_limit():
+    under = policy(rule("POST /api", name="edit drafts", fields={"action": "edit", "title": "Drafts/*"}))
+    assert '"edit drafts"' in make_offer(under, request("POST /api?action=edit&title=Home")).why_not(Tier.WRITE)
+    taught = make_offer(under, request("POST /api?action=edit&title=Drafts/a&role=x")).rule(Tier.WRITE)
+    assert reason([taught], "POST /api?action=edit&title=Drafts/b&role=y", under) == "rule"
+    assert reason([taught], "POST /api?action=edit&title=Home", under) == "no_rule"
+    assert make_offer(under, request("POST /api?action=watch")).why_not(Tier.WRITE) is None
+
+
 def test_a_yes_to_a_query_does_not_cover_sql_that_writes():
     assert reason([teach(Tier.READ, "POST /q?sql=select+1")], "POST /q?sql=drop+table+a") == "tripwire"
 

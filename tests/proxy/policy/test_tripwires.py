@@ -136,6 +136,7 @@ POST /adminer.php query=DROP+TABLE+a
 POST /api/ds/query {"queries":[{"rawSql":"select 1; /**/ drop table a"}]}
 POST /api/ds/query {"sql":"select pg_terminate_backend(7)"}
 POST /mail/filter {"forward_to":"a@example.org"}
+POST /rules filter[forward_to]=a@example.org
 POST /api/tokens?action=list
 POST /users.php/list admin=1
 """
@@ -259,6 +260,7 @@ def test_a_rule_for_the_post_covers_its_confirmation_page_and_no_other_get():
     assert verdict(page, rule(post)) == verdict(page, rule(post, "high")) == "allowed"
     assert verdict("GET /w?action=delete", rule("POST /w", fields={"action": "delete"})) == "allowed"
     assert verdict("OPTIONS /orders/7/cancel", rule("PUT /orders/*/cancel")) == "allowed"
+    assert verdict("GET /login?token=0123456789abcdef", rule("POST /login")) == "ask"
     assert verdict(page) == verdict(page, rule("POST /**")) == verdict(page, rule(post, "deny")) == "ask"
     for other in ("GET /users/7/delete", f"{page}?_csrf=a", f"{page}?purge=1"):
         assert verdict(other, rule(post)) == "ask"

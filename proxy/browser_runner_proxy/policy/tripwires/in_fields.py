@@ -235,7 +235,9 @@ def _in_value(member: Member, target: Target) -> Iterator[Trip]:
 
 def trips_in_name(member: Member, target: Target) -> Iterator[Trip]:
     name, text, where = member.name, scalar_text(member.value), (member.at, member.inner)
-    if is_csrf_field(name.partition("[")[0]) or (member.is_in_view and not is_action_field(name)):
+    # A mail filter's address is no criterion.
+    only_selects = member.is_in_view and not is_action_field(name) and "@" not in (text or "")
+    if only_selects or is_csrf_field(name.partition("[")[0]):
         return
     words, whole = words_in(name), _whole_name(name)
     is_off = text is not None and text[:8].lower() in OFF

@@ -47,8 +47,13 @@ class Trip:
         return not self.kinds.isdisjoint(("paying", "sending"))
 
     @property
+    def names_a_step(self) -> bool:
+        """Whether it is a word of the path or of an action."""
+        return self.place in (Place.PATH, Place.ACTION) and self.word != SIGN_IN_LINK
+
+    @property
     def can_be_background(self) -> bool:
-        return self.place in (Place.PATH, Place.ACTION) and not self.is_act
+        return self.names_a_step and not self.is_act
 
     def __str__(self) -> str:
         meaning = f", which can mean {' or '.join(sorted(self.kinds))}" if self.kinds else ""
