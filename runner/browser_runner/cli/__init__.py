@@ -18,6 +18,7 @@ COMMANDS = {
     "mcp": ("mcp", "Serve a sandboxed browser to an MCP client on stdio."),
     "browse": ("browse", "Drive a sandboxed browser from the shell, one command at a time."),
     "serve": ("serve", "Run the service: HTTP API, MCP, CDP, console and warm pool."),
+    "service": ("service", "Install the service under an account of its own, or remove it."),
     "token": ("serve", "Print a token of the service."),
     "session": ("session", "Store, list and revoke logins."),
     "approvals": ("approvals", "List the questions that wait for a person."),

@@ -3,6 +3,7 @@
 Every command passes through `_dispatch`, so none can ignore --server: one that nothing here knows is refused.
 """
 
+import os
 from collections.abc import Callable, Mapping
 from copy import copy
 from functools import partial
@@ -12,8 +13,9 @@ import click
 
 from browser_runner.cli import SERVER_OPTION, set_server
 from browser_runner.client.commands import Params
-from browser_runner.client.server import Server, find_server
+from browser_runner.client.server import VARIABLE, Server, find_server
 from browser_runner.errors import InputError
+from browser_runner.installation import layout
 
 # These call `find_server` themselves.
 _OWN_CLIENTS = ("run", "serve", "token")
@@ -65,6 +67,14 @@ def _dispatch(name: str, callback: Callable[..., Any], params: Params, /, **valu
     ctx = click.get_current_context()
     set_server(ctx, None, values.get("server"))
     params.pop("server", None)
+    if layout.is_the_service():
+        from browser_runner.installation.accounts import adopt_environment
+
+        adopt_environment()
+    elif layout.is_the_operator() and not os.environ.get(VARIABLE, "").strip() and not name.startswith("service "):
+        from browser_runner.cli.service import run_as_operator
+
+        run_as_operator(name, ctx.command, params)
     if (server := find_server()) is None or name in _OWN_CLIENTS or _is_the_same_anywhere(name, values, server):
         return callback(**values)
     from browser_runner.cli.remote import run_through

@@ -1,4 +1,4 @@
-"""The ways in which an account can become root with no password, and so get around the service's own account."""
+"""The ways in which an agent with an account's shell could still get at a login."""
 
 import grp
 import json
@@ -13,6 +13,9 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from browser_runner.installation import layout
+from browser_runner.sessions.vault import Vault
+from browser_runner.settings import DATABASE_FILE, load_store_settings
+from browser_runner.store.database import Store
 
 # Whoever can start a container as root can mount the service's state into it.
 _ENGINE_SOCKETS = (
@@ -39,10 +42,24 @@ def find_exposures() -> Iterator[Exposure]:
         yield Exposure("This account is root, which can reach the engine and read every login.", "Use another.")
         return
     yield from _engines(name)
+    yield from _own_logins()
     if _has_free_sudo():
         yield Exposure(
             f"{name} can use sudo with no password, so an agent can too.",
             "Remove NOPASSWD from the rules that `sudo -l` shows, and run `sudo -K` to forget a typed password.",
+        )
+
+
+def _own_logins() -> Iterator[Exposure]:
+    settings = load_store_settings()
+    if not (settings.database_url or (settings.home / DATABASE_FILE).exists()):
+        return
+    with Store.open(settings) as store:
+        names = [session.name for session in Vault(store).list()]
+    if names:
+        yield Exposure(
+            f"This account has sessions of its own, which an agent can export: {', '.join(names)}.",
+            "Sign in through the service instead, and run `runner --server local session revoke --all`.",
         )
 
 

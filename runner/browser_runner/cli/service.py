@@ -1,0 +1,203 @@
+"""`runner service install`, `policy` and `uninstall`, and the way from `sudo runner` to the service's account."""
+
+import os
+import shlex
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import click
+
+from browser_runner.cli.remote import named_file
+from browser_runner.cli.routing import as_words
+from browser_runner.client.commands import SERVED, Params
+from browser_runner.errors import InputError, RunnerError
+from browser_runner.installation import accounts, layout
+from browser_runner.terminal import one_line, say
+
+if TYPE_CHECKING:
+    from browser_runner.installation.steps import Step
+
+_TERMINAL_VARIABLES = ("TERM", "COLUMNS", "LANG", "LC_ALL", "LC_CTYPE", "TZ", "RUNNER_LOG")
+# The audit log names the person for these. Any other might take that name for a run's actor.
+_BY_THE_PERSON = (
+    "approve",
+    "deny",
+    "session login",
+    "session import",
+    "session export",
+    "session revoke",
+    "session set",
+)
+
+
+def _plan_options[Command: Callable[..., Any]](command: Command) -> Command:
+    command = click.option("--yes", "-y", is_flag=True, help="Do not ask before starting.")(command)
+    return click.option("--dry-run", is_flag=True, help="Only show the plan.")(command)
+
+
+_SESSION = click.option(
+    "--session",
+    "sessions",
+    multiple=True,
+    metavar="NAME",
+    help="Offer a policy that only names this login. Repeatable.",
+)
+
+
+@click.group()
+def service() -> None:
+    """Install the service under an account of its own, or remove it."""
+
+
+@service.command()
+@click.option("--policy", "files", multiple=True, type=Path, metavar="FILE", help="Offer a copy of it. Repeatable.")
+@_SESSION
+@click.option("--user", metavar="NAME", help="Whose commands to point at the service. [default: who ran sudo]")
+@click.option("--port", type=click.IntRange(1024, 65535), metavar="N", help="Its port on 127.0.0.1. [default: 8420]")
+@_plan_options
+@click.argument("options", nargs=-1, metavar="[-- OPTIONS OF runner serve]")
+def install(
+    files: Sequence[Path],
+    sessions: Sequence[str],
+    user: str | None,
+    port: int | None,
+    dry_run: bool,
+    yes: bool,
+    options: Sequence[str],
+) -> None:
+    """Run the service under an account of its own, and make your commands its clients. Use sudo.
+
+    An agent with your shell can then use the logins, within the policies, but cannot read them or approve for itself.
+    Run it again to upgrade, to add a user, or to restart the service.
+
+    \b
+    Example:
+      sudo "$(which runner)" service install --session work
+    """
+    from browser_runner.cli.serve import serve
+    from browser_runner.installation import daemon, steps
+
+    _require_root("install")
+    person = _find_person(user)
+    given, _, _ = serve.make_parser(click.Context(serve)).parse_args(list(options))
+    if any(isinstance(given.get(name), str | list) for name in ("policies", "listen")):
+        raise InputError("Give --policy and --port before the `--`: the service's policies and address are set here.")
+    serve.make_context("runner serve", list(options))
+    earlier = steps.Choices.earlier()
+    choices = replace(earlier, port=port or earlier.port, options=options or earlier.options)
+    policies = list(steps.policy_steps(files, sessions, [*accounts.people(), person]))
+    if not _carry_out(steps.install_steps(person, choices, policies), dry_run=dry_run, yes=yes):
+        return
+
+    sudo = f"sudo {'runner' if layout.LINK.resolve() == layout.LAUNCHER else layout.LAUNCHER}"
+    print(f"\nInstalled. The console is at {choices.url}/console/, and `{sudo} token --approver` prints its token.")
+    if not daemon.has_manager():
+        print(f"There is no systemd here, so it is not running. Have your init system run, as {layout.ACCOUNT}:")
+        print(f"  {one_line(shlex.join(choices.command))}")
+    if not any(layout.POLICIES.glob("*.toml")):
+        print(f"It has no policy yet. Add one: {sudo} service policy FILE, or --session NAME")
+    print(f"To sign in: {sudo} session login {sessions[0] if sessions else 'NAME'} URL", flush=True)
+    for exposure in steps.exposures_of(person):
+        say(f"Warning: the logins are not safe yet. {one_line(exposure.text)}\n  {one_line(exposure.fix)}")
+
+
+@service.command()
+@click.argument("files", nargs=-1, type=Path, metavar="[FILE]...")
+@_SESSION
+@_plan_options
+def policy(files: Sequence[Path], sessions: Sequence[str], dry_run: bool, yes: bool) -> None:
+    """Give the installed service a copy of each policy FILE, new or changed. It applies at once. Use sudo."""
+    from browser_runner.installation import steps
+
+    _require_root("policy")
+    if not layout.CLIENTS.is_dir():
+        raise InputError("No service is installed. Run `sudo runner service install` first.")
+    if not (files or sessions):
+        raise click.UsageError("Give a policy's file, or --session NAME.")
+    _carry_out(steps.policy_steps(files, sessions, accounts.people()), dry_run=dry_run, yes=yes)
+
+
+@service.command()
+@click.option("--purge", is_flag=True, help="Also delete its key, logins, audit logs and policies.")
+@_plan_options
+def uninstall(purge: bool, dry_run: bool, yes: bool) -> None:
+    """Stop and remove the installed service. Use sudo."""
+    from browser_runner.installation import steps
+
+    _require_root("uninstall")
+    if plan := list(steps.uninstall_steps(purge=purge)):
+        _carry_out(plan, dry_run=dry_run, yes=yes)
+    else:
+        print("No service is installed.")
+
+
+def _require_root(name: str) -> None:
+    if os.getuid() != 0:
+        program = "runner" if layout.LINK.resolve() == layout.LAUNCHER else '"$(which runner)"'
+        raise InputError(f"This is for the operator, who runs it as root: sudo {program} service {name}")
+
+
+def _find_person(user: str | None) -> accounts.Account:
+    name = user or os.environ.get("SUDO_USER")
+    person = accounts.find_account(name) if name else next(iter(accounts.people()), None)
+    if person is None or person.pw_uid == 0 or person.pw_name == layout.ACCOUNT:
+        raise InputError(
+            "The service is installed for a person's ordinary account, the one that their agent uses.\n"
+            "Run this with sudo from that account, or name it with --user NAME."
+        )
+    return person
+
+
+def _carry_out(plan: Iterable["Step"], *, dry_run: bool, yes: bool) -> bool:
+    """Show the plan, ask, and take its steps. False if it was only to be shown."""
+    steps = list(plan)
+    print("This will:")
+    for number, step in enumerate(steps, 1):
+        print(f"{number:>3}.", "\n     ".join(map(one_line, step.text.split("\n"))), flush=True)
+    if dry_run:
+        return False
+    try:
+        agreed = yes or click.confirm("Go ahead?", err=True)
+    except click.Abort:
+        raise InputError("Nothing was changed. With nobody to ask, add --yes.") from None
+    if not agreed:
+        say("Nothing was changed.")
+        sys.exit(1)
+    os.umask(0o022)
+    for number, step in enumerate(steps, 1):
+        try:
+            step.take()
+        except (OSError, RunnerError) as error:
+            cause = f"{error.filename}: {error.strerror}." if isinstance(error, OSError) else error
+            raise RunnerError(
+                f"Step {number} failed: {cause}\nThe steps before it are done, and can be repeated."
+            ) from None
+    print("Done.")
+    return True
+
+
+def run_as_operator(name: str, command: click.Command, params: Params) -> NoReturn:
+    """Become the service's account, and run this command with the installed program and the service's settings."""
+    if (account := accounts.service_account()) is None:
+        raise RunnerError("The service's account is gone. Run `sudo runner service install` again.")
+    words = sys.argv[1:]
+    # The service's account cannot read a person's files, so root opens the one that the command is about.
+    if (path := named_file(name, params)) not in (None, "-"):
+        try:
+            os.dup2(os.open(path or "", os.O_RDONLY), 0)
+        except OSError as error:
+            raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+        words = [*name.split(), *as_words(command, params | {SERVED[name].file or "": "-"})]
+    environment = {variable: os.environ[variable] for variable in _TERMINAL_VARIABLES if variable in os.environ}
+    environment["PATH"] = accounts.SYSTEM_PATH
+    if name in _BY_THE_PERSON:
+        environment["LOGNAME"] = os.environ.get("SUDO_USER", "root")
+    os.setgroups(accounts.groups_of(account))
+    os.setgid(account.pw_gid)
+    os.setuid(account.pw_uid)
+    if not os.access(".", os.X_OK):
+        os.chdir("/")
+    os.execve(layout.LAUNCHER, [str(layout.LAUNCHER), *words], environment)
