@@ -31,7 +31,8 @@ if __name__ == "__main__":
 """
 # Imports what the service does, which also leaves the bytecode that its account could not write.
 _REHEARSAL = """
-import sys, browser_runner.service.server, browser_runner.service.worker.process, browser_runner.cli.served, sqlite3
+import sys, browser_runner.service.server, browser_runner.service.worker.process, browser_runner.cli.served
+import browser_runner.installation.steps
 print(*sys.path, *(getattr(module, "__file__", None) or "" for module in list(sys.modules.values())), sep="\\n")
 """
 # The dynamic loader then names each library that it loads, and with glibc each folder where it looked for one.
