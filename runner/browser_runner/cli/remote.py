@@ -9,7 +9,7 @@ import sys
 from collections.abc import Mapping
 from contextlib import closing
 from dataclasses import asdict
-from typing import IO, Any
+from typing import IO, TYPE_CHECKING, Any
 
 import click
 
@@ -25,6 +25,9 @@ from browser_runner.settings import Settings, load_settings
 from browser_runner.signals import STOP_SIGNALS
 from browser_runner.terminal import say
 from browser_runner.web.tokens import Role
+
+if TYPE_CHECKING:
+    from browser_runner.client.browser import RemoteBrowser
 
 
 class _Output:
@@ -85,7 +88,7 @@ def run_remotely(server: Server, spec: RunSpec, settings: Settings) -> int:
 def run_through(server: Server, name: str, params: Params, values: Mapping[str, Any]) -> int:
     """Run any other command through the service, or refuse it. Returns the exit code."""
     if name == "mcp":
-        return _bridge_mcp(server, params, values)
+        return _bridge_mcp(server, values)
     if name in SERVED:
         return _forward(server, name, params)
     raise InputError(f"`runner {name}` cannot be run through the service at {server.url}.\n{_advice(server, name)}")
@@ -101,20 +104,31 @@ def _advice(server: Server, name: str) -> str:
     return advice if server.is_installed else f"{advice} For this account's own state, add --server {LOCAL}."
 
 
-def _bridge_mcp(server: Server, params: Params, values: Mapping[str, Any]) -> int:
-    from browser_runner.cli.mcp_flags import as_run_options
+def remote_browser(server: Server, values: Mapping[str, Any], *, shell: bool) -> "RemoteBrowser":
+    """The service's browser for the options of `runner mcp` or `runner browse open`. Raises InputError."""
+    from browser_runner.cli import mcp_flags
     from browser_runner.cli.run_options import spec_from
-    from browser_runner.client.mcp import RemoteBrowser, StdioBridge
+    from browser_runner.client.browser import RemoteBrowser
 
-    synonyms = ("storage_state", "output_dir", "allowed_origins")
-    for name in params:
-        if name in values and name not in (*OPTIONS, *synonyms):
-            raise refused_option(server, f"--{name.replace('_', '-')}")
-    spec = spec_from(as_run_options({name: values[name] for name in (*OPTIONS, *synonyms) if name in values}))
-    server.token(Role.CLIENT)
+    given = mcp_flags.as_run_options(values)
+    size = given.pop("viewport_size")
+    options = {
+        "shell": shell,
+        "vision": mcp_flags.wants_vision(given.pop("caps")),
+        "viewport": None if size is None else mcp_flags.parse_viewport(size),
+        "confirm": given["confirm"] == "actions" and given.pop("confirm"),
+    }
+    if other := next((name for name, value in given.items() if value and name not in OPTIONS), None):
+        raise refused_option(server, f"--{other.replace('_', '-')}")
+    return RemoteBrowser(server, spec_from({name: given[name] for name in OPTIONS if name in given}), options)
+
+
+def _bridge_mcp(server: Server, values: Mapping[str, Any]) -> int:
+    from browser_runner.client.mcp import StdioBridge
+
     for number in STOP_SIGNALS:
         signal.signal(number, lambda *_: sys.exit(0))
-    StdioBridge(RemoteBrowser(server, spec)).serve()
+    StdioBridge(remote_browser(server, values, shell=False)).serve()
     return 0
 
 

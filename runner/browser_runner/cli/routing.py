@@ -17,14 +17,15 @@ from browser_runner.client.server import VARIABLE, Server, find_server
 from browser_runner.errors import InputError
 from browser_runner.installation import layout
 
-# These call `find_server` themselves.
-_OWN_CLIENTS = ("run", "serve", "token")
+# These call `find_server` themselves, or talk to a process of `browse open`, which does.
+_OWN_CLIENTS = ("run", "serve", "token", "browse")
 
 
 def routed(name: str, command: click.Command, args: list[str]) -> click.Command:
     """A copy of the command that takes --server and is dispatched. `args` are the words after its name."""
     command = copy(command)
-    if not any(param.name == "server" for param in command.params):
+    # A command that takes unknown options as text, such as `browse type`, has --server before its name.
+    if not (command.context_settings.get("ignore_unknown_options") or any(p.name == "server" for p in command.params)):
         command.params = [*command.params, SERVER_OPTION]
     params, rest = read_params(command, args)
     if isinstance(command, click.Group) and rest and (found := command.get_command(click.Context(command), rest[0])):
@@ -75,7 +76,11 @@ def _dispatch(name: str, callback: Callable[..., Any], params: Params, /, **valu
         from browser_runner.cli.service import run_as_operator
 
         run_as_operator(name, ctx.command, params)
-    if (server := find_server()) is None or name in _OWN_CLIENTS or _is_the_same_anywhere(name, values, server):
+    if (
+        (server := find_server()) is None
+        or name.split()[0] in _OWN_CLIENTS
+        or _is_the_same_anywhere(name, values, server)
+    ):
         return callback(**values)
     from browser_runner.cli.remote import run_through
 
@@ -86,4 +91,4 @@ def _is_the_same_anywhere(name: str, values: Mapping[str, Any], server: Server) 
     """Whether the command uses no state and no engine, or manages this very service."""
     if name == "key":
         return not values["forget"]
-    return name in ("image name", "browse skill") or (name.startswith("service ") and server.is_installed)
+    return name == "image name" or (name.startswith("service ") and server.is_installed)

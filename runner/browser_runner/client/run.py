@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, closing, suppress
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -41,11 +41,11 @@ _WITH_VARIABLE = ("session", "timeout", "approval_timeout", "approvals")
 type Event = dict[str, Any]
 
 
-def narrowing(server: Server, spec: RunSpec, settings: Settings, also_taken: Sequence[str] = ()) -> dict[str, Any]:
+def _narrowing(server: Server, spec: RunSpec, settings: Settings) -> dict[str, Any]:
     """The options of `spec` as fields of a request. Raises InputError for one that a client cannot give."""
     defaults = RunSpec()
     for name, flag in FLAGS.items():
-        if name not in (*_NARROWING, *also_taken) and getattr(spec, name) != getattr(defaults, name):
+        if name not in (*_NARROWING, *_OF_A_JOB) and getattr(spec, name) != getattr(defaults, name):
             raise refused_option(server, flag)
     fields = {name: getattr(spec, name) for name in _NARROWING} | {"policy": spec.policy and str(spec.policy)}
     for name in _WITH_VARIABLE:
@@ -70,7 +70,7 @@ class RemoteRun:
         """Raises InputError for what cannot be sent."""
         self.id = self._key = ""
         self._server, self._spec = server, spec
-        self._request = narrowing(server, spec, settings, _OF_A_JOB)
+        self._request = _narrowing(server, spec, settings)
         self._request |= {"env": spec.env, "unattended": unattended}
         self._request |= asdict(choose_emulation(spec.timezone, spec.locale, spec.device, spec.env))
         if job := spec.job:
@@ -83,23 +83,15 @@ class RemoteRun:
         if bad := next((one for one in self._inputs if why_unsafe(one.name)), None):
             raise InputError(f"--in {one_line(str(bad.path))}: {why_unsafe(bad.name)}. Rename it.")
         self._following = Connection(server)
+        self._left_behind: set[str] = set()
 
     def follow(self, on_event: Callable[[Event], object], out: Callable[[], Path] | None = None) -> Result:
         """Start the run, pass its events on, and save its files and its result.
 
         However this process ends, its closed connection stops the run. `out` gives a folder in place of the spec's.
         """
-        with failure_as_result(self._spec.result), closing(self._following), ExitStack() as stack:
-            log = None
-            if self._spec.audit:
-                from browser_runner.audit.file import open_file
-
-                log = stack.enter_context(open_file(self._spec.audit))
-            for event in self._start(keeps_files=bool(out or self._spec.out)):
-                if event["type"] == "started":
-                    self.id, self._key = event["run_id"], event["key"]
-                elif event["type"] == "audit" and log:
-                    log.write(json.dumps(event["event"]))
+        with failure_as_result(self._spec.result):
+            for event in self.events("/v1/runs", keeps_files=bool(out or self._spec.out)):
                 on_event(event)
         result = _result_of(event)
         if folder := out() if out and result.file_names else self._spec.out:
@@ -114,7 +106,7 @@ class RemoteRun:
             self._following.abort()
             return
         with closing(Connection(self._server)) as connection:
-            connection.send("POST", self._path("/stop"))
+            connection.send("POST", self.path("/stop"))
 
     def finish(self, has_failed: bool) -> None:
         """End a run that has no job in good order."""
@@ -125,47 +117,75 @@ class RemoteRun:
         url: str | None = self._ask("GET", "")["cdp_url"]
         return url
 
-    def _start(self, *, keeps_files: bool) -> Iterator[Event]:
+    def events(self, path: str, *, keeps_files: bool) -> Iterator[Event]:
+        """Send the request to `path`, and yield its events, of which the first is `started`."""
         data = json.dumps(self._request | {"files": keeps_files}).encode()
         boundary = os.urandom(16).hex()
         kind = f"multipart/form-data; boundary={boundary}" if self._inputs else "application/json"
         body = _form(boundary, data, self._inputs) if self._inputs else data
-        try:
-            reply = self._following.request("POST", "/v1/runs", body, {"Accept": EVENTS, "Content-Type": kind})
-        except SignInNeeded as error:
-            raise SignInNeeded(f"{error}\n{sign_in_advice(self._server)}") from None
-        return self._following.events(reply)
+        with closing(self._following), ExitStack() as stack:
+            log = None
+            if self._spec.audit:
+                from browser_runner.audit.file import open_file
+
+                log = stack.enter_context(open_file(self._spec.audit))
+            try:
+                reply = self._following.request("POST", path, body, {"Accept": EVENTS, "Content-Type": kind})
+            except SignInNeeded as error:
+                raise SignInNeeded(f"{error}\n{sign_in_advice(self._server)}") from None
+            for event in self._following.events(reply):
+                if event["type"] == "started" and not self.id:
+                    self.id, self._key = event["run_id"], event["key"]
+                elif event["type"] == "audit" and log:
+                    log.write(json.dumps(event["event"]))
+                yield event
+
+    def take_files(self, out: Path) -> list[Problem]:
+        """Move the files that a live browser has brought out so far into `out`. They replace none."""
+        names = [name for name in self._ask("GET", "/files") if name not in self._left_behind]
+        saved, problems = self._save(out, names, keep=names)
+        self._left_behind |= {*names} - saved.keys()
+        for name in saved:
+            self._delete(f"/files/{name}")
+        return problems
 
     def _ask(self, method: str, part: str, query: str = "") -> Any:
         with closing(Connection(self._server)) as connection:
-            return connection.json(connection.request(method, self._path(part) + query))
+            return connection.json(connection.request(method, self.path(part) + query))
 
-    def _path(self, part: str) -> str:
-        return f"{quote(f'/v1/runs/{self.id}{part}')}?key={quote(self._key)}"
+    def path(self, part: str, kind: str = "runs") -> str:
+        return f"{quote(f'/v1/{kind}/{self.id}{part}')}?key={quote(self._key)}"
+
+    def _delete(self, part: str) -> None:
+        # If this fails, the service deletes them itself in time.
+        with suppress(RunnerError), closing(Connection(self._server)) as connection:
+            connection.request("DELETE", self.path(part))
 
     def _fetch_files(self, result: Result) -> Result:
-        """Save the run's files. Each one that is not saved is a problem, and stays with the service."""
-        saved, problems = [], []
-        for name in result.file_names:
+        saved, problems = self._save(result.out, result.file_names, keep=result.named_by_sites)
+        if saved and len(saved) == len(result.file_names):
+            self._delete("/files")
+        return _with_problems(replace(result, file_names=tuple(saved.values())), problems)
+
+    def _save(self, out: Path, names: Sequence[str], keep: Collection[str]) -> tuple[dict[str, str], list[Problem]]:
+        """Save files, replacing none whose name is in `keep`. Returns where each went, and what there is to say."""
+        saved, problems = {}, []
+        for name in names:
             try:
-                file = self._fetch(result.out, name, replace=name not in result.named_by_sites)
+                file = self._fetch(out, name, replace=name not in keep)
             except (Obstacle, RunnerError) as error:
                 fix = "The service keeps it for a day, and the approver can fetch it."
                 problems.append(replace(not_copied(name, str(error)), fix=fix))
             else:
-                saved.append(file.name)
+                saved[name] = file.name
                 problems += filter(None, [file.problem])
-        if saved and len(saved) == len(result.file_names):
-            # The service deletes them itself in time.
-            with suppress(RunnerError), closing(Connection(self._server)) as connection:
-                connection.request("DELETE", self._path("/files"))
-        return _with_problems(replace(result, file_names=tuple(saved)), problems)
+        return saved, problems
 
     def _fetch(self, out: Path, name: str, *, replace: bool) -> Saved:
         if why := why_unsafe(name) or why_reserved(out, name, self._reserved, replace=replace):
             raise Obstacle(why)
         with closing(Connection(self._server)) as connection:
-            reply = connection.request("GET", self._path(f"/files/{name}"))
+            reply = connection.request("GET", self.path(f"/files/{name}"))
             executable = reply.getheader("content-type") == EXECUTABLE
             with saving(out, name, executable=executable, replace=replace) as saved:
                 saved.file.writelines(connection.content(reply))

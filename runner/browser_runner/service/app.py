@@ -11,11 +11,11 @@ from browser_runner.console.api import add_console
 from browser_runner.service.console_backend import ServiceBackend
 from browser_runner.service.core import Service
 from browser_runner.service.models import ErrorBody, RunRequest
-from browser_runner.service.routes import approver, commands, files, health, mcp, runs
+from browser_runner.service.routes import approver, browsers, commands, files, health, mcp, runs
 from browser_runner.web.guard import add_guard
 from browser_runner_proxy.http import Origin
 
-ROUTERS = [runs.router, files.router, mcp.router, approver.router, commands.router, health.router]
+ROUTERS = [runs.router, files.router, mcp.router, browsers.router, approver.router, commands.router, health.router]
 
 _DESCRIPTION = "The client token starts runs. The approver token answers questions and manages sessions."
 
@@ -34,6 +34,7 @@ def create_app(service: Service, urls: Sequence[Origin]) -> FastAPI:
     )
     app.state.service = service
     app.state.mcp_browsers = {}
+    app.state.open_browsers = {}
     for router in ROUTERS:
         app.include_router(router)
     add_console(app, ServiceBackend(service))

@@ -11,7 +11,7 @@ from browser_runner.sandbox.host_files import Input
 from browser_runner.sandbox.job import Job
 from browser_runner.service.config import Config
 from browser_runner.service.disk import served_outputs
-from browser_runner.service.models import RunRequest
+from browser_runner.service.models import BrowserOptions, RunRequest
 from browser_runner.service.narrowing import narrow
 from browser_runner.service.policies import Offer
 from browser_runner.store.database import Store
@@ -27,8 +27,8 @@ class RunCommand(Strict):
     """`request` is the client's. All else is set by the service's own code."""
 
     request: RunRequest = RunRequest()
-    # The browser is for an MCP client.
-    is_mcp: bool = False
+    # It is an agent's browser, which has one run after another.
+    browser: BrowserOptions | None = None
     inputs: tuple[tuple[Path, str], ...] = ()
     # The run is a person's sign-in, which clients cannot see.
     sign_in: SignInRequest | None = None

@@ -93,8 +93,11 @@ class Service:
         place.enter_context((self._approver_admission if is_approver else self.admission).slots.take())
         return place
 
-    async def start(self, command: RunCommand, place: ExitStack) -> LiveRun:
-        """Wait for a turn, and start the run. It takes over all that `place` holds, until it ends."""
+    async def start(self, command: RunCommand, place: ExitStack, all_events: Feed | None = None) -> LiveRun:
+        """Wait for a turn, and start the run. It takes over all that `place` holds, until it ends.
+
+        `all_events` is given the events of each run of an agent's browser, and ends when that does.
+        """
         asked_at = time.monotonic()
         admission = self._approver_admission if command.sign_in else self.admission
         self._offer_for(command)  # A request that cannot be met is refused before it waits.
@@ -107,7 +110,7 @@ class Service:
         run = self._register(worker, started, offer, command.is_followed)
         started["key"] = self.key_of(run.id)
         self.metrics.start.observe(run.started_at - asked_at)
-        self.spawn(self._follow(command, run, stream, started, place.pop_all()))
+        self.spawn(self._follow(command, run, stream, started, place.pop_all(), all_events))
         return run
 
     def _offer_for(self, command: RunCommand) -> Offer | None:
@@ -150,22 +153,31 @@ class Service:
         raise RunnerError(str(worker.failure or "The service's process for this run died before the run began."))
 
     async def _follow(
-        self, command: RunCommand, run: LiveRun, stream: Stream, event: Message, place: ExitStack
+        self,
+        command: RunCommand,
+        run: LiveRun,
+        stream: Stream,
+        event: Message,
+        place: ExitStack,
+        all_events: Feed | None,
     ) -> None:
-        """An MCP client's worker starts a new run after each one that closes, until the client leaves."""
+        """An agent's browser starts a new run after each one that closes, until its client leaves."""
         with place, suppress(ConnectionError):
-            await self._follow_run(run, stream, event)
-            while command.is_mcp:
+            await self._follow_run(run, stream, event, all_events)
+            while command.browser:
                 self.pool.replace(run.worker)
                 event = await receive(stream)
-                await self._follow_run(self._register(run.worker, event, run.offer), stream, event)
+                await self._follow_run(self._register(run.worker, event, run.offer), stream, event, all_events)
+        if all_events:
+            await all_events.add({"type": "end"})
         await asyncio.sleep(0.01)  # The result goes out first.
         self.pool.replace(run.worker)
 
-    async def _follow_run(self, run: LiveRun, stream: Stream, event: Message) -> None:
+    async def _follow_run(self, run: LiveRun, stream: Stream, event: Message, all_events: Feed | None) -> None:
         try:
             while event["type"] != "end":
-                await run.feed.add(event)
+                for feed in filter(None, (run.feed, all_events)):
+                    await feed.add(event)
                 event = await receive(stream, 2 * LARGE_MESSAGE)
                 self.metrics.count(event)
             if event["exit_code"] != RunnerError.exit_code:
@@ -177,6 +189,8 @@ class Service:
         elif event["exit_code"]:  # It may have been cut short while its files came out. Nobody is told of those.
             await asyncio.to_thread(self.disk.delete_outputs, run.id)
         await run.feed.add(event)
+        if all_events:
+            await all_events.add({"type": "run_end", "problem": event["problem"], "summary": event["summary"]})
         run.ended_at = time.monotonic()
         run.ended.set()
         self.metrics.duration.observe(seconds := run.ended_at - run.started_at)

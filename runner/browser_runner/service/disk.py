@@ -59,10 +59,12 @@ class Disk:
         finally:
             shutil.rmtree(folder, ignore_errors=True)
 
-    def count_outputs(self, run_id: str) -> None:
+    def count_outputs(self, run_id: str) -> int:
+        """Measure a run's files again, and return their size."""
         with suppress(FileNotFoundError):
             entries = served_outputs(self._store, run_id).rglob("*")
             self._output_bytes[run_id] = sum(max(entry.lstat().st_size, _LEAST_SIZE) for entry in entries)
+        return self._output_bytes.get(run_id, 0)
 
     def delete_outputs(self, run_id: str) -> None:
         if (folder := served_outputs(self._store, run_id)).exists():

@@ -61,6 +61,17 @@ class RunRequest(Strict):
         return self
 
 
+class BrowserOptions(Strict):
+    """What `runner mcp` and `runner browse` may ask of an agent's browser, besides a run's fields."""
+
+    shell: bool = False
+    vision: bool = False
+    viewport: Annotated[list[Annotated[int, Field(ge=10, le=9999)]], Field(min_length=2, max_length=2)] | None = None
+    confirm: Literal["actions"] | None = None
+    out: Annotated[str, Field(max_length=4096)] = "--out"
+    """What replies call the client's own folder for files. It is only ever shown."""
+
+
 class RunState(BaseModel):
     """The fields after `live` are set once the run has ended."""
 

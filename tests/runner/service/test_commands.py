@@ -3,6 +3,7 @@
 import asyncio
 import json
 import re
+import signal
 
 import click
 import pytest
@@ -14,7 +15,7 @@ from browser_runner.cli.routing import as_words, read_params
 from browser_runner.cli.served import check_params
 from browser_runner.client.commands import SERVED
 from tests.support.containers import assert_no_container
-from tests.support.mcp import Reply
+from tests.support.mcp import Reply, ref_in
 from tests.support.service import connect_stdio
 from tests.support.state import storage_state, write_state
 from tests.support.waiting import wait_until
@@ -201,4 +202,52 @@ async def test_runner_mcp_is_a_bridge_and_follows_a_change_of_policy(service, wo
         assert len(world.wiki.seen(path)) == 1
         [run_id] = live()
     await asyncio.to_thread(wait_until, lambda: not live())
+    assert_no_container(run_id)
+
+
+@pytest.mark.container
+def test_runner_browse_has_files_both_ways_and_waits_for_a_sign_in(service, world, runner, client, tmp_path):
+    form = (
+        '<input type=file onchange="this.files[0].text().then(text => fetch(`/got-${text}`))"><a href=/report>Get</a>'
+    )
+    world.app.route("/files", form)
+    world.app.route("/report", "figures", headers={"content-disposition": "attachment; filename=report.txt"})
+    (tmp_path / "note.txt").write_text("hello")
+    (service.folder / "plain.toml").write_text(f'session = "later"\nallow = ["{world.app}"]\n')
+
+    def browse(*words):
+        return runner("browse", *words, env=client | {"DOCKER_HOST": "unix:///no-engine"})
+
+    try:
+        assert "--write does not go with the service" in browse("open", "--write", "POST a.test/x").check(2).stderr
+        options = ["--policy", "plain", "--in", "note.txt", "--out", "saved", "--audit", "browse.jsonl"]
+        assert "Only its operator" in browse("open", world.app.url("/files"), *options).check(4).stdout
+        world.sign_in(service, "later").raise_for_status()
+        page = browse("goto", world.app.url("/files")).check().stdout
+        assert world.app.seen("/files")[0].cookies == {"sid": world.login}
+        assert runner("browse", "list").stdout == "No browser is open.\n"
+
+        saved = browse("click", ref_in(page, 'link "Get"')).check().stdout
+        assert (str(tmp_path / "saved") in saved, str(service.folder) in saved) == (True, False)
+        assert (tmp_path / "saved/report.txt").read_text() == "figures"
+        browse("click", ref_in(page, 'button "Choose File"')).check()
+        browse("upload", "note.txt").check()
+        wait_until(lambda: world.app.seen("/got-hello"))
+    finally:
+        browse("close").check()
+        (service.folder / "plain.toml").write_text(f'allow = ["{world.app}"]\n')
+        service.approver.delete("/v1/sessions/later")
+    assert runner("audit", "verify", "browse.jsonl", env=client).check().stdout.startswith("intact: 1 log")
+
+
+@pytest.mark.container
+@pytest.mark.threat("service-crash")
+def test_a_browser_does_not_outlive_a_killed_runner_mcp(service, runner, client):
+    process = runner.start("mcp", "--policy", "plain", "--audit", "mcp.jsonl", env=client)
+    hello = {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "test", "version": "1"}}
+    process.send(f"not JSON\n{json.dumps({'jsonrpc': '2.0', 'id': 1, 'method': 'initialize', 'params': hello})}\n")
+    process.wait_for("(?s)-32700.*serverInfo")
+    run_id = process.run_id
+    process.signal(signal.SIGKILL)
+    service.result(run_id)
     assert_no_container(run_id)

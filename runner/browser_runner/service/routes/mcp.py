@@ -19,7 +19,7 @@ from browser_runner.service.auth import ClientService, client_of
 from browser_runner.service.commands import RunCommand
 from browser_runner.service.core import Service
 from browser_runner.service.live import LiveRun
-from browser_runner.service.models import RunRequest
+from browser_runner.service.models import BrowserOptions, RunRequest
 from browser_runner.service.streaming import EventResponse, while_connected
 from browser_runner.web.guard import BODY_LIMIT
 from browser_runner.web.refusals import invalid
@@ -32,7 +32,7 @@ _SESSION = "mcp-session-id"
 _PASSED_ON = ("accept", "content-type", "last-event-id", "mcp-")
 _INVALID_REQUEST = -32600
 _OF_A_JOB = {"source", "name", "args", "command", "env", "files", "trace"}
-_POLICY_CHANGED = (
+POLICY_CHANGED = (
     "The operator has changed the policy, so the browser was closed and this call was not made. "
     "Navigate again: the next call opens a new browser, under the new policy."
 )
@@ -62,10 +62,9 @@ async def mcp(
 
     if key in browsers:
         run = await asyncio.shield(browsers[key])
-        if _policy_has_changed(service, run) and (call_id := await _call_id(request)) is not None:
-            await _leave(run)
-            await asyncio.wait([run.worker.gone])
-            result = {"content": [{"type": "text", "text": _POLICY_CHANGED}], "isError": True, "resultType": "complete"}
+        if _has_old_policy(service, run) and (call_id := await _call_id(request)) is not None:
+            await close_if_outdated(service, run)
+            result = {"content": [{"type": "text", "text": POLICY_CHANGED}], "isError": True, "resultType": "complete"}
             return JSONResponse({"jsonrpc": "2.0", "id": call_id, "result": result})
     elif _SESSION in request.headers:
         return _protocol_error(404, "This MCP session has ended, or is on another replica. Initialize a new one.")
@@ -73,7 +72,7 @@ async def mcp(
         return Response(status_code=204)
     elif request.method == "POST" and (key or _message(await request.body()).get("method") == "initialize"):
         starting = asyncio.create_task(
-            _start(service, RunCommand(request=wanted, is_mcp=True, client=client_of(request)))
+            _start(service, RunCommand(request=wanted, browser=BrowserOptions(), client=client_of(request)))
         )
         if key:
             _remember(browsers, key, starting)
@@ -82,18 +81,18 @@ async def mcp(
         return _protocol_error(400, "Begin with `initialize`, or name your browser in the URL: /mcp?browser=UUID.")
 
     if request.method == "DELETE" and _SESSION not in request.headers:
-        await _leave(run)
+        await leave(run)
         return Response(status_code=204)
     try:
-        response = await _pass_on(run, request)
+        response = await pass_on(run, request)
     except BaseException:
         if key is None:  # Nobody has learnt its session, so it would hold its place for nothing.
-            await _leave(run)
+            await leave(run)
         raise
     if key is None and _SESSION in response.headers and response.status_code < 300:
         _remember(browsers, response.headers[_SESSION], starting)
     elif key is None or (request.method == "DELETE" and not browser and response.status_code < 300):
-        response.on_close.push_async_callback(_leave, run)
+        response.on_close.push_async_callback(leave, run)
     return response
 
 
@@ -113,8 +112,15 @@ async def _start(service: Service, command: RunCommand) -> LiveRun:
         return await service.start(command, place)
 
 
-def _policy_has_changed(service: Service, run: LiveRun) -> bool:
-    """A browser can outlast many edits, and keeps the policy that it started with."""
+async def close_if_outdated(service: Service, run: LiveRun) -> bool:
+    """Close a browser whose policy has changed. It would keep the one that it started with, maybe for hours."""
+    if is_outdated := _has_old_policy(service, run):
+        await leave(run)
+        await asyncio.wait([run.worker.gone])
+    return is_outdated
+
+
+def _has_old_policy(service: Service, run: LiveRun) -> bool:
     try:
         return run.offer is not None and service.policies.offer(run.offer.name).draft != run.offer.draft
     except InputError:
@@ -143,14 +149,14 @@ def _remember(browsers: Browsers, key: str | tuple[str, str], starting: asyncio.
     starting.add_done_callback(started)
 
 
-async def _pass_on(run: LiveRun, request: Request) -> EventResponse:
+async def pass_on(run: LiveRun, request: Request, op: str = "mcp") -> EventResponse:
     """A large body is read only once there is a browser for it, and only so many at once."""
     headers = [(name, value) for name, value in request.headers.items() if name.startswith(_PASSED_ON)]
     async with AsyncExitStack() as stack:
         with run.mcp_bodies.take():
             request.scope[BODY_LIMIT] = MAX_BODY
             body = (await request.body()).decode("latin-1")
-            asking = run.open("mcp", method=request.method, headers=headers, body=body)
+            asking = run.open(op, method=request.method, headers=headers, body=body)
             head, stream = await while_connected(request.receive, stack.enter_async_context(asking))
         response = EventResponse(_content(stream), head["status"], head["headers"])
         response.on_close = stack.pop_all()
@@ -163,7 +169,7 @@ async def _content(stream: Stream) -> AsyncIterator[bytes]:
             yield data
 
 
-async def _leave(run: LiveRun) -> None:
+async def leave(run: LiveRun) -> None:
     (await run.worker.open("leave")).close()
 
 

@@ -7,11 +7,14 @@ import asyncio
 import os
 import signal
 import socket
-from contextlib import suppress
+from collections.abc import Callable
+from contextlib import nullcontext, suppress
 from dataclasses import replace
+from functools import cache, partial
 from typing import Any
 
-from browser_runner.errors import RunnerError, as_runner_error
+from browser_runner.errors import RunnerError, SignInNeeded, as_runner_error
+from browser_runner.mcp.options import McpOptions
 from browser_runner.run.pending import PendingSandbox, prestart_sandbox
 from browser_runner.run.plan import Plan
 from browser_runner.sandbox.sandbox import Sandbox, SandboxLost
@@ -74,26 +77,39 @@ class _Process:
                 await self._served.finish_telling()
 
     async def _serve(
-        self, command: RunCommand, plan: Plan, stream: Stream, store: Store, pending: PendingSandbox
+        self,
+        command: RunCommand,
+        offer: Offer | None,
+        get_plan: Callable[[], Plan],
+        stream: Stream,
+        store: Store,
+        pending: PendingSandbox,
     ) -> None:
-        if command.is_mcp:
-            self._served = ServedAgent(command, plan, stream, store, pending)
+        if command.browser and offer:
+            self._served = ServedAgent(command, offer.spec, get_plan, stream, store, pending)
             await self._served.serve()
         else:
             self._served = ServedRun(command, stream)
-            await self._served.serve(plan, store, pending)
+            await self._served.serve(get_plan(), store, pending)
 
     async def _wait_for_command(
         self, store: Store, pending: PendingSandbox, sandbox: Sandbox
-    ) -> tuple[RunCommand, Plan, Stream] | None:
+    ) -> tuple[RunCommand, Offer | None, Callable[[], Plan], Stream] | None:
         """A refused command has not touched the sandbox, which goes on waiting."""
         sandbox.lost.add_done_callback(lambda _: self._commands.put_nowait(None))
         warming = asyncio.create_task(self._warm(sandbox))
         try:
             while waiting := await self._commands.get():
                 command, offer, stream = waiting
+                get_plan = cache(partial(plan_command, command, offer, self._config, store, pending.run_id))
                 try:
-                    plan = plan_command(command, offer, self._config, store, pending.run_id)
+                    # An agent's browser opens without its login, and each call says so until a person has signed in.
+                    with suppress(SignInNeeded) if command.browser else nullcontext():
+                        plan = get_plan()
+                        if command.browser:
+                            McpOptions.of(
+                                replace(plan, spec=replace(plan.spec, policy=None)), confirm=command.browser.confirm
+                            )
                 except RunnerError as error:
                     stream.write(encode(error_message(error)))
                     stream.close()
@@ -101,7 +117,7 @@ class _Process:
                 if self._may_rehearse.is_set():
                     await warming
                     await sandbox.ready()  # One that has just died fails here, and the service takes another.
-                return None if self._is_leaving else (command, plan, stream)
+                return None if self._is_leaving else (command, offer, get_plan, stream)
             if sandbox.lost.done():
                 raise SandboxLost(sandbox.lost.result())
             return None
