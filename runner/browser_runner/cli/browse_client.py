@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from browser_runner.cli.browse_verbs import VERBS
+from browser_runner.client.server import find_server
 from browser_runner.errors import InputError, RunnerError
 from browser_runner.settings import load_store_settings
 from browser_runner.store.folders import private_folder
@@ -24,7 +25,10 @@ _VERB_OF_TOOL = {f"browser_{verb.tool}": name for name, verb in reversed(VERBS.i
 
 
 def folder() -> Path:
-    path = private_folder(private_folder(load_store_settings().home.absolute()) / "browse")
+    """Each service has its own, so that no command reaches a browser that was opened elsewhere."""
+    server = find_server()
+    name = f"browse-{re.sub(r'[^0-9A-Za-z.]+', '-', server.url)}" if server else "browse"
+    path = private_folder(private_folder(load_store_settings().home.absolute()) / name)
     if (status := path.lstat()).st_uid != os.geteuid() or status.st_mode & 0o077:
         raise RunnerError(f"{path} is open to other users, who could then use your browsers. Remove it.")
     return path

@@ -1,6 +1,5 @@
 """`runner browse open`, and the background process that it starts: the engine of `runner mcp` behind a Unix socket."""
 
-import base64
 import fcntl
 import json
 import os
@@ -8,7 +7,8 @@ import socket
 import subprocess
 import sys
 import time
-from contextlib import suppress
+from collections.abc import Callable, Coroutine
+from contextlib import closing, suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -18,14 +18,18 @@ from click.core import ParameterSource
 from browser_runner.cli import browse_client
 from browser_runner.cli.browse_client import call_and_print, close_browser
 from browser_runner.cli.mcp import AgentCommand, agent_options, serve_agent
+from browser_runner.cli.routing import routed
+from browser_runner.client.server import find_server
 from browser_runner.errors import InputError
 
 if TYPE_CHECKING:
     import asyncio
 
+    from browser_runner.client.browser import RemoteBrowser
     from browser_runner.mcp.browser import AgentBrowser
 
-HELD = 6
+type _Answer = Callable[[str, dict[str, Any]], Coroutine[Any, Any, dict[str, Any]]]
+
 # Seconds. The sandbox goes after --timeout without a call. The process, with its options and counts, stays this long.
 _LONGEST_IDLE = 12 * 3600
 _LONGEST_REQUEST = 16 << 20
@@ -75,7 +79,7 @@ def serve(name: str) -> None:
     """Be the browser that `open` starts."""
     from browser_runner.mcp.tools import SHELL_ONLY
 
-    options = open_browser.make_context("open", json.load(sys.stdin)).params
+    options = routed("browse open", open_browser, []).make_context("open", json.load(sys.stdin)).params
     del options["url"]
     options["caps"] = (*options["caps"], "vision")
     with browse_client.lock_file(name) as lock:
@@ -84,10 +88,15 @@ def serve(name: str) -> None:
         except BlockingIOError:
             raise InputError(f"Another command is opening or closing the browser {name}. Try again.") from None
         with browse_client.listen(name) as listener:
-            serve_agent(partial(_take_calls, listener), SHELL_ONLY, **options)
+            if server := find_server():
+                from browser_runner.cli.remote import remote_browser
+
+                _take_remote_calls(listener, remote_browser(server, options, shell=True))
+            else:
+                serve_agent(partial(_take_local_calls, listener), SHELL_ONLY, **options)
 
 
-async def _take_calls(listener: socket.socket, browser: "AgentBrowser") -> None:
+async def _take_calls(listener: socket.socket, answer: _Answer) -> None:
     """Answer commands until one closes the browser, or none has come for long."""
     import asyncio
 
@@ -100,7 +109,7 @@ async def _take_calls(listener: socket.socket, browser: "AgentBrowser") -> None:
             request = json.loads(await reader.readline())
             idle.reschedule(asyncio.get_running_loop().time() + _LONGEST_IDLE)
             # A command that is interrupted closes its socket, which cancels its call.
-            if reply := await first_of(_answer(browser, request["tool"], request["arguments"]), _until_left(reader)):
+            if reply := await first_of(answer(request["tool"], request["arguments"]), _until_left(reader)):
                 writer.write(json.dumps(reply).encode() + b"\n")
                 await writer.drain()
             if request["tool"] == "browser_close":
@@ -120,13 +129,24 @@ async def _until_left(reader: "asyncio.StreamReader") -> None:
     await reader.read()
 
 
-async def _answer(browser: "AgentBrowser", tool: str, arguments: dict[str, Any]) -> dict[str, Any]:
-    outcome = browser.with_notes(tool, await browser.call(tool, arguments))
-    only_looks = tool in browser.tools and browser.tools[tool].read_only and tool != "browser_wait_for"
-    is_held = bool(browser.questions.open) and not only_looks
-    return {
-        "notes": outcome.render_notes(),
-        "page": outcome.render_page(),
-        "images": [base64.b64encode(image.data).decode() for image in outcome.images],
-        "exit_code": (outcome.exit_code or 1) if outcome.failed else HELD if is_held else 0,
-    }
+async def _take_local_calls(listener: socket.socket, browser: "AgentBrowser") -> None:
+    from browser_runner.mcp.shell import answer_command
+
+    await _take_calls(listener, partial(answer_command, browser))
+
+
+def _take_remote_calls(listener: socket.socket, browser: "RemoteBrowser") -> None:
+    import asyncio
+
+    from browser_runner.client.connection import Connection
+
+    async def answer(tool: str, arguments: dict[str, Any]) -> dict[str, Any]:
+        with closing(Connection(browser.server)) as connection:
+            try:
+                return await asyncio.to_thread(browser.call, tool, arguments, connection)
+            finally:
+                connection.abort()
+
+    with closing(browser):
+        browser.open()
+        asyncio.run(_take_calls(listener, answer))

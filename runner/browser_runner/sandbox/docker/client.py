@@ -41,6 +41,12 @@ def _advice(error: Exception) -> str:
     cause: BaseException = error
     while deeper := cause.__cause__ or cause.__context__:
         cause = deeper
+    if isinstance(cause, PermissionError) and os.path.isdir("/etc/browser-runner/clients"):  # noqa: PTH112
+        # `runner service install` made that folder. An agent that reached the engine could read every login.
+        return (
+            f"This user may not use Docker{where}, and must not: a service is installed here. "
+            "Leave out --server local, or ask the operator to run `sudo runner service install --user NAME` for this user."
+        )
     if isinstance(cause, PermissionError):
         return f"This user may not use Docker{where}. Run `sudo usermod -aG docker $USER`, and log in again."
     if isinstance(cause, FileNotFoundError) and not host and not shutil.which("docker"):
