@@ -45,7 +45,7 @@ def _advice(error: Exception) -> str:
         # `runner service install` made that folder. An agent that reached the engine could read every login.
         return (
             f"This user may not use Docker{where}, and must not: a service is installed here. "
-            "Leave out --server local, or ask the operator to run `sudo runner service install --user NAME` for this user."
+            "Leave out --server local, or have the operator run `sudo runner service install --user NAME`."
         )
     if isinstance(cause, PermissionError):
         return f"This user may not use Docker{where}. Run `sudo usermod -aG docker $USER`, and log in again."
