@@ -8,14 +8,15 @@ WORKERS ?= 3
 
 export PATH := $(CURDIR)/.cache/bin:$(PATH)
 
-.PHONY: help demo stack stack-down stack-setup compose test test-fast test-apps heavy-apps threats soak fuzz test-cluster lint bench bench-cluster install image service-image apps test-setup lock
+.PHONY: help demo stack stack-down stack-setup compose test test-fast test-newest test-apps heavy-apps threats soak fuzz test-cluster lint bench bench-cluster install image service-image apps test-setup lock
 .DELETE_ON_ERROR:
 
 help:
 	@echo "make demo      run a signed-in job against a real app, and show its audit trail"
 	@echo "make stack     start the service, an app and an agent with compose (stack-down removes them)"
 	@echo "make test      lint, then run every test (ARGS go to pytest)"
-	@echo "make test-fast the tests that need no container"
+	@echo "make test-fast the tests that need no container and no browser"
+	@echo "make test-newest   those, on the newest Python and dependencies"
 	@echo "make test-apps the tests on Prefect, Superset, Roundcube, phpMyAdmin and Streamlit"
 	@echo "make soak      200 kills, 10 runs at once and 500 through a service (SIZE=0.1 makes a tenth; SEED varies them)"
 	@echo "make fuzz      give each property test EXAMPLES fresh inputs"
@@ -42,7 +43,14 @@ test: lint test-setup
 	$(BIN)/pytest --numprocesses $(WORKERS) --dist loadfile $(ARGS)
 
 test-fast: install
-	$(BIN)/pytest -m "not container" --numprocesses $(WORKERS) --dist worksteal $(ARGS)
+	$(BIN)/pytest -m "not container and not desktop" --numprocesses $(WORKERS) --dist worksteal $(ARGS)
+
+# The fast tests and one real job, on the newest Python and the newest dependencies that our bounds allow.
+test-newest: test-setup
+	$(UV) venv --quiet --clear --python "$$(scripts/find-newest-python)" .cache/newest
+	$(INSTALL) --python .cache/newest --editable . --all-extras --requirement pyproject.toml --group dev
+	.cache/newest/bin/pytest -m "not container and not desktop" --numprocesses $(WORKERS) --dist worksteal
+	.cache/newest/bin/pytest tests/e2e/test_run.py::test_a_job_gets_its_inputs_and_gives_its_results
 
 test-apps: test-setup heavy-apps
 	$(BIN)/pytest --timeout 900 tests/apps $(ARGS)

@@ -122,6 +122,8 @@ def pytest_collection_modifyitems(config, items):
     for item in items:
         if item.path.relative_to(config.rootpath / "tests").parts[0] in ("apps", "cluster", "e2e", "faults", "guard"):
             item.add_marker("container")
+        if {"chromium", "daily", "desktop"}.intersection(item.fixturenames):
+            item.add_marker("desktop")
 
 
 def pytest_sessionstart():
