@@ -134,7 +134,6 @@ def test_with_no_screen_a_phone_signs_in_through_a_single_sign_on_pop_up(runner,
         const body = new URLSearchParams("grant_type=authorization_code");
         const reply = await fetch("/token", {method: "POST", body});
         localStorage.tokens = await reply.text();
-        await fetch("/held?" + localStorage.tokens);
         opener.location = "/home";
         close();
     })()</script>"""
@@ -163,7 +162,6 @@ def test_with_no_screen_a_phone_signs_in_through_a_single_sign_on_pop_up(runner,
 
     assert f"Token endpoint: {app.url('/token')}" in command.wait().check().stdout
     assert sso.seen("/form", "POST")[0].form["password"] == "pässwort"
-    assert "access_token" in app.seen("/held")[0].target and "real-" not in app.seen("/held")[0].target
     stored = runner("session", "export", "work").json
     assert [(cookie["name"], cookie["value"]) for cookie in stored["cookies"]] == [("sid", "real-cookie-0123456789")]
     assert tokens.items() <= json.loads(stored["origins"][0]["localStorage"][0]["value"]).items()

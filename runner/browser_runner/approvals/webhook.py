@@ -1,4 +1,7 @@
-"""Tells a chat or a pager that a question waits. It cannot answer one, and says nothing that a job has written."""
+"""Tells a chat or a pager that a question waits, or that a session is signed out.
+
+It cannot answer a question, and says nothing that a job has written.
+"""
 
 import asyncio
 import threading
@@ -15,6 +18,7 @@ from browser_runner.terminal import one_line, say
 # A run that asks and asks must not page somebody each time.
 MIN_INTERVAL = 30.0
 _TIMEOUT = 10.0
+_FLUSH_TIME = 5.0
 _PAUSES = (0, 2, 10)
 
 
@@ -25,6 +29,7 @@ class Webhook:
         self._url = url
         self._console_url = console_url
         self._told_at: float | None = None
+        self._senders: list[threading.Thread] = []
 
     @classmethod
     def of(cls, settings: Settings) -> list["Webhook"]:
@@ -38,10 +43,28 @@ class Webhook:
             if self._told_at > asked_at:
                 return
         self._told_at = time.monotonic()
-        # A daemon, so that a receiver that hangs holds up neither the run nor its exit.
-        threading.Thread(target=self._deliver, args=[message(question, self._console_url)], daemon=True).start()
+        self._send(message(question, self._console_url), "a question", "See it with `runner approvals`.")
 
-    def _deliver(self, body: dict[str, Any]) -> None:
+    def tell_signed_out(self, session: str, run_id: str, *, by_script: bool) -> None:
+        body = signed_out_message(session, run_id, self._console_url, by_script=by_script)
+        self._send(body, "a sign-out", "See it with `runner session list`.")
+
+    async def flush(self) -> None:
+        """Give what is being sent a moment to arrive, before the process exits."""
+        deadline = time.monotonic() + _FLUSH_TIME
+        while any(sender.is_alive() for sender in self._senders):
+            if time.monotonic() > deadline:
+                say(f"runner: RUNNER_WEBHOOK did not answer within {_FLUSH_TIME:g} s, and may not have been told.")
+                return
+            await asyncio.sleep(0.02)
+
+    def _send(self, body: dict[str, Any], what: str, advice: str) -> None:
+        # A daemon, so that a receiver that hangs holds up neither the run nor its exit.
+        sender = threading.Thread(target=self._deliver, args=[body, what, advice], daemon=True)
+        self._senders = [*filter(threading.Thread.is_alive, self._senders), sender]
+        sender.start()
+
+    def _deliver(self, body: dict[str, Any], what: str, advice: str) -> None:
         import requests
 
         for pause in _PAUSES:
@@ -59,7 +82,7 @@ class Webhook:
             if status < 500 and status != 429:
                 break
         with suppress(OSError, ValueError):
-            say(f"runner: RUNNER_WEBHOOK was not told of a question ({problem}). See it with `runner approvals`.")
+            say(f"runner: RUNNER_WEBHOOK was not told of {what} ({problem}). {advice}")
 
 
 def message(question: Question, console_url: str | None) -> dict[str, Any]:
@@ -77,6 +100,22 @@ def message(question: Question, console_url: str | None) -> dict[str, Any]:
             "run_id": question.run_id,
             "actor": question.actor,
             "expires_at": iso_time(question.expires_at),
+            "console_url": console_url,
+        },
+    }
+
+
+def signed_out_message(session: str, run_id: str, console_url: str | None, *, by_script: bool) -> dict[str, Any]:
+    step = "Its script is signing in again." if by_script else "A person has to sign in again."
+    return {
+        "text": f"The site has signed session {_as_text(session)} out (found by run {run_id}). {step}",
+        "unfurl_links": False,
+        "runner": {
+            "v": 1,
+            "event": "signed_out",
+            "session": session,
+            "needs_a_person": not by_script,
+            "run_id": run_id,
             "console_url": console_url,
         },
     }

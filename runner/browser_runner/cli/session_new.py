@@ -1,87 +1,46 @@
-"""`runner session login`, `import` and `grant`: three sources of a login, and one way to store it."""
+"""`runner session import` and `grant`, and the one way in which a new login is stored and described."""
 
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from browser_runner.cli.session_options import site_option, terms_options
-from browser_runner.errors import InputError, SignInNeeded
-from browser_runner.sessions.manage import Sessions, Source, Terms
-from browser_runner.sessions.terms import check_token_endpoint
+from browser_runner.cli.session_options import open_sessions, session_options, site_option
+from browser_runner.sessions.manage import Sessions, Source
+from browser_runner.sessions.options import SessionOptions
+from browser_runner.sessions.script import SignInScript
 from browser_runner.sessions.vault_info import SessionInfo, check_name
-from browser_runner.settings import load_settings, load_store_settings
 from browser_runner.store.clock import rough_span
 from browser_runner.store.database import Store
 from browser_runner.terminal import one_line, say
 
 if TYPE_CHECKING:
-    from browser_runner.sessions.report import Report
+    from browser_runner.sessions.report import LoginReport
     from browser_runner_proxy.policy.sites import Site
     from browser_runner_proxy.secrets.login import Login
-
-
-@click.command()
-@click.argument("name")
-@click.argument("url")
-@site_option("Keep this site's login; repeatable. By default, the site of URL.")
-@click.option("--browser", metavar="NAME", help="chrome, edge, brave or chromium. By default, the first installed.")
-@click.option("--sandbox", "in_sandbox", is_flag=True, help="Use a sandbox and its live view, as with no screen.")
-@site_option("In a sandbox: another site of the sign-in, such as a single sign-on; repeatable.", names=("--via", "via"))
-@click.option("--port", type=click.IntRange(0, 65535), default=0, help="In a sandbox: the live view's local port.")
-@terms_options(ttl="7d")
-def login(
-    name: str,
-    url: str,
-    sites: Sequence["Site"],
-    browser: str | None,
-    in_sandbox: bool,
-    via: Sequence["Site"],
-    port: int,
-    **terms: Any,
-) -> None:
-    """Sign in at URL yourself, in a clean browser."""
-    import asyncio
-
-    from browser_runner.sessions.browsers import has_screen
-    from browser_runner.sessions.login.start import site_of
-
-    own_site = site_of(url)
-    sites = sites or [own_site]
-    settings = load_settings()
-    if browser and in_sandbox:
-        raise InputError("--browser names a browser on this machine, and --sandbox has its own. Keep one of them.")
-
-    def obtain() -> tuple["Login", "Report"]:
-        if in_sandbox or not (browser or has_screen()):
-            from browser_runner.cli.watching import sign_in_through_view
-            from browser_runner.run.sign_in import SignInRequest
-
-            wanted = SignInRequest(name, url, tuple(map(str, sites)), tuple(map(str, via)), terms["ttl"])
-            return asyncio.run(sign_in_through_view(wanted, settings, port))
-        from browser_runner.sessions.login.window import sign_in
-
-        found = asyncio.run(sign_in(url, sites, browser, chromium_sandbox=settings.chromium_sandbox))
-        _settle_doubt(name, *found)
-        return found
-
-    _add(name, sites, Terms(**terms), "login", obtain)
 
 
 @click.command("import")
 @click.argument("name")
 @click.argument("file")
 @site_option("Keep this site's login; repeatable.", required=True)
-@terms_options(ttl="7d")
-def import_(name: str, file: str, sites: Sequence["Site"], **terms: Any) -> None:
+@session_options(ttl="7d")
+def import_(name: str, file: str, sites: Sequence["Site"], **given: Any) -> None:
     """Store a login from a file.
 
-    FILE is a Playwright storageState, a cookies.txt, or a list of cookies as JSON; - is stdin.
+    FILE is a Playwright storageState, a cookies.txt, cookies as JSON, a Cookie header, a request copied as cURL, or
+    rows of DevTools' table of cookies; - is stdin.
     """
     from browser_runner.sessions.importers.read import read_login
 
-    _add(name, sites, Terms(**terms), "import", lambda: read_login(file, sites))
+    options = SessionOptions(**given)
+    with open_sessions(for_a_run=False) as (store, sessions):
+        with obtaining(store, name, sites, options):
+            found = read_login(file, sites)
+        store_login(sessions, name, *found, options, "import")
+    _suggest_check(name)
 
 
 @click.command()
@@ -90,78 +49,74 @@ def import_(name: str, file: str, sites: Sequence["Site"], **terms: Any) -> None
 @click.option("--browser", metavar="NAME", help="chrome, edge, brave or chromium. By default, the system's.")
 @click.option("--profile", metavar="DIR", help="A profile's folder or name. By default, the one last used.")
 @click.option("--unattended", is_flag=True, help="Let runs use it when nobody can be asked.")
-@terms_options(ttl="1h")
-def grant(name: str, sites: Sequence["Site"], browser: str | None, profile: str | None, **terms: Any) -> None:
+@session_options(ttl="1h")
+def grant(name: str, sites: Sequence["Site"], browser: str | None, profile: str | None, **given: Any) -> None:
     """Take the named sites' cookies from your own browser."""
     import asyncio
 
     from browser_runner.sessions.grant.take import grant_login
 
-    _add(name, sites, Terms(**terms), "grant", lambda: asyncio.run(grant_login(sites, browser, profile)))
+    options = SessionOptions(**given)
+    with open_sessions(for_a_run=False) as (store, sessions):
+        with obtaining(store, name, sites, options):
+            found = asyncio.run(grant_login(sites, browser, profile))
+        store_login(sessions, name, *found, options, "grant")
+    print("Every write will ask" + ("." if options.unattended else ", and a run needs somebody to ask."))
+    _suggest_check(name)
 
 
-def _settle_doubt(name: str, found: "Login", report: "Report") -> None:
-    """Ask before a doubtful login replaces a stored one, or one that ended at the form is stored at all."""
-    from browser_runner.sessions.login.incomplete_login import find_doubt, stored_login
-
-    with Store.open(load_store_settings()) as store:
-        stored = stored_login(store, name)
-    if not (doubt := find_doubt(found, report, stored)):
-        return
-    if not stored and report.ended_at_form != "yes":
-        report.warnings.append(f"The sign-in may be unfinished. {doubt}")
-        return
-    say(f"The sign-in looks unfinished. {doubt}")
-    question = f"{'Replace' if stored else 'Store'} session {name} all the same?"
-    if not (sys.stdin.isatty() and click.confirm(question, err=True)):
-        left = f"Session {name} was left as it was. To replace it unasked, revoke it first."
-        raise SignInNeeded(left if stored else "Nothing was stored.")
-
-
-def _add(
-    name: str, sites: Sequence["Site"], terms: Terms, source: Source, obtain: Callable[[], tuple["Login", "Report"]]
-) -> None:
-    from browser_runner.approvals.queue import local_user
-
-    # Whatever would stop the save is found before a person goes through a sign-in.
+@contextmanager
+def obtaining(store: Store, name: str, sites: Sequence["Site"], options: SessionOptions) -> Iterator[None]:
+    """A block that gets a login. Whatever would stop the save is found first, before a person has to sign in."""
     check_name(name)
-    check_token_endpoint(terms, sites)
-    with Store.open(load_store_settings()) as store:
-        _ = store.keys
-        try:
-            found, report = obtain()
-        except KeyboardInterrupt:
-            say("\nStopped. Nothing was stored.")
-            sys.exit(130)
-        sessions = Sessions(store, local_user())
-        earlier = sessions.find(name)
-        info = sessions.keep(name, found, terms, source)
+    options.check_against(sites)
+    _ = store.keys
+    try:
+        yield
+    except KeyboardInterrupt:
+        say("\nStopped. Nothing was stored.")
+        sys.exit(130)
 
-    found = terms.applied_to(found)
-    report.warnings += _warnings(found, info, earlier)
-    verb = "Replaced" if earlier else "Stored"
-    print(f"{verb} session {name} for {', '.join(info.sites)}. It expires in {rough_span(terms.ttl)}.")
-    print(*_notes(found, info), report.text(found), sep="\n", flush=True)
-    for warning in report.warnings:
+
+def store_login(
+    sessions: Sessions,
+    name: str,
+    login: "Login",
+    report: "LoginReport",
+    options: SessionOptions,
+    source: Source,
+    script: SignInScript | None = None,
+) -> None:
+    """Store a new login in place of any other of that name, and say what was kept."""
+    earlier, old = sessions.find(name), sessions.find_login(name)
+    info, login = sessions.keep(name, login, options, source, script)
+    verb, lasts = "Replaced" if earlier else "Stored", rough_span(info.expires_at - info.saved_at)
+    print(f"{verb} session {name} for {', '.join(info.sites)}. It expires in {lasts}.")
+    if earlier and (lost := _lost_options(earlier, old, info, login)):
+        report.warnings.append(f"The session that this replaces had {' '.join(lost)}. This one does not.")
+    show_login(login, report)
+
+
+def show_login(login: "Login", report: "LoginReport") -> None:
+    from browser_runner.sessions.report import warnings_about
+
+    print(report.text(login), flush=True)
+    for warning in [*report.warnings, *warnings_about(login)]:
         say(f"Warning: {one_line(warning)}")
 
 
-def _notes(found: "Login", info: SessionInfo) -> list[str]:
-    page = found.signed_out or "not known. To have runs notice a sign-out, name it with --signed-out."
-    notes = [f"Sign-in page: {one_line(page)}"]
-    if found.token_endpoint:
-        notes.append(f"Token endpoint: {one_line(found.token_endpoint)}")
-    if info.granted:
-        notes.append("Every write will ask" + ("." if info.unattended else ", and a run needs somebody to ask."))
-    return notes
+def _suggest_check(name: str) -> None:
+    print(f"To find out whether it works: runner session check {name}")
 
 
-def _warnings(found: "Login", info: SessionInfo, earlier: SessionInfo | None) -> list[str]:
-    absent = sorted(found.readable - {cookie.name for cookie in found.cookies})
-    warnings = [f"--readable {name}: the login has no cookie of that name yet." for name in absent]
-    if earlier:
-        lost = [f"--site {site}" for site in earlier.sites if site not in info.sites]
-        lost += [f"--{flag}" for flag in ("shared", "exclusive") if getattr(earlier, flag) and not getattr(info, flag)]
-        if lost:
-            warnings.append(f"The session that this replaces had {' '.join(lost)}. This one does not.")
-    return warnings
+def _lost_options(earlier: SessionInfo, old: "Login | None", info: SessionInfo, login: "Login") -> list[str]:
+    lost = [f"--site {site}" for site in earlier.sites if site not in info.sites]
+    flags = ("shared", "exclusive", "script")
+    lost += [f"--{flag}" for flag in flags if getattr(earlier, flag) and not getattr(info, flag)]
+    if old:
+        lost += [f"--readable {name}" for name in sorted(old.readable - login.readable)]
+        lost += ["--signed-out"] * bool(old.signed_out_patterns and not login.signed_out_patterns)
+        lost += ["--token-endpoint"] * bool(
+            old.token_endpoint and not (login.token_endpoint or login.learned.token_endpoints)
+        )
+    return lost

@@ -55,12 +55,21 @@ def _ask_store(settings: Settings, facts: Facts) -> None:
         facts["database"] = store.location
         facts["runs"] = [run.as_json() for run in runs.live(store)]
         facts["sessions"] = [
-            {"name": session.name, "seconds_left": round(session.expires_at - store.now())}
+            {
+                "name": session.name,
+                "seconds_left": round(session.expires_at - store.now()),
+                "signed_out": session.signed_out_at is not None,
+                "trouble": session.trouble(store.now()),
+            }
             for session in Vault(store).list()
         ]
         # Looking must not make a key.
         facts["key"] = store.meta("key") and store.keys.id
         facts["questions"] = len(queue.waiting(store))
+
+
+def _session_line(session: Facts) -> str:
+    return ", ".join(filter(None, [session["name"], f"{rough_span(session['seconds_left'])} left", session["trouble"]]))
 
 
 def _rows(facts: Facts) -> dict[str, list[str]]:
@@ -71,7 +80,7 @@ def _rows(facts: Facts) -> dict[str, list[str]]:
         "home": lambda text: [text],
         "database": lambda text: [text],
         "key": lambda key_id: [f"found (id {key_id})" if key_id else "not needed yet"],
-        "sessions": lambda found: [f"{s['name']}, {rough_span(s['seconds_left'])} left" for s in found] or ["none"],
+        "sessions": lambda found: list(map(_session_line, found)) or ["none"],
         "runs": lambda found: [f"{r['run_id']} {r['actor']} {r['task'] or ''}".strip() for r in found] or ["none live"],
         "questions": lambda count: [f"{count} waiting: see `runner approvals`" if count else "none waiting"],
         "problems": lambda found: [line for problem in found for line in problem.split("\n")],

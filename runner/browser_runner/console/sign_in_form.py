@@ -3,20 +3,17 @@
 import math
 import re
 from collections.abc import Callable
-from contextlib import suppress
-from dataclasses import replace
 
 from browser_runner.errors import InputError, reading
 from browser_runner.run.sign_in import SignInRequest
+from browser_runner.sessions.addresses import front_page, site_of, with_scheme
 from browser_runner.sessions.importers.select import check_sites
-from browser_runner.sessions.login.start import site_of
 from browser_runner.sessions.vault import Vault
 from browser_runner.sessions.vault_info import check_name
 from browser_runner.settings import parse_duration
 from browser_runner.store.database import Store
 from browser_runner.web.messages import Strict
-from browser_runner_proxy.policy.sites import Site, parse_url
-from browser_runner_proxy.secrets.cookies.cookie import is_secure
+from browser_runner_proxy.policy.sites import Site
 
 
 class SignInForm(Strict):
@@ -29,7 +26,7 @@ class SignInForm(Strict):
     ttl: str = "7d"
 
     def request(self) -> SignInRequest:
-        url = _with_scheme(self.url.strip())
+        url = with_scheme(self.url.strip())
         if not re.match("https?://", url, re.IGNORECASE):
             raise InputError("Address: give the sign-in page, such as https://git.example.com/user/login.")
         site_of(url)
@@ -48,23 +45,14 @@ def suggest(store: Store, session: str) -> SignInForm:
     """The form for signing a stored session in again."""
     info, login = Vault(store).info(session), Vault(store).export(session)
     site = login.sites[0]
-    one_site = replace(site, subdomains=False, port=None if site.port == "*" else site.port)
-    url, page = _with_scheme(str(one_site)), login.signed_out or "*"
-    if "*" not in page and (page.startswith("/") or site.matches_host(_host_in(page))):
+    url, page = front_page(site), next(iter(login.signed_out_patterns), "*")
+    if script := Vault(store).script(session):
+        url = script.url.partition("?")[0]
+    elif "*" not in page and (page.startswith("/") or site.matches_host(_host_in(page))):
         url = url + page if page.startswith("/") else page
     minutes = math.ceil(round(info.expires_at - info.saved_at) / 60)
     size, unit = next((size, unit) for size, unit in ((1440, "d"), (60, "h"), (1, "m")) if minutes % size == 0)
     return SignInForm(session=session, url=url, sites=" ".join(info.sites), ttl=f"{minutes // size}{unit}")
-
-
-def _with_scheme(address: str) -> str:
-    """A password goes in clear text only to loopback, or where somebody has said http://."""
-    if "://" in address:
-        return address
-    with suppress(ValueError):
-        if is_secure(parse_url(f"http://{address}")[0]):
-            return f"http://{address}"
-    return f"https://{address}"
 
 
 def _host_in(url: str) -> str:

@@ -7,6 +7,7 @@ from browser_runner.settings import DATABASE_FILE, Settings, own_key_file
 
 if TYPE_CHECKING:
     from browser_runner.run.spec import RunSpec
+    from browser_runner.store.database import Store
 
 
 def key_files(settings: Settings) -> list[Path]:
@@ -14,14 +15,18 @@ def key_files(settings: Settings) -> list[Path]:
     return _paths(*keys, settings.home / DATABASE_FILE)
 
 
-def secret_files(spec: "RunSpec", settings: Settings) -> list[Path]:
+def secret_files(spec: "RunSpec", store: "Store") -> list[Path]:
+    """They include the files of every session's credentials command, whichever login this run has."""
+    from browser_runner.sessions.vault import Vault
+
     certificates = [Path(option.partition("=")[2]).expanduser() for option in spec.client_cert]
-    return [*_paths(spec.state), *certificates, *key_files(settings)]
+    return [*_paths(spec.state), *certificates, *key_files(store.settings), *map(Path, Vault(store).script_files())]
 
 
-def own_files(spec: "RunSpec", settings: Settings) -> list[Path]:
+def own_files(spec: "RunSpec", store: "Store") -> list[Path]:
+    settings = store.settings
     others = _paths(spec.policy, spec.audit, spec.ca_file, settings.ca_file, settings.home)
-    return [*secret_files(spec, settings), *others]
+    return [*secret_files(spec, store), *others]
 
 
 def _paths(*given: object) -> list[Path]:

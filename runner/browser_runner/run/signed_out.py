@@ -1,48 +1,180 @@
-"""What a run does when its login has ended."""
+"""What a run does when the site has ended its login.
+
+It marks the session and tells the webhook. Then the session's script signs in, in a sandbox of its own, or a person
+does, or the run ends. The run's own browser never signs in.
+"""
 
 import asyncio
 import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import Protocol
 
-from browser_runner_proxy.interfaces import Answer, ApprovalRequest, Approver
+from browser_runner.approvals.webhook import Webhook
+from browser_runner.errors import RunnerError, SignInNeeded, internal_error
+from browser_runner.run.clock import Clock
+from browser_runner.run.person import Person
+from browser_runner.run.plan import Plan
+from browser_runner.run.report import Report
+from browser_runner.sessions.manage import Sessions
+from browser_runner.sessions.vault_lease import LeasedLogin
+from browser_runner.store.clock import iso_time
+from browser_runner.store.database import Store
+from browser_runner_proxy.interfaces import ApprovalRequest, Problem
 from browser_runner_proxy.secrets.store import LoginEnded, LoginStore
 from browser_runner_proxy.transport.streams import first_of
 
 _POLL = 0.1
 
+# Asks the session's probe, or else the given URL. None means that it cannot tell.
+type IsSignedIn = Callable[[str | None], Awaitable[bool | None]]
+
+
+class _SignedOutRun(Protocol):
+    id: str
+    plan: Plan
+    store: Store
+    report: Report
+    clock: Clock
+    person: Person | None
+
+    @property
+    def is_stopped(self) -> bool: ...
+
+    def stop(self, why: RunnerError) -> None: ...
+
 
 class SignInWaiter:
-    """A run never signs itself in. It waits for a person to do so in a clean browser, or ends."""
-
-    def __init__(self, session: str | None, login: LoginStore | None, person: Approver | None) -> None:
-        self._session = session
-        self._login = login
-        self._person = person
+    def __init__(self, run: _SignedOutRun, login: LoginStore | None, is_signed_in: IsSignedIn) -> None:
+        self._run = run
+        self._session = login if isinstance(login, LeasedLogin) else None
+        self._is_signed_in = is_signed_in
+        self._webhooks = Webhook.of(run.store.settings)
         self._known = self._current()
         self._renewed_at = 0.0
-        self._asking = asyncio.Lock()
+        self._ended: str | None = None  # The sign-in that the site has ended.
+        self._owes_news = False  # Whether it falls to this run to tell the webhook if the script fails.
+        self._recovery: asyncio.Task[None] | None = None
+        self._script_is_running = False
+
+    async def settle_mark(self) -> None:
+        """Before a job starts on a session that is marked as signed out, find out whether it still is."""
+        session = self._session
+        if not session or not (marked_at := session.info.signed_out_at) or self._run.plan.login.for_operator:
+            return
+        started, sign_in = time.monotonic(), session.info.signed_in
+        state = await self._is_signed_in(None)
+        if state:
+            session.mark(sign_in, signed_out=False)
+        elif state is False or session.info.script == "running":
+            await self.wait(started)
+        else:
+            # A job can bring on a mark that no probe has confirmed, so the mark alone ends no other run.
+            message = f"session {session.info.name} was found signed out at {iso_time(marked_at)}, and may still be"
+            self._run.report.add(Problem("marked_signed_out", message, f"runner session check {session.info.name}"))
 
     async def wait(self, since: float) -> None:
         """Return once there is a sign-in that a request made at `since` did not have. Raises LoginEnded."""
-        async with self._asking:
-            while self._renewed_at < since and not self._notice_renewal():
-                if self._session is None or self._login is None:
-                    raise LoginEnded("the site has signed this login out. Sign in again, and give the new login.")
-                site = str(self._login.read().login.sites[0])
-                advice = f"Sign in again: runner session login {self._session} URL"
-                signed_out = f"the site has signed session {self._session} out. {advice}"
-                if self._person is None:
-                    raise LoginEnded(signed_out)
-                question = ApprovalRequest(
-                    "sign-in", "", site, f"{signed_out}. The run then goes on by itself; no ends it."
-                )
-                answer = await first_of(self._person.ask(question), self._until_renewed())
-                if answer and answer.outcome != "approved":
-                    raise LoginEnded(signed_out)
+        while self._renewed_at < since and not self._notice_renewal():
+            if self._session is None:
+                raise LoginEnded("the site has signed this login out. Sign in again, and give the new login.")
+            if self._recovery is None or self._recovery.done():
+                self._check_not_stopped()
+                self._recovery = self._start_recovery(self._session)
+            # A sign-in must not be broken off because the page that met the sign-out has moved on.
+            await asyncio.wait([self._recovery])
+            self._check_not_stopped()
 
-    async def _until_renewed(self) -> Answer | None:
-        while not self._notice_renewal():
-            await asyncio.sleep(_POLL)
+    async def aclose(self) -> None:
+        """A job that ends while its login is out has not had its answers, so its run does not end well."""
+        if self._session and self._recovery and not self._recovery.done():
+            if not self._script_is_running or self._run.is_stopped:
+                self._recovery.cancel()
+            await asyncio.wait([self._recovery])
+            self._run.stop(SignInNeeded(f"the site signed session {self._session.info.name} out during the job."))
+        for webhook in self._webhooks:
+            await webhook.flush()
+
+    def _check_not_stopped(self) -> None:
+        if self._run.is_stopped:
+            raise LoginEnded("the run has ended.")
+
+    def _start_recovery(self, session: LeasedLogin) -> asyncio.Task[None]:
+        run, name = self._run, session.info.name
+        has_script = session.info.script is not None and not run.plan.login.for_operator
+        self._ended, self._owes_news = self._known, False
+        if self._ended and session.mark(self._ended, signed_out=True):
+            Sessions(run.store, run.plan.actor).record_signed_out(name, run.id)
+            self._owes_news = has_script and session.info.script == "ready"
+            self._tell(name, by_script=self._owes_news)
+        if not (has_script or run.person):
+            raise LoginEnded(_advice(name, None))
+        return asyncio.create_task(self._recover(session, has_script))
+
+    async def _recover(self, session: LeasedLogin, has_script: bool) -> None:
+        try:
+            failure = await self._try_script(session) if has_script else None
+            if failure or not has_script:
+                await self._ask_a_person(session, _advice(session.info.name, failure))
+        except (LoginEnded, RunnerError) as error:
+            self._run.stop(error if isinstance(error, RunnerError) else SignInNeeded(str(error)))
+        except Exception as error:
+            self._run.stop(internal_error(error))
+
+    async def _try_script(self, session: LeasedLogin) -> str | None:
+        """Have one process run the script while the others wait. Returns why it failed, if it did."""
+        with self._run.clock.held():
+            async with session.sign_in_lock(self._run.id):
+                if self._current() == self._ended:
+                    try:
+                        await self._sign_in(session)
+                    except RunnerError as error:
+                        if session.info.script == "running":
+                            session.end_script(None)
+                        if self._owes_news:
+                            self._tell(session.info.name, by_script=False)
+                        return str(error)
+        message = f"the site had signed session {session.info.name} out, and its script signed in again"
+        self._run.report.add(Problem("signed_in_again", message))
         return None
+
+    async def _sign_in(self, session: LeasedLogin) -> None:
+        from browser_runner.run.sign_in_script import sign_in_automatically
+
+        run, name = self._run, session.info.name
+        script, login = session.begin_script(), None
+        self._script_is_running = self._owes_news = True
+        try:
+            login = await sign_in_automatically(run.store, name, script, session.read().login.sites)
+        finally:
+            self._script_is_running = False
+            with suppress(LoginEnded):
+                session.end_script(login)
+        # A wrong password must not pass for a sign-in, or it would be tried again each hour.
+        if await self._is_signed_in(session.read().login.start_url) is False:
+            self._known = self._ended = session.info.signed_in
+            session.mark(self._ended, signed_out=True)
+            session.end_script(None)
+            raise SignInNeeded("the site does not accept the login that it made")
+        Sessions(run.store, "the sign-in script").record_sign_in(name)
+
+    async def _ask_a_person(self, session: LeasedLogin, advice: str) -> None:
+        site = str(session.read().login.sites[0])
+        question = ApprovalRequest("sign-in", "", site, f"{advice}. The run then goes on by itself; no ends it.")
+        while self._current() == self._ended:
+            if self._run.person is None:
+                raise LoginEnded(advice)
+            answer = await first_of(self._run.person.ask(question), self._until_renewed())
+            if answer and answer.outcome != "approved":
+                raise LoginEnded(advice)
+
+    async def _until_renewed(self) -> None:
+        while self._current() == self._ended:
+            await asyncio.sleep(_POLL)
+
+    def _tell(self, name: str, *, by_script: bool) -> None:
+        for webhook in self._webhooks:
+            webhook.tell_signed_out(name, self._run.id, by_script=by_script)
 
     def _notice_renewal(self) -> bool:
         known, self._known = self._known, self._current()
@@ -51,4 +183,12 @@ class SignInWaiter:
         return known != self._known
 
     def _current(self) -> str | None:
-        return self._login.read().version.sign_in if self._login else None
+        return self._session.read().version.sign_in if self._session else None
+
+
+def _advice(name: str, script_failure: str | None) -> str:
+    command = f"Sign in again: runner session login {name} URL"
+    if script_failure is None:
+        return f"the site has signed session {name} out. {command}"
+    why = f"the site has signed session {name} out, and its script did not sign in: {script_failure}"
+    return f"{why}. {command} --script FILE --credentials COMMAND"

@@ -17,7 +17,7 @@ _MAC_HANDLERS = "Library/Preferences/com.apple.LaunchServices/com.apple.launchse
 
 
 @dataclass(frozen=True, slots=True)
-class Browser:
+class DesktopBrowser:
     """A stable channel. Other channels have their own program and profiles, so they are other, unknown, browsers."""
 
     name: str
@@ -45,7 +45,7 @@ class Browser:
 
 
 BROWSERS = (
-    Browser(
+    DesktopBrowser(
         "chrome",
         commands=("google-chrome-stable", "google-chrome"),
         linux_folder="google-chrome",
@@ -53,7 +53,7 @@ BROWSERS = (
         mac_folder="Google/Chrome",
         system_ids=("google-chrome.desktop", "com.google.chrome"),
     ),
-    Browser(
+    DesktopBrowser(
         "edge",
         commands=("microsoft-edge-stable", "microsoft-edge"),
         linux_folder="microsoft-edge",
@@ -61,7 +61,7 @@ BROWSERS = (
         mac_folder="Microsoft Edge",
         system_ids=("microsoft-edge.desktop", "com.microsoft.edgemac"),
     ),
-    Browser(
+    DesktopBrowser(
         "brave",
         commands=("brave-browser-stable", "brave-browser", "brave"),
         linux_folder="BraveSoftware/Brave-Browser",
@@ -69,7 +69,7 @@ BROWSERS = (
         mac_folder="BraveSoftware/Brave-Browser",
         system_ids=("brave-browser.desktop", "com.brave.browser"),
     ),
-    Browser(
+    DesktopBrowser(
         "chromium",
         commands=("chromium", "chromium-browser"),
         linux_folder="chromium",
@@ -84,14 +84,14 @@ def has_screen() -> bool:
     return sys.platform != "linux" or bool(os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY"))
 
 
-def named_browser(name: str) -> Browser:
+def named_browser(name: str) -> DesktopBrowser:
     for browser in BROWSERS:
         if name.lower() in (browser.name, *browser.commands):
             return browser
     raise InputError(f'--browser: "{one_line(name)}" is not a browser or channel that runner knows. {_choices()}')
 
 
-def default_browser() -> Browser:
+def default_browser() -> DesktopBrowser:
     system_id = _default_id()
     for browser in BROWSERS:
         if system_id in browser.system_ids:
@@ -104,7 +104,7 @@ def default_browser() -> Browser:
     )
 
 
-def any_browser() -> Browser:
+def any_browser() -> DesktopBrowser:
     """An installed browser, for work that needs no profile."""
     for browser in BROWSERS:
         if browser.program():

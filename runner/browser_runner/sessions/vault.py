@@ -3,11 +3,14 @@
 import builtins
 from collections.abc import Callable, Sequence
 from contextlib import AbstractAsyncContextManager, suppress
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from browser_runner.errors import InputError, RunnerError, SignInNeeded
 from browser_runner.sessions import vault_rows as rows
+from browser_runner.sessions.script import SignInScript
 from browser_runner.sessions.vault_info import SessionInfo, check_name
+from browser_runner.store import taught_rules
 from browser_runner.store.database import Store
 from browser_runner.store.ids import new_id
 
@@ -33,6 +36,7 @@ class Vault:
         unattended: bool = False,
         account: str | None = None,
         actor: str | None = None,
+        script: SignInScript | None = None,
     ) -> SessionInfo:
         """Store a new sign-in. It beats every older value, keeps the owner, and open runs go on with it."""
         from browser_runner_proxy.secrets.store import Snapshot
@@ -55,12 +59,35 @@ class Vault:
                 saved_at=now,
                 expires_at=now + ttl,
                 signed_in=snapshot.version.sign_in,
+                script="ready" if script else None,
+                script_files=script.files if script else (),
             )
             if old is None or _is_stricter(info, old):
                 epoch = new_id()
-            rows.write(self._store, rows.SessionRow(info, snapshot, epoch))
+            rows.write(self._store, rows.SessionRow(info, snapshot, epoch, script))
         self._store.erase_deleted()
         return info
+
+    def change(self, name: str, change: Callable[[rows.SessionRow], rows.SessionRow]) -> rows.SessionRow:
+        """Apply `change` to the stored session, as one step for all processes. Stricter terms end its open runs."""
+        _ = self._store.keys
+        with self._store.transaction(rows.subject(name)):
+            old = rows.load(self._store, name)
+            new = change(old)
+            new = rows.write(self._store, replace(new, epoch=new_id()) if _is_stricter(new.info, old.info) else new)
+        self._store.erase_deleted()
+        return new
+
+    def script(self, name: str) -> SignInScript | None:
+        return rows.load(self._store, name).script
+
+    def script_files(self) -> builtins.list[str]:
+        """The files that any session's credentials command names."""
+        files: builtins.list[str] = []
+        for row in self._store.execute("SELECT name, facts, revoked_sites FROM sessions"):
+            with suppress(SignInNeeded):  # A damaged session runs no script.
+                files += rows.parse_info(*row).script_files
+        return files
 
     def list(self) -> list[SessionInfo]:
         self._store.delete_expired_sessions()
@@ -79,9 +106,12 @@ class Vault:
         return rows.load(self._store, name).snapshot.login
 
     def lease(
-        self, name: str, actor: str, run_id: str, on_wait: Callable[[str], None] | None = None
+        self, name: str, actor: str | None, run_id: str, on_wait: Callable[[str], None] | None = None
     ) -> AbstractAsyncContextManager["LeasedLogin"]:
-        """The login for one run. `on_wait` is given the id of each run that has an exclusive session first."""
+        """The login for one run. With no `actor` the run is the operator's, who does not become its owner.
+
+        `on_wait` is given the id of each run that has an exclusive session first.
+        """
         from browser_runner.sessions.vault_lease import lease
 
         return lease(self._store, name, actor, run_id, on_wait)
@@ -90,10 +120,13 @@ class Vault:
         """Delete the session, or those of its sites that overlap `sites`. Either way its open runs end."""
         with self._store.transaction(rows.subject(check_name(name))):
             if not self._store.execute("SELECT 1 FROM sessions WHERE name = ?", name):
+                if not sites and taught_rules.forget_all(self._store, name):  # They outlive an expiry.
+                    return
                 raise InputError(f"There is no session {name!r}. `runner session list` shows those that exist.")
             some_remain = bool(sites) and self._mark_revoked(name, sites)
             if not some_remain:
                 self._store.execute("DELETE FROM sessions WHERE name = ?", name)
+                taught_rules.forget_all(self._store, name)
         if some_remain:
             # Without the key the mark stands: nothing reads past it, and the next use deletes the values.
             with suppress(RunnerError):
@@ -108,6 +141,7 @@ class Vault:
             # In its transaction, or a write under way could bring the session back.
             with self._store.transaction(rows.subject(name)):
                 self._store.execute("DELETE FROM sessions WHERE name = ?", name)
+        self._store.execute("DELETE FROM taught_rules")
         self._store.erase_deleted()
         return names
 
@@ -138,5 +172,6 @@ def _is_stricter(new: SessionInfo, old: SessionInfo) -> bool:
         (new.granted and not old.granted)
         or (new.granted and old.unattended and not new.unattended)
         or (new.exclusive and not old.exclusive)
+        or (old.shared and not new.shared and new.signed_in == old.signed_in)
         or (new.owner is not None and new.owner != old.owner)
     )

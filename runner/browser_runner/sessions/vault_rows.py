@@ -3,13 +3,15 @@
 `facts` is readable without the key, and is the associated data of `sealed`: a login opens only under the name,
 sites, owner and expiry that it was stored with. `revision` changes with every write. `epoch` changes when open
 runs must end. `revoked_sites` holds revocations made without the key, until a write with the key carries them out.
+`sealed` holds the login as one line of JSON, after a line with the sign-in script if there is one.
 """
 
 import json
 from dataclasses import asdict, dataclass, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from browser_runner.errors import SignInNeeded
+from browser_runner.sessions.script import SignInScript
 from browser_runner.sessions.vault_info import SessionInfo, check_name
 from browser_runner.store.database import Store
 from browser_runner.store.ids import new_id
@@ -25,6 +27,7 @@ class SessionRow:
     info: SessionInfo
     snapshot: "Snapshot"
     epoch: str
+    script: SignInScript | None = None
     revision: str = ""
     needs_purge: bool = False
 
@@ -52,7 +55,8 @@ def parse_info(name: str, facts: str, revoked_sites: str) -> SessionInfo:
     """Not authenticated: only `load` proves the facts."""
     try:
         info = SessionInfo(**json.loads(facts))
-        return replace(info, sites=tuple(site for site in info.sites if site not in revoked_sites.split()))
+        sites = tuple(site for site in info.sites if site not in revoked_sites.split())
+        return replace(info, sites=sites, script_files=tuple(info.script_files))
     except (ValueError, TypeError):
         raise damaged(name) from None
 
@@ -73,7 +77,8 @@ def load(store: Store, name: str) -> SessionRow:
         raise missing(name)
     [(epoch, revision, facts, revoked_sites, sealed)] = rows
     try:
-        snapshot = Snapshot.from_bytes(store.keys.unseal(_PURPOSE, (name, facts), sealed))
+        script, _, login = store.keys.unseal(_PURPOSE, (name, facts), sealed).rpartition(b"\n")
+        snapshot = Snapshot.from_bytes(login)
     except Damaged:
         raise damaged(name) from None
     except ValueError as error:
@@ -82,31 +87,26 @@ def load(store: Store, name: str) -> SessionRow:
     if info.expires_at <= store.now():
         raise missing(name)
     if revoked_sites:
-        snapshot = _narrowed(snapshot, info.sites)
-    return SessionRow(info, snapshot, epoch, revision, needs_purge=bool(revoked_sites))
+        snapshot = snapshot.for_sites(site for site in snapshot.login.sites if str(site) in info.sites)
+    return SessionRow(info, snapshot, epoch, _parse_script(script), revision, needs_purge=bool(revoked_sites))
 
 
 def write(store: Store, row: SessionRow) -> SessionRow:
     """One statement, so a crash leaves the old row or the new."""
     name, facts, revision = row.info.name, json.dumps(asdict(row.info)), new_id()
+    script = json.dumps(asdict(row.script)).encode() + b"\n" if row.script else b""
     store.execute(
         "INSERT INTO sessions VALUES (?, ?, ?, ?, ?, '', ?) ON CONFLICT (name) DO UPDATE SET epoch = excluded.epoch, "
         "revision = excluded.revision, expires_at = excluded.expires_at, facts = excluded.facts, "
         "revoked_sites = '', sealed = excluded.sealed",
         *(name, row.epoch, revision, row.info.expires_at, facts),
-        store.keys.seal(_PURPOSE, (name, facts), row.snapshot.to_bytes()),
+        store.keys.seal(_PURPOSE, (name, facts), script + row.snapshot.to_bytes()),
     )
     return replace(row, revision=revision, needs_purge=False)
 
 
-def _narrowed(snapshot: "Snapshot", sites: tuple[str, ...]) -> "Snapshot":
-    """Without the cookies and storage of other sites, and the OAuth tokens that those stored or issued."""
-    from browser_runner_proxy.policy.sites import parse_url
-    from browser_runner_proxy.secrets.oauth.grants import COOKIE_GRANT, stored_grants
-
-    login = snapshot.login.for_sites(site for site in snapshot.login.sites if str(site) in sites)
-    kept = set(stored_grants(login.origins))
-    if login.token_endpoint and login.covers(parse_url(login.token_endpoint)[0]):
-        kept.add(COOKIE_GRANT)
-    grants = {name: grant for name, grant in snapshot.grants.items() if name in kept}
-    return replace(snapshot.advanced(login), grants=grants)
+def _parse_script(text: bytes) -> SignInScript | None:
+    if not text:
+        return None
+    fields: dict[str, Any] = {key: tuple(it) if isinstance(it, list) else it for key, it in json.loads(text).items()}
+    return SignInScript(**fields)

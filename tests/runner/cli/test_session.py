@@ -6,6 +6,8 @@ from datetime import datetime
 import pytest
 
 from browser_runner.audit.reading import read_events
+from browser_runner.sessions.manage import Sessions
+from browser_runner.sessions.vault import Vault
 from browser_runner.settings import load_settings
 from browser_runner.store.database import Store
 from browser_runner.store.keys import new_key
@@ -47,12 +49,13 @@ def test_the_life_of_a_session_is_on_record_without_a_value(add, runner, runner_
         "Kept, shielded (jobs get stand-ins): cookie sid",
         "Kept, readable (jobs get these as they are): cookie key",
         "Dropped (another site, c.example): ad",
+        "To find out whether it works: runner session check work",
     ]
     [info] = runner("session", "list", "--json").check().json
     lasts = datetime.fromisoformat(info["expires_at"]) - datetime.fromisoformat(info["saved_at"])
     assert round(lasts.total_seconds()) == 8 * 3600
     row = runner("session", "list").check().stdout.splitlines()[1]
-    assert row.split() == ["work", "a.example,b.example", "demo", "-", "in", "8h", "shared,exclusive"]
+    assert row.split() == ["work", "a.example,b.example", "demo", "-", "in", "8h", "shared,exclusive", "-"]
 
     runner("session", "revoke", "work", "--site", "b.example").check()
     assert runner("session", "export", "work").check().json == {"cookies": COOKIES[:1], "origins": []}
@@ -80,11 +83,47 @@ def test_an_export_goes_to_a_private_file_and_never_to_a_terminal(add, runner, t
     assert "shielded (jobs get stand-ins): cookie u" in add(source=file.read_text()).check().stdout
 
 
+@pytest.mark.threat("value-shown")
+def test_what_is_shielded_stays_so_through_an_export(add, runner):
+    state = {"origins": [{"origin": "https://a.example", "localStorage": {"motto": "open sesame"}}]}
+    assert "as they are): localStorage motto" in add(source=state, name="plain").check().stdout
+    add("--shield", "motto", source=state).check()
+    copied = add(source=runner("session", "export", "work").stdout, name="copy").check()
+    assert "stand-ins): localStorage motto" in copied.stdout and "Dropped" not in copied.stdout
+
+
 def test_a_bad_file_keeps_the_earlier_login_and_a_good_one_says_what_changed(add, runner):
     add("--exclusive").check()
     assert "does hold: c.example" in add(source=COOKIES[2:]).check(2).stderr
     assert len(runner("session", "export", "work").json["cookies"]) == 2
     assert "had --exclusive" in add().check().stderr
+
+
+def test_set_changes_options_and_keeps_the_login(add, runner):
+    add("--readable", "key", "--signed-out", "/old", "--exclusive").check()
+    options = ["--shield", "key", "--signed-out", "/a", "--signed-out", "/b", "--no-exclusive", "--ttl", "30d"]
+    said = runner("session", "set", "work", *options, "--start-url", "https://a.example/#/inbox").check().stdout
+    assert "expires in 30d" in said and "stand-ins): cookie sid, cookie key" in said
+    with Store.open(load_settings()) as store:
+        login, info = Vault(store).export("work"), Vault(store).info("work")
+    assert (login.readable, login.signed_out_patterns, info.exclusive) == (set(), ("/a", "/b"), False)
+    assert (login.start_url, login.cookies[0].value) == ("https://a.example/#/inbox", SECRET)
+    assert "Sign-in page" not in runner("session", "set", "work", "--unset", "signed-out").check().stdout
+    assert "--shield typo" in runner("session", "set", "work", "--shield", "typo").check().stderr
+    assert "--shield typo" in add().check().stderr  # A new login under the same name shields no less.
+    runner("session", "set", "other", "--shared").check(4)
+    runner("session", "set", "work").check(2)
+
+
+def test_taught_rules_outlive_a_new_login_and_go_with_a_revocation(add, runner):
+    add().check()
+    with Store.open(load_settings()) as store:
+        Sessions(store, "admin").teach("work", [{"match": "POST a.example/find", "tier": "read"}])
+    add().check()
+    assert "a.example/find" in runner("session", "rules", "work").check().stdout
+    assert "no rule 2" in runner("session", "rules", "work", "--forget", "2").check(2).stderr
+    runner("session", "revoke", "work").check()
+    runner("session", "rules", "work").check(4)
 
 
 def test_revoking_needs_no_key_and_no_sound_record(add, runner):
@@ -102,6 +141,8 @@ def test_revoking_needs_no_key_and_no_sound_record(add, runner):
         (["--site", "com"], "public suffix"),
         (["--signed-out", "/*"], "every page"),
         (["--token-endpoint", "https://id.example/token"], "--site id.example"),
+        (["--start-url", "https://id.example/"], "--site id.example"),
+        (["--shield", "a", "--readable", "a"], "both"),
     ],
 )
 def test_bad_options(add, options, said):

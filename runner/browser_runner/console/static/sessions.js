@@ -39,11 +39,12 @@ function row(session) {
     session.account,
     session.shared ? "shared" : session.owner && `owned by ${session.owner}`,
     session.exclusive && "one run at a time",
+    session.script && (session.script === "failed" ? "its sign-in script failed" : "has a sign-in script"),
     session.granted && "lent from a person's browser",
   ];
   return h("li.session", {},
     h("div.grow", {}, h("span.title", {}, text(session.name)), h("small", {}, text(facts.filter(Boolean).join(" · ")))),
-    pill(clock("left", session.expires_at), session.endsSoon ? "wait" : "plain"),
+    session.signed_out_at ? pill("signed out", "bad") : pill(clock("left", session.expires_at), session.endsSoon ? "wait" : "plain"),
     h("div.actions", {},
       h("button", { click: () => signIn(session.name), "aria-label": `Sign in again: ${session.name}` }, "Sign in again"),
       h("button.danger", { click: () => revoke(session), "aria-label": `Revoke ${session.name}` }, "Revoke")));

@@ -25,7 +25,7 @@ class Control:
     `strangers` are origins that they can add to a sign-in's sites, which `on_trust` then does.
     """
 
-    kind: Literal["sign-in", "takeover"]
+    kind: Literal["sign-in", "teach", "takeover"]
     subject: str
     on_driver: Callable[[str], None]
     on_trust: Callable[[str, str], None] = lambda origin, by: None

@@ -92,12 +92,12 @@ class Viewer:
             case Input():
                 control.note_input(self._by)
                 await screen.give(message)
-            case Fit() if control.kind == "sign-in":
+            case Fit() if control.kind != "takeover":
                 await screen.fit(message)
             case Trust() if message.origin in control.strangers:
                 control.strangers.remove(message.origin)
                 control.on_trust(message.origin, self._by)
-            case Finish() if control.kind == "sign-in":
+            case Finish() if control.kind != "takeover":
                 control.stage = "saving"
                 control.finishes.put_nowait((self._by, message.insists))
 

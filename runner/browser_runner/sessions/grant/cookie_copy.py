@@ -19,13 +19,13 @@ _ATTEMPTS = 20
 
 
 @dataclass(frozen=True, slots=True)
-class Row:
+class CookieRow:
     domain: str
     name: str
     path: str
 
 
-def copy_cookies(source: Path, target: Path, wanted: Callable[[str], bool]) -> dict[Row, bool]:
+def copy_cookies(source: Path, target: Path, wanted: Callable[[str], bool]) -> dict[CookieRow, bool]:
     """Write the rows whose domain is `wanted` to `target`. Says of each live one whether it is a session cookie."""
     whole = target.with_name("unfiltered")
     for suffix, data in _snapshot(source).items():
@@ -83,7 +83,7 @@ def _filter(whole: Path, target: Path, wanted: Callable[[str], bool]) -> None:
         database.execute("VACUUM INTO ?", (str(target),))
 
 
-def _check(target: Path, wanted: Callable[[str], bool]) -> dict[Row, bool]:
+def _check(target: Path, wanted: Callable[[str], bool]) -> dict[CookieRow, bool]:
     with closing(sqlite3.connect(target, autocommit=True)) as database:
         rows = database.execute("SELECT host_key, name, path, has_expires * expires_utc FROM cookies").fetchall()
         if not all(isinstance(domain, str) and wanted(domain) for domain, *_ in rows):
@@ -94,5 +94,7 @@ def _check(target: Path, wanted: Callable[[str], bool]) -> dict[Row, bool]:
             (int((time.time() + 3600 + CHROMIUM_EPOCH) * 1e6),),
         )
     return {
-        Row(domain, name, path): not end for domain, name, path, end in rows if not end or unix_time(end) > time.time()
+        CookieRow(domain, name, path): not end
+        for domain, name, path, end in rows
+        if not end or unix_time(end) > time.time()
     }

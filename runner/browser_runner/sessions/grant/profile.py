@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from browser_runner.errors import InputError
-from browser_runner.sessions.browsers import BROWSERS, Browser, default_browser, named_browser
+from browser_runner.sessions.browsers import BROWSERS, DesktopBrowser, default_browser, named_browser
 
 LOCAL_STATE = "Local State"
 _COOKIE_FILES = ("Network/Cookies", "Cookies")
@@ -14,7 +14,7 @@ _COOKIE_FILES = ("Network/Cookies", "Cookies")
 
 @dataclass(frozen=True, slots=True)
 class Profile:
-    browser: Browser
+    browser: DesktopBrowser
     folder: Path
     cookie_file: Path
     key_settings: object = field(repr=False)  # Tells the browser where the system keeps its key.
@@ -40,7 +40,7 @@ def find_profile(browser_name: str | None, given: str | Path | None) -> Profile:
     return Profile(browser, folder, _cookie_file(folder), state.get("os_crypt", {}))
 
 
-def _owner(path: Path | None) -> Browser | None:
+def _owner(path: Path | None) -> DesktopBrowser | None:
     return next((each for each in BROWSERS if path and path.is_relative_to(each.data_folder().resolve())), None)
 
 

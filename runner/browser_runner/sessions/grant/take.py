@@ -5,14 +5,14 @@ from dataclasses import replace
 from pathlib import Path
 
 from browser_runner.errors import InputError
-from browser_runner.sessions.grant.cookie_copy import Row, copy_cookies
+from browser_runner.sessions.grant.cookie_copy import CookieRow, copy_cookies
 from browser_runner.sessions.grant.decrypt import decrypt
 from browser_runner.sessions.grant.profile import Profile, find_profile
 from browser_runner.sessions.grant.scratch import scratch_folder
 from browser_runner.sessions.importers.fields import host_and_port
 from browser_runner.sessions.importers.json_files import parse_document
 from browser_runner.sessions.importers.select import check_sites, select
-from browser_runner.sessions.report import Report, listed
+from browser_runner.sessions.report import LoginReport, listed
 from browser_runner_proxy.policy.sites import Site
 from browser_runner_proxy.secrets.cookies.cookie import Cookie
 from browser_runner_proxy.secrets.login import Login, reaches
@@ -20,7 +20,7 @@ from browser_runner_proxy.secrets.login import Login, reaches
 
 async def grant_login(
     sites: Sequence[Site], browser: str | None = None, profile: str | Path | None = None
-) -> tuple[Login, Report]:
+) -> tuple[Login, LoginReport]:
     """The sites' cookies from the person's own browser: by default the system's, and its profile last used."""
     check_sites(sites)
     source = find_profile(browser, profile)
@@ -38,7 +38,7 @@ async def grant_login(
 
     if not cookies:
         raise InputError(f"None of the {len(rows)} cookies in {source} could be decrypted.\n{_keyring_hint(source)}")
-    opened = [Row(cookie["domain"], cookie["name"], cookie["path"]) for cookie in cookies]
+    opened = [CookieRow(cookie["domain"], cookie["name"], cookie["path"]) for cookie in cookies]
     cookies = [cookie | {"session": rows.get(row)} for row, cookie in zip(opened, cookies, strict=True)]
     try:
         login, report = select(parse_document(cookies), sites)

@@ -20,12 +20,13 @@ class Entry:
 
 @dataclass(slots=True)
 class Contents:
-    """`unusable` lists, as (what, why), the things that no login can hold."""
+    """`unusable` lists, as (what, why), the things that no login can hold. `shield` is from our own export."""
 
     entries: list[Entry] = field(default_factory=list)
     origins: list[OriginStorage] = field(default_factory=list)
     unusable: list[tuple[str, str]] = field(default_factory=list)
     user_agent: str | None = None
+    shield: frozenset[str] = frozenset()
 
     def add(self, entry: Entry) -> None:
         self._check_room()

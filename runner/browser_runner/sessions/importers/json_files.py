@@ -43,13 +43,13 @@ def parse_document(document: Any) -> Contents:
     cookies, origins = _list(state, "cookies"), _origins(state)
     if len(cookies) + len(origins) > MAX_COOKIES:
         raise ValueError(TOO_MANY)
-    contents = Contents()
+    contents = Contents(shield=frozenset(map(str, _list(state, "shield"))))
     for index, cookie in enumerate(cookies):
         _add_cookie(contents, cookie, f"cookies[{index}]")
     for index, origin in enumerate(origins):
         _add_origin(contents, origin, f"origins[{index}]")
     for key, value in state.items():
-        if not value or not isinstance(value, dict | list) or key in ("cookies", "origins", *_STORAGE):
+        if not value or not isinstance(value, dict | list) or key in ("cookies", "origins", "shield", *_STORAGE):
             continue
         if key == "credentials":
             contents.drop("passkeys", "their private keys cannot be kept from a job")

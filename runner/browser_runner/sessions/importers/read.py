@@ -13,7 +13,7 @@ from browser_runner.sessions.importers.cookies_txt import parse_cookies_txt
 from browser_runner.sessions.importers.copied_requests import parse_copied_request
 from browser_runner.sessions.importers.json_files import parse_json
 from browser_runner.sessions.importers.select import check_sites, select
-from browser_runner.sessions.report import Report
+from browser_runner.sessions.report import LoginReport
 from browser_runner.terminal import one_line
 from browser_runner_proxy.policy.sites import Site
 from browser_runner_proxy.secrets.login import Login
@@ -21,7 +21,7 @@ from browser_runner_proxy.secrets.login import Login
 MAX_BYTES = 32 * 2**20
 
 
-def read_login(source: Path | str | bytes, sites: Sequence[Site]) -> tuple[Login, Report]:
+def read_login(source: Path | str | bytes, sites: Sequence[Site]) -> tuple[Login, LoginReport]:
     """`source` is a file, "-" for stdin, or the file's bytes. Only what belongs to `sites` is kept."""
     check_sites(sites)
     name = "the login"

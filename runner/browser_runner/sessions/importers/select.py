@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from browser_runner.errors import InputError
 from browser_runner.sessions.importers.contents import Contents, Entry
-from browser_runner.sessions.report import Report, listed
+from browser_runner.sessions.report import LoginReport, listed
 from browser_runner_proxy.http import Origin
 from browser_runner_proxy.policy.sites import Site, registrable_domain
 from browser_runner_proxy.secrets.cookies.cookie import Cookie, CookieKey, domain_matches
@@ -20,11 +20,13 @@ def check_sites(sites: Sequence[Site]) -> None:
         raise InputError('A login cannot be for "*", which is every site. Name its sites, such as example.com.')
 
 
-def select(contents: Contents, sites: Sequence[Site]) -> tuple[Login, Report]:
+def select(contents: Contents, sites: Sequence[Site]) -> tuple[Login, LoginReport]:
     """Raises ValueError if nothing is left."""
-    report = Report(dropped=list(dict.fromkeys(contents.unusable)))
+    report = LoginReport(dropped=list(dict.fromkeys(contents.unusable)))
     login = Login(tuple(dict.fromkeys(sites)), _cookies(contents.entries, sites, report))
-    login = replace(login, origins=_origins(contents.origins, login, report), user_agent=contents.user_agent)
+    login = replace(
+        login, origins=_origins(contents.origins, login, report), user_agent=contents.user_agent, shield=contents.shield
+    )
     if not login.cookies and not login.origins:
         raise ValueError(_nothing_left(sites, report))
     for site in login.sites:
@@ -34,7 +36,7 @@ def select(contents: Contents, sites: Sequence[Site]) -> tuple[Login, Report]:
     return login, report
 
 
-def _cookies(entries: Sequence[Entry], sites: Sequence[Site], report: Report) -> tuple[Cookie, ...]:
+def _cookies(entries: Sequence[Entry], sites: Sequence[Site], report: LoginReport) -> tuple[Cookie, ...]:
     kept: dict[CookieKey, Entry] = {}
     now = time.time()
     for entry in entries:
@@ -90,7 +92,7 @@ def _why_unusable(cookie: Cookie, sites: Sequence[Site], now: float) -> str | No
     return cookie.flaw()
 
 
-def _origins(origins: Sequence[OriginStorage], login: Login, report: Report) -> tuple[OriginStorage, ...]:
+def _origins(origins: Sequence[OriginStorage], login: Login, report: LoginReport) -> tuple[OriginStorage, ...]:
     kept: dict[Origin, OriginStorage] = {}
     for storage in origins:
         if not login.covers(storage.origin):
@@ -115,7 +117,7 @@ def _wider_than_the_sites(login: Login) -> list[str]:
     ]
 
 
-def _nothing_left(sites: Sequence[Site], report: Report) -> str:
+def _nothing_left(sites: Sequence[Site], report: LoginReport) -> str:
     lines = [f"there is no login for {listed(list(map(str, sites)))}.", *report.dropped_lines()]
     if report.other_sites:
         lines.append(f"The sites that it does hold: {listed(sorted(report.other_sites))}.")

@@ -1,42 +1,46 @@
-"""What was seen while a person signed in, and the login that follows from it. No browser is named here."""
+"""What was seen during a sign-in, and the login that follows from it. It is the same for every kind of browser."""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
+from urllib.parse import parse_qsl, urlsplit
 
 from browser_runner.errors import SignInNeeded
 from browser_runner.sessions.importers.json_files import parse_document
 from browser_runner.sessions.importers.select import select
-from browser_runner.sessions.login.signed_out import Step, is_sign_in_path, sign_in_page
-from browser_runner.sessions.report import Report
+from browser_runner.sessions.login.signed_out import Navigation, sign_in_page
+from browser_runner.sessions.login.traffic import Traffic
+from browser_runner.sessions.report import LoginReport
 from browser_runner_proxy.http import Origin
 from browser_runner_proxy.policy.sites import Site, parse_url
 from browser_runner_proxy.secrets.describe import describe
+from browser_runner_proxy.secrets.learning import Observation, learn
 from browser_runner_proxy.secrets.login import Login
+from browser_runner_proxy.secrets.signed_out import is_sign_in_path
 
-# In a form, in JSON or in a multipart body.
-_GRANT = re.compile(rb"""\bgrant_type["'=:\s]+(authorization_code|refresh_token|password)\b""")
+# A password, a one-time code or an identity provider's answer: in a form, in JSON or in a multipart body.
+_PROOF_OF_IDENTITY = re.compile(
+    rb"""(?:pass(?:word|wd|code|phrase)?|pwd|otp|SAMLResponse|clientDataJSON|(?<!\w)(?:code|pin))"""
+    rb"""(?:(?:%5D|\])?=[^&]|\]?"\s*:\s*"[^"]|\]?"\r\n)""",
+    re.IGNORECASE,
+)
+_ONE_TIME_NAME = re.compile("code|state|ticket|token|nonce|key|sid", re.IGNORECASE)
 
 
 class LoginRecording:
-    def __init__(self, sites: Sequence[Site]) -> None:
+    def __init__(self, url: str, sites: Sequence[Site], traffic: Traffic) -> None:
+        self._url = url
         self._sites = sites
+        self._traffic = traffic
         # The name and value of each cookie that the first page gave. While that is None, no cookie counts as new.
         self.first_cookies: set[tuple[str, str]] | None = None
-        self._steps: list[Step] = []
-        self._token_endpoints: dict[bytes, Step] = {}
+        self._steps: list[Navigation] = []
 
     def page(self, method: str, url: str, status: int) -> None:
         """Note a response to a top-level navigation, redirects included."""
         if step := _step(url, method, status):
             self._steps.append(step)
-
-    def posted(self, url: str, body: bytes, from_url: str) -> None:
-        """Note a POST that succeeded. The tokens of other sites' pages are not ours to refresh."""
-        grant, step, sender = _GRANT.search(body), _step(url), _step(from_url)
-        if grant and step and sender and self._is_ours(sender.origin):
-            self._token_endpoints[grant[1]] = step
 
     @property
     def pages_shown(self) -> list[str]:
@@ -51,37 +55,66 @@ class LoginRecording:
         step = _step(url)
         return step is not None and (is_sign_in_path(step.path) or not self._is_ours(step.origin))
 
-    def login(self, state: Mapping[str, Any], user_agent: str, final_urls: Iterable[str]) -> tuple[Login, Report]:
+    def login(
+        self, state: Mapping[str, Any], user_agent: str | None, final_urls: Iterable[str]
+    ) -> tuple[Login, LoginReport]:
         """`state` is the browser's storageState, and `final_urls` are where its tabs ended."""
         try:
             login, report = select(parse_document(dict(state)), self._sites)
         except ValueError as error:
             raise SignInNeeded(f"Nothing was stored: in the browser, {error}") from None
+        observations = self._traffic.observations()
+        login = learn(login, observations)
+        report.after_sign_in = _after_sign_in(observations)
+        if self._traffic.is_full:
+            report.warnings.append("The browser made more requests than are recorded. The last ones taught nothing.")
 
         first = self.first_cookies
         gained = tuple(each for each in login.cookies if first is not None and (each.name, each.value) not in first)
         report.is_as_it_began = not describe(replace(login, cookies=gained)).shielded
-        ends = list(filter(None, map(_step, final_urls)))
-        if ends and not any(self._is_ours(end.origin) for end in ends):
-            report.warnings.append(f"You ended on {ends[0].origin.site}, which is not kept. To keep it, use --site.")
-        endpoint = self._token_endpoints.get(b"refresh_token") or next(iter(self._token_endpoints.values()), None)
-        if endpoint and not self._is_ours(endpoint.origin):
-            report.warnings.append(
-                f"Tokens come from {endpoint.origin.site}, so runs cannot refresh them unless --site names it too."
-            )
-        signed_out = sign_in_page(self._steps, self._is_ours, {end.address for end in ends})
-        token_endpoint = endpoint.address if endpoint else None
-        return replace(login, user_agent=user_agent, token_endpoint=token_endpoint, signed_out=signed_out), report
+        ends = {url: step for url in final_urls if (step := _step(url))}
+        if ends and not any(self._is_ours(end.origin) for end in ends.values()):
+            site = next(iter(ends.values())).origin.site
+            report.warnings.append(f"You ended on {site}, which is not kept. To keep it, use --site.")
+        page = sign_in_page(self._steps, self._is_ours, {end.address for end in ends.values()})
+        patterns = (page,) if page else ()
+        return replace(
+            login, user_agent=user_agent, signed_out_patterns=patterns, start_url=self._start_url(ends)
+        ), report
+
+    def _start_url(self, ends: Mapping[str, Navigation]) -> str | None:
+        """A page that is safe to open again: the first address if the sign-in led back to it, or else the last."""
+        first = _step(self._url)
+        came_back = first and any(end.address == first.address for end in ends.values())
+        for url in [self._url] * bool(came_back) + list(ends):
+            step = _step(url)
+            methods = {each.method for each in self._steps if step and each.address == step.address}
+            if step and not self.is_for_signing_in(url) and methods != {"POST"}:
+                parts = urlsplit(url)
+                pairs = parse_qsl(parts.query) + parse_qsl(parts.fragment.rpartition("?")[2])
+                is_one_time = ";" in parts.path or any(_ONE_TIME_NAME.search(k) or len(v) > 30 for k, v in pairs)
+                return step.address if is_one_time or parts.username else url
+        return None
 
     def _is_ours(self, origin: Origin) -> bool:
         return any(site.matches(origin) for site in self._sites)
 
 
-def _step(url: str, method: str = "GET", status: int = 200) -> Step | None:
+def _after_sign_in(observations: Sequence[Observation]) -> list[Observation]:
+    """What was sent once the person had proved who they are, so that no step of a sign-in is offered as a read."""
+    posts = [
+        (at, each) for at, each in enumerate(observations) if each.request.method not in ("GET", "HEAD", "OPTIONS")
+    ]
+    proofs = [at for at, it in posts if is_sign_in_path(it.request.path) or _PROOF_OF_IDENTITY.search(it.request.body)]
+    with_cookie = [at for at, each in posts if each.response and each.response.headers.get("set-cookie")]
+    return list(observations[max([-1, *proofs, *with_cookie[:1]]) + 1 :])
+
+
+def _step(url: str, method: str = "GET", status: int = 200) -> Navigation | None:
     try:
         origin, target = parse_url(url)
     except ValueError:
         return None
     path, _, query = target.partition("?")
     # Java servers put the session's id after a semicolon.
-    return Step(method, origin, path.partition(";")[0], query, status)
+    return Navigation(method, origin, path.partition(";")[0], query, status)

@@ -17,7 +17,7 @@ _SIGN_IN_PATH = re.compile(
 
 
 @dataclass(frozen=True, slots=True)
-class Step:
+class Navigation:
     """A response to a top-level navigation."""
 
     method: str
@@ -39,7 +39,9 @@ def is_sign_in_path(path: str) -> bool:
     return _SIGN_IN_PATH.search(path) is not None
 
 
-def sign_in_page(steps: Sequence[Step], is_ours: Callable[[Origin], bool], ended_on: Collection[str]) -> str | None:
+def sign_in_page(
+    steps: Sequence[Navigation], is_ours: Callable[[Origin], bool], ended_on: Collection[str]
+) -> str | None:
     """`ended_on` holds the addresses that were open, signed in, at the end."""
     ours = [step for step in steps if step.method == "GET" and is_ours(step.origin) and step.status < 400]
     named = [step for step in ours if is_sign_in_path(step.path)]
@@ -50,7 +52,7 @@ def sign_in_page(steps: Sequence[Step], is_ours: Callable[[Origin], bool], ended
     return None
 
 
-def _sent_to(steps: Sequence[Step], is_ours: Callable[[Origin], bool]) -> list[Step]:
+def _sent_to(steps: Sequence[Navigation], is_ours: Callable[[Origin], bool]) -> list[Navigation]:
     """Where the first address redirected to, if that same address showed a page once the person had signed in."""
     landing = next((index for index, step in enumerate(steps) if not step.is_redirect), 0)
     redirected = {step.address for step in steps[:landing] if is_ours(step.origin)} - {

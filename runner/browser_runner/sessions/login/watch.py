@@ -1,35 +1,41 @@
-"""Follows a Playwright browser context while a person signs in, wherever that browser runs.
+"""Follows a Playwright browser context while a person signs in on the desktop.
 
 Navigations and responses arrive as events, all of them and in order. What a page shows has to be looked at, and a
 closed tab cannot be. So open tabs are looked at often, and a look counts only until the next navigation or POST.
 """
 
 import asyncio
+import json
 from collections.abc import Sequence
 from contextlib import suppress
 
 from playwright.async_api import BrowserContext, Error, Frame, Page, Request, Response
 
+from browser_runner.sessions.login.desktop_traffic import DesktopTraffic
 from browser_runner.sessions.login.recording import LoginRecording
-from browser_runner.sessions.report import AtForm, Report
+from browser_runner.sessions.report import AtForm, LoginReport
 from browser_runner_proxy.policy.sites import Site
 from browser_runner_proxy.secrets.login import Login
 
 _PASSWORD_FIELD = "input[type=password]:visible"
+_SESSION_STORAGE = "JSON.stringify([location.origin, Object.entries(sessionStorage)])"
 _LOOK_INTERVAL = 0.1
 
 
-class Watch:
+class SignInWatcher:
     """Make it before the first page opens.
 
     `closed` is set when the last tab closes. `has_moved` says whether anything was posted, or the first page left.
     """
 
-    def __init__(self, context: BrowserContext, sites: Sequence[Site]) -> None:
+    def __init__(self, context: BrowserContext, url: str, sites: Sequence[Site]) -> None:
         self.closed = asyncio.Event()
         self.has_moved = False
         self._context = context
-        self._recording = LoginRecording(sites)
+        self._traffic = DesktopTraffic(context)
+        self._recording = LoginRecording(url, sites, self._traffic.traffic)
+        # Playwright's storageState leaves sessionStorage out, and it goes with its tab.
+        self._session_storage: dict[tuple[Page, str], dict[str, str]] = {}
         self._tabs: list[Page] = []
         self._shows_form: dict[Page, bool] = {}  # Only of the tabs that were looked at since the last change.
         self._followers: list[asyncio.Task[None]] = []
@@ -44,14 +50,22 @@ class Watch:
         answers = set(map(self._tab_at_form, self._tabs))
         return "no" if "no" in answers else "maybe" if "maybe" in answers else "yes"
 
-    async def result(self) -> tuple[Login, Report]:
+    async def result(self) -> tuple[Login, LoginReport]:
         # Reading the storage opens pages, which are no part of the sign-in.
         self._context.remove_listener("page", self._on_page)
         self._context.remove_listener("response", self._on_response)
+        await self._traffic.finish()
         blank = await self._context.new_page()
         user_agent = await blank.evaluate("navigator.userAgent")
         state = await self._context.storage_state(indexed_db=True)
-        return self._recording.login(state, user_agent, [tab.url for tab in self._tabs])
+        origins: dict[str, dict[str, object]] = {storage["origin"]: dict(storage) for storage in state["origins"]}
+        # Where tabs of one origin differ, an open tab counts before a closed one, and the first before a pop-up.
+        for tab in sorted(self._tabs, key=Page.is_closed)[::-1]:
+            for (owner, origin), items in self._session_storage.items():
+                if owner is tab and items:
+                    origins.setdefault(origin, {"origin": origin})["sessionStorage"] = items
+        urls = [tab.url for tab in self._tabs]
+        return self._recording.login({**state, "origins": list(origins.values())}, user_agent, urls)
 
     def _tab_at_form(self, tab: Page) -> AtForm:
         shows_form = self._shows_form.get(tab)
@@ -90,6 +104,8 @@ class Watch:
             # Not `count`, which gives 0 for a page that goes away as it is asked.
             shows_form[tab] = await tab.locator(_PASSWORD_FIELD).evaluate_all("fields => fields.length > 0")
             await self._note_first_cookies()
+            origin, items = json.loads(await tab.evaluate(_SESSION_STORAGE))
+            self._session_storage[tab, origin] = dict(items)
 
     async def _note_first_cookies(self) -> None:
         """Those of a visitor: all that arrive before the first move. If that came first, the earliest that are seen."""
@@ -111,10 +127,6 @@ class Watch:
         request = response.request
         if request.method == "POST":
             self._shows_form = {}
-            if response.ok:
-                # A worker's request has no frame, but it names its origin too.
-                sender = request.headers.get("origin") or request.headers.get("referer") or request.url
-                self._recording.posted(request.url, request.post_data_buffer or b"", sender)
         if _is_for_a_tab(request):
             self._recording.page(request.method, request.url, response.status)
 

@@ -1,10 +1,8 @@
 """A visible browser on this machine, in which a person signs in. No agent ever touches it."""
 
-import asyncio
 import os
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
 from dataclasses import replace
 
 from playwright.async_api import Browser, Error, Page, Playwright, async_playwright
@@ -12,18 +10,20 @@ from playwright.async_api import Browser, Error, Page, Playwright, async_playwri
 from browser_runner.errors import InputError, RunnerError, SignInNeeded
 from browser_runner.sessions.browsers import any_browser, has_screen, named_browser
 from browser_runner.sessions.importers.select import check_sites
-from browser_runner.sessions.login.watch import Watch
-from browser_runner.sessions.report import AtForm, Report, listed
+from browser_runner.sessions.login.enter_key import enter_key
+from browser_runner.sessions.login.watch import SignInWatcher
+from browser_runner.sessions.report import AtForm, LoginReport, listed
 from browser_runner.terminal import say
 from browser_runner_proxy.policy.sites import Site
 from browser_runner_proxy.secrets.login import Login
+from browser_runner_proxy.transport.streams import first_of
 
 _OTHER_WAY = "Or sign in with --sandbox, or on another machine and then use `runner session import`."
 
 
 async def sign_in(
     url: str, sites: Sequence[Site], browser: str | None = None, *, chromium_sandbox: bool = True
-) -> tuple[Login, Report]:
+) -> tuple[Login, LoginReport]:
     """Open `url`, wait until the person presses Enter or closes the window, and keep what belongs to `sites`."""
     check_sites(sites)
     program = (named_browser(browser) if browser else any_browser()).installed_program()
@@ -34,9 +34,12 @@ async def sign_in(
         try:
             # This context is off the record: its cookies and storage never reach the profile's folder.
             context = await window.new_context(no_viewport=True, accept_downloads=False)
-            watch = Watch(context, sites)
+            watch = SignInWatcher(context, url, sites)
             page = await context.new_page()
             say(f"Sign in to {listed(list(map(str, sites)))} in the browser. No other site's login is kept.")
+            say(
+                "Then open the pages that the agent will need, and change nothing, so that runs can learn to read them."
+            )
             say("When you are done, press Enter here or close the window.")
             await _open(page, url)
             at_form = await _until_done(watch)
@@ -83,47 +86,16 @@ async def _open(page: Page, url: str) -> None:
             raise InputError(f"The browser could not open the address: {failure[1]}. Check it and try again.") from None
 
 
-async def _until_done(watch: Watch) -> AtForm:
+async def _until_done(watch: SignInWatcher) -> AtForm:
     """Returns whether it ended at the form. A second Enter is the person's word that it did not."""
-    with _enter_key() as pressed:
-        await _either(watch.closed, pressed)
+    with enter_key() as pressed:
+        await first_of(watch.closed.wait(), pressed.wait())
         at_form = await watch.at_form()
         if at_form == "yes" and not watch.closed.is_set():
             pressed.clear()
             say("The page still asks for a password. Finish signing in, then press Enter again.")
-            await _either(watch.closed, pressed)
+            await first_of(watch.closed.wait(), pressed.wait())
             at_form = await watch.at_form() if watch.closed.is_set() else "no"
     if at_form != "no" and watch.closed.is_set() and not watch.has_moved:
         raise SignInNeeded("The window was closed before signing in, so nothing was stored.")
     return at_form
-
-
-async def _either(*events: asyncio.Event) -> None:
-    waits = [asyncio.create_task(event.wait()) for event in events]
-    try:
-        await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
-    finally:
-        for wait in waits:
-            wait.cancel()
-
-
-@contextmanager
-def _enter_key() -> Iterator[asyncio.Event]:
-    """The end of stdin is not Enter: with no keyboard, closing the window is the way to finish."""
-    loop, pressed = asyncio.get_running_loop(), asyncio.Event()
-
-    def read() -> None:
-        typed = b""
-        with suppress(OSError):
-            typed = os.read(0, 4096)
-        if not typed:
-            loop.remove_reader(0)
-        elif b"\n" in typed:
-            pressed.set()
-
-    with suppress(OSError):  # A file or /dev/null cannot be waited on.
-        loop.add_reader(0, read)
-    try:
-        yield pressed
-    finally:
-        loop.remove_reader(0)

@@ -5,11 +5,13 @@ from types import SimpleNamespace
 
 import pytest
 
-from browser_runner.run.sign_in import SignInRequest, _page_doubt, keep_in_vault, plan_sign_in
+from browser_runner.run.sign_in import SignInRequest, keep_in_vault, plan_sign_in
+from browser_runner.run.sign_in_browser import page_prompt
 from browser_runner.run.spec import RunSpec
 from browser_runner.sessions.login.incomplete_login import find_doubt
 from browser_runner.sessions.login.recording import LoginRecording
-from browser_runner.sessions.report import Report
+from browser_runner.sessions.login.traffic import Traffic
+from browser_runner.sessions.report import LoginReport
 from browser_runner.sessions.vault import Vault
 from browser_runner_proxy.policy.sites import Site
 from browser_runner_proxy.secrets.cookies.cookie import Cookie
@@ -48,15 +50,15 @@ def test_a_sign_in_has_no_job_no_login_and_no_questions(sqlite_store):
     sqlite_store.settings = replace(sqlite_store.settings, session="agents", approvals="queue")
     plan = plan_sign_in(ORDER, RunSpec(session="agents", secret=("PATH=api.example.com",)), sqlite_store)
     assert (plan.spec.job, plan.login.session, plan.api_keys, plan.approvals) == (None, None, [], "deny")
-    assert plan.login.own.read().login.cookies == ()
+    assert plan.login.own is None
     assert list(map(str, plan.signs_in_at)) == ["app.example.com", "sso.example.org"]
 
 
 def test_signing_in_again_keeps_the_sessions_options(sqlite_store):
     vault = Vault(sqlite_store)
-    old = replace(login_with(sid="old"), readable=frozenset({"theme"}), signed_out="/sso/*")
+    old = replace(login_with(sid="old"), readable=frozenset({"theme"}), signed_out_patterns=("/sso/*",))
     vault.save("work", old, ttl=3600, exclusive=True, account="demo", actor="agent")
-    keep_in_vault(ORDER, sqlite_store)(login_with(sid="new"), Report(), "admin")
+    keep_in_vault(ORDER, sqlite_store)(login_with(sid="new"), LoginReport(), "admin")
     info = vault.info("work")
     assert (info.exclusive, info.account, info.owner) == (True, "demo", "agent")
     assert vault.export("work") == replace(old, cookies=login_with(sid="new").cookies)
@@ -67,12 +69,12 @@ def test_signing_in_again_keeps_the_sessions_options(sqlite_store):
     ("ends_with", "doubt"),
     [
         ({"sid": "visitor", "_csrf": "changed"}, "nothing that it did not have"),
-        ({"sid": "half way"}, "The stored login has cookie remember,"),
-        ({"sid": "signed in", "remember": "me"}, None),
+        ({"sid": "3" * 32}, "The stored login has cookie remember,"),
+        ({"sid": "3" * 32, "remember": "4" * 32}, None),
     ],
 )
 def test_an_unfinished_sign_in_is_doubted(ends_with, doubt):
-    recording = LoginRecording(SITES)
+    recording = LoginRecording(ORDER.url, SITES, Traffic())
     recording.first_cookies = {("sid", "visitor")}
     login, report = recording.login(login_with(**ends_with).to_storage_state(), "", [])
     found = find_doubt(login, report, login_with(sid="1" * 32, remember="2" * 32, back_to="%2Fuser%2Fsettings"))
@@ -80,13 +82,12 @@ def test_an_unfinished_sign_in_is_doubted(ends_with, doubt):
 
 
 @pytest.mark.anyio
-@pytest.mark.parametrize("has_field", [False, True])
-async def test_saving_waits_for_a_page_that_is_loading_or_being_left(has_field):
-    looks = [{"result": {"value": None}}, {}, {"result": {"value": has_field}}]
+@pytest.mark.parametrize("prompt", ["nothing", "password"])
+async def test_saving_waits_for_a_page_that_is_loading_or_being_left(prompt):
+    looks = [{"result": {"value": "loading"}}, {}, {"result": {"value": prompt}}]
 
     async def call(method, *_, **__):
         tabs = {"targetInfos": [{"type": "page", "targetId": "T", "url": ORDER.url}]}
         return looks.pop(0) if method == "Runtime.evaluate" else tabs
 
-    doubt = await _page_doubt(SimpleNamespace(call=call, send=call))
-    assert (doubt, looks) == ("The page still asks for a password or a code." if has_field else None, [])
+    assert (await page_prompt(SimpleNamespace(call=call, send=call)), looks) == (prompt, [])

@@ -4,7 +4,7 @@ from contextlib import closing
 import pytest
 
 from browser_runner.errors import InputError
-from browser_runner.sessions.grant.cookie_copy import Row, copy_cookies
+from browser_runner.sessions.grant.cookie_copy import CookieRow, copy_cookies
 
 INSERT = "INSERT INTO cookies VALUES (?, ?, '/', ?, 1, 0)"
 
@@ -29,7 +29,7 @@ def test_rows_still_in_the_write_ahead_log_are_found(database, copy, tmp_path):
     database.execute("PRAGMA journal_mode = WAL")
     database.executemany(INSERT, [("ours", "recent", 0), ("bank", "recent", 0)])
     assert b"recent" not in (tmp_path / "Cookies").read_bytes()
-    assert copy() == {Row("ours", "sid", "/"): True, Row("ours", "recent", "/"): True}
+    assert copy() == {CookieRow("ours", "sid", "/"): True, CookieRow("ours", "recent", "/"): True}
     [file] = (tmp_path / "copy").iterdir()
     assert b"bank" not in file.read_bytes()
 
@@ -39,7 +39,7 @@ def test_a_write_under_way_is_rolled_back_in_the_copy(database, copy, tmp_path):
     database.execute("BEGIN")
     database.executemany(INSERT, [("ours", f"unfinished{number}", 0) for number in range(5000)])
     assert b"unfinished" in (tmp_path / "Cookies").read_bytes()
-    assert copy() == {Row("ours", "sid", "/"): True}
+    assert copy() == {CookieRow("ours", "sid", "/"): True}
 
 
 def test_an_unknown_table_is_not_copied(database, copy, tmp_path):

@@ -1,10 +1,12 @@
 import pytest
 
 from browser_runner.errors import SignInNeeded
+from browser_runner.sessions.addresses import site_of
 from browser_runner.sessions.login.incomplete_login import find_doubt
 from browser_runner.sessions.login.recording import LoginRecording
-from browser_runner.sessions.login.start import site_of
-from browser_runner_proxy.policy.sites import Site
+from browser_runner.sessions.login.traffic import Traffic
+from browser_runner_proxy.http import HttpRequest
+from browser_runner_proxy.policy.sites import Site, parse_url
 from tests.support.state import cookie
 
 APP, IDP = "https://app.example.com", "https://id.example.org"
@@ -12,8 +14,13 @@ STATE = {"cookies": [cookie("app.example.com", "sid", "a"), cookie("id.example.o
 
 
 @pytest.fixture
-def recording():
-    return LoginRecording([Site.parse("app.example.com")])
+def traffic():
+    return Traffic()
+
+
+@pytest.fixture
+def recording(traffic):
+    return LoginRecording(f"{APP}/inbox", [Site.parse("app.example.com")], traffic)
 
 
 @pytest.mark.parametrize(
@@ -44,24 +51,42 @@ def test_the_sign_in_page_is_never_an_ordinary_one(recording, steps, expected):
     for step in steps.split(", "):
         address, _, status = step.removeprefix("POST ").partition(" ")
         recording.page("POST" if step.startswith("POST") else "GET", full(address), int(status or 200))
-    assert recording.login(STATE, "agent", [full(address)])[0].signed_out == full(expected)
+    assert recording.login(STATE, "agent", [full(address)])[0].signed_out_patterns == (
+        (full(expected),) if expected else ()
+    )
 
 
 @pytest.mark.parametrize(
-    ("body", "sender", "expected"),
+    ("ended_on", "expected"),
     [
-        (b"code=x&grant_type=authorization_code", APP, f"{IDP}/token"),
-        (b'{"grant_type": "refresh_token"}', APP, f"{IDP}/token"),
-        (b'form-data; name="grant_type"\r\n\r\npassword\r\n', APP, f"{IDP}/token"),
-        (b"grant_type=authorization_code", IDP, None),
-        (b"user=demo&password=x", APP, None),
+        ("/inbox?folder=1", "/inbox"),
+        ("/home?tab=2#/mail", "/home?tab=2#/mail"),
+        ("/back?code=abc&state=def", "/back"),
+        ("/home#access_token=abc", "/home"),
+        ("/home;jsessionid=abc", "/home"),
+        ("/login", None),
+        ("/posted", None),
     ],
 )
-def test_token_endpoint(recording, body, sender, expected):
-    recording.posted(f"{IDP}/token?key=secret", body, sender)
-    login, report = recording.login(STATE, "agent", [APP])
-    assert login.token_endpoint == expected
-    assert ["id.example.org" in warning for warning in report.warnings] == [True] * bool(expected)
+def test_the_start_url_can_be_opened_again_and_holds_no_token(recording, ended_on, expected):
+    recording.page("POST", f"{APP}/posted", 200)
+    assert recording.login(STATE, "agent", [APP + ended_on])[0].start_url == (expected and APP + expected)
+
+
+@pytest.mark.threat("teach-by-showing")
+@pytest.mark.parametrize(
+    ("path", "body"),
+    [
+        ("/enter", b"user%5Bname%5D=a&user%5Bpassword%5D=b"),
+        ("/api/2fa", b'{"code": "123456"}'),
+        ("/enter", b'--x\r\nContent-Disposition: form-data; name="pwd"\r\n\r\nb'),
+        ("/api/login", b"{}"),
+    ],
+)
+def test_no_step_of_the_sign_in_is_offered_for_teaching(recording, traffic, path, body):
+    for target, sent in (("/api/identify", b"user=a"), (path, body), ("/api/list", b'{"show_password": false}')):
+        traffic.add(HttpRequest("POST", *parse_url(APP + target), body=sent))
+    assert [each.request.path for each in recording.login(STATE, "agent", [APP])[1].after_sign_in] == ["/api/list"]
 
 
 def test_only_the_named_sites_are_kept(recording):

@@ -2,6 +2,7 @@
 
 import signal
 import time
+import tomllib
 from contextlib import contextmanager, suppress
 from urllib.parse import urlsplit
 
@@ -78,7 +79,8 @@ def test_sign_in_to_gitea_then_run_a_job(begin, desktop, gitea, run_job):
     output = command.wait().check().stdout
 
     login = stored()
-    assert login.signed_out == gitea.url("/user/login")
+    assert login.signed_out_patterns == (gitea.url("/user/login"),)
+    assert "Session work works" in output and login.probe
     assert " Chrome/" in login.user_agent
     assert "cookie i_like_gitea" in output
     assert not any(len(each.value) > 10 and each.value in output for each in login.cookies)
@@ -99,7 +101,8 @@ def test_oauth_app_by_closing_the_window(begin, desktop, oauth_app):
     command.wait().check()
 
     login = stored()
-    assert (login.token_endpoint, urlsplit(login.signed_out).path) == (oauth_app.token_endpoint, "/admin/login/")
+    assert [endpoint.url for endpoint in login.learned.token_endpoints] == [oauth_app.token_endpoint]
+    assert [urlsplit(page).path for page in login.signed_out_patterns] == ["/admin/login/"]
     assert oauth_app.tokens[-1] in login.origins[0].local_storage["tokens"]
 
 
@@ -128,6 +131,34 @@ def test_single_sign_on_keeps_only_the_named_site(begin, desktop, site):
     assert login.origins[0].local_storage == {"theme": "dark"}
     assert login.origins[0].indexed_db[0]["stores"][0]["records"] == [{"key": "me", "value": {"name": "demo"}}]
     assert login.user_agent == app.requests[0].headers["user-agent"]
+
+
+def test_a_sign_in_keeps_session_storage_learns_a_place_and_teaches(begin, desktop, site, runner):
+    app, token = site(), "9f2c41d7a8b35e60c1d4f7a2b9e8c3d5"
+    app.route("/", FORM, method="GET")
+    script = f"""<script>sessionStorage.blob = "{token}";
+        const headers = {{"X-Inbox": sessionStorage.blob, "Content-Type": "application/json"}};
+        fetch("/api/threads", {{method: "POST", headers, body: '{{"limit": 5}}'}}).then(() => document.title = "Inbox");
+    </script>"""
+    app.route("/", Response("", 302, {"location": "/home"}), method="POST")
+    app.route("/home", script)
+    command = begin(app.url("/"), terminal=True)
+    with desktop.person() as tab:
+        submit(tab, code="123456")
+        tab.wait_for_function("document.title === 'Inbox'")
+    command.send("\n")
+    command.wait_for("Keep them")
+    command.send("y\n")
+    said = command.wait().check().stdout
+
+    login = stored()
+    assert (login.origins[0].session_storage, login.start_url) == ({"blob": token}, app.url("/home"))
+    assert [(place.kind, place.field.lower()) for place in login.learned.places] == [("header", "x-inbox")]
+    assert "was not checked" in said and token not in said  # This test has no engine.
+    [rule] = tomllib.loads(runner("session", "rules", "work").stdout)["rule"]
+    assert (rule["tier"], rule["match"]) == ("read", f"POST {app.name}/api/threads")
+    runner("session", "rules", "work", "--forget", "1").check()
+    assert tomllib.loads(runner("session", "rules", "work").stdout) == {}
 
 
 @pytest.mark.threat("unfinished-sign-in")

@@ -15,8 +15,9 @@ from browser_runner.store.keys import KeyUnavailable, new_key
 from browser_runner_proxy.policy.sites import Site, parse_url
 from browser_runner_proxy.secrets.cookies.cookie import Cookie
 from browser_runner_proxy.secrets.login import Login, OriginStorage
-from browser_runner_proxy.secrets.oauth.grants import COOKIE_GRANT, Grant, stored_grants
+from browser_runner_proxy.secrets.oauth.grants import COOKIE_GRANT, Grant, grants_in
 from browser_runner_proxy.secrets.store import LoginEnded
+from browser_runner_proxy.secrets.values.classify import values_of
 from tests.support.gate import eventually
 from tests.support.stores import on_disk
 
@@ -154,7 +155,7 @@ async def test_revoking_a_site_deletes_its_oauth_tokens(sqlite_store, issuer, ke
     vault = Vault(sqlite_store)
     token = "5f1e0c9d8b7a6f5e4d3c2b1a0f9e8d7c"
     origins = (OriginStorage(parse_url("https://wiki.test")[0], {"refresh_token": token}),)
-    grants = stored_grants(origins)
+    grants = grants_in(values_of(replace(login(), cookies=(), origins=origins)))
     assert grants
     grants[COOKIE_GRANT] = Grant({"access": "another"})
     vault.save("app", replace(login(), origins=origins, token_endpoint=f"https://{issuer}/token"), ttl=3600)
