@@ -52,6 +52,7 @@ SERVED = {
     "undo": ServedCommand(Role.APPROVER, ("run",)),
     "session list": ServedCommand(Role.APPROVER),
     "session import": ServedCommand(Role.APPROVER, ("name", "sites", *_TERMS), file="file"),
+    "session rules": ServedCommand(Role.APPROVER, ("name",)),
     "session revoke": ServedCommand(Role.APPROVER, ("name", "sites")),
 }
 

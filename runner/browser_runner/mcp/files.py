@@ -49,9 +49,7 @@ class Files:
 
     async def _copy(self, names: list[str]) -> Outcome:
         run, out = self._run, self._run.plan.spec.out
-        outputs = await copy_out(
-            run.sandbox, run.plan, run.store.settings, run.person, run.log, run.report, final=False
-        )
+        outputs = await copy_out(run.sandbox, run.plan, run.store, run.person, run.log, run.report, final=False)
         copied = [file.name for file in outputs.copied]
         await self._playwright.ask("retire", names=names)
         self._kept |= {name: name for name in names}

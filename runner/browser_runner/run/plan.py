@@ -95,7 +95,7 @@ def make_plan(
     _check_environment(spec, api_keys)
     emulation = choose_emulation(spec.timezone, spec.locale, spec.device, spec.env)
     check_outputs(spec.out, spec.audit, spec.result)
-    inputs = collect_inputs(spec.inputs, secret_files(spec, settings))
+    inputs = collect_inputs(spec.inputs, secret_files(spec, store))
     pins = dict(map(_parse_pin, spec.resolve))
     extra_ca = _read_ca(path) if (path := spec.ca_file or settings.ca_file) else None
     with reading("--client-cert"):

@@ -123,8 +123,9 @@ class Run:
         injector, self._proxy = self._build_gate(stack, login)
 
         self.log.conceal_with(injector.conceal)
+        await self._sign_in.settle_mark()
         refused = await self.sandbox.claim(
-            state=injector.storage_state(),
+            state=injector.storage_state(as_signed_in=plan.login.for_operator),
             user_agent=login.read().login.user_agent if login else None,
             env={**plan.spec.env, **injector.environment()},
             emulation=plan.emulation,
@@ -155,6 +156,10 @@ class Run:
         if interrupter := self._interrupter:
             self._interrupter = None
             interrupter.reschedule(0)
+
+    @property
+    def is_stopped(self) -> bool:
+        return self._ending is not None
 
     def watch_requests(self, *watchers: Watcher) -> None:
         """Be told of each stage that a request reaches. The run must be open."""
@@ -190,7 +195,7 @@ class Run:
     async def _copy_out(self, person: Person | None) -> None:
         self._is_open = False
         await self._proxy.aclose()
-        outputs = await copy_out(self.sandbox, self.plan, self.store.settings, person, self.log, self.report)
+        outputs = await copy_out(self.sandbox, self.plan, self.store, person, self.log, self.report)
         self._files = outputs.copied
 
     async def _clean_up(self) -> None:
@@ -207,7 +212,8 @@ class Run:
         planned = self.plan.login
         if planned.session is None:
             return planned.own
-        lease = Vault(self.store).lease(planned.session, self.plan.actor, self.id, on_wait=_say_waiting)
+        actor = None if planned.for_operator else self.plan.actor
+        lease = Vault(self.store).lease(planned.session, actor, self.id, on_wait=_say_waiting)
         login = await stack.enter_async_context(lease)
         stack.callback(asyncio.create_task(self._watch_login(login)).cancel)
         return login
@@ -224,23 +230,24 @@ class Run:
         )
         dialer.prepare()
         sites = ConnectionPool(dialer, self.report.add)
-        egress = Egress(sites, self.log, login, open_cache(self.store, plan))
+        egress = Egress(plan.login.tapped(sites), self.log, login, open_cache(self.store, plan))
         injector = CredentialInjector(
             login,
             api_keys=plan.api_keys,
             policy=plan.policy,
             upstream=egress,
             report=self.report.add,
-            shields=not plan.signs_in_at,
+            shields=plan.login.shields,
         )
         self.injector = injector
+        self._sign_in = SignInWaiter(self, login, injector.is_signed_in)
         self._gate = gate = Gate(
             plan.policy,
             injector,
             egress,
             self.report.add,
             approver=self.person,
-            await_sign_in=SignInWaiter(plan.login.session, login, self.person).wait,
+            await_sign_in=self._sign_in.wait,
             history=plan.history,
             facts=self.facts.current,
         )
@@ -248,7 +255,7 @@ class Run:
         self.watch_requests(self.report.watch, self.view.addresses.watch)
         gate.stopped.add_done_callback(lambda stopped: self.stop(_as_ending(stopped.result())))
         proxy = Proxy(gate, self._pending.authority, self.store.settings.home)
-        for closable in (sites, injector, proxy):
+        for closable in (sites, injector, self._sign_in, proxy):
             stack.push_async_callback(closable.aclose)
         egress.connect_early(early_origins(plan, login))
         return injector, proxy

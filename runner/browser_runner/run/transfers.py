@@ -9,7 +9,7 @@ from browser_runner.run.report import Report
 from browser_runner.sandbox.files import Copied, Outputs, Receiver
 from browser_runner.sandbox.host_files import Input
 from browser_runner.sandbox.sandbox import Sandbox
-from browser_runner.settings import Settings
+from browser_runner.store.database import Store
 from browser_runner_proxy.interfaces import Approval, ApprovalRequest, Approver, AuditLog, Event, Problem
 
 
@@ -21,7 +21,7 @@ async def copy_in(sandbox: Sandbox, inputs: Sequence[Input], log: AuditLog) -> N
 async def copy_out(
     sandbox: Sandbox,
     plan: Plan,
-    settings: Settings,
+    store: Store,
     person: Approver | None,
     log: AuditLog,
     report: Report,
@@ -45,7 +45,7 @@ async def copy_out(
         answers[name] = answer.approval
         return answer.outcome == "approved"
 
-    receiver = Receiver(out, settings.file_space, admit, own_files(plan.spec, settings))
+    receiver = Receiver(out, store.settings.file_space, admit, own_files(plan.spec, store))
     outputs = receiver.outputs
     try:
         await sandbox.get_files(receiver, final=final)

@@ -38,7 +38,7 @@ async def test_the_session_opens_whole(old):
         Cookie("sid", "second-session-value", "app.example.com", secure=True, http_only=True, same_site="Strict"),
         Cookie("part", "é", "example.com", "/", False, None, True, False, "None", "https://example.com", True),
     )
-    assert (login.user_agent, login.signed_out, login.readable) == ("Browser/1", "/login", {"part"})
+    assert (login.user_agent, login.signed_out_patterns, login.readable) == ("Browser/1", ("/login",), {"part"})
     assert login.token_endpoint == "https://app.example.com/token"
     assert grant.tokens == {"access": "second-access-token", "refresh": "second-refresh-token"}
     assert (grant.pending, grant.replies[""].life) == (False, 60)

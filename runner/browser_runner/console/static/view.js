@@ -102,7 +102,7 @@ export class LiveView {
     const tab = tabs.find(({ id }) => id === shown);
     // One tab's pixels must not stand under another's address.
     if (shown !== this.state?.shown) this.canvas.getContext("2d").clearRect(0, 0, this.canvas.width, this.canvas.height);
-    if (control?.stage === "saving") fill(this.cover, "Saving the sign-in…");
+    if (control?.stage === "saving") fill(this.cover, control.kind === "teach" ? "Finishing…" : "Saving the sign-in…");
     else if (this.state?.control?.stage === "saving") fill(this.cover);
     this.state = state;
     this.isDriving = ["driving", "doubted"].includes(control?.stage);
@@ -113,7 +113,7 @@ export class LiveView {
     this.parts.where.draw(tab);
     this.parts.notices.draw({ problem: tab?.address?.problem, ...control });
     this.parts.dialog.draw(state.dialog);
-    if (control?.kind === "sign-in" && !this.isFitted) this.fit();
+    if (control && control.kind !== "takeover" && !this.isFitted) this.fit();
   }
 
   fit() {
@@ -131,6 +131,12 @@ export class LiveView {
     if (!control) return null;
     if (control.kind === "takeover") {
       return h("p", {}, h("b", {}, "You have the page. "), "The agent's tools are locked, but it can read the page afterwards.");
+    }
+    if (control.kind === "teach") {
+      return [
+        h("p.grow", {}, h("b", {}, "Teach session ", text(control.subject), ". "), "Open the pages that the agent will need, and change nothing."),
+        h("button.primary", { click: () => this.send({ type: "finish" }) }, "Done"),
+      ];
     }
     return [
       h("p.grow", {}, h("b", {}, "Sign in for session ", text(control.subject), ". "), "No agent has touched this browser."),

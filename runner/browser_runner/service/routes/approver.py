@@ -12,8 +12,9 @@ from browser_runner.approvals import queue
 from browser_runner.errors import InputError, reading
 from browser_runner.service.auth import ApproverService
 from browser_runner.sessions.importers.read import MAX_BYTES, read_login
-from browser_runner.sessions.manage import Sessions, Terms
-from browser_runner.sessions.terms import check_token_endpoint, parse_signed_out, parse_token_endpoint
+from browser_runner.sessions.manage import Sessions
+from browser_runner.sessions.options import SessionOptions, parse_signed_out, parse_start_url, parse_token_endpoint
+from browser_runner.sessions.report import warnings_about
 from browser_runner.sessions.vault import Vault
 from browser_runner.sessions.vault_info import check_name
 from browser_runner.settings import parse_duration
@@ -82,30 +83,35 @@ async def import_session(
     exclusive: bool = False,
     account: Annotated[str | None, Query(max_length=200)] = None,
     readable: Annotated[list[str] | None, Query()] = None,
-    signed_out: str | None = None,
+    shield: Annotated[list[str] | None, Query()] = None,
+    signed_out: Annotated[list[str] | None, Query()] = None,
+    start_url: str | None = None,
     token_endpoint: str | None = None,
     by: By = None,
 ) -> Json:
-    """Store a login, as `runner session import` does. The body is a storageState, a cookies.txt or a cookie list."""
+    """Store a login, as `runner session import` does. The body is a file of any format that it reads."""
     check_name(name)
     sites = _parse_sites(site)
     try:
-        terms = Terms(
+        options = SessionOptions(
             ttl=parse_duration(ttl),
             shared=shared,
             exclusive=exclusive,
             account=account,
             readable=tuple(readable or ()),
-            signed_out=parse_signed_out(signed_out) if signed_out else None,
+            shield=tuple(shield or ()),
+            signed_out=tuple(map(parse_signed_out, filter(None, signed_out or ()))),
+            start_url=parse_start_url(start_url) if start_url else None,
             token_endpoint=parse_token_endpoint(token_endpoint) if token_endpoint else None,
         )
     except ValueError as error:
         raise InputError(str(error)) from None
-    check_token_endpoint(terms, sites)
+    options.check_against(sites)
     request.scope[BODY_LIMIT] = MAX_BYTES
     login, report = await asyncio.to_thread(read_login, await request.body(), sites)
-    info = await asyncio.to_thread(Sessions(service.store, approver_name(by)).keep, name, login, terms, "import")
-    return info.as_json() | {"report": report.text(terms.applied_to(login)), "warnings": report.warnings}
+    sessions = Sessions(service.store, approver_name(by))
+    info, login = await asyncio.to_thread(sessions.keep, name, login, options, "import")
+    return info.as_json() | {"report": report.text(login), "warnings": [*report.warnings, *warnings_about(login)]}
 
 
 @router.delete("/sessions/{name}", tags=["sessions"], status_code=204)
