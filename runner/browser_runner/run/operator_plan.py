@@ -20,7 +20,7 @@ from browser_runner_proxy.policy.schema import rule_from_table
 from browser_runner_proxy.policy.sites import Site
 
 TIME_LIMIT = 900.0
-_SIGN_OUT = ("*log*out*", "*log*off*", "*sign*out*", "revoke")
+_SIGN_OUT = ("logout*", "log-out*", "log_out*", "logoff*", "signout*", "sign-out*", "sign_out*", "revoke")
 _EVERY_SITE = (Site("*"),)
 
 
