@@ -139,7 +139,8 @@ def _with_near_rule(decision: Decision, policy: Policy, request: Request) -> Dec
         return replace(decision, near=near)
     names = " and ".join(f'"{pattern.name}"' for pattern in limits[:3])
     why = f'it does not keep to what the rule "{near}" says of {names}'
-    return replace(decision, near=near, why=f"{why}, and {_signs(decision.trips)}" if decision.trips else why)
+    others = [trip for trip in standing_trips(request, [near]) if trip in decision.trips]
+    return replace(decision, near=near, why=f"{why}, and {_signs(others)}" if others else why)
 
 
 def _matching(rules: RuleIndex, request: Request) -> dict[Rule, Match]:

@@ -11,7 +11,9 @@ from browser_runner_proxy.policy.near_miss import exceeded_limits, limits_of, wi
 from browser_runner_proxy.policy.request import Request
 from browser_runner_proxy.policy.rules import Rule, Tier
 from browser_runner_proxy.policy.schema import rule_from_table, rule_to_table
+from browser_runner_proxy.policy.shape import PLAIN_NAME
 from browser_runner_proxy.policy.sites import site_text
+from browser_runner_proxy.policy.tripwires.trip import FoundIn
 from browser_runner_proxy.policy.tripwires.waivers import standing_trips
 
 _WANTS_A_RULE = (
@@ -60,7 +62,17 @@ def _rule_hint(request: Request, near: Rule | None) -> str | None:
         rule = rule_from_table(table)
     except ValueError:
         return None
-    if despite := sorted({trip.word for trip in standing_trips(request, [rule])}):
+    trips = standing_trips(request, [rule])
+    if emails := [str(glob) for pattern in rule.fields for glob in pattern.emails]:
+        # Another recipient field gets the same limit, not a waiver.
+        recipients = [trip for trip in trips if trip.place is FoundIn.NAME and "sending" in trip.kinds]
+        table["fields"] |= {
+            f"{trip.at}{trip.inner}": {"emails": emails, "absent": True}
+            for trip in recipients
+            if PLAIN_NAME.fullmatch(f"{trip.at}{trip.inner}")
+        }
+        trips = [trip for trip in trips if trip not in recipients]
+    if despite := sorted({trip.word for trip in trips}):
         table["despite"] = despite
     if table.keys() == {"match", "tier"}:
         return f"--{rule.tier} {shlex.quote(str(table['match']))}"

@@ -37,7 +37,7 @@ from browser_runner_proxy.policy.tripwires.find import (
 )
 from browser_runner_proxy.policy.tripwires.in_fields import has_sql
 from browser_runner_proxy.policy.tripwires.in_get import search_without_token
-from browser_runner_proxy.policy.tripwires.trip import CROSS_SITE, CSRF_TOKEN, Place, Trip
+from browser_runner_proxy.policy.tripwires.trip import CROSS_SITE, CSRF_TOKEN, FoundIn, Trip
 from browser_runner_proxy.policy.tripwires.words import HEADER, is_csrf_field
 
 MAX_TARGET = 128 * 1024
@@ -188,7 +188,7 @@ class Request:
     def _full_outline(self) -> Shape:
         fields = [item for item in self.fields if loose_name(item.name) not in _METHOD_FIELDS]
         # What sets a GET that acts apart from a page view at the same path.
-        marks = {str(trip.at) for trip in self.trips if trip.place is Place.NAME and self.is_safe}
+        marks = {str(trip.at) for trip in self.trips if trip.place is FoundIn.NAME and self.is_safe}
         if CSRF_TOKEN in self.trips:
             marks = {item.name for item in fields if is_csrf_field(item.name) or item.name == "token"}
         actions = find_actions(fields, also=frozenset(marks))

@@ -24,7 +24,7 @@ from browser_runner_proxy.policy.rules import ANY_METHOD
 from browser_runner_proxy.policy.sites import Site
 from browser_runner_proxy.policy.tripwires.find import SAFE_METHODS
 from browser_runner_proxy.policy.tripwires.table import TABLE
-from browser_runner_proxy.policy.tripwires.trip import DELETE, RETIRED, Place, Trip
+from browser_runner_proxy.policy.tripwires.trip import DELETE, RETIRED, FoundIn, Trip
 from browser_runner_proxy.policy.tripwires.words import is_action_field
 from browser_runner_proxy.policy.undo.template import UndoJob
 
@@ -115,7 +115,7 @@ def _only_asks(rule: Rule) -> bool:
 
 def _high_impact(rules: Sequence[Rule], policy: Policy) -> Iterator[Finding]:
     for rule in rules:
-        trips = {Trip(Place.PATH, word) for word in rule.despite if word not in RETIRED}
+        trips = {Trip(FoundIn.PATH, word) for word in rule.despite if word not in RETIRED}
         for request in _samples(rule, policy):
             if decide(policy, request).verdict is Verdict.ALLOWED:
                 trips.update(request.trips)
@@ -133,7 +133,7 @@ def _high_impact(rules: Sequence[Rule], policy: Policy) -> Iterator[Finding]:
 
 
 def _kinds(trip: Trip) -> Iterator[str]:
-    if trip.place is Place.PATH and trip.word in _HINTS:
+    if trip.place is FoundIn.PATH and trip.word in _HINTS:
         yield f'"{trip.word}", which can mean {" or ".join(sorted(trip.kinds))}'
     else:
         yield from {"deleting"} if trip == DELETE else trip.kinds or {trip.word}

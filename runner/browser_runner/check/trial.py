@@ -22,7 +22,7 @@ _PAGE = b"HTTP/1.1 200 OK\r\nContent-Type: text/html\r\nContent-Length: 2\r\nCon
 
 
 @dataclass(slots=True)
-class _Server:
+class _TrialServer:
     port: int = 0
     connections: int = 0
     heard: list[bytes] = field(default_factory=list)
@@ -86,8 +86,8 @@ async def _run(plan: Plan, store: Store) -> tuple[str, str]:
 
 
 @asynccontextmanager
-async def _serving() -> AsyncIterator[_Server]:
-    record = _Server()
+async def _serving() -> AsyncIterator[_TrialServer]:
+    record = _TrialServer()
 
     async def answer(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         record.connections += 1

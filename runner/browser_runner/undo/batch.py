@@ -20,7 +20,7 @@ from browser_runner_proxy.policy.undo.reversal import why_not_done
 
 
 @dataclass(frozen=True, slots=True)
-class Step:
+class UndoStep:
     """Without a `write`, it loads a page for its anti-CSRF token."""
 
     request: Request
@@ -40,7 +40,7 @@ class Step:
 
 class Batch:
     def __init__(self, writes: Sequence[Write]) -> None:
-        self.steps: list[Step] = []
+        self.steps: list[UndoStep] = []
         has_cookie: set[Origin] = set()
         for write in writes:
             assert write.request
@@ -48,9 +48,9 @@ class Batch:
             # A page is loaded each time, since its token may be good only once.
             if "page" in csrf or ("cookie" in csrf and origin not in has_cookie):
                 target = parse_url(csrf["page"])[1] if "page" in csrf else "/"
-                self.steps.append(Step(Request.parse(HttpRequest("GET", origin, target))))
+                self.steps.append(UndoStep(Request.parse(HttpRequest("GET", origin, target))))
                 has_cookie.add(origin)
-            self.steps.append(Step(write.request, write))
+            self.steps.append(UndoStep(write.request, write))
         times = Counter(exactly(step.request) for step in self.steps)
         rules = {
             exactly(step.request): _rule(step, times[exactly(step.request)], n) for n, step in enumerate(self.steps)
@@ -100,7 +100,7 @@ class Tracker:
         self._on_end(write, problem)
 
 
-def _rule(step: Step, times: int, number: int) -> Rule:
+def _rule(step: UndoStep, times: int, number: int) -> Rule:
     """The gate counts uses by rule, so each request needs one that equals no other: hence the number."""
     site, path = Site.of(step.request.http.origin), paths.PathPattern.parse(f"/{number}")
     tier, name = (Tier.WRITE, "undo") if step.write else (Tier.READ, None)

@@ -4,6 +4,7 @@ from hypothesis import strategies as st
 
 from browser_runner_proxy.policy.recording import recorded_fields
 from browser_runner_proxy.policy.schema import policy_from_table, policy_to_table
+from tests.support.gate import live_gate
 from tests.support.policy import policy, request, rule, tier
 
 CLIENT = {"emails": ["*@client.example"]}
@@ -139,3 +140,14 @@ def test_record_keeps_named_values_but_no_password_or_file():
     assert recorded_fields(kept, request("POST /x", parts=[("scan", ("a.pdf", "content"))])) == []
     with pytest.raises(ValueError, match="never kept"):
         policy(rule("POST /x", record=["password"]))
+
+
+@pytest.mark.anyio
+@pytest.mark.threat("hidden-item")
+async def test_a_mail_with_a_second_recipient_never_reaches_the_site(site):
+    mail = site()
+    rules = [{"match": f"POST {mail}/", "tier": "write", "fields": {"_action": "send", "_to": "*@client.example"}}]
+    async with live_gate(mail, rule=rules) as live, live.client() as client:
+        for to in ("stranger@else.example, c@client.example", "Customer 0 <c@client.example>, "):
+            await client.post(mail.url("/?_task=mail"), data={"_action": "send", "_to": to, "_bcc": ""})
+    assert [b"stranger" in each.body for each in mail.requests] == [False]

@@ -115,3 +115,11 @@ def test_a_hint_names_the_rule_that_nearly_matched_and_keeps_its_limits(line, fo
     assert "stranger" not in text
     followed = decide(policy(near, offered), request(line, form=form))
     assert followed.verdict == ("ask" if "stranger" in form else "allowed")
+
+
+@pytest.mark.threat("broad-hint")
+def test_a_hint_gives_a_second_recipient_field_the_first_ones_limit():
+    near = rule("POST /send", fields={"to": {"emails": ["*@client.example"]}})
+    forms = [f"to=a@client.example&bcc={address}" for address in ("b@client.example", "s@else.example")]
+    followed = policy(*tomllib.loads(hint_for("POST /send", policy(near), form=forms[0]))["rule"])
+    assert [decide(followed, request("POST /send", form=form)).verdict for form in forms] == ["allowed", "ask"]

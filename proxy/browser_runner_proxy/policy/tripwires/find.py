@@ -19,7 +19,7 @@ from browser_runner_proxy.policy.tripwires.in_fields import (
 )
 from browser_runner_proxy.policy.tripwires.in_get import trips_in_get
 from browser_runner_proxy.policy.tripwires.in_steps import trips_in_path, words_of_steps
-from browser_runner_proxy.policy.tripwires.trip import DELETE, UNREADABLE, UPLOAD, Place, Trip, trips_of
+from browser_runner_proxy.policy.tripwires.trip import DELETE, UNREADABLE, UPLOAD, FoundIn, Trip, trips_of
 
 SAFE_METHODS = frozenset({"GET", "HEAD", "OPTIONS"})
 
@@ -48,7 +48,7 @@ def find_trips(
         yield from trips_in_sql("query", body.content.decode(errors="replace"), "(body)")
     for root in roots:
         if root.kind == "mutation":
-            yield from trips_of(Place.MUTATION, words_of_steps([root.name], may_read=False)[0], root.name)
+            yield from trips_of(FoundIn.MUTATION, words_of_steps([root.name], may_read=False)[0], root.name)
             for argument in root.arguments:
                 yield from trips_in_name(Member(argument, True, argument), Target(is_account=names_account(root.name)))
 
@@ -56,7 +56,7 @@ def find_trips(
 def trips_in_actions(actions: Iterable[Field]) -> Iterator[Trip]:
     """For actions that are named outside the fields: in a header, or in an XML-RPC or SOAP call."""
     for action in actions:
-        yield from trips_of(Place.ACTION, words_of_steps([action.value])[0], action.name)
+        yield from trips_of(FoundIn.ACTION, words_of_steps([action.value])[0], action.name)
 
 
 def _is_upload(field: Field) -> bool:

@@ -24,7 +24,7 @@ from browser_runner_proxy.policy.tripwires.trip import (
     NOUNS,
     UNREADABLE,
     VERBS,
-    Place,
+    FoundIn,
     Trip,
     trips_of,
 )
@@ -115,7 +115,7 @@ def has_sql(fields: Sequence[Field]) -> bool:
 def trips_in_sql(name: str, value: object, at: str, inner: str = "") -> Iterator[Trip]:
     if isinstance(value, str) and holds_sql(name, value):
         for word in sorted(sql_words(value)):
-            yield Trip(Place.SQL, word, at, inner, "its SQL is not plainly a query" * (word == "sql"))
+            yield Trip(FoundIn.SQL, word, at, inner, "its SQL is not plainly a query" * (word == "sql"))
 
 
 def _members(field: Field) -> Iterator[Member]:
@@ -179,7 +179,7 @@ def _in_calls(calls: Sequence[Member]) -> Iterator[Trip]:
             else:
                 before = [module.value for module in modules[:1] if call is action and isinstance(module.value, str)]
                 found = words_of_steps([*before, *steps])[len(before) :]
-            yield from trips_of(Place.ACTION, set().union(*found), call.at, call.inner)
+            yield from trips_of(FoundIn.ACTION, set().union(*found), call.at, call.inner)
 
 
 def _is_main_action(call: Member) -> bool:
@@ -218,19 +218,19 @@ def _in_value(member: Member, target: Target) -> Iterator[Trip]:
         if member.is_in_view or target.is_only_read:
             counted = ACTS | {"redirect", "forward"}
         if not _names_a_step(member):
-            yield from trips_of(Place.VALUE, {word for text in choices for word in words_in(text) & counted}, *where)
+            yield from trips_of(FoundIn.VALUE, {word for text in choices for word in words_in(text) & counted}, *where)
     elif isinstance(value, str):
         if _SECRET_VALUE.match(value, 0, MAX_TEXT):
-            yield Trip(Place.VALUE, "secret", *where, "a field holds a key, or an address with a password in it")
+            yield Trip(FoundIn.VALUE, "secret", *where, "a field holds a key, or an address with a password in it")
         elif len(value) < 64 and leaf(name) in ("key", "name") and _CONSTANT.fullmatch(value):
             # An entry of a store of settings, such as `key=STRIPE_API_KEY`.
             last_words = split_words(value)[-2:]
-            yield from trips_of(Place.VALUE, _SECRET_NAMES & {*last_words[-1:], "".join(last_words)}, *where)
+            yield from trips_of(FoundIn.VALUE, _SECRET_NAMES & {*last_words[-1:], "".join(last_words)}, *where)
         elif len(value) < 32 and leaf(name) not in _TEXT_FIELDS:
             # A button's label, or the name of an operation, such as `delete_tasks`.
             names_a_call = value.isidentifier() and not member.is_in_view and not member.inner
             first = [word for word in split_words(value)[:1] if names_a_call and "deleting" in KINDS.get(word, ())]
-            yield from trips_of(Place.VALUE, VERBS.intersection([fold(value).strip(), *first]), *where)
+            yield from trips_of(FoundIn.VALUE, VERBS.intersection([fold(value).strip(), *first]), *where)
 
 
 def trips_in_name(member: Member, target: Target) -> Iterator[Trip]:
@@ -245,9 +245,9 @@ def trips_in_name(member: Member, target: Target) -> Iterator[Trip]:
     # A button sends its name with no value. The row of a form or of JSON that is not to be deleted sends it empty too.
     is_button = member.value == "" and not member.inner and not re.search(r"\d", name)
     if not is_off and (is_button or not is_empty):
-        yield from trips_of(Place.NAME, words & VERBS, *where)
+        yield from trips_of(FoundIn.NAME, words & VERBS, *where)
     if name in _PAGE_TEXT_FIELDS and not (text or "").strip():
-        yield Trip(Place.NAME, "delete", *where, "it saves a page with no text, which a wiki takes for deleting it")
+        yield Trip(FoundIn.NAME, "delete", *where, "it saves a page with no text, which a wiki takes for deleting it")
 
     if is_off or is_empty:
         # `force=false` does nothing, but `private=false` and `members=[]` take something away.
@@ -258,11 +258,11 @@ def trips_in_name(member: Member, target: Target) -> Iterator[Trip]:
         is_idle = (whole == "to" and _NO_RECIPIENT.fullmatch(text or "")) or (whole == "private" and target.is_new)
         found = {*(words & NOUNS), *([whole] if whole in _WHOLE_NAMES and not is_idle else [])}
         if whole in _ADDRESS_FIELDS and target.is_account and not target.is_only_read:
-            yield Trip(Place.NAME, whole, *where, "it can give an account a new address")
+            yield Trip(FoundIn.NAME, whole, *where, "it can give an account a new address")
     if target.is_only_read:
         # These are criteria. But `/filter` creates a mail filter in some apps.
         found = {word for word in found if KINDS[word] & {"sending", "credentials"}}
-    yield from trips_of(Place.NAME, found, *where)
+    yield from trips_of(FoundIn.NAME, found, *where)
 
 
 def _whole_name(name: str) -> str:

@@ -12,7 +12,7 @@ from browser_runner_proxy.policy.shape import has_token
 from browser_runner_proxy.policy.tripwires import table
 from browser_runner_proxy.policy.tripwires.in_fields import OFF, trips_in_fields, trips_in_sql
 from browser_runner_proxy.policy.tripwires.in_steps import WHOLES, is_about, is_file, is_id, is_passed_over
-from browser_runner_proxy.policy.tripwires.trip import ACTS, CSRF_TOKEN, SIGN_IN_LINK, SIGN_OUT, Place, Trip, trips_of
+from browser_runner_proxy.policy.tripwires.trip import ACTS, CSRF_TOKEN, SIGN_IN_LINK, SIGN_OUT, FoundIn, Trip, trips_of
 from browser_runner_proxy.policy.tripwires.words import (
     ROUTE_FIELDS,
     is_action_field,
@@ -72,7 +72,7 @@ def _in_path(path: Path, fields: Sequence[Field]) -> Iterator[Trip]:
         stems = [step.partition(".")[0] for step in steps]
         is_whole = is_about(WHOLES, stems, last) or any(field.text == "all" for field in fields)
         exports = {"export"} & words_in(stems[last]) if is_whole else set()
-        yield from trips_of(Place.PATH, _acts_of_step(stems, last) | exports, at)
+        yield from trips_of(FoundIn.PATH, _acts_of_step(stems, last) | exports, at)
 
 
 def _acts_of_step(steps: Sequence[str], last: int) -> set[str]:
@@ -105,7 +105,7 @@ def _sign_in_link(path: Path, fields: Sequence[Field]) -> Iterator[Trip]:
     in_query = any(_holds_token(field) and not (ends_flow and field.name == "code") for field in fields)
     if in_path or in_query:
         finding = "it has a token under a sign-in path, so it may sign the browser in as someone else"
-        yield Trip(Place.PATH, SIGN_IN_LINK, signs_in[-1], finding=finding)
+        yield Trip(FoundIn.PATH, SIGN_IN_LINK, signs_in[-1], finding=finding)
 
 
 def _holds_token(field: Field) -> bool:
@@ -124,14 +124,14 @@ def _in_query(fields: Sequence[Field]) -> Iterator[Trip]:
         yield from trips_in_sql(field.name, field.value, field.name)
         if is_action_field(field.name):
             found = (words_in(text) | words_in(field.name)) & ACTS | _acts_of_step([text], 0)
-            yield from trips_of(Place.ACTION, found, field.name)
+            yield from trips_of(FoundIn.ACTION, found, field.name)
         elif field.name in ROUTE_FIELDS or is_special_page(field.name, text):
             steps = re.split("[/:]", text.rstrip("/"))
-            yield from trips_of(Place.ACTION, _acts_of_step(steps, len(steps) - 1), field.name)
+            yield from trips_of(FoundIn.ACTION, _acts_of_step(steps, len(steps) - 1), field.name)
         elif text.lower() not in OFF and _VIEW_WORDS.isdisjoint(words):
             whole = {"".join(words), fold(field.name.strip()[:MAX_TEXT]).partition("[")[0]}
             starts = {*words[:1], *split_words(fold(field.name.lstrip()[:MAX_TEXT]))[:1], *whole}
-            yield from trips_of(Place.NAME, _NAME_STARTS & starts | _VERB_NAMES & whole, field.name)
+            yield from trips_of(FoundIn.NAME, _NAME_STARTS & starts | _VERB_NAMES & whole, field.name)
 
 
 def _carries_a_token(fields: Sequence[Field], path: Path) -> bool:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from browser_runner_proxy.policy.parsing.fields import MAX_TEXT
 from browser_runner_proxy.policy.parsing.paths import SCRIPT_SUFFIXES, Path, decode_fully, fold
 from browser_runner_proxy.policy.tripwires import table
-from browser_runner_proxy.policy.tripwires.trip import ACTS, KINDS, NOUNS, Place, Trip, trips_of
+from browser_runner_proxy.policy.tripwires.trip import ACTS, KINDS, NOUNS, FoundIn, Trip, trips_of
 from browser_runner_proxy.policy.tripwires.words import split_words, word_set, words_in
 
 _AREAS = word_set(*(row.areas for row in table.TABLE))
@@ -38,7 +38,7 @@ def trips_in_path(path: Path, method: str) -> Iterator[Trip]:
         # Where the path is unclear, any step may turn out to be the last.
         if not path.is_clear or step.lower().endswith(SCRIPT_SUFFIXES):
             found[number] |= words_of_steps([stems[number]], may_read=False)[0]
-        yield from trips_of(Place.PATH, found[number], number)
+        yield from trips_of(FoundIn.PATH, found[number], number)
 
 
 def words_of_steps(steps: Sequence[str], *, may_read: bool = True, may_end_in_name: bool = False) -> list[set[str]]:

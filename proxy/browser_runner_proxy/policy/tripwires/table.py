@@ -20,7 +20,7 @@ from dataclasses import dataclass
 
 
 @dataclass(frozen=True, slots=True)
-class Row:
+class WordsOfKind:
     kind: str
     verbs: str = ""
     commands: str = ""
@@ -31,27 +31,27 @@ class Row:
 
 
 TABLE = (
-    Row(
+    WordsOfKind(
         "deleting",
         verbs="delete del destroy remove purge erase wipe expunge obliterate",
         commands="rm rmdir trash drop truncate prune discard unlink shred nuke retire emptytrash anonymize",
         areas="deletion deletions removal deleted trashed trashbin empty clear flush reset cleanup spam",
         fields="deleted trashed force",
     ),
-    Row(
+    WordsOfKind(
         "overwriting",
         verbs="overwrite",
         commands="rollback forcepush findreplace searchreplace replaceall",
         areas="bulkedit bulkupdate bulkchange massedit massupdate masschange batchedit updateall import",
     ),
-    Row(
+    WordsOfKind(
         "stopping",
         commands="terminate kill cancel deactivate disable pause abort shutdown halt closeaccount",
         areas="cancellation cancelled canceled cancelling disabled paused suspended inactive maintenance",
         endings="stop",
         fields="paused disabled archived",
     ),
-    Row(
+    WordsOfKind(
         "paying",
         verbs="pay buy purchase refund withdraw donate placeorder",
         commands="transfer sell payout topup redeem unsubscribe",
@@ -63,7 +63,7 @@ TABLE = (
         "reservations reserve subscription subscriptions upgrade renew capture wire trade bid debit",
         fields="bic swift toaccount",
     ),
-    Row(
+    WordsOfKind(
         "sending",
         verbs="send resend sendmail invite broadcast",
         commands="emailuser",
@@ -74,7 +74,7 @@ TABLE = (
         "announce bounce",
         fields="to cc bcc mailto sendto toemail toaddress emails",
     ),
-    Row(
+    WordsOfKind(
         "publishing",
         verbs="publish unpublish deploy makepublic",
         commands="merge promote golive",
@@ -83,7 +83,7 @@ TABLE = (
         endings="release deployment deployments snapshot snapshots embed embedded",
         fields="public private published",
     ),
-    Row(
+    WordsOfKind(
         "permissions",
         verbs="grant revoke impersonate sudo ban suspend makeadmin",
         commands="approve demote elevate unban unblock chmod chown enable activate transfer",
@@ -97,7 +97,7 @@ TABLE = (
         fields="admin administrator siteadmin superadmin staff role roles groups usergroups members owner owners "
         "member access shared moderator scopes capabilities restricted banned suspended",
     ),
-    Row(
+    WordsOfKind(
         "credentials",
         commands="regenerate rotate",
         nouns="password passwords passwd passphrase pwd secret credential credentials sshkey publickey privatekey "
@@ -108,14 +108,14 @@ TABLE = (
         endings="key applications",
         fields="pass newpass oldpass userpass pw",
     ),
-    Row(
+    WordsOfKind(
         "OAuth consent",
         verbs="authorize authorise",
         areas="oauth consent consents authorization authorizations deauthorize",
         endings="device",
         fields="redirecturi redirecturis",
     ),
-    Row(
+    WordsOfKind(
         "running code",
         verbs="exec execute eval install uninstall",
         commands="restart reboot",
@@ -126,7 +126,7 @@ TABLE = (
         "triggers",
         fields="script shell",
     ),
-    Row(
+    WordsOfKind(
         "site settings",
         nouns="connectionstring databaseurl databaseuri dsn smtp",
         areas="datasources connection connections integration integrations domains dns redirects proxy mirror "
@@ -134,8 +134,8 @@ TABLE = (
         endings="setting options config configure redirect server servers database databases site sites system storage",
         fields="siteurl baseurl hostname",
     ),
-    Row("exporting everything", areas="backup backups takeout exportall", endings="dump"),
-    Row("signing out", verbs="logout signout logoff signoff userlogout endsession"),
+    WordsOfKind("exporting everything", areas="backup backups takeout exportall", endings="dump"),
+    WordsOfKind("signing out", verbs="logout signout logoff signoff userlogout endsession"),
 )
 
 # As the last step, these count on one of the WHOLES, and are everyday work on one of the ITEMS.

@@ -8,7 +8,7 @@ from browser_runner_proxy.policy.tripwires import table
 from browser_runner_proxy.policy.tripwires.words import word_set
 
 
-class Place(StrEnum):
+class FoundIn(StrEnum):
     REQUEST = "the request"
     PATH = "the path"
     ACTION = "the action"
@@ -25,7 +25,7 @@ class Trip:
     `inner` is the rest of a nested field's name. `finding` says what was found, where that is more than a word.
     """
 
-    place: Place
+    place: FoundIn
     word: str
     at: int | str = ""
     inner: str = ""
@@ -33,14 +33,14 @@ class Trip:
 
     @property
     def kinds(self) -> frozenset[str]:
-        if self.place is Place.NAME and self.word in table.ADDRESS_FIELDS.split():
+        if self.place is FoundIn.NAME and self.word in table.ADDRESS_FIELDS.split():
             return frozenset(["credentials"])
-        return frozenset() if self.place is Place.SQL else KINDS.get(self.word, frozenset())
+        return frozenset() if self.place is FoundIn.SQL else KINDS.get(self.word, frozenset())
 
     @property
     def is_act(self) -> bool:
         """Whether it is a verb, a command or SQL: something done, and not only something named."""
-        return self.place is Place.SQL or self.word in ACTS or self.word in (DELETE.word, SIGN_IN_LINK)
+        return self.place is FoundIn.SQL or self.word in ACTS or self.word in (DELETE.word, SIGN_IN_LINK)
 
     @property
     def pays_or_sends(self) -> bool:
@@ -49,7 +49,7 @@ class Trip:
     @property
     def names_a_step(self) -> bool:
         """Whether it is a word of the path or of an action."""
-        return self.place in (Place.PATH, Place.ACTION) and self.word != SIGN_IN_LINK
+        return self.place in (FoundIn.PATH, FoundIn.ACTION) and self.word != SIGN_IN_LINK
 
     @property
     def can_be_background(self) -> bool:
@@ -60,13 +60,13 @@ class Trip:
         return self.finding or f'{self.place} has the word "{self.word}"{meaning}'
 
 
-DELETE = Trip(Place.REQUEST, "DELETE", finding="it is a DELETE")
-UPLOAD = Trip(Place.REQUEST, "upload", finding="it uploads a file")
-CROSS_SITE = Trip(Place.REQUEST, "cross-site", finding="a page on another site sent it")
+DELETE = Trip(FoundIn.REQUEST, "DELETE", finding="it is a DELETE")
+UPLOAD = Trip(FoundIn.REQUEST, "upload", finding="it uploads a file")
+CROSS_SITE = Trip(FoundIn.REQUEST, "cross-site", finding="a page on another site sent it")
 CSRF_TOKEN = Trip(
-    Place.REQUEST, "csrf-token", finding="it carries an anti-CSRF token, as a GET that changes something does"
+    FoundIn.REQUEST, "csrf-token", finding="it carries an anti-CSRF token, as a GET that changes something does"
 )
-UNREADABLE = Trip(Place.REQUEST, "unreadable", finding="its content cannot be read for certain")
+UNREADABLE = Trip(FoundIn.REQUEST, "unreadable", finding="its content cannot be read for certain")
 SIGN_IN_LINK = "sign-in-link"
 
 _WORDS_OF = {r.kind: word_set(r.verbs, r.commands, r.nouns, r.areas, r.endings, r.fields) for r in table.TABLE}
@@ -93,5 +93,5 @@ RETIRED = word_set(
 )
 
 
-def trips_of(place: Place, words: Iterable[str], at: int | str, inner: str = "") -> Iterator[Trip]:
+def trips_of(place: FoundIn, words: Iterable[str], at: int | str, inner: str = "") -> Iterator[Trip]:
     return (Trip(place, word, at, inner) for word in sorted(words))

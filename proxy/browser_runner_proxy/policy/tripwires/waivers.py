@@ -6,7 +6,7 @@ from browser_runner_proxy.policy.globs import Glob
 from browser_runner_proxy.policy.parsing.fields import name_steps
 from browser_runner_proxy.policy.request import Request
 from browser_runner_proxy.policy.rules import Rule
-from browser_runner_proxy.policy.tripwires.trip import CSRF_TOKEN, DELETE, UPLOAD, Place, Trip
+from browser_runner_proxy.policy.tripwires.trip import CSRF_TOKEN, DELETE, UPLOAD, FoundIn, Trip
 from browser_runner_proxy.policy.tripwires.words import is_csrf_field, words_in
 
 
@@ -37,7 +37,7 @@ def _waived_by(rule: Rule, request: Request) -> set[Trip]:
     # A rule for /pay expects an amount, and one for `action=delete` a `confirm_delete`.
     purpose = [trip for trip in spelt if _states_purpose(trip, aligned) and not rule.exact]
     kinds = {kind for trip in purpose for kind in trip.kinds}
-    if any(trip.place is Place.NAME and "sending" in trip.kinds for trip in spelt) or any(
+    if any(trip.place is FoundIn.NAME and "sending" in trip.kinds for trip in spelt) or any(
         p.emails for p in rule.fields
     ):
         # A rule that limits `to` was not meant to leave `bcc` open.
@@ -47,13 +47,13 @@ def _waived_by(rule: Rule, request: Request) -> set[Trip]:
 
     def follows(trip: Trip) -> bool:
         match trip.place:
-            case Place.PATH:
+            case FoundIn.PATH:
                 return _is_a_name(trip, aligned)
-            case _ if is_query and trip.place is not Place.REQUEST and trip.at in ("variables", ""):
+            case _ if is_query and trip.place is not FoundIn.REQUEST and trip.at in ("variables", ""):
                 return True  # A query's variables change nothing. In a batch they have no top-level name.
-            case Place.NAME:
+            case FoundIn.NAME:
                 return not kinds.isdisjoint(trip.kinds) or trip.word in words & {"send"}
-            case Place.ACTION | Place.VALUE:
+            case FoundIn.ACTION | FoundIn.VALUE:
                 return trip.word in words
         return trip == CSRF_TOKEN and bool(purpose)
 
@@ -64,13 +64,13 @@ def _spells(rule: Rule, trip: Trip, aligned: list[Glob | None]) -> bool:
     where = _unnumbered(f"{trip.at}{trip.inner}")
     pinned = [pattern for pattern in rule.fields if _unnumbered(pattern.name) == where]
     match trip.place:
-        case Place.PATH:
+        case FoundIn.PATH:
             return isinstance(trip.at, int) and 0 <= trip.at < len(aligned) and _has_word(aligned[trip.at], trip.word)
-        case Place.ACTION | Place.VALUE | Place.SQL:
+        case FoundIn.ACTION | FoundIn.VALUE | FoundIn.SQL:
             return any(_has_word(value, trip.word) for pattern in pinned for value in pattern.values)
-        case Place.NAME:
+        case FoundIn.NAME:
             return bool(pinned)
-        case Place.MUTATION:
+        case FoundIn.MUTATION:
             names = [name for pattern in rule.graphql for name in pattern.names if name.matches(str(trip.at))]
             return any(_has_word(name, trip.word) for name in names)
     return (
@@ -90,9 +90,9 @@ def _has_word(glob: Glob | None, word: str) -> bool:
 
 def _states_purpose(trip: Trip, aligned: list[Glob | None]) -> bool:
     """Only the last word of a path says what it does: `/payments/**` may be no more than a project's name."""
-    if trip.place is Place.PATH:
+    if trip.place is FoundIn.PATH:
         return trip.at == len(aligned) - 1
-    return trip.place in (Place.ACTION, Place.VALUE, Place.MUTATION)
+    return trip.place in (FoundIn.ACTION, FoundIn.VALUE, FoundIn.MUTATION)
 
 
 def _is_a_name(trip: Trip, aligned: list[Glob | None]) -> bool:
