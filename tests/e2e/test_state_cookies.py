@@ -29,8 +29,9 @@ def test_what_is_readable_what_is_logged_and_what_the_person_is_told(run_job, si
     result = run_job(JOB, "--allow", app, "--state", state, "--readable", "jwt", args=[app.origin, SID]).check()
 
     assert app.seen("/jwt")[0].headers["authorization"] == f"Bearer {LISTED}"
-    assert app.seen("/token")[0].headers["authorization"] == f"Bearer {result.value['token']}" != f"Bearer {TOKEN}"
-    assert "--readable token" in result.stderr and "--readable sid" not in result.stderr
+    assert app.seen("/token")[0].headers["authorization"] == f"Bearer {TOKEN}" != f"Bearer {result.value['token']}"
+    assert app.seen("/sid")[0].headers["authorization"] == f"Bearer {result.value['sid']}" != f"Bearer {SID}"
+    assert "--readable sid" in result.stderr and "--readable token" not in result.stderr
     assert "refused the login's cookie odd" in result.stderr
     assert "/in/{token}/{token}" in [event["resource"] for event in result.requests]
     assert SID not in json.dumps(result.events)

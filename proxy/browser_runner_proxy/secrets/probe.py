@@ -24,6 +24,7 @@ from browser_runner_proxy.secrets.signed_out import (
     has_sign_in_form,
     is_sign_in_target,
     is_signed_out_page,
+    posts_to,
     redirect_of,
 )
 
@@ -78,7 +79,8 @@ class SignOutCheck:
                 or headers.get("sec-fetch-site") not in (None, "none")
             )
             is_page = answer.status == HTTPStatus.OK and request.method == "GET" and is_navigation(request)
-            return is_page and bool(led_there)
+            is_sent_back = request.origin != visit.first.origin and posts_to(answer, visit.first.origin)
+            return is_page and bool(led_there) and not is_sent_back
         target = self._redirect(request, answer)
         return target is not None and is_signed_out_page(login, *target)
 

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from html import unescape
 from urllib.parse import parse_qsl, urljoin
 
 from browser_runner_proxy.http import HttpRequest, HttpResponse, Origin
@@ -17,6 +18,7 @@ _SIGN_IN_PATH = re.compile(
     r"/((wp-|user[-_]?)?(log[-_]?[io]n|sign[-_]?[io]n|anmelden|connexion)|sessions?/new)(\.\w+)?/?$", re.IGNORECASE
 )
 _PASSWORD_TYPE = re.compile(rb"""type\s*=\s*["']?password""", re.IGNORECASE)
+_ACTION = re.compile(rb"""\saction\s*=\s*["']?([^\s"'>]+)""", re.IGNORECASE)
 
 type Address = tuple[Origin, str]
 
@@ -50,6 +52,12 @@ def has_sign_in_form(response: HttpResponse) -> bool:
 
     Inputs().feed(response.body[:MAX_PAGE].decode("latin-1").replace("<![", "<!--["))
     return len(fields) == 1 and "new-password" not in (fields[0].get("autocomplete") or "").lower()
+
+
+def posts_to(response: HttpResponse, origin: Origin) -> bool:
+    """Whether the page has a form for that origin, as single sign-on has to send the browser back with its answer."""
+    actions = _ACTION.findall(response.body, 0, MAX_PAGE)
+    return any(unescape(action.decode("latin-1")).startswith(f"{origin}/") for action in actions)
 
 
 def redirect_of(request: HttpRequest, response: HttpResponse) -> Address | None:

@@ -51,7 +51,8 @@ class StandInIndex:
             for at in _offsets(data, core):
                 found = _BASE64.match(data, at, at + 2 * _START)
                 run = b"A" * ((offset * 8 + 5) // 6) + (found[0] if found else b"")
-                starts.append(base64.urlsafe_b64decode(run + b"A" * (-len(run) % 4))[offset : offset + _START])
+                decoded = base64.urlsafe_b64decode(run + b"A" * (-len(run) % 4))
+                starts.append(self.marker.encode() + decoded[offset + len(self.marker) : offset + _START])
         return list(dict.fromkeys(self._names[start] for start in starts if start in self._names))
 
 

@@ -250,7 +250,7 @@ async def test_a_scripts_cookie_is_shielded_only_at_the_site_of_a_login_or_a_key
 
 @pytest.mark.parametrize("pattern", ["/login", f"{APP}/login", "app.example.com/log*", "*/login/"])
 async def test_being_sent_to_the_sign_in_page_is_being_signed_out(pattern):
-    browser = Browser(store_of(cookie(), signed_out=pattern))
+    browser = Browser(store_of(cookie(), signed_out_patterns=(pattern,)))
     to_sign_in = response(status=302, headers={"location": "/login?next=/"})
 
     async def signs_out(*args, **kwargs):
@@ -265,7 +265,7 @@ async def test_being_sent_to_the_sign_in_page_is_being_signed_out(pattern):
 
 
 async def test_no_address_makes_the_sign_in_pattern_backtrack():
-    browser = Browser(store_of(cookie(), signed_out="/*/*/*/*/*/*/login"))
+    browser = Browser(store_of(cookie(), signed_out_patterns=("/*/*/*/*/*/*/login",)))
     for last, signed_out in (("home", False), ("login", True)):
         await browser.go(site=response(status=302, headers={"location": "/a" * 5000 + f"/{last}"}))
         assert browser.signed_out == signed_out

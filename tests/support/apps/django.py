@@ -37,7 +37,7 @@ class DjangoAdmin(App):
 
 
 class OAuthApp(DjangoAdmin):
-    """Refresh tokens rotate, a reused one ends its whole family, and access tokens last two seconds."""
+    """Refresh tokens rotate, and a reused one ends its whole family. Access tokens last until `expire_tokens`."""
 
     host = "oauth.localhost"
 
@@ -56,6 +56,9 @@ class OAuthApp(DjangoAdmin):
         tokens = client.post("/o/token/", data=common | grant).raise_for_status().json()
         client.cookies.clear()
         return {"tokens": json.dumps({**tokens, "expires_at": int((time.time() + tokens["expires_in"]) * 1000)})}
+
+    def expire_tokens(self):
+        self.sql("update oauth2_provider_accesstoken set expires = '2000-01-01 00:00:00'")
 
     @property
     def refreshes(self):
