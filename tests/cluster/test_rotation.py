@@ -2,7 +2,7 @@
 
 import asyncio
 import json
-import time
+from collections import Counter
 from dataclasses import replace
 
 import pytest
@@ -17,10 +17,9 @@ from tests.support.replicas import kill, two_replicas
 from tests.support.waiting import wait_until
 
 RUNS = 8
-TOKEN_LIFE = 2
 
 JOB = """
-    import sys, time
+    import sys, time, uuid
 
     def run(page):
         app, referee = sys.argv[1:]
@@ -28,8 +27,8 @@ JOB = """
         page.goto(referee + "start")
         page.goto(app)
         page.wait_for_function("document.getElementById('status').textContent != 'loading'")
-        answers, held = set(), set()
-        while page.request.get(referee + "go-on").text() == "yes":
+        answers, held, me = set(), set(), uuid.uuid4().int % 10**9
+        while page.request.get(f"{referee}go-on?run={me}").text() == "yes":
             answers.add(page.evaluate("whoAmI()"))
             held.add(page.evaluate("localStorage.tokens"))
             time.sleep(0.5)
@@ -52,9 +51,19 @@ def test_the_survivors_stay_signed_in(runner, tmp_path, oauth_app, site):
     runner("session", "import", "spa", oauth_app.sign_in(), *options, env={"RUNNER_DATABASE_URL": url}).check()
     earlier, args = len(oauth_app.refreshes), [oauth_app.url("/app/"), referee.url("/")]
 
-    def wait_for_refreshes(count):
-        goal = len(oauth_app.refreshes) + count
-        wait_until(lambda: len(oauth_app.refreshes) >= goal, 200, interval=0.1)
+    def wait_for_a_call_by_each(runs):
+        before = len(referee.seen("/go-on"))
+
+        def have_called():
+            rounds = Counter(request.query["run"] for request in referee.seen("/go-on")[before:])
+            return sum(count >= 2 for count in rounds.values()) >= runs
+
+        wait_until(have_called, 200, interval=0.1)
+
+    def expire(times, runs):
+        for _ in range(times):
+            oauth_app.expire_tokens()
+            wait_for_a_call_by_each(runs)
 
     with (
         two_replicas(runner, tmp_path, url, "--session", "spa", "--allow", referee) as (doomed, survivor),
@@ -62,24 +71,21 @@ def test_the_survivors_stay_signed_in(runner, tmp_path, oauth_app, site):
     ):
         lost, kept = ([one.start(JOB, args=args)["run_id"] for _ in range(RUNS // 2)] for one in (doomed, survivor))
         wait_until(lambda: len(referee.seen("/start")) == RUNS, 200, interval=0.1)
-        began = time.monotonic()
-        wait_until(lambda: len(referee.seen("/go-on")) >= 2 * RUNS, 200, interval=0.1)
-        wait_for_refreshes(2)
+        wait_for_a_call_by_each(RUNS)
+        expire(2, RUNS)
         # Holding the refresh lock for a moment is what puts the kill between two refreshes.
         between = Lease(store, "refresh spa", "the test")
         wait_until(lambda: between.take() is None)
         kill(doomed)
         between.release()
-        wait_for_refreshes(3)
+        expire(3, len(kept))
         referee.route("/go-on", "no")
         values = [survivor.result(run_id)["value"] for run_id in kept]
-        expiries = (time.monotonic() - began) / TOKEN_LIFE
         assert {survivor.result(run_id)["outcome"] for run_id in lost} == {"error"}
 
     refreshes = oauth_app.refreshes[earlier:]
     assert [value["answers"] for value in values] == [["signed in as demo"]] * len(kept)
-    assert set(refreshes) == {200}
-    assert len(refreshes) <= 1.5 * expiries + 1
+    assert refreshes == [200] * 5
     assert not any(token in json.dumps(values) for token in oauth_app.tokens)
     engine = open_engine(load_settings())
     wait_until(lambda: (engine.sweep(), not any(map(pods_of, lost)))[1], 60, interval=1)

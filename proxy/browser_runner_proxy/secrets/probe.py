@@ -196,7 +196,7 @@ class Prober:
 
     async def _get(self, request: HttpRequest, probe: Probe, *, with_login: bool) -> HttpResponse:
         secrets = self._secrets
-        fields = [("Host", request.origin.site), ("User-Agent", self.user_agent or "Mozilla/5.0")]
+        fields = [("User-Agent", self.user_agent or "Mozilla/5.0")]
         fields += [("Accept", "*/*")] if probe.token else _AS_A_TAB
         if not with_login:
             return decoded(await self._upstream.fetch(replace(request, headers=Headers(fields)), "probe"))

@@ -85,3 +85,25 @@ def test_a_mistake_is_named_and_the_key_is_not(spec, value, message):
     with pytest.raises(ValueError, match=message) as error:
         ApiKey.parse(spec, {"KEY": value})
     assert SECRET.lower() not in str(error.value).lower()
+
+
+@pytest.mark.threat("secret-misdirected")
+@pytest.mark.parametrize(
+    ("url", "value", "challenge", "is_answered"),
+    [
+        (APP, "demo:password", 'Negotiate, Basic realm="a"', True),
+        (APP, "demo:password", 'Bearer realm="basic"', False),
+        (APP, SECRET, "Basic", False),
+        ("https://other.example.com", "demo:password", "Basic", False),
+        ("http://app.example.com", "demo:password", "Basic", False),
+    ],
+)
+async def test_a_basic_challenge_is_answered_only_by_a_pair_at_its_own_site(url, value, challenge, is_answered):
+    browser, _ = holding(value=value)
+    exchange = await browser.injector.prepare(browser.request(url), credentials=True)
+    assert exchange.request.headers.get("authorization") is None
+    asking = response(headers={"www-authenticate": challenge}).headers
+    assert [exchange.answers_challenge(401, asking) for _ in range(2)] == [is_answered, False]
+    await browser.go(url)
+    expected = basic(value) if is_answered else None
+    assert [request.headers.get("authorization") for request in (exchange.request, browser.seen[-1])] == [expected] * 2
