@@ -15,6 +15,7 @@ DATABASE_FILE = "state.db"
 DEFAULT_RETENTION = 30 * 86400.0
 
 _OF_THE_STORE = ("home", "key", "key_file", "database_url", "retention", "log")
+_DURATIONS = ("retention", "timeout", "approval_timeout", "kubernetes_deadline")
 _URLS = ("webhook", "console_url")
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 _PART = re.compile(r"([0-9]+(?:\.[0-9]+)?)\s*([smhdw])\s*")
@@ -61,6 +62,7 @@ class Settings:
     memory: int = 2 * 1024**3
     cpus: float = 2.0
     pids: int = 1024
+    require_limits: bool = True
     kubernetes_namespace: str = "browser-runner-sandboxes"
     kubernetes_uids: range | None = None
     kubernetes_deadline: float = 86400.0
@@ -114,12 +116,12 @@ def _load(wanted: Iterable[Field[Any]]) -> Settings:
             values[setting.name] = text
         elif setting.type in (Path, Path | None):
             values[setting.name] = Path(os.path.expanduser(text)).absolute()  # noqa: PTH111 - never raises
-        elif setting.name == "retention":
-            values[setting.name] = _retention(text)
+        elif setting.name in _DURATIONS:
+            values[setting.name] = _duration(setting.name, text)
         else:
             to_parse[setting.name] = setting.type
     if to_parse:
-        # Importing pydantic-settings takes longer than all of `runner ps`, so the store's settings do without it.
+        # Importing pydantic-settings would hold up the container's start, so text, paths and durations do without it.
         from browser_runner.settings_parser import parse_variables
 
         values |= parse_variables(to_parse)
@@ -130,8 +132,9 @@ def _load(wanted: Iterable[Field[Any]]) -> Settings:
     return Settings(**values)
 
 
-def _retention(text: str) -> float:
+def _duration(name: str, text: str) -> float:
+    """A bare number is seconds, as in the flags. Not for retention, where it could as well be meant as days."""
     try:
-        return parse_duration(text)
+        return parse_duration(text if text[-1].isalpha() or name == "retention" else f"{text}s")
     except ValueError as error:
-        raise InputError(f"RUNNER_RETENTION: {error}") from None
+        raise InputError(f"{variable(name)}: {error}") from None

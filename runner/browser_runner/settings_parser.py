@@ -8,11 +8,6 @@ from pydantic import AfterValidator, BeforeValidator, ByteSize, Field, Validatio
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from browser_runner.errors import InputError
-from browser_runner.settings import parse_duration, variable
-
-
-def _seconds(text: str) -> float:
-    return parse_duration(text if text[-1].isalpha() else f"{text}s")
 
 
 def _binary_units(text: str) -> str:
@@ -41,14 +36,11 @@ def _namespace(text: str) -> str:
 
 
 _NARROWER: dict[str, Any] = {
-    "timeout": Annotated[float, BeforeValidator(_seconds)],
-    "approval_timeout": Annotated[float, BeforeValidator(_seconds)],
     "memory": Annotated[ByteSize, BeforeValidator(_binary_units), AfterValidator(_enough_memory)],
     "cpus": Annotated[float, Field(ge=0.01, allow_inf_nan=False)],
     "pids": Annotated[int, Field(gt=0)],
     "kubernetes_namespace": Annotated[str, AfterValidator(_namespace)],
     "kubernetes_uids": Annotated[str, AfterValidator(_uids)],
-    "kubernetes_deadline": Annotated[float, BeforeValidator(_seconds)],
 }
 
 
@@ -68,7 +60,7 @@ def parse_variables(types: Mapping[str, Any]) -> dict[str, Any]:
         return dict(create_model("Variables", __base__=_Variables, **definitions)())
     except ValidationError as error:
         problems = (
-            f"{variable(str(problem['loc'][0]))}: {problem['msg'].removeprefix('Value error, ')}"
+            f"RUNNER_{str(problem['loc'][0]).upper()}: {problem['msg'].removeprefix('Value error, ')}"
             for problem in error.errors()
         )
         raise InputError("\n".join(problems)) from None

@@ -7,9 +7,10 @@ from dataclasses import dataclass, replace
 from json import loads
 from textwrap import dedent
 
-from browser_runner.sandbox.engine import SandboxSpec, open_engine
+from browser_runner.sandbox.engine import open_engine
 from browser_runner.sandbox.files import Receiver
 from browser_runner.sandbox.job import Job
+from browser_runner.sandbox.launch import SandboxSpec
 from browser_runner.sandbox.sandbox import Sandbox
 from browser_runner.settings import load_settings
 from browser_runner_proxy.transport.authority import Authority

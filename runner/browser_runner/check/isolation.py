@@ -19,7 +19,15 @@ from browser_runner.store.database import Store
 _ENGINE = "The engine did not apply what the runner asked for. Look at its configuration and plug-ins, or use another."
 _REPORT = "This is a fault in the runner. Do not give it a login, and please report it."
 _KERNEL_FOLDERS = ("/proc", "/sys", "/dev")
-_ENGINE_FILES = ("/etc/hosts", "/etc/hostname", "/etc/resolv.conf", "/root/termination-log")
+# Podman makes its own passwd and group, with a line for the uid.
+_ENGINE_FILES = (
+    "/etc/hosts",
+    "/etc/hostname",
+    "/etc/resolv.conf",
+    "/etc/passwd",
+    "/etc/group",
+    "/root/termination-log",
+)
 _STARTS = "A sandbox starts on this engine"
 
 

@@ -1,11 +1,9 @@
 """`runner image`."""
 
-from dataclasses import replace
 from pathlib import Path
 
 import click
 
-from browser_runner.sandbox.engine import open_engine
 from browser_runner.settings import load_settings
 
 
@@ -16,9 +14,15 @@ def image() -> None:
 
 @image.command()
 @click.option("--refresh", is_flag=True, help="Build it anew, to get Debian's latest Chromium and security fixes.")
-def build(refresh: bool) -> None:
+@click.option("--pip", multiple=True, metavar="REQUIREMENT", help="Add a Python package, for --image. Repeatable.")
+@click.option("--apt", multiple=True, metavar="PACKAGE", help="Add a Debian package, for --image. Repeatable.")
+def build(refresh: bool, pip: tuple[str, ...], apt: tuple[str, ...]) -> None:
     """Build the image with Docker if it is missing, and print its name."""
-    click.echo(open_engine(replace(load_settings(), engine="docker")).build_image(refresh=refresh))
+    from browser_runner.sandbox.docker.engine import DockerEngine
+    from browser_runner.sandbox.packages import Packages
+
+    packages = Packages(pip, apt) if pip or apt else None
+    click.echo(DockerEngine(load_settings()).build_image(refresh=refresh, packages=packages))
 
 
 @image.command()

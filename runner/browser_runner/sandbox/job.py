@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import re
 import tokenize
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,9 +11,11 @@ from pathlib import Path
 
 from browser_runner.errors import InputError
 from browser_runner.sandbox.forms import Form, form_of
+from browser_runner.sandbox.packages import Packages, inline_packages
 from browser_runner_guest.protocol import layout
 
 MAX_SOURCE = 8 * 1024 * 1024
+_CODING_LINE = re.compile(r"[ \t\f]*#.*?coding[:=][ \t]*[-\w.]+")  # PEP 263
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,7 +56,7 @@ class Job:
     def from_source(cls, source: str, name: str = "job.py", args: Sequence[str] = (), trace: bool = False) -> Job:
         # The source is written to the sandbox as UTF-8, whatever its coding line says.
         first, *rest = source.split("\n", 2)
-        heads = ["#" if tokenize.cookie_re.match(line) else line for line in (first, *rest[:1])]
+        heads = ["#" if _CODING_LINE.match(line) else line for line in (first, *rest[:1])]
         source = "\n".join([*heads, *rest[1:]])
         return cls(form_of(source, name), tuple(args), Path(name).name, source, trace)
 
@@ -62,6 +65,10 @@ class Job:
         if not argv:
             raise InputError("No command was given. Put one after `--`.")
         return cls(Form.PROGRAM, tuple(argv), trace=trace)
+
+    @property
+    def packages(self) -> Packages | None:
+        return inline_packages(self.source, self.name) if self.source and self.name else None
 
     @property
     def path(self) -> str | None:

@@ -4,8 +4,8 @@ import os
 import pwd
 import secrets
 from collections.abc import Mapping
-from contextlib import suppress
 
+from browser_runner.errors import RunnerError
 from browser_runner.store.processes import is_gone, pid_space
 
 RUN_LABEL = "browser-runner.run"
@@ -13,16 +13,17 @@ OWNER_LABEL = "browser-runner.owner"
 
 # Above every range that Linux systems give to accounts and to containers, and below 2**31.
 UIDS = range(0x7000_0000, 0x7FFE_0000)
+NAME_TRIES = 50
 
 
 def pick_uid(uids: range) -> int:
     """One that no account here has. The sandbox's name keeps it apart from other live runs."""
-    while True:
-        uid = secrets.choice(uids)
-        with suppress(KeyError):
-            pwd.getpwuid(uid)
-            continue
-        return uid
+    for _ in range(NAME_TRIES):
+        try:
+            pwd.getpwuid(uid := secrets.choice(uids))
+        except KeyError:
+            return uid
+    raise RunnerError(f"Nearly every uid from {uids[0]} to {uids[-1]} is an account's, so none is left for a sandbox.")
 
 
 def this_runner() -> str:

@@ -14,9 +14,9 @@ from typing import Any
 from browser_runner.errors import InputError, RunnerError
 from browser_runner.sandbox import files
 from browser_runner.sandbox.emulation import Emulation
-from browser_runner.sandbox.engine import Launch
 from browser_runner.sandbox.host_files import Input
 from browser_runner.sandbox.job import Job, JobResult
+from browser_runner.sandbox.launch import Launch
 from browser_runner.sandbox.output import json_line
 from browser_runner.terminal import one_line
 from browser_runner_guest.protocol import layout
@@ -35,6 +35,8 @@ from browser_runner_proxy.interfaces import Problem, ReportProblem
 
 type Sink = Callable[[bytes], Awaitable[object] | object]
 type OnConnection = Callable[[Stream], Awaitable[None]]
+
+_log = logging.getLogger(__name__)
 
 START_LIMIT = 180.0  # A run's own time limit begins only once its browser is signed in.
 _NO_CHROMIUM_SANDBOX = re.compile("No usable sandbox|namespace|zygote_host_impl|credentials\\.cc")
@@ -190,11 +192,13 @@ class Sandbox:
                 reply = await _reply(control)
                 if not 0 <= (exit_code := field(reply, "exit_code", int)) <= 255:
                     raise ProtocolError("an impossible exit code")
+                _log.debug("process %d exited with %d", number, exit_code)
                 return JobResult(exit_code, await _returned(control) if reply.get("has_value") else None)
 
         return Process(stdin, stdout, stderr, control, self._start(result()))
 
     def _send(self, op: str, **request: object) -> Stream:
+        _log.debug("request to the guest: %s", op)
         stream = self._pipe.open()
         stream.write(encode({"op": op, **request}))
         return stream
@@ -238,6 +242,7 @@ class Sandbox:
             elif reason is None:
                 said = one_line(self._launch.last_words().strip().rpartition("\n")[2])
                 reason = f"The sandbox ended early: {said or 'it was killed, ran out of memory, or lost its engine'}."
+            _log.debug("the pipe ended (%s)", type(error).__name__ if error else "closed")
             self.lost.set_result(reason)
         return "The sandbox has ended." if self.lost.cancelled() else self.lost.result()
 
@@ -307,7 +312,7 @@ async def _serve(on_connection: OnConnection, stream: Stream) -> None:
         stream.abort()
         if isinstance(error, Exception) and not isinstance(error, ConnectionError):
             # Only the type: the message could quote a request.
-            logging.getLogger(__name__).error("A connection was closed after a %s.", type(error).__name__)
+            _log.error("A connection was closed after a %s.", type(error).__name__)
         raise
     stream.close()
 

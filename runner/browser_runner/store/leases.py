@@ -11,6 +11,7 @@ from browser_runner.store.processes import is_gone, pid_space
 
 LIFETIME = 15.0
 _RENEW_INTERVAL = 2.0
+_TRIES = 1000  # Each is lost only to a holder that came and went in between.
 
 
 class Lease:
@@ -22,7 +23,7 @@ class Lease:
 
     def take(self) -> str | None:
         """Take the lease if it is free. Otherwise return who has it."""
-        while True:
+        for _ in range(_TRIES):
             now = self._store.now()
             rows = self._store.execute(
                 "SELECT holder, pid_space, pid, expires_at FROM leases WHERE name = ?", self._name
@@ -40,6 +41,7 @@ class Lease:
             ):
                 self._expires_at = now + LIFETIME
                 return None
+        raise StoreError(f"The database {self._store.location} neither has nor grants a lease. Is it writable?")
 
     def is_held(self) -> bool:
         """Renews when that is due. False once the lease has lapsed and someone else has taken it."""

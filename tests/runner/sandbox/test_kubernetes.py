@@ -11,9 +11,10 @@ import pytest
 
 from browser_runner.errors import InputError, RunnerError
 from browser_runner.sandbox import recipe
-from browser_runner.sandbox.engine import SandboxSpec, open_engine
+from browser_runner.sandbox.engine import open_engine
 from browser_runner.sandbox.kubernetes import status
 from browser_runner.sandbox.kubernetes.pod import pod_manifest
+from browser_runner.sandbox.launch import SandboxSpec
 from browser_runner.sandbox.ownership import OWNER_LABEL, this_runner
 from browser_runner.settings import Settings, load_settings
 from browser_runner_guest.pod import writable_on_disk

@@ -9,6 +9,7 @@ import threading
 from contextlib import closing, suppress
 from typing import Any
 
+from browser_runner.sandbox.docker._compat import unwrap_attached
 from browser_runner.sandbox.launch import KEPT_STDERR
 from browser_runner_guest.protocol.pipe import MAX_FRAME, Pipe
 
@@ -18,23 +19,23 @@ _STDOUT = 1
 
 def plain_socket(attached: Any) -> socket.socket:
     """The docker library returns another type for each transport. asyncio can take only a plain socket."""
-    channel = attached._sock if isinstance(attached, socket.SocketIO) else attached  # type: ignore[attr-defined]
+    channel, response = unwrap_attached(attached)
     channel.settimeout(None)
     if type(channel) is socket.socket:
         ours = channel.dup()
-        attached._response.close()
+        response.close()
         return ours
     ours, theirs = socket.socketpair()
-    threading.Thread(target=_pump, args=(channel, theirs), name="docker-attach", daemon=True).start()
+    threading.Thread(target=_pump, args=(channel, response, theirs), name="docker-attach", daemon=True).start()
     return ours
 
 
-def _pump(channel: Any, local: socket.socket) -> None:
+def _pump(channel: Any, response: Any, local: socket.socket) -> None:
     """TLS or SSH. One thread does both directions, because a TLS connection may not be shared by two.
 
     Sending may block, but never for good: both ends of the pipe always read.
     """
-    with suppress(OSError), local, closing(channel._response), closing(channel):
+    with suppress(OSError), local, closing(response), closing(channel):
         poller = select.poll()
         for end in (channel, local):
             poller.register(end, select.POLLIN)

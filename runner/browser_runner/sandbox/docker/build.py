@@ -6,6 +6,7 @@ import os
 import shutil
 import ssl
 import subprocess
+import sys
 import tarfile
 import time
 from collections import deque
@@ -15,11 +16,14 @@ from pathlib import Path
 
 import docker
 import platformdirs
-from docker.errors import APIError
+from docker.credentials.errors import StoreError
+from docker.errors import APIError, DockerException
 
 from browser_runner.errors import RunnerError
 from browser_runner.sandbox import recipe
-from browser_runner.sandbox.docker import image
+from browser_runner.sandbox.docker._compat import build_without_credentials
+from browser_runner.sandbox.docker.image import image_id
+from browser_runner.sandbox.packages import Packages
 from browser_runner.settings import APP_NAME
 from browser_runner.terminal import one_line, say
 from browser_runner_guest.protocol import layout
@@ -28,33 +32,67 @@ SUITE = "trixie"
 REGISTRY_BASE = f"debian:{SUITE}-slim"
 LOCAL_BASE = f"browser-runner-base:{SUITE}"
 
+_KEYCHAINS = ("/System/Library/Keychains/SystemRootCertificates.keychain", "/Library/Keychains/System.keychain")
 # Docker gives these to a build's commands and keeps them out of the image and its history.
 _PROXY_VARIABLES = ("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "http_proxy", "https_proxy", "no_proxy")
 
 
-def build_image(api: docker.APIClient, *, refresh: bool) -> None:
+# The same two stages as the sandbox image's: only the first sees the host's CA bundle and package index.
+_WITH_PACKAGES = """
+ARG BASE
+FROM ${BASE} AS system
+ARG APT
+RUN [ -z "$APT" ] || { export DEBIAN_FRONTEND=noninteractive && apt-get update \\
+ && apt-get install -y --no-install-recommends $APT && rm -rf /var/lib/apt/lists/*; }
+
+FROM system AS packages
+COPY host /host
+COPY requirements.txt /
+RUN mkdir /added && pip freeze > /kept.txt \\
+ && PIP_CONFIG_FILE=/host/pip.conf pip install --no-cache-dir --prefix /added -c /kept.txt -r /requirements.txt
+
+FROM system
+COPY --from=packages /added /opt/venv
+"""
+
+
+def build_image(api: docker.APIClient, *, refresh: bool) -> str:
+    """Build the sandbox image if it is missing, and return its name."""
     name = recipe.image_name()
-    with _build_lock():
-        if not refresh and image.exists(api, name):
-            return
-        say(f"Building the sandbox image {name}. The first build takes a minute or two.")
-        files = {f"guest/{path}": content for path, content in recipe.inputs().items()}
-        files["Dockerfile"] = files.pop("guest/Dockerfile")
-        arguments = {"PLAYWRIGHT": recipe.PLAYWRIGHT, "PIPE_VERSION": str(layout.PIPE_VERSION)}
-        build(api, name, files, arguments, refresh=refresh)
+    if refresh or not image_id(api, name):
+        with _build_lock():
+            if refresh or not image_id(api, name):
+                say(f"Building the sandbox image {name}. The first build takes a minute or two.")
+                files = {f"guest/{path}": content for path, content in recipe.inputs().items()}
+                files["Dockerfile"] = files.pop("guest/Dockerfile")
+                arguments = {"PLAYWRIGHT": recipe.PLAYWRIGHT, "PIPE_VERSION": str(layout.PIPE_VERSION)}
+                build(api, name, files, arguments, refresh=refresh)
+    return name
+
+
+def add_packages(api: docker.APIClient, base: str, packages: Packages) -> str:
+    """Build an image of `base` and the packages if it is missing, and return its name."""
+    base = image_id(api, base) or base
+    if not image_id(api, name := packages.image_name(base)):
+        say(f"Building the image {name}, with {', '.join(packages.apt + packages.pip)}.")
+        lines = ["--only-binary :all:"] * packages.wheels_only + list(packages.pip)
+        files = {"Dockerfile": _WITH_PACKAGES.encode(), "requirements.txt": "\n".join(lines).encode()}
+        build(api, name, files, {"BASE": base, "APT": " ".join(packages.apt)}, refresh=False)
+    return name
 
 
 def build(
     api: docker.APIClient, tag: str, files: dict[str, bytes], arguments: dict[str, str], *, refresh: bool
 ) -> None:
-    """`files` has a Dockerfile, which is also given the argument BASE and the folder `host`."""
+    """`files` has a Dockerfile, which also gets the folder `host`, and Debian as BASE unless `arguments` has one."""
     started = time.monotonic()
     proxies = {name: os.environ[name] for name in _PROXY_VARIABLES if name in os.environ}
+    build_without_credentials(api)
     events = api.build(
         fileobj=_archive(files | _host_files()),
         custom_context=True,
         tag=tag,
-        buildargs={"BASE": _base(api, refresh=refresh), **arguments, **proxies},
+        buildargs={"BASE": arguments.get("BASE") or _base(api, refresh=refresh), **arguments, **proxies},
         network_mode="host",
         nocache=refresh,
         forcerm=True,
@@ -112,36 +150,49 @@ def _host_files() -> dict[str, bytes]:
     """What pip needs behind a company's proxy or mirror."""
     settings = ["[global]"]
     files = {}
-    bundle = os.environ.get("PIP_CERT") or ssl.get_default_verify_paths().cafile
-    if bundle and Path(bundle).is_file():
-        files["host/ca.pem"] = Path(bundle).read_bytes()
+    if bundle := _host_certificates():
+        files["host/ca.pem"] = bundle
         settings.append("cert = /host/ca.pem")
     if index := os.environ.get("PIP_INDEX_URL"):
         settings.append(f"index-url = {index}")
     return files | {"host/pip.conf": "".join(f"{line}\n" for line in settings).encode()}
 
 
+def _host_certificates() -> bytes:
+    path = os.environ.get("PIP_CERT") or ssl.get_default_verify_paths().cafile
+    bundle = Path(path).read_bytes() if path and Path(path).is_file() else b""
+    if sys.platform == "darwin":  # A company's CA is in the Keychain, which OpenSSL does not read.
+        bundle += b"\n" + _run("/usr/bin/security", "find-certificate", "-a", "-p", *_KEYCHAINS)
+    return bundle
+
+
 def _base(api: docker.APIClient, *, refresh: bool) -> str:
-    for base in (REGISTRY_BASE, LOCAL_BASE):
-        if not refresh and image.exists(api, base):
-            return base
+    """The id of a Debian image. By a short name, Podman would look for it on a registry."""
+    for base in () if refresh else (REGISTRY_BASE, LOCAL_BASE):
+        if found := image_id(api, base):
+            return found
     say(f"  Pulling {REGISTRY_BASE}")
     try:
-        api.pull(REGISTRY_BASE)
+        _pull(api, f"docker.io/library/{REGISTRY_BASE}")
     except (APIError, OSError) as error:
         say(f"  No registry could be reached ({one_line(str(getattr(error, 'explanation', error)))[-120:]}).")
-    if image.exists(api, REGISTRY_BASE):
-        return REGISTRY_BASE
+    if found := image_id(api, REGISTRY_BASE):
+        return found
     _bootstrap(api)
-    return LOCAL_BASE
+    return image_id(api, LOCAL_BASE) or LOCAL_BASE
+
+
+def _pull(api: docker.APIClient, image: str) -> None:
+    try:
+        api.pull(image)
+    except (APIError, OSError):
+        raise
+    except (StoreError, DockerException):  # A credential helper is not on the PATH, as under a desktop app.
+        api.pull(image, auth_config={})
 
 
 def _bootstrap(api: docker.APIClient) -> None:
     """Make the base from Debian's packages."""
-    if not shutil.which("mmdebstrap") and shutil.which("apt-get") and os.geteuid() == 0:
-        say("  Installing mmdebstrap, which makes the base from Debian's packages")
-        _run("apt-get", "update")
-        _run("apt-get", "install", "-y", "--no-install-recommends", "mmdebstrap", "debian-archive-keyring")
     if not shutil.which("mmdebstrap"):
         raise RunnerError(
             f"The image's base, {REGISTRY_BASE}, could not be pulled. Load it with `docker load`, or let the runner "
@@ -153,8 +204,7 @@ def _bootstrap(api: docker.APIClient) -> None:
 
 
 def _run(*argv: str) -> bytes:
-    environment = os.environ | {"DEBIAN_FRONTEND": "noninteractive"}
-    done = subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True, env=environment, check=False)
+    done = subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True, check=False)
     if done.returncode:
         raise RunnerError(f"`{' '.join(argv)}` failed:\n{done.stderr.decode(errors='replace')[-1500:].strip()}")
     return done.stdout

@@ -1,7 +1,10 @@
 """The container's isolation, as one request to the engine."""
 
 import json
-from collections.abc import Iterable
+import os
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 from browser_runner.sandbox.recipe import SECCOMP
@@ -10,6 +13,8 @@ from browser_runner_guest.protocol import layout
 
 # A rootless or remapping engine has only 65,536 uids, and maps them all to ids that no account has.
 REMAPPED_UIDS = range(20_000, 60_000)
+_PROXY_VARIABLES = ("http_proxy", "https_proxy", "ftp_proxy", "no_proxy")
+_LIMITS = {"Memory": "memory", "CpuQuota": "CPU", "PidsLimit": "processes"}
 
 
 def seccomp_profile(*, chromium_sandbox: bool) -> str:
@@ -20,10 +25,37 @@ def seccomp_profile(*, chromium_sandbox: bool) -> str:
     return json.dumps(profile)
 
 
+@contextmanager
+def seccomp_option(settings: Settings, *, is_podman: bool) -> Iterator[str]:
+    """The profile as the engine takes it. Podman wants a path, which it reads as it creates the container."""
+    profile = seccomp_profile(chromium_sandbox=settings.chromium_sandbox)
+    if not is_podman:
+        yield profile
+        return
+    with tempfile.NamedTemporaryFile("w", prefix="browser-runner-", suffix=".json") as file:
+        print(profile, file=file, flush=True)
+        os.fchmod(file.fileno(), 0o644)  # Podman may run under another account.
+        yield file.name
+
+
+def dropped_limits(host_config: Mapping[str, Any]) -> list[str]:
+    """Which limits a created container lacks. An engine without cgroups accepts them, and then clears them."""
+    return [name for field, name in _LIMITS.items() if (host_config.get(field) or 0) <= 0]
+
+
 def container_config(
-    settings: Settings, *, image: str, volumes: Iterable[str], uid: int, labels: dict[str, str]
+    settings: Settings,
+    *,
+    image: str,
+    volumes: Iterable[str],
+    uid: int,
+    labels: dict[str, str],
+    seccomp: str,
+    is_podman: bool,
 ) -> dict[str, Any]:
-    scratch = f"rw,exec,nosuid,nodev,mode=0700,uid={uid},gid={uid},size={settings.file_space}"
+    # Podman's tmpfs takes no owner. The container has only the one user in any case.
+    owner = "mode=1777" if is_podman else f"mode=0700,uid={uid},gid={uid}"
+    scratch = f"rw,exec,nosuid,nodev,{owner},size={settings.file_space}"
     return {
         "Image": image,
         "Labels": labels,
@@ -32,6 +64,8 @@ def container_config(
         "Cmd": [],
         "User": f"{uid}:{uid}",
         "WorkingDir": "/",
+        # Podman would copy in its own values of these, passwords and all.
+        "Env": [f"{spell(name)}=" for name in _PROXY_VARIABLES for spell in (str.lower, str.upper)],
         "Healthcheck": {"Test": ["NONE"]},
         # With StdinOnce, the guest sees EOF as soon as this process's connection ends.
         "AttachStdin": True,
@@ -49,10 +83,7 @@ def container_config(
             # An image's VOLUME would otherwise be a folder on the host's disk.
             "Tmpfs": dict.fromkeys(("/tmp", layout.JOB, *volumes), scratch),
             "CapDrop": ["ALL"],
-            "SecurityOpt": [
-                "no-new-privileges",
-                f"seccomp={seccomp_profile(chromium_sandbox=settings.chromium_sandbox)}",
-            ],
+            "SecurityOpt": ["no-new-privileges", f"seccomp={seccomp}"],
             "Memory": settings.memory,
             "MemorySwap": settings.memory,
             # NanoCpus would be refused by an engine with fewer CPUs than this.

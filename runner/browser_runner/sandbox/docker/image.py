@@ -17,16 +17,9 @@ def _inspect(api: docker.APIClient, image: str) -> dict[str, Any] | None:
         return None
 
 
-def exists(api: docker.APIClient, image: str) -> bool:
-    return _inspect(api, image) is not None
-
-
-def build(api: docker.APIClient, *, refresh: bool) -> str:
-    if refresh or not exists(api, image_name()):
-        from browser_runner.sandbox.docker.build import build_image
-
-        build_image(api, refresh=refresh)
-    return image_name()
+def image_id(api: docker.APIClient, image: str) -> str | None:
+    found = _inspect(api, image)
+    return found["Id"] if found else None
 
 
 def check_custom(api: docker.APIClient, image: str) -> tuple[str, list[str]]:

@@ -10,12 +10,11 @@ from contextlib import AsyncExitStack, suppress
 
 from browser_runner.errors import RunnerError
 from browser_runner.sandbox import recipe
-from browser_runner.sandbox.engine import SandboxSpec
 from browser_runner.sandbox.kubernetes.api import Api, Json
 from browser_runner.sandbox.kubernetes.channel import Channel
 from browser_runner.sandbox.kubernetes.start import create_pod, reach_guest
 from browser_runner.sandbox.kubernetes.status import is_abandoned
-from browser_runner.sandbox.launch import SWEEP_INTERVAL, BaseLaunch, Discarded
+from browser_runner.sandbox.launch import SWEEP_INTERVAL, BaseLaunch, Discarded, SandboxSpec
 from browser_runner.sandbox.ownership import RUN_LABEL
 from browser_runner.settings import Settings
 from browser_runner_guest.protocol.pipe import MAX_FRAME, Pipe

@@ -3,8 +3,8 @@
 from typing import Any
 
 from browser_runner.sandbox import recipe
-from browser_runner.sandbox.engine import SandboxSpec
 from browser_runner.sandbox.kubernetes.seccomp import profile_name
+from browser_runner.sandbox.launch import SandboxSpec
 from browser_runner.sandbox.ownership import OWNER_LABEL, RUN_LABEL, this_runner
 from browser_runner.settings import Settings
 from browser_runner_guest.protocol import layout

@@ -4,23 +4,22 @@ import asyncio
 import time
 
 from browser_runner.errors import RunnerError
-from browser_runner.sandbox.engine import SandboxSpec
 from browser_runner.sandbox.kubernetes import status
 from browser_runner.sandbox.kubernetes.api import Api, Json, Refused
 from browser_runner.sandbox.kubernetes.channel import Channel
 from browser_runner.sandbox.kubernetes.pod import CONTAINER, LEND_COMMAND, pod_manifest
-from browser_runner.sandbox.ownership import UIDS, pick_uid
+from browser_runner.sandbox.launch import SandboxSpec
+from browser_runner.sandbox.ownership import NAME_TRIES, UIDS, pick_uid
 from browser_runner.settings import Settings
 from browser_runner.terminal import one_line, say
 from browser_runner_guest.protocol import layout
 
-_NAME_TRIES = 50
 _QUIET_WAIT = 10.0
 _SLOW_NODE = "its node may still be pulling the image.\nSee `kubectl events --namespace {}`."
 
 
 async def create_pod(api: Api, settings: Settings, spec: SandboxSpec) -> Json:
-    for _ in range(_NAME_TRIES):
+    for _ in range(NAME_TRIES):
         try:
             return await api.create(pod_manifest(settings, spec, pick_uid(settings.kubernetes_uids or UIDS)))
         except Refused as error:

@@ -1,0 +1,32 @@
+"""Packages that the operator or a job adds to the image."""
+
+import json
+
+import pytest
+
+from browser_runner.errors import InputError
+from browser_runner.sandbox.job import Job
+from browser_runner.sandbox.packages import Packages
+
+
+def packages_of(*dependencies):
+    return Job.from_source(f"# /// script\n#\n# dependencies = {json.dumps(dependencies)}\n# ///\nprint()").packages
+
+
+def test_a_jobs_header_names_wheels_other_than_playwright():
+    wanted = ("lxml>=5,<7", "rich[jupyter]", "tomli; python_version < '3.11'", "playwright-stealth")
+    assert packages_of(*wanted, "Playwright==1.40") == Packages(wanted, wheels_only=True)
+    assert packages_of("playwright") is packages_of() is Job.from_source("print()").packages is None
+
+
+@pytest.mark.threat("job-packages")
+@pytest.mark.parametrize(
+    "text",
+    [
+        *("--no-binary :all:", "a --config-settings=x", "a\n-r /host/pip.conf", "a @ https://files.test/a.zip", "."),
+        *("git+https://git.test/a", "/host", "a.whl", "a.tar.gz", "a; python_version>'3' --hash=x", "a==${SECRET}", 7),
+    ],
+)
+def test_a_header_can_name_no_option_path_or_url(text):
+    with pytest.raises(InputError, match=r"job\.py, in its"):
+        packages_of(text)
