@@ -137,6 +137,7 @@ POST /api/ds/query {"queries":[{"rawSql":"select 1; /**/ drop table a"}]}
 POST /api/ds/query {"sql":"select pg_terminate_backend(7)"}
 POST /mail/filter {"forward_to":"a@example.org"}
 POST /rules filter[forward_to]=a@example.org
+POST /users/7/admin
 POST /api/tokens?action=list
 POST /users.php/list admin=1
 """
@@ -181,6 +182,7 @@ POST /api/users/preferences {"theme":"dark"}
 PUT /api/people/7 {"email":"a@example.org","is_admin":false,"force":false}
 POST /api/boards {"title":"a","private":false,"members":[]}
 POST /pages/7/edit links-0-DELETE=&title=a
+POST /wp-admin/admin-ajax.php action=heartbeat
 POST /cart/add id=1&quantity=2
 PUT /api/contents/delete-me.ipynb {"type":"notebook","content":{"cells":[{"execution_count":1,"source":"a"}]}}
 """

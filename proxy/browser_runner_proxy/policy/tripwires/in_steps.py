@@ -38,6 +38,8 @@ def trips_in_path(path: Path, method: str) -> Iterator[Trip]:
         # Where the path is unclear, any step may turn out to be the last.
         if not path.is_clear or step.lower().endswith(SCRIPT_SUFFIXES):
             found[number] |= words_of_steps([stems[number]], may_read=False)[0]
+        if step.lower().endswith(SCRIPT_SUFFIXES):
+            found[number].discard("admin")  # `admin.php` is an entrance, where `/users/7/admin` is a right.
         yield from trips_of(FoundIn.PATH, found[number], number)
 
 
