@@ -34,8 +34,8 @@ _TYPES = {
     "font": re.compile(r"font/.+|application/((x-)?font-.+|vnd\.ms-fontobject)"),
     "image": re.compile(r"image/.+"),
 }
-# Other images are often made for the request (a captcha, a one-time link), and a fill would use them up.
-_IMAGE_FILE = re.compile(r"\.(avif|gif|ico|jpe?g|png|svg|webp)$", re.IGNORECASE)
+# What has no file's name is often made for the request (a captcha, JSONP, a one-time link), and a fill would use it up.
+_STATIC_FILE = re.compile(r"\.(m?js|css|woff2?|[ot]tf|eot|avif|gif|ico|jpe?g|png|svg|webp)$", re.IGNORECASE)
 _CONTENT_HASH = re.compile(r"(?<![a-z0-9])(?=\d*[a-f])(?=[a-f]*\d)[0-9a-f]{8,}(?![a-z0-9])")
 _SAME_FOR_ALL = {"accept-encoding", "origin", "access-control-request-headers", "access-control-request-method"}
 _BY_LOGIN = {"cookie", "authorization"}
@@ -80,7 +80,7 @@ class Cache:
         """Answer a read from the cache, or by a request that `fill` sends. None means the ordinary way."""
         if (destination := _destination(request)) is None or self._memory.is_exceeded:
             return None
-        key, skip_key = _key(destination, request.url), _key("skip", f"{request.origin}{request.path}")
+        key, skip_key = _key(destination, request.url), _key(f"skip {destination}", f"{request.origin}{request.path}")
         entry = None if _is_reload(request) else self._read(key)
         if entry:
             _log.debug("%s: a %s from the cache", request.origin, destination)
@@ -195,7 +195,7 @@ def _destination(request: HttpRequest) -> str | None:
     headers, destination = request.headers, request.headers.get("sec-fetch-dest")
     if request.method != "GET" or request.body or destination not in _TYPES or any(map(headers.get, _NOT_PLAIN)):
         return None
-    return destination if destination != "image" or _IMAGE_FILE.search(request.path) else None
+    return destination if _STATIC_FILE.search(request.path) else None
 
 
 def _is_reload(request: HttpRequest) -> bool:

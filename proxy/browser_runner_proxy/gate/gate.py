@@ -29,6 +29,7 @@ from browser_runner_proxy.policy.decision import Decision, Reason, Verdict
 from browser_runner_proxy.policy.facts import Facts
 from browser_runner_proxy.policy.model import Policy
 from browser_runner_proxy.policy.request import Request
+from browser_runner_proxy.policy.tripwires.find import SAFE_METHODS
 from browser_runner_proxy.secrets.injector import CredentialInjector
 from browser_runner_proxy.secrets.store import LoginEnded
 from browser_runner_proxy.transport.faults import describe_fault, report_fault
@@ -82,6 +83,10 @@ class Gate:
         except ValueError as error:
             problem = Malformed(str(error), Reason.MALFORMED, http.origin, http.method, http.path)
             return await send_whole(client, self.refuse_malformed(problem))
+        except asyncio.CancelledError:
+            why = "the page or the run ended before it was judged"
+            self.note_abandoned(Malformed(why, Reason.MALFORMED, http.origin, http.method, http.path))
+            raise
         try:
             while True:
                 with contextlib.suppress(SignedInAgain):
@@ -143,6 +148,11 @@ class Gate:
             self._record.unjudged(problem)
             self._report(unjudged_problem(problem, self._policy))
         return refusal_page("a request that cannot be judged", decision)
+
+    def note_abandoned(self, problem: Malformed) -> None:
+        """Log and report a request whose client left before it could be judged, if it may have been a write."""
+        if problem.method not in SAFE_METHODS:
+            self.refuse_malformed(problem)
 
     def close_questions(self) -> None:
         self._enforcer.close()

@@ -88,6 +88,9 @@ class RequestHandler(Protocol):
     throttle: Throttle
     memory: MemoryBudget
 
+    def note_abandoned(self, problem: Malformed) -> None:
+        """Take note of a request whose client left before it could be judged."""
+
     def close_questions(self) -> None:
         """Withdraw the questions on which no request waits."""
 

@@ -175,6 +175,12 @@ class Proxy:
                 client.respond(page.status, page.headers)
                 await client.send(page.body)
                 client.finish()
+            except (asyncio.CancelledError, ConnectionError):
+                locate(
+                    abandoned := Malformed("the page or the run ended before all of it had come"), client.head, origin
+                )
+                self._gate.note_abandoned(abandoned)
+                raise
             else:
                 await self._gate.handle(replace(request, body=body.data, large_body=body.spool), client)
 

@@ -152,7 +152,7 @@ def _was_to_write(flow: Flow, method: str) -> bool:
         return False
     if _is_off_site(flow) or flow.asked.verdict is Verdict.DENIED:
         return method not in ("GET", "HEAD", "OPTIONS", "WS") and not _is_surely_beacon(request)
-    return not request.is_beacon
+    return True
 
 
 def _is_surely_beacon(request: Request) -> bool:

@@ -219,3 +219,16 @@ def test_a_sessions_runs_share_files_until_it_is_cleared_or_revoked(runner, runn
     assert list(runner_home.glob("cache/*/*"))
     runner("session", "revoke", "work").check()
     assert list(runner_home.glob("cache/*")) == []
+
+
+async def test_a_script_with_no_files_name_is_requested_once_and_with_the_login(site, fetch):
+    s = site()
+    s.route("/challenge", Response("once", headers=STATIC))
+    assert (await fetch(s, "/challenge?nonce=1")).text == "once"
+    assert [request.cookies["sid"] for request in s.requests] == [SECRET]
+
+
+async def test_asking_for_a_file_as_another_kind_does_not_keep_it_out(site, fetch):
+    s = counting(site())
+    await fetch(s, headers={"sec-fetch-dest": "style"})
+    assert (await fetch(s)).text == (await fetch(s)).text

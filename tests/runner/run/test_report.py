@@ -1,3 +1,5 @@
+import asyncio
+
 import httpx
 import pytest
 
@@ -60,3 +62,24 @@ async def test_an_answer_that_is_withheld_or_cut_short_is_reported_with_its_caus
     summary = report.summary("r1", "ok", 1)
     assert "an encoding that was not asked for" in summary
     assert "compressed answer is damaged" in summary
+
+
+@pytest.mark.parametrize(
+    ("declared", "sent"), [(5_000_000, 2_000_000), (500_000, 500_000)], ids=["arriving", "parsing"]
+)
+async def test_a_write_whose_page_leaves_before_it_is_judged_is_a_refused_write(site, declared, sent):
+    s = site()
+    async with live_gate(s, rule=[{"match": f"POST {s}/note", "tier": "write"}]) as gate:
+        gate.gate.watchers.append((report := Report(Policy())).watch)
+        _, writer = await gate.open()
+        head = f"POST {s.url('/note')} HTTP/1.1\r\nHost: {s.name}\r\nContent-Length: {declared}\r\n"
+        writer.write(f"{head}Content-Type: application/x-www-form-urlencoded\r\n\r\na={'x' * (sent - 2)}".encode())
+        await writer.drain()
+        writer.close()
+        while not (gate.problems or report.as_json() or s.requests):
+            await asyncio.sleep(0.01)
+    told = [(each.outcome, each.path) for each in gate.problems] + [
+        (each["outcome"], each["path"]) for each in report.as_json()
+    ]
+    assert told == ([] if s.requests else [("refused", "/note")])
+    assert s.requests == [] or declared == sent
