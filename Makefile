@@ -90,7 +90,7 @@ install: .venv/.installed
 	@$(BIN)/python -m compileall -q runner proxy images
 
 image: install
-	$(BIN)/runner image build
+	scripts/build-image $(BIN)/runner
 
 service-image: install
 	$(BIN)/python -m images.service $(if $(filter $@,$(MAKECMDGOALS)),$(ARGS))
