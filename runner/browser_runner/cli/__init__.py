@@ -2,14 +2,13 @@
 
 import gc
 import io
-import os
 import sys
 from collections.abc import Callable
 from importlib import import_module
 
 import click
 
-from browser_runner.errors import InputError, Stopped, as_runner_error
+from browser_runner.errors import Stopped, as_runner_error
 from browser_runner.terminal import say
 
 # name: (module, summary). The module defines a click command of that name.
@@ -39,6 +38,11 @@ COMMANDS = {
 
 
 class _LazyGroup(click.Group):
+    def get_params(self, ctx: click.Context) -> list[click.Parameter]:
+        from browser_runner.cli.params import SERVER_OPTION
+
+        return [SERVER_OPTION, *super().get_params(ctx)]
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
 
@@ -63,29 +67,8 @@ class _LazyGroup(click.Group):
             formatter.write_dl([(name, summary) for name, (_, summary) in COMMANDS.items()])
 
 
-def set_server(ctx: click.Context, option: click.Parameter | None, url: str | None) -> None:
-    """Take --server. It goes into the environment, so that it also holds for the processes that a command starts."""
-    if url is not None:
-        from browser_runner.client.server import VARIABLE, find_server
-
-        find_server(url)
-        if ctx.meta.setdefault("server", url) != url:
-            raise InputError("--server is given more than once, and takes one value. Keep one.")
-        os.environ[VARIABLE] = url
-
-
-SERVER_OPTION = click.Option(
-    ["--server"],
-    metavar="URL",
-    expose_value=False,
-    callback=set_server,
-    help="Work through this `runner serve`, or with `local` through none.",
-)
-
-
 @click.group(
     cls=_LazyGroup,
-    params=[SERVER_OPTION],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 @click.version_option(package_name="browser-runner")

@@ -2,7 +2,6 @@
 
 import base64
 import json
-import os
 import shutil
 import signal
 import sys
@@ -13,7 +12,8 @@ from typing import IO, TYPE_CHECKING, Any
 
 import click
 
-from browser_runner.client.commands import MAX_INPUT, SERVED, Params, names_stored_log
+from browser_runner.cli.params import named_file
+from browser_runner.client.commands import MAX_INPUT, SERVED, Params
 from browser_runner.client.connection import Connection
 from browser_runner.client.run import Event, RemoteRun, refused_option, sign_in_advice
 from browser_runner.client.server import LOCAL, Server
@@ -159,13 +159,9 @@ def _forward(server: Server, name: str, params: Params) -> int:
         for event in connection.events(reply):
             if event["type"] in outputs:
                 outputs[event["type"]].write(event["text"])
+    if name == "policy explain" and not (event["exit_code"] or params.get("as_json")):
+        say("runner: that is by the service's policy, which only its operator can change.")
     return int(event["exit_code"])
-
-
-def named_file(name: str, params: Params) -> str | None:
-    """The file of this machine that a command is to read, if it is one of SERVED that reads any."""
-    path = params.get(SERVED[name].file or "") if name in SERVED else None
-    return path if isinstance(path, str) and (os.path.lexists(path) or not names_stored_log(name, path)) else None
 
 
 def _read_input(path: str) -> str:

@@ -11,10 +11,9 @@ from typing import Any
 
 import click
 
-from browser_runner.cli import SERVER_OPTION, set_server
+from browser_runner.cli.params import SERVER_OPTION, read_params, set_server
 from browser_runner.client.commands import Params
 from browser_runner.client.server import VARIABLE, Server, find_server
-from browser_runner.errors import InputError
 from browser_runner.installation import layout
 
 # These call `find_server` themselves, or talk to a process of `browse open`, which does.
@@ -36,34 +35,6 @@ def routed(name: str, command: click.Command, args: list[str]) -> click.Command:
     return command
 
 
-def read_params(command: click.Command, args: list[str]) -> tuple[Params, list[str]]:
-    """The parameters that are given, and the words that are left. click would silently keep the last of a repeat."""
-    ctx = click.Context(command, resilient_parsing=True, **command.context_settings)
-    values, rest, given = command.make_parser(ctx).parse_args(list(args))
-    for option in given:
-        if isinstance(option, click.Option) and not (option.multiple or option.is_flag) and given.count(option) > 1:
-            raise InputError(f"{max(option.opts, key=len)} is given more than once, and takes one value. Keep one.")
-    values = {name: list(value) if isinstance(value, tuple) else value for name, value in values.items()}
-    return {name: value for name, value in values.items() if isinstance(value, str | list | bool) and value != []}, rest
-
-
-def as_words(command: click.Command, params: Params) -> list[str]:
-    """The command line that has these parameters."""
-    options, arguments = list[str](), list[str]()
-    for param in command.params:
-        if (value := params.get(param.name or "")) is None:
-            continue
-        if isinstance(value, bool):
-            options += param.opts[:1] if value else param.secondary_opts[:1]
-            continue
-        for text in [value] if isinstance(value, str) else value:
-            if isinstance(param, click.Option):
-                options += [param.opts[0], text]
-            else:
-                arguments.append(text)
-    return [*options, "--", *arguments]
-
-
 def _dispatch(name: str, callback: Callable[..., Any], params: Params, /, **values: Any) -> Any:
     ctx = click.get_current_context()
     set_server(ctx, None, values.get("server"))
@@ -73,7 +44,7 @@ def _dispatch(name: str, callback: Callable[..., Any], params: Params, /, **valu
 
         adopt_environment()
     elif layout.is_the_operator() and not os.environ.get(VARIABLE, "").strip() and not name.startswith("service "):
-        from browser_runner.cli.service import run_as_operator
+        from browser_runner.cli.as_operator import run_as_operator
 
         run_as_operator(name, ctx.command, params)
     if (

@@ -44,13 +44,14 @@ def _number[Command: Callable[..., Any]](
     metavar="PATH",
     help="Offer a policy, or a folder of them. Repeatable.",
 )
-@_number("--pool", 2, 0, "Keep this many pending sandboxes warm.")
-@_number("--max-runs", 16, 1, "Carry out this many runs at once.")
+@_number("--pool", 2, 0, "Keep this many sandboxes warm.")
+@_number("--max-runs", 16, 1, "Run this many at once.")
 @_number("--max-queue", 64, 0, "Let this many more wait, then answer 429.")
 @_number("--max-disk", 10240, 1, "Hold this much of runs' input and output files.", "MIB")
 @_number("--grace", 5, 0, "At shutdown, give live runs this long to end.", "SECONDS")
 @click.option("--approvals", "mode", type=click.Choice(["queue", "deny"]), help="Queue questions, or refuse at once.")
 @click.option("--tab-only", is_flag=True, help="Unlock the console for one tab at a time, and never for a device.")
+@click.option("--preload", is_flag=True, help="Have waiting sandboxes load their policy's start page, with reads only.")
 def serve(
     listen: str,
     urls: tuple[str, ...],
@@ -62,6 +63,7 @@ def serve(
     grace: int,
     mode: str | None,
     tab_only: bool,
+    preload: bool,
     **options: Any,
 ) -> None:
     """Run the service: HTTP API, MCP, CDP, console and warm pool.
@@ -77,6 +79,8 @@ def serve(
     from browser_runner.service.config import Config, Limits
     from browser_runner.store.database import Store
 
+    if preload and not pool:
+        raise InputError("--preload is for waiting sandboxes, and --pool 0 keeps none. Remove one of them.")
     settings = load_settings()
     spec = spec_from(
         {"policy": None, "env": (), **options},
@@ -86,7 +90,7 @@ def serve(
     )
     limits = Limits(pool, max_runs, max_queue, max_disk << 20, grace)
     with Store.open(settings) as store:
-        server.serve(Config(settings, spec, policies, limits, tab_only), store, listen, urls)
+        server.serve(Config(settings, spec, policies, limits, tab_only, preload), store, listen, urls)
 
 
 serve.params += _shared_options()

@@ -12,7 +12,7 @@ from typing import Any
 import click
 
 from browser_runner.cli import exit_after, runner
-from browser_runner.cli.routing import as_words
+from browser_runner.cli.params import as_words
 from browser_runner.client.commands import SERVED, Params, names_stored_log
 from browser_runner.errors import InputError
 from browser_runner.store import scope

@@ -1,4 +1,4 @@
-"""`runner service install`, `policy` and `uninstall`, and the way from `sudo runner` to the service's account."""
+"""`runner service install`, `policy` and `uninstall`."""
 
 import os
 import shlex
@@ -6,31 +6,16 @@ import sys
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from browser_runner.cli.remote import named_file
-from browser_runner.cli.routing import as_words
-from browser_runner.client.commands import SERVED, Params
 from browser_runner.errors import InputError, RunnerError
 from browser_runner.installation import accounts, layout
 from browser_runner.terminal import one_line, say
 
 if TYPE_CHECKING:
     from browser_runner.installation.steps import Step
-
-_TERMINAL_VARIABLES = ("TERM", "COLUMNS", "LANG", "LC_ALL", "LC_CTYPE", "TZ", "RUNNER_LOG")
-# The audit log names the person for these. Any other might take that name for a run's actor.
-_BY_THE_PERSON = (
-    "approve",
-    "deny",
-    "session login",
-    "session import",
-    "session export",
-    "session revoke",
-    "session set",
-)
 
 
 def _plan_options[Command: Callable[..., Any]](command: Command) -> Command:
@@ -177,27 +162,3 @@ def _carry_out(plan: Iterable["Step"], *, dry_run: bool, yes: bool) -> bool:
             ) from None
     print("Done.")
     return True
-
-
-def run_as_operator(name: str, command: click.Command, params: Params) -> NoReturn:
-    """Become the service's account, and run this command with the installed program and the service's settings."""
-    if (account := accounts.service_account()) is None:
-        raise RunnerError("The service's account is gone. Run `sudo runner service install` again.")
-    words = sys.argv[1:]
-    # The service's account cannot read a person's files, so root opens the one that the command is about.
-    if (path := named_file(name, params)) not in (None, "-"):
-        try:
-            os.dup2(os.open(path or "", os.O_RDONLY), 0)
-        except OSError as error:
-            raise InputError(f"Cannot read {path}: {error.strerror}.") from None
-        words = [*name.split(), *as_words(command, params | {SERVED[name].file or "": "-"})]
-    environment = {variable: os.environ[variable] for variable in _TERMINAL_VARIABLES if variable in os.environ}
-    environment["PATH"] = accounts.SYSTEM_PATH
-    if name in _BY_THE_PERSON:
-        environment["LOGNAME"] = os.environ.get("SUDO_USER", "root")
-    os.setgroups(accounts.groups_of(account))
-    os.setgid(account.pw_gid)
-    os.setuid(account.pw_uid)
-    if not os.access(".", os.X_OK):
-        os.chdir("/")
-    os.execve(layout.LAUNCHER, [str(layout.LAUNCHER), *words], environment)

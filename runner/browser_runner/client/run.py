@@ -57,6 +57,8 @@ def _narrowing(server: Server, spec: RunSpec, settings: Settings) -> dict[str, A
 
 
 def refused_option(server: Server, flag: str) -> InputError:
+    if flag == "--watch":
+        return InputError(f"--watch does not go with a service. Its own console shows its runs, at {server.console}")
     return InputError(
         f"{flag} does not go with the service at {server.url}: a client can only narrow the service's policy.\n"
         "Leave it out. The operator can give the service what it needs."

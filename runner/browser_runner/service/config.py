@@ -27,3 +27,5 @@ class Config:
     limits: Limits
     # The console keeps its pass in the tab's memory, where an agent with the person's shell cannot read it.
     tab_only: bool = False
+    # Waiting sandboxes load a policy's start page.
+    preload: bool = False

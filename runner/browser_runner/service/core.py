@@ -20,6 +20,7 @@ from browser_runner.service.metrics import Metrics
 from browser_runner.service.models import RunState
 from browser_runner.service.policies import Offer, Policies
 from browser_runner.service.pool import Pool
+from browser_runner.service.preloading import Preloads
 from browser_runner.service.wire import RESULT_RECORD, pack
 from browser_runner.service.workers import Worker
 from browser_runner.store import records, retention, runs
@@ -50,7 +51,8 @@ class Service:
         self.closing = False
         self.metrics = Metrics()
         self.disk = Disk(store, limits.max_disk)
-        self.pool = Pool(limits.pool, lambda: Worker(config, store.keys), self._worker_crashed)
+        self._preloads = Preloads(policies, store) if config.preload else None
+        self.pool = Pool(limits.pool, lambda: Worker(config, store.keys), self._worker_crashed, self._preloads)
         self.admission = Admission(limits.max_runs, limits.max_queue)
         self.large_answers = Slots(_LARGE_ANSWERS, "The service is sending too many large results. Try again.")
         self.command_admission = {role: Admission(*_COMMANDS) for role in Role}
@@ -133,7 +135,7 @@ class Service:
         """A worker that is lost before its run has started has done nothing, so the command goes to the next."""
         for _ in range(len(self.pool) + 1):
             self._check_open()
-            worker = self.pool.take()
+            worker = self.pool.take(self._preloads.wanted_by(command, offer) if self._preloads else None)
             try:
                 stream = await worker.open("run", command=command.model_dump(mode="json"), offer=pack(offer))
                 reply = await receive(stream, LARGE_MESSAGE)

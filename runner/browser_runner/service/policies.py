@@ -26,7 +26,7 @@ class Offer:
     spec: RunSpec
 
     @property
-    def session(self) -> object:
+    def session(self) -> str | None:
         return self.spec.session or self.draft.policy.session
 
 
@@ -37,6 +37,7 @@ class Policies:
         self._sources = sources
         self._spec = spec
         self._read: dict[str, tuple[bytes, Offer]] = {}
+        self._logged: dict[str, str] = {}
 
     def names(self) -> list[str]:
         return list(self._files())
@@ -58,7 +59,7 @@ class Policies:
             offer = self._offer(name, files[name])
         except InputError as error:
             # The earlier version may allow what the operator has just tried to forbid, so it is not used.
-            say(f"runner: policy {name} cannot be used: {error}")
+            self._log(name, error)
             raise InputError(
                 f"The service's policy {name} has an error, which its log shows. Ask its operator."
             ) from None
@@ -75,13 +76,18 @@ class Policies:
             except InputError as error:
                 if file is None or file in self._sources:
                     raise
-                say(f"runner: policy {name} cannot be used: {error}")
+                self._log(name, error)
         for text, key in zip(self._spec.secret, read_api_keys(self._spec), strict=True):
             if not any(text in offer.spec.secret for offer in offers) and not self._has_folder():
                 raise InputError(
                     f"--secret {key.variable}: with several policies, a secret goes to those that allow its site, "
                     f'and none does. Add "{key.site}" to the `allow` of one.'
                 )
+
+    def _log(self, name: str, error: InputError) -> None:
+        if self._logged.get(name) != str(error):
+            self._logged[name] = str(error)
+            say(f"runner: policy {name} cannot be used: {error}")
 
     def _has_folder(self) -> bool:
         return any(source.is_dir() for source in self._sources)
@@ -115,6 +121,7 @@ class Policies:
             is_alone = len(self._sources) < 2 and not self._has_folder()
             offer = Offer(name, draft, spec if is_alone else _with_own_secrets(spec, draft))
             self._read[name] = (text, offer)
+            self._logged.pop(name, None)
         return offer
 
 

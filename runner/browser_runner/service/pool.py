@@ -1,18 +1,24 @@
 """The workers that wait, each with a pending sandbox."""
 
 import asyncio
+import os
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 
 from browser_runner.errors import RunnerError
+from browser_runner.service.preloading import MAX_PRELOAD_AGE, Preload, Preloads
+from browser_runner.service.wire import pack
 from browser_runner.service.workers import Worker
 from browser_runner.terminal import say
 
-# Starting a sandbox takes the CPU that a new run needs, so its place is refilled when it ends, or after this long.
-_HEAD_START = 1.0
+# Starting a sandbox takes the CPU that a run needs. So a run's place is refilled when it ends, when the CPU has been
+# free for this long, or when the run is no longer young.
+_FREE_FOR = 1.0
 # A rehearsal makes a sandbox's first page quicker, for far more CPU than it saves. It waits while young runs need that.
 _YOUNG_RUN = 10.0
+_PRELOAD_CHECK = 2.0
 _LOOK_AGAIN = 0.1
 # A waiting sandbox's CA and image must not grow old.
 _MAX_AGE = 3600.0
@@ -22,14 +28,17 @@ _LONGEST_PAUSE = 30.0
 class Pool:
     """`failure` is why the latest waiting sandbox was lost, until another is warm or has served."""
 
-    def __init__(self, size: int, fork: Callable[[], Worker], on_crash: Callable[[], None]) -> None:
+    def __init__(
+        self, size: int, fork: Callable[[], Worker], on_crash: Callable[[], None], preloads: Preloads | None = None
+    ) -> None:
+        self._preloads = preloads
         self.failure: RunnerError | None = None
         self._size = size
         self._fork = fork
         self._on_crash = on_crash
         self._waiting: list[Worker] = []
         self._everyone: set[Worker] = set()
-        self._newly_taken: dict[Worker, asyncio.TimerHandle] = {}
+        self._newly_taken: dict[Worker, asyncio.Task[None]] = {}
         self._taken_at: dict[Worker, float] = {}
         self._pause = 0.0
         self._paused: asyncio.TimerHandle | None = None
@@ -42,15 +51,15 @@ class Pool:
     def warm(self) -> int:
         return sum(worker.warm.is_set() and worker.is_usable for worker in self._waiting)
 
-    def take(self) -> Worker:
-        """The warmest one, or a new one if none waits."""
-        usable = [worker for worker in self._waiting if worker.is_usable]
-        if worker := max(usable, key=lambda worker: worker.warm.is_set(), default=None):
+    def take(self, preload: Preload | None = None) -> Worker:
+        """The warmest one that has loaded no page, or only those of `preload`. A new one if none such waits."""
+        usable = [worker for worker in self._waiting if worker.is_usable and worker.preload in (None, preload)]
+        if worker := max(usable, key=lambda worker: (worker.warm.is_set(), bool(worker.preload)), default=None):
             self._waiting.remove(worker)
         else:
             worker = self._new()
         self._taken_at[worker] = time.monotonic()
-        self._newly_taken[worker] = asyncio.get_running_loop().call_later(_HEAD_START, self.replace, worker)
+        self._newly_taken[worker] = asyncio.create_task(self._replace_when_free(worker))
         return worker
 
     def put_back(self, worker: Worker) -> None:
@@ -63,8 +72,8 @@ class Pool:
         self.replace(worker)
 
     def replace(self, worker: Worker) -> None:
-        if timer := self._newly_taken.pop(worker, None):
-            timer.cancel()
+        if waiting := self._newly_taken.pop(worker, None):
+            waiting.cancel()
             self.fill()
 
     def fill(self) -> None:
@@ -90,6 +99,11 @@ class Pool:
             worker.dismiss()
         await asyncio.gather(*self._tasks)
 
+    async def _replace_when_free(self, worker: Worker) -> None:
+        with suppress(TimeoutError):
+            await asyncio.wait_for(_until_cpu_is_free(), _YOUNG_RUN)
+        self.replace(worker)
+
     def _is_busy(self) -> bool:
         return any(time.monotonic() - at < _YOUNG_RUN for at in self._taken_at.values())
 
@@ -100,16 +114,7 @@ class Pool:
         return worker
 
     async def _watch(self, worker: Worker) -> None:
-        async def note_warm() -> None:
-            while worker in self._waiting and self._is_busy():
-                await asyncio.sleep(_LOOK_AGAIN)
-            if worker in self._waiting:
-                with suppress(ConnectionError):
-                    (await worker.open("rehearse")).close()
-            await worker.warm.wait()
-            self.note_success()
-
-        warming = asyncio.create_task(note_warm())
+        warming = asyncio.create_task(self._keep_warm(worker))
         was_clean = await worker.gone
         warming.cancel()
         self._everyone.discard(worker)
@@ -120,6 +125,33 @@ class Pool:
             self._waiting.remove(worker)
             self._lost(worker)
         self.replace(worker)
+
+    async def _keep_warm(self, worker: Worker) -> None:
+        while worker in self._waiting and self._is_busy():
+            await asyncio.sleep(_LOOK_AGAIN)
+        if worker in self._waiting:
+            await self._rehearse(worker)
+        await worker.warm.wait()
+        self.note_success()
+        # A sandbox that has loaded nothing is replaced too, once there is something to load, such as after a sign-in.
+        deadline = time.monotonic() + MAX_PRELOAD_AGE
+        while self._preloads and worker in self._waiting:
+            if worker.preload:
+                is_stale = time.monotonic() > deadline or not self._preloads.is_current(worker.preload)
+            else:
+                is_stale = self._preloads.choose(()) is not None
+            if is_stale:
+                self._waiting.remove(worker)
+                worker.dismiss()
+                self.fill()
+            await asyncio.sleep(_PRELOAD_CHECK)
+
+    async def _rehearse(self, worker: Worker) -> None:
+        offer = None
+        if self._preloads and (chosen := self._preloads.choose([other.preload for other in self._waiting])):
+            worker.preload, offer = chosen
+        with suppress(ConnectionError):
+            (await worker.open("rehearse", preload=pack(offer))).close()
 
     def _lost(self, worker: Worker) -> None:
         """One that was never warm means that the next will fail too, so the pauses grow."""
@@ -134,3 +166,20 @@ class Pool:
     def _resume(self) -> None:
         self._paused = None
         self.fill()
+
+
+async def _until_cpu_is_free() -> None:
+    """Free means a core and a half, or most of a smaller machine. Where that cannot be told, wait only once."""
+    wanted = min(1.5, 0.75 * (os.cpu_count() or 1))
+    while True:
+        before = _idle_seconds()
+        await asyncio.sleep(_FREE_FOR)
+        if before is None or (_idle_seconds() or 0) - before >= wanted * _FREE_FOR:
+            return
+
+
+def _idle_seconds() -> float | None:
+    """Of all cores together. None on macOS, where sandboxes run in a virtual machine."""
+    with suppress(OSError):
+        return float(Path("/proc/uptime").read_text().split()[1]) or None
+    return None

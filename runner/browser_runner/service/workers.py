@@ -14,6 +14,7 @@ from multiprocessing.process import BaseProcess
 from browser_runner.client.connection import error_of
 from browser_runner.errors import RunnerError
 from browser_runner.service.config import Config
+from browser_runner.service.preloading import Preload
 from browser_runner.service.wire import HEARTBEAT_INTERVAL
 from browser_runner.store.keys import Keys
 from browser_runner_guest.protocol.messages import encode, receive
@@ -23,7 +24,7 @@ _SILENCE_MEANS_HUNG = 60.0
 _TIME_TO_LEAVE = 60.0
 
 _FORK_SERVER = multiprocessing.get_context("forkserver")
-_FORK_SERVER.set_forkserver_preload(["browser_runner.service.worker.preload"])
+_FORK_SERVER.set_forkserver_preload(["browser_runner.service.worker.fork_server"])
 
 
 def _enter(sock: socket.socket, config: Config, keys: Keys) -> None:
@@ -39,6 +40,7 @@ class Worker:
     def __init__(self, config: Config, keys: Keys) -> None:
         self.born_at = time.monotonic()
         self.warm = asyncio.Event()
+        self.preload: Preload | None = None
         self.failure: RunnerError | None = None
         self._pipe = Pipe(self._accept, is_host=True)
         self._connected = asyncio.Event()

@@ -10,6 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from browser_runner.cli.as_operator import refuse_peoples_code
 from browser_runner.errors import InputError
 from browser_runner.installation import daemon, steps
 from browser_runner.installation.accounts import writable_place
@@ -50,3 +51,14 @@ def test_a_policy_is_shown_whole_and_cannot_name_a_persons_job(tmp_path):
     file.write_text(f'{rule}undo = {{ job = "{tmp_path}/undo.py" }}\n')
     with pytest.raises(InputError, match="undo job"):
         list(steps.policy_steps([file], [], [pwd.getpwuid(os.getuid())]))
+
+
+@pytest.mark.threat("service-code")
+@pytest.mark.parametrize("command", ["/tmp/print", "sh -c 'cat /tmp/later | head'", "cat --file=/tmp/x", "sh mine.sh"])
+def test_a_credentials_command_cannot_be_in_a_persons_reach(command, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "mine.sh").touch()
+    tmp_path.chmod(0o777)
+    with pytest.raises(InputError, match="not root's alone"):
+        refuse_peoples_code(command, [NOBODY])
+    refuse_peoples_code("sh -c 'cat /etc/browser-runner/work 2>/dev/null' op://vault/item", [NOBODY])

@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from browser_runner import InputError, Job, RunFailed, open_run, run_job
-from browser_runner.cli.routing import as_words, read_params
+from browser_runner.cli.params import as_words, read_params
 from browser_runner.cli.served import check_params
 from browser_runner.client.commands import SERVED
 from tests.support.containers import assert_no_container

@@ -1,21 +1,58 @@
-"""Workers are copies of one process."""
+"""`runner serve --preload`."""
 
-import subprocess
+import json
+
+import pytest
+
+from tests.support.service import running_service
+from tests.support.state import storage_state
+from tests.support.waiting import wait_until
+
+START_PAGE = """<script src="/app.js"></script><script>
+    localStorage.left = sessionStorage.left = "behind"; document.cookie = "left=behind";
+    fetch("/save", {method: "POST"})
+</script>"""
+JOB = """
 import sys
 
-FORKS = """
-import os
-import browser_runner.service.worker.preload
-from browser_runner_proxy.transport.authority import Authority
-
-for _ in range(3):
-    if os.fork() == 0:
-        print(Authority().spki, flush=True)
-        os._exit(0)
-    os.wait()
+def run(page):
+    was_at = page.url
+    page.goto(sys.argv[1])
+    stored = page.evaluate("[document.cookie, {...localStorage}, sessionStorage.length]")
+    return [was_at, len(page.context.pages), stored]
 """
 
 
-def test_each_worker_makes_a_key_of_its_own():
-    keys = subprocess.check_output([sys.executable, "-c", FORKS], text=True).split()
-    assert len(set(keys)) == 3
+@pytest.mark.container
+@pytest.mark.threat("preloaded-sandbox")
+def test_a_waiting_sandbox_reads_its_start_page_and_keeps_only_the_cache(runner, site):
+    app = site()
+    app.route("/", START_PAGE)
+    app.route("/other", '<script src="/app.js"></script>')
+    # The gate's own cache keeps no private file.
+    app.route("/app.js", "1", headers={"content-type": "text/javascript", "cache-control": "private, max-age=600"})
+
+    def sign_in(value):
+        state = json.dumps(storage_state(app, {"sid": value}, {"theme": "dark"}))
+        service.approver.put("/v1/sessions/app", params={"site": app.name}, content=state).raise_for_status()
+        wait_until(lambda: [seen for seen in app.seen("/") if seen.cookies == {"sid": value}], 90)
+        service.wait_warm()
+
+    options = ["--session", "app", "--write", f"POST {app.name}/save", "--preload", "--pool", 1]
+    with running_service(runner, *options) as service:
+        sign_in("the-first-login-0123456789")
+        sign_in("the-second-login-0123456789")
+        preload = service.approver.get("/v1/runs?recent=1").json()[0]
+        log = service.approver.get(f"/v1/runs/{preload['run_id']}/audit").text
+        refused = [event["resource"] for event in map(json.loads, log.splitlines()) if event["decision"] == "denied"]
+        assert (preload["task"], refused, app.seen("/save")) == ("Preload: default", ["/save"], [])
+
+        def loads(**narrowing):
+            """How often the job's own browser asks for the script."""
+            events = service.run(JOB, args=[app.url("/other")], **narrowing)
+            assert events.value == ["about:blank", 1, ["", {"theme": "dark"}, 0]]
+            return sum(event["resource"] == "/app.js" for event in events.audit)
+
+        assert loads(allow=[app.name]) == 1
+        assert loads() == 0
+        assert app.seen("/other")[-1].cookies == {"sid": "the-second-login-0123456789"}

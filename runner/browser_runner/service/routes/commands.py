@@ -105,7 +105,7 @@ def _instructions(service: Service, request: Request, wanted: CommandRequest) ->
     instructions = {
         "command": wanted.command,
         "params": params,
-        "policy_params": _as_params(offer.spec) if offer else {},
+        "policy_params": _as_params(offer.spec if offer else RunSpec()) if SERVED[wanted.command].takes_policy else {},
         "client": (client_of(request) or _NOBODY) if is_client else None,
         "places": _places(service, offer) if is_client else {},
         "account": wanted.model_dump()["account"],
@@ -117,7 +117,8 @@ def _as_params(spec: RunSpec) -> Params:
     def as_text(value: Any) -> Any:
         return value if value is True else list(map(str, value)) if isinstance(value, tuple) else str(value)
 
-    return {name: as_text(value) for name in OPTIONS if (value := getattr(spec, name))}
+    # The command's process has no terminal, but a service can ask a person.
+    return {"approvals": "queue"} | {name: as_text(value) for name in OPTIONS if (value := getattr(spec, name))}
 
 
 def _places(service: Service, offer: Offer | None) -> dict[str, str]:

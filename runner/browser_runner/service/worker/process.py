@@ -25,6 +25,7 @@ from browser_runner.service.stderr import drop_what_cannot_be_logged
 from browser_runner.service.wire import HEARTBEAT_INTERVAL, error_message, unpack
 from browser_runner.service.worker.served_agent import ServedAgent
 from browser_runner.service.worker.served_run import ServedRun
+from browser_runner.service.worker.start_page import load_start_page
 from browser_runner.store.database import Store
 from browser_runner.store.keys import Keys
 from browser_runner_guest.protocol.messages import LARGE_MESSAGE, encode, receive
@@ -44,6 +45,8 @@ class _Process:
         self._commands: asyncio.Queue[tuple[RunCommand, Offer | None, Stream] | None] = asyncio.Queue()
         self._served: ServedRun | ServedAgent | None = None
         self._may_rehearse = asyncio.Event()
+        self._is_needed = asyncio.Event()
+        self._to_preload: Offer | None = None
         self._is_leaving = False
         self._tasks: set[asyncio.Task[Any]] = set()
 
@@ -97,7 +100,7 @@ class _Process:
     ) -> tuple[RunCommand, Offer | None, Callable[[], Plan], Stream] | None:
         """A refused command has not touched the sandbox, which goes on waiting."""
         sandbox.lost.add_done_callback(lambda _: self._commands.put_nowait(None))
-        warming = asyncio.create_task(self._warm(sandbox))
+        warming = asyncio.create_task(self._warm(store, replace(pending, opened=sandbox)))
         try:
             while waiting := await self._commands.get():
                 command, offer, stream = waiting
@@ -115,6 +118,7 @@ class _Process:
                     stream.close()
                     continue
                 if self._may_rehearse.is_set():
+                    self._is_needed.set()
                     await warming
                     await sandbox.ready()  # One that has just died fails here, and the service takes another.
                 return None if self._is_leaving else (command, offer, get_plan, stream)
@@ -123,14 +127,19 @@ class _Process:
             return None
         finally:
             warming.cancel()
+            await asyncio.wait([warming])
 
-    async def _warm(self, sandbox: Sandbox) -> None:
+    async def _warm(self, store: Store, pending: PendingSandbox) -> None:
+        assert pending.opened
         await self._may_rehearse.wait()
         try:
-            await sandbox.ready()
+            await pending.opened.ready()
+            if self._to_preload:
+                await load_start_page(self._to_preload, store, pending, self._is_needed)
             self._status.write(encode({"warm": True}))
-        except RunnerError as error:
-            self._status.write(encode(error_message(error)))
+        except Exception as error:
+            self._is_leaving = True  # Half a preload may be left in it, so it serves no command.
+            self._status.write(encode(error_message(as_runner_error(error))))
             self._commands.put_nowait(None)
 
     def _accept(self, stream: Stream) -> None:
@@ -145,6 +154,7 @@ class _Process:
                     (RunCommand.model_validate(request["command"]), unpack(request["offer"]), stream)
                 )
             elif request["op"] == "rehearse":
+                self._to_preload = unpack(request["preload"])
                 self._may_rehearse.set()
                 stream.close()
             elif self._served:

@@ -1,0 +1,126 @@
+"""Loading a policy's start page in a waiting sandbox, so that a job finds the app's files in the browser's cache.
+
+That is a run of its own, with its own audit log. Afterwards the browser is as it was, but for that cache.
+"""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from dataclasses import replace
+
+from browser_runner.errors import RunnerError
+from browser_runner.run.cdp import open_devtools
+from browser_runner.run.pending import PendingSandbox
+from browser_runner.run.plan import Caller, Plan, make_plan
+from browser_runner.run.start import start_run
+from browser_runner.run.view.devtools import Devtools
+from browser_runner.sandbox.sandbox import Sandbox, SandboxLost
+from browser_runner.service.policies import Offer
+from browser_runner.sessions.addresses import start_url
+from browser_runner.sessions.vault import Vault
+from browser_runner.store.database import Store
+from browser_runner.store.ids import new_id
+from browser_runner.terminal import say
+from browser_runner_proxy.gate.flow import Flow
+from browser_runner_proxy.secrets.login import Login
+from browser_runner_proxy.transport.streams import first_of
+
+_TIME_TO_LOAD = 20.0
+_TIME_TO_RESET = 20.0
+_QUIET = 1.0
+
+
+async def load_start_page(offer: Offer, store: Store, pending: PendingSandbox, is_needed: asyncio.Event) -> None:
+    """Load the page, until it is quiet or the sandbox is needed. Raises SandboxLost if the browser cannot be reset."""
+    assert pending.opened
+    try:
+        plan, url = await asyncio.to_thread(_plan, offer, store)
+    except RunnerError as error:
+        say(f"runner: policy {offer.name} is not preloaded: {error}")
+        return
+    origins: set[str] = set()
+    last_request = time.monotonic()
+
+    def note(flow: Flow) -> None:
+        nonlocal last_request
+        origins.add(str(flow.request.http.origin))
+        last_request = time.monotonic()
+
+    async def load(devtools: Devtools) -> None:
+        # In a tab of its own, so that the job's has no history and no sessionStorage.
+        await devtools.call("Page.navigate", await _new_tab(devtools), url=url)
+        while time.monotonic() - last_request < _QUIET:
+            await asyncio.sleep(_QUIET / 4)
+
+    async def give_up() -> None:
+        with suppress(TimeoutError):
+            await asyncio.wait_for(is_needed.wait(), _TIME_TO_LOAD)
+
+    async with _connected(pending.opened) as devtools:
+        own = await _tabs(devtools)
+        async with start_run(plan, store, pending=replace(pending, run_id=new_id())) as run:
+            await run.open()
+            origins |= {stored["origin"] for stored in run.injector.storage_state()["origins"]}
+            run.watch_requests(note)
+            await first_of(load(devtools), give_up())
+        if run.result.problem:
+            say(f"runner: policy {offer.name} is not preloaded: {run.result.problem}")
+        try:
+            await asyncio.wait_for(_reset(devtools, own, origins), _TIME_TO_RESET)
+        except TimeoutError:
+            raise SandboxLost("The browser did not answer after it had loaded the start page.") from None
+    pending.opened.set_deadline(None)
+
+
+def _plan(offer: Offer, store: Store) -> tuple[Plan, str]:
+    spec = replace(offer.spec, approvals="deny", save_storage=False, task=f"Preload: {offer.name}", timeout=60.0)
+    plan = make_plan(spec, store, caller=Caller.PROGRAM, draft=offer.draft)
+    named = tuple(site for site in plan.policy.allow if not site.is_everything)
+    login = Vault(store).export(plan.login.session) if plan.login.session else Login(named)
+    if not login.sites:
+        raise RunnerError("it names no site.")
+    if any(origin.session_storage for origin in login.origins):
+        raise RunnerError("its login has sessionStorage, which a tab is given only once.")
+    # With a granted login every write asks, whatever the rules say, and there is nobody to ask.
+    reads_only = replace(plan, login=replace(plan.login, granted=True), policy=replace(plan.policy, tunnel=()))
+    return reads_only, start_url(login)
+
+
+async def _reset(devtools: Devtools, own_tabs: set[str], origins: set[str]) -> None:
+    """Close the page, and delete the cookies and the storage, whose stand-ins were that run's."""
+    await _close_tabs(devtools, but=own_tabs)
+    tab = await _new_tab(devtools)
+    for origin in origins:
+        await devtools.call("Storage.clearDataForOrigin", tab, origin=origin, storageTypes="all")
+    await devtools.call("Network.clearBrowserCookies", tab)
+    await _close_tabs(devtools, but=own_tabs)
+
+
+@asynccontextmanager
+async def _connected(sandbox: Sandbox) -> AsyncIterator[Devtools]:
+    async with open_devtools(sandbox) as channel:
+        devtools = Devtools(channel)
+        listening = asyncio.create_task(devtools.listen())
+        try:
+            yield devtools
+        finally:
+            listening.cancel()
+
+
+async def _tabs(devtools: Devtools) -> set[str]:
+    targets = (await devtools.call("Target.getTargets")).get("targetInfos", ())
+    return {target["targetId"] for target in targets if target["type"] == "page"}
+
+
+async def _new_tab(devtools: Devtools) -> str:
+    """Returns its session."""
+    target = (await devtools.call("Target.createTarget", url="about:blank")).get("targetId")
+    return str((await devtools.call("Target.attachToTarget", targetId=target, flatten=True)).get("sessionId"))
+
+
+async def _close_tabs(devtools: Devtools, but: set[str]) -> None:
+    while others := await _tabs(devtools) - but:
+        for target in others:
+            await devtools.call("Target.closeTarget", targetId=target)
+        await asyncio.sleep(0.02)
