@@ -34,7 +34,7 @@ class CredentialInjector:
         api_keys: Sequence[ApiKey] = (),
         policy: Policy,
         upstream: Upstream,
-        report: ReportProblem = lambda problem: None,
+        report: ReportProblem,
         shields: bool = True,
     ) -> None:
         self._notices = Notices(report)
@@ -68,9 +68,6 @@ class CredentialInjector:
         if self._sign_in in (self._signed_out_of, self._broker.failed_sign_in):
             raise ValueError("the run was signed out")
         self._storage.save(hostile_state)
-
-    def revealed(self, state: Mapping[str, Any]) -> dict[str, Any]:
-        return dict(state)
 
     def conceal(self, text: str, mask: str) -> str:
         """The text with `mask` for each secret and stand-in of this run."""

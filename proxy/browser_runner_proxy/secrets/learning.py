@@ -7,6 +7,7 @@ from http import HTTPStatus
 from urllib.parse import unquote
 
 from browser_runner_proxy.http import HttpRequest, HttpResponse
+from browser_runner_proxy.policy.sites import parse_url
 from browser_runner_proxy.secrets.login import Login, TokenEndpoint
 from browser_runner_proxy.secrets.oauth.grants import REFRESH, role_in_grant
 from browser_runner_proxy.secrets.oauth.token_replies import TokenReply, issued_by, key_of
@@ -14,7 +15,7 @@ from browser_runner_proxy.secrets.oauth.token_requests import TokenRequest, endp
 from browser_runner_proxy.secrets.places import Spot, field_spots, header_spots, message_spots
 from browser_runner_proxy.secrets.signed_out import has_sign_in_form, is_html, is_sign_in_target
 from browser_runner_proxy.secrets.values.classify import Classifier, Value, Why, values_of
-from browser_runner_proxy.secrets.values.guesses import is_anti_csrf, is_flag_or_time, is_opaque
+from browser_runner_proxy.secrets.values.guesses import is_anti_csrf, is_flag_or_time, is_identifier, is_opaque
 
 MAX_PLACES = 500
 _MIN_LENGTH = 8
@@ -44,7 +45,11 @@ def learn(login: Login, observations: Iterable[Observation]) -> Login:
     credentials = {spot.text for spot in spots if _shows_a_credential(spot)}
 
     sent = {value.name for text in credentials for value in by_text.get(text, ()) if value.why is not Why.ANTI_CSRF}
-    served = {value.name for text in _served(seen, login) - credentials for value in by_text.get(text, ())}
+    # A page may also hand its script a token, which then goes out in a header or message that says nothing of it.
+    doubtful = {
+        s.text for s in spots if s.place.kind in ("header", "message") and not is_identifier(s.place.field, s.text)
+    }
+    served = {value.name for text in _served(seen, login) - credentials - doubtful for value in by_text.get(text, ())}
     learned = login.learned
     login = replace(login, learned=replace(learned, sent=learned.sent | sent, served=learned.served | served))
 
@@ -66,13 +71,20 @@ def learn(login: Login, observations: Iterable[Observation]) -> Login:
 
 
 def _reply_in(seen: Observation, login: Login) -> TokenReply | None:
-    """A JSON or form answer to one of the login's pages."""
+    """A JSON or form answer to one of the login's pages. A browser drops the body if the page leaves at once."""
     response, page = seen.response, seen.request.headers.get("origin") or ""
-    is_ours = login.covers(seen.request.origin) or any(page == str(storage.origin) for storage in login.origins)
+    is_ours = login.covers(seen.request.origin) or _is_page_of(login, page)
     if not (is_ours and response and response.status in (HTTPStatus.OK, HTTPStatus.CREATED)):
         return None
     reply = TokenReply(response.body.decode(errors="replace"), Classifier(login), only_credentials=True)
-    return reply if reply.leaves else None
+    return reply if reply.leaves or (seen.request.method == "POST" and not response.body) else None
+
+
+def _is_page_of(login: Login, origin: str) -> bool:
+    try:
+        return login.covers(parse_url(origin)[0])
+    except ValueError:
+        return False
 
 
 def _spots(seen: Observation, known: set[str]) -> Iterator[Spot]:
@@ -100,7 +112,7 @@ def _endpoint(http: HttpRequest, reply: TokenReply, secret: set[str], login: Log
     """The endpoint that a request was for, if its reply held tokens that the app went on to keep or use."""
     request = TokenRequest.parse(http)
     keys = tuple(key_of(leaf) for leaf in reply.leaves if leaf.text in secret)
-    is_oauth = bool(request and request.grant_type in _GRANT_TYPES and reply.tokens)
+    is_oauth = bool(request and request.grant_type in _GRANT_TYPES and (reply.tokens or not reply.text))
     if not (keys or is_oauth):
         return None
     if request and is_oauth and request.grant_type != "refresh_token":

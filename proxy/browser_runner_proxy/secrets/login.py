@@ -141,24 +141,12 @@ class Login:
     user_agent: str | None = None
     token_endpoint: str | None = None
     readable: frozenset[str] = frozenset()
-    signed_out: str | None = None
     shield: frozenset[str] = frozenset()
     signed_out_patterns: tuple[str, ...] = ()
     start_url: str | None = None
     probe: Probe | None = None
     learned: Learned = Learned()
     first_origins: tuple[OriginStorage, ...] | None = None
-
-    def __post_init__(self) -> None:
-        if self.signed_out or self.signed_out_patterns:
-            object.__setattr__(
-                self,
-                "signed_out_patterns",
-                (self.signed_out,)
-                if self.signed_out and len(self.signed_out_patterns) < 2
-                else self.signed_out_patterns,
-            )
-            object.__setattr__(self, "signed_out", self.signed_out_patterns[0])
 
     def at_sign_in(self) -> "Login":
         """The login with no storage that a job has written."""

@@ -244,12 +244,12 @@ async def test_a_readable_value_that_is_sent_as_a_credential_is_reported():
 def test_what_is_sent_as_a_credential_and_what_is_only_served():
     login = Login(LOGIN.sites, (cookie("ws", OTHER),), (local(k="open-sesame", z=SECRET, team=SECRET[::-1]),))
     page = response(f"<a href=/w/{OTHER}>{SECRET} {SECRET[::-1]}</a>", headers={"content-type": "text/html"})
-    headers = {"authorization": "Bearer open-sesame", "x-session-key": SECRET, "x-team": SECRET[::-1]}
+    headers = {"authorization": "Bearer open-sesame", "x-inbox": SECRET, "x-team-id": SECRET[::-1]}
     seen = [Observation(call("/home")(""), page), Observation(call(headers={**headers, "cookie": f"ws={OTHER}"})(""))]
     learned = learn(login, seen).learned
-    assert learned.sent == {"localStorage k", "localStorage z"}
+    assert learned.sent == {"localStorage k"}
     assert learned.served == {"cookie ws", "localStorage team"}
-    assert [(place.value, place.field) for place in learned.places] == [("localStorage z", "x-session-key")]
+    assert [(place.value, place.field) for place in learned.places] == [("localStorage z", "x-inbox")]
     assert probe_candidates(login, seen) == [f"{APP}/home"]
 
 

@@ -6,8 +6,7 @@ from dataclasses import dataclass, field
 from itertools import takewhile
 from typing import Any
 
-from browser_runner_proxy.secrets.login import Login, OriginStorage
-from browser_runner_proxy.secrets.values.classify import Value, Why, values_of
+from browser_runner_proxy.secrets.values.classify import Value, Why
 from browser_runner_proxy.secrets.values.guesses import role_of
 
 REFRESH = "refresh"
@@ -84,10 +83,6 @@ def grants_in(values: Iterable[Value]) -> dict[str, Grant]:
         grants[json.dumps(refresh.leaf.path)] = Grant(tokens)
     loose = (value.leaf for values in by_role.values() for value in values)
     return grants | {json.dumps(leaf.path): Grant({"access": leaf.text}) for leaf in loose}
-
-
-def stored_grants(origins: Iterable[OriginStorage]) -> dict[str, Grant]:
-    return grants_in(values_of(Login((), origins=tuple(origins))))
 
 
 def _nearest(refresh: Value, candidates: list[Value]) -> Value | None:
