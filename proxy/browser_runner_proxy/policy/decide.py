@@ -18,7 +18,7 @@ from browser_runner_proxy.policy.decision import Decision, Reason, Verdict
 from browser_runner_proxy.policy.facts import Facts
 from browser_runner_proxy.policy.globs import Match
 from browser_runner_proxy.policy.model import Policy
-from browser_runner_proxy.policy.near_miss import exceeded_limits, nearest_rule
+from browser_runner_proxy.policy.near_miss import exceeded_limits, is_over_its_limits, nearest_rule
 from browser_runner_proxy.policy.parsing.graphql import Root
 from browser_runner_proxy.policy.request import Request
 from browser_runner_proxy.policy.rules import Rule, RuleIndex, Tier
@@ -110,6 +110,9 @@ def _decide_by_rules(policy: Policy, request: Request, used: Mapping[Rule, int],
             return Decision.refusal(Reason.NOT_PLANNED, "it is not in the plan")
 
     taught = _matching(facts.taught.index, request)
+    if taught and any(is_over_its_limits(rule, request) for rule in policy.index.near(request)):
+        # No yes lifts what the operator's own rule for this action says of a field.
+        taught = {rule: answer for rule, answer in taught.items() if not rule.tier.lets_through}
     # A taught rule that is used up gives way, so that a person can teach its shape again.
     spent = [rule for rule in taught if rule.max is not None and used.get(rule, 0) >= rule.max]
     decision = _apply_rules({rule: it for rule, it in taught.items() if rule not in spent} | written, request)
@@ -122,13 +125,15 @@ def _decide_by_rules(policy: Policy, request: Request, used: Mapping[Rule, int],
         decision = _apply_tripwires(decision, policy, request, facts)
     if decision.verdict is not Verdict.ASK or decision.reason is Reason.RULE:
         return decision
-    if request.is_beacon:
-        return Decision.refusal(Reason.BEACON, "it is a beacon that no rule lets through")
     if request.is_prefetch:
         return Decision.refusal(Reason.PREFETCH, f"it is a prefetch, and {decision.why}")
     if spent:
         return _apply_max(replace(decision, counted=tuple(spent)), used)
-    return _with_near_rule(decision, policy, request)
+    decision = _with_near_rule(decision, policy, request)
+    # One that a rule is about is part of the task, and must not be lost quietly.
+    if request.is_beacon and decision.reason is Reason.NO_RULE and not decision.near:
+        return Decision.refusal(Reason.BEACON, "it is a beacon that no rule lets through")
+    return decision
 
 
 def _with_near_rule(decision: Decision, policy: Policy, request: Request) -> Decision:

@@ -55,7 +55,7 @@ def draft_rule(shape: Shape, tier: Tier, tripwires: Collection[str], *, exact: b
     rule["tier"] = tier.value
     if "upload" in tripwires and tier.lets_through:
         rule["uploads"] = True
-    return rule | ({"exact": True} if exact else {})
+    return rule | ({"exact": True} if exact else {}) | ({"token_ids": True} if exact and shape.token_ids else {})
 
 
 def rule_toml(rule: Rule) -> str:

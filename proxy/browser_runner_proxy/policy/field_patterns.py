@@ -59,7 +59,9 @@ class FieldPattern:
             is_wrapped = "json" in request.body.media_type and request.fields_named(leaf(self.name))
             return Match.YES if request.body.kind == "fields" and not is_wrapped else Match.CANNOT_TELL
         answers = {self._match_field(item) for item in found}
-        is_exact = answers == {Match.YES} and any(item.certain for item in found)
+        # ASP.NET reads `amount=99&amount=99` as "99,99".
+        is_joined = self.max is not None and sum(item.name == self.name for item in request.fields) > 1
+        is_exact = answers == {Match.YES} and any(item.certain for item in found) and not is_joined
         if request.body.kind != "fields":
             # Anything might be in the body, except that a file or a text cannot stand in for a field of the query.
             return Match.YES if is_exact and request.body.kind != "unreadable" else Match.CANNOT_TELL
@@ -96,7 +98,7 @@ class FieldPattern:
         if not (self.emails and isinstance(item, JsonObject)):
             return scalar_text(item)
         texts = list(_mailbox_texts(item))
-        return None if None in texts or not texts else ",".join(filter(None, texts))
+        return None if None in texts or not any(texts) else ",".join(filter(None, texts))
 
     def _match_text(self, text: str) -> Match:
         if self.max is not None:

@@ -13,7 +13,7 @@ from browser_runner_proxy.policy.rules import Rule, Tier
 from browser_runner_proxy.policy.schema import rule_from_table, rule_to_table
 from browser_runner_proxy.policy.shape import PLAIN_NAME
 from browser_runner_proxy.policy.sites import site_text
-from browser_runner_proxy.policy.tripwires.trip import FoundIn
+from browser_runner_proxy.policy.tripwires.trip import TOO_MUCH, FoundIn
 from browser_runner_proxy.policy.tripwires.waivers import standing_trips
 
 _WANTS_A_RULE = (
@@ -72,6 +72,8 @@ def _rule_hint(request: Request, near: Rule | None) -> str | None:
             if PLAIN_NAME.fullmatch(f"{trip.at}{trip.inner}")
         }
         trips = [trip for trip in trips if trip not in recipients]
+    if TOO_MUCH in trips:
+        return None
     if despite := sorted({trip.word for trip in trips}):
         table["despite"] = despite
     if table.keys() == {"match", "tier"}:

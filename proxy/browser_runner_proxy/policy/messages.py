@@ -12,12 +12,16 @@ _WORD = r"[A-Za-z_$][\w$./:-]{0,63}"
 _KIND_KEYS = "type|action|event|op|cmd|command|method|msg|msg_type|kind"
 # Up to where a message has said what kind it is: `{"type":"ping"`, Socket.IO's `42["ping"`, or STOMP's first line.
 _OPENING = re.compile(
-    rf"""\{{\s?(?:"jsonrpc":\s?"2\.0",\s?)?"(?:{_KIND_KEYS})":\s?(?:"{_WORD}"|\d{{1,3}}(?=,))(?:,(?<!",))?
+    rf"""\{{\s?(?:"jsonrpc":\s?"2\.0",\s?)?"(?:{_KIND_KEYS})":\s?"{_WORD}"
          |\d{{0,3}}\["{_WORD}"|[A-Z]{{3,12}}\n""",
     re.VERBOSE | re.ASCII,
 )
 # The same, where an id comes first.
 _AFTER_ID = re.compile(rf'(\{{"id":\s?)(?:\d{{1,20}}|"[\w-]{{1,64}}")(,\s?"(?:{_KIND_KEYS})":\s?"{_WORD}")', re.ASCII)
+# These kinds carry a call of any name.
+_ANY_CALL = re.compile(
+    r'(^|:\s?"|\[")(method|call|invoke|invocation|rpc|request|command|message|event|send)["\n]', re.I
+)
 _WHOLE = re.compile(rf'\d{{1,3}}[a-z]{{0,12}}|[A-Za-z]{{1,16}}|\{{\}}|\{{"(?:{_KIND_KEYS})":\s?\d{{1,3}}\}}', re.ASCII)
 
 
@@ -42,13 +46,18 @@ def send_pattern(message: bytes) -> str | None:
         pattern = f"{opening[1]}*{opening[2]}*"
     else:
         return None
-    return pattern if not has_token(pattern) and _has_one_reading(message, pattern) else None
+    return (
+        pattern
+        if not (has_token(pattern) or _ANY_CALL.search(pattern)) and _has_one_reading(message, pattern)
+        else None
+    )
 
 
 def _has_one_reading(message: bytes, pattern: str) -> bool:
     """`{"type":"ping"*` must admit neither a second "type" nor a second message after the first."""
     if not looks_like_json(message):
-        return True
+        # A NUL ends a STOMP frame.
+        return b"\x00" not in message.rstrip(b"\x00\r\n") or "\x00" in pattern.rstrip("\x00")
     try:
         document = parse_json(message)
     except Unreadable:
@@ -61,6 +70,10 @@ def _has_one_reading(message: bytes, pattern: str) -> bool:
     for value in waiting:
         if isinstance(value, JsonObject):
             if len({fold(name) for name, _ in value}) < len(value):
+                return False
+            # GraphQL over a WebSocket sends a mutation as it does a subscription.
+            texts = [text for name, text in value if fold(name) == "query" and isinstance(text, str)]
+            if "mutation" not in pattern and any(re.search(r"\bmutation\b", text) for text in texts):
                 return False
             waiting += [member for _, member in value]
         elif isinstance(value, list):

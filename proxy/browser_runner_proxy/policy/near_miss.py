@@ -10,6 +10,7 @@ from browser_runner_proxy.policy.request import Request
 from browser_runner_proxy.policy.rules import ANY_METHOD, Rule
 from browser_runner_proxy.policy.schema import rule_to_table
 from browser_runner_proxy.policy.shape import ANY_VALUE
+from browser_runner_proxy.policy.tripwires.words import is_action_field
 
 
 def nearest_rule(rules: Iterable[Rule], request: Request) -> Rule | None:
@@ -43,7 +44,15 @@ def exceeded_limits(rule: Rule, request: Request) -> list[FieldPattern]:
     """The rule's field patterns that the request does not meet. None, if the request is for another action."""
     unmet = [pattern for pattern in rule.fields if pattern.match(request) is not Match.YES]
     actions = dict(request.outline.actions)
-    return [] if any(pattern.name in actions for pattern in unmet) else unmet
+    is_other = any(pattern.name in actions and pattern.match(request) is Match.NO for pattern in unmet)
+    return [] if is_other or any(is_action_field(p.name) and not p.match(request) for p in unmet) else unmet
+
+
+def is_over_its_limits(rule: Rule, request: Request) -> bool:
+    """Whether this `read` or `write` rule is for the request's action, and only a field's limit keeps it out."""
+    is_for_it = rule.tier.lets_through and bool(rule.fields) and rule.match_url(request)
+    steps = (rule.match_step(method, root) for method in request.methods for root in request.roots or [None])
+    return bool(is_for_it and any(steps) and exceeded_limits(rule, request))
 
 
 def limits_of(rule: Rule, request: Request) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from browser_runner_proxy.policy.parsing.bodies import Body, read_body
 from browser_runner_proxy.policy.parsing.fields import (
     Field,
     Unreadable,
+    alike_name,
     by_loose_name,
     form_fields,
     loose_name,
@@ -24,8 +25,10 @@ from browser_runner_proxy.policy.shape import (
     Shape,
     find_actions,
     general_path,
+    has_token_ids,
     is_batch,
     stored_query_ids,
+    without_typed_text,
 )
 from browser_runner_proxy.policy.shown_fields import MAX_SHOWN_TEXT, show_fields, show_headers
 from browser_runner_proxy.policy.sites import ip_literal, is_local_name, parse_url, registrable_domain, site_text
@@ -37,13 +40,15 @@ from browser_runner_proxy.policy.tripwires.find import (
 )
 from browser_runner_proxy.policy.tripwires.in_fields import has_sql
 from browser_runner_proxy.policy.tripwires.in_get import search_without_token
-from browser_runner_proxy.policy.tripwires.trip import CROSS_SITE, CSRF_TOKEN, FoundIn, Trip
+from browser_runner_proxy.policy.tripwires.trip import CROSS_SITE, CSRF_TOKEN, TOO_MUCH, FoundIn, Trip
 from browser_runner_proxy.policy.tripwires.words import HEADER, is_csrf_field
 
 MAX_TARGET = 128 * 1024
 MAX_SEGMENTS = 256
 MAX_METHODS = 4
 MAX_TRIPS = 1_000
+# Browsers send no larger one.
+MAX_BEACON = 64 * 1024
 MAX_ACTIONS = 8
 MAX_SHAPE_ROOTS = 50
 
@@ -137,17 +142,21 @@ class Request:
     def is_beacon(self) -> bool:
         """A ping, a report or `sendBeacon`: nobody waits for its answer."""
         headers = self.http.headers
-        return self.method == "POST" and (
+        if self.method != "POST" or self.http.body_size > MAX_BEACON:
+            return False
+        # Only HTTP/2 shows the low priority that sets `sendBeacon` apart from a page's own `fetch` with no CORS.
+        is_fetch = not (headers.get("priority") or "u=4").startswith("u=4")
+        return (
             (headers.get("content-type") or "").lower().startswith(_BEACON_TYPES)
             or self.destination == "report"
-            or (self.destination == "empty" and headers.get("sec-fetch-mode") == "no-cors")
+            or (self.destination == "empty" and headers.get("sec-fetch-mode") == "no-cors" and not is_fetch)
         )
 
     def fields_named(self, name: str) -> list[Field]:
         """Every field that some server would read under this name, which may be nested: `issue[labels]`, `a.b`."""
         if name.startswith(HEADER):
             return [item for item in _action_headers(self.http) if item.name == name.lower()]
-        flat = self._by_loose_name.get(loose_name(name), [])
+        flat = self._by_loose_name.get(alike_name(name), [])
         if len(name_steps(name)) < 2:
             return flat
         others = [item for item in flat if name_steps(item.name) != name_steps(name)]
@@ -165,7 +174,8 @@ class Request:
     @cached_property
     def shape(self) -> Shape | NoShape:
         outline = self._full_outline
-        if self.body.kind == "unreadable" or (self.body.kind == "text" and self.method != "PUT" and not self.roots):
+        is_text = self.body.kind == "text" and self.method != "PUT" and not self.roots
+        if is_text or self.body.kind == "unreadable" or TOO_MUCH in self.trips:
             return NoShape("its body cannot be read, so another like it could do anything")
         if is_batch(self.http.path, self.fields):
             return NoShape("it is a batch of calls, so another like it could do anything")
@@ -173,7 +183,11 @@ class Request:
             if set(self.roots) != {UNKNOWN} or not (ids := stored_query_ids(self.fields)):
                 return NoShape("its GraphQL cannot be read, and has no fixed id")
             outline = replace(outline, actions=(*outline.actions, *ids), roots=())
-        if not outline.site or self.outline != self._full_outline:
+        if (
+            not outline.site
+            or len(self.outline.actions) < len(self._full_outline.actions)
+            or len(outline.roots) > MAX_SHAPE_ROOTS
+        ):
             return NoShape("no rule can name its site or its action fields")
         return outline
 
@@ -182,7 +196,7 @@ class Request:
         """As much of a shape as can be put in a rule or a log, whether or not the request has a whole one."""
         full = self._full_outline
         plain = [action for action in full.actions if PLAIN_NAME.fullmatch(action[0]) and len(action[1]) <= MAX_ACTIONS]
-        return replace(full, actions=tuple(plain[:MAX_ACTIONS]), roots=full.roots[:MAX_SHAPE_ROOTS])
+        return replace(full, actions=without_typed_text(plain[:MAX_ACTIONS]), roots=full.roots[:MAX_SHAPE_ROOTS])
 
     @cached_property
     def _full_outline(self) -> Shape:
@@ -195,7 +209,14 @@ class Request:
         # A header names code, never data, so even a hash is kept.
         actions += tuple((item.name, (item.value[:200],)) for item in _action_headers(self.http))
         site = site_text(self.http.origin) or ""
-        return Shape(self.methods, site, general_path(self.http.path), actions, tuple(self._root_names))
+        return Shape(
+            self.methods,
+            site,
+            general_path(self.http.path),
+            actions,
+            tuple(self._root_names),
+            has_token_ids(self.http.path),
+        )
 
     def shown_fields(self) -> tuple[tuple[str, str], ...]:
         """What a person is shown, with passwords masked."""

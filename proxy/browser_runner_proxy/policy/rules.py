@@ -68,6 +68,7 @@ class Rule:
     despite: tuple[str, ...] = ()
     undo: Undo | None = field(default=None, hash=False)
     exact: bool = False
+    token_ids: bool = False
     record: tuple[str, ...] = ()
     only_fields: tuple[str, ...] | None = None
 
@@ -111,6 +112,7 @@ class Rule:
         return (
             isinstance(shape, Shape)
             and shape.path.rstrip("/") == self.path.text.rstrip("/")
+            and (self.token_ids or not shape.token_ids)
             and self._pinned.issuperset((*shape.actions, *shape.roots))
             and set(shape.methods) == set(self.methods)
         )

@@ -43,6 +43,7 @@ _RULE_KEYS = {
     "fields": '{ action = "edit", title = "Drafts/*" }',
     "only_fields": '["filter", "limit"]',
     "exact": "true",
+    "token_ids": "true",
     "graphql": '"mutation addComment"',
     "send": """['{"type":"ping"*']""",
     "uploads": "true",
@@ -105,6 +106,7 @@ def rule_from_table(values: object, prefix: str = "") -> Rule:
         fields=tuple(_field_patterns(table, table.get("fields", dict) or {})),
         only_fields=table.each("only_fields", str) if "only_fields" in table else None,
         record=table.each("record", _parse_recorded),
+        token_ids=bool(table.get("token_ids", bool)),
         exact=bool(table.get("exact", bool)),
         graphql=table.each("graphql", _parse_root_pattern),
         send=table.each("send", Glob.parse),
@@ -134,6 +136,8 @@ def _check_keys_agree(rule: Rule, table: Table) -> None:
         raise table.error("graphql", "does not look inside a WebSocket. List its messages under send.")
     if rule.exact and (general := general_path(rule.path.text.replace("*", "1"))) != rule.path.text:
         raise table.error("exact", f'needs a path with one * for each id, and no other: "{general}".')
+    if rule.token_ids and not rule.exact:
+        raise table.error("token_ids", "needs exact = true. In any other rule, * already stands for a token.")
     if rule.undo and rule.tier is not Tier.WRITE:
         raise table.error("undo", 'needs tier = "write".')
 
@@ -228,10 +232,10 @@ def _parse_recorded(name: str) -> str:
 
 
 def _parse_despite(text: str) -> str:
-    word = text.strip().lower()
-    if word not in WAIVABLE | RETIRED:
+    word, mark, field = text.strip().partition("@")
+    if word.lower() not in WAIVABLE | RETIRED:
         raise ValueError(f'"{text}" is not a tripwire.{nearest(word, WAIVABLE)}')
-    return word
+    return word.lower() + mark + field
 
 
 def policy_to_table(policy: Policy) -> dict[str, Any]:
@@ -260,6 +264,7 @@ def rule_to_table(rule: Rule) -> dict[str, Any]:
             "undo": undo and {key: value for key, value in undo.items() if value is not None},
             "record": list(rule.record),
             "exact": rule.exact or None,
+            "token_ids": rule.token_ids or None,
         }
     )
     return table if rule.only_fields is None else table | {"only_fields": list(rule.only_fields)}

@@ -1,13 +1,12 @@
 """Turning a person's answer about one request into a rule for its shape.
 
-A taught rule is `exact`, so it covers that shape alone. It waives the tripwires that its example had, and no others,
-and keeps the limits that a written rule for the same action sets on its fields.
+A taught rule is `exact`, so it covers that shape alone. It waives the tripwires that its example had, and no others.
 Each offer is tried on `decide`, so a rule that would not take effect is never offered.
 """
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from types import MappingProxyType
 from typing import Any
 
@@ -22,12 +21,13 @@ from browser_runner_proxy.policy.rules import Rule, Tier
 from browser_runner_proxy.policy.schema import rule_from_table
 from browser_runner_proxy.policy.shape import PLAIN_NAME, NoShape, Shape
 from browser_runner_proxy.policy.sites import Site, site_text
-from browser_runner_proxy.policy.tripwires.waivers import standing_trips
+from browser_runner_proxy.policy.tripwires.waivers import exact_waiver, standing_trips
 
 DEFAULT_MAX = 10
 MAX_PINNED_FIELDS = 200
 # Fewer kinds of request than this say nothing about all of an app's.
 _MIN_SHAPES = 3
+_READ_METHODS = frozenset({"GET", "HEAD", "OPTIONS", "POST", "WS", "QUERY", "PROPFIND", "REPORT", "SEARCH"})
 _ANSWERS = (Tier.READ, Tier.WRITE, Tier.DENY)
 
 
@@ -39,17 +39,17 @@ class CannotTeach(ValueError):
 class Offer:
     """What can be taught from one request. `choices` has, for read, write and deny, the rule or why there is none.
 
-    `run_only` is why a yes cannot outlast the run, if it cannot.
+    `run_only` has why each answer that cannot outlast the run cannot.
     """
 
     shape: str | None
     choices: Mapping[Tier, Rule | str]
     suggested: Tier = Tier.WRITE
-    run_only: str | None = None
+    run_only: Mapping[Tier, str] = field(default_factory=dict)
 
     def why_not(self, tier: Tier, always: bool = False) -> str | None:
         choice = self.choices[tier]
-        return choice if isinstance(choice, str) else self.run_only if always and tier.lets_through else None
+        return choice if isinstance(choice, str) else self.run_only.get(tier) if always else None
 
     def rule(self, tier: Tier, always: bool = False, max: int | None = None) -> Rule:
         """The rule for an answer: READ or WRITE for a yes, DENY for a no. Raises CannotTeach."""
@@ -72,8 +72,8 @@ def make_offer(
 ) -> Offer:
     """What a person can teach from this request.
 
-    A read also admits the field names of those requests in `alike` that set off no further tripwire. A WebSocket can
-    be taught as a read only with the `messages` that were sent on it.
+    A read also admits the field names of those requests in `alike` that set off no further tripwire. `messages` is
+    given only where a person, and no agent, has driven the browser. It has those that were sent on a WebSocket.
     """
     shape = request.shape
     if isinstance(shape, NoShape):
@@ -84,10 +84,9 @@ def make_offer(
     run_only = next((f"{trip}, so a yes lasts for this run only" for trip in trips if trip.is_act), None)
     if request.has_sql:
         run_only = "it sends SQL, so a yes lasts for this run only"
+    if shape.has_open_action:
+        run_only = "its action cannot be pinned, so a yes lasts for this run only"
     each_time = next((f"{trip}, so it is asked each time" for trip in trips if trip.pays_or_sends), None)
-
-    held = decide(policy, request, used, facts)
-    near = held.near or held.rule
 
     def choice(tier: Tier) -> Rule | str:
         if each_time and tier.lets_through:
@@ -98,13 +97,8 @@ def make_offer(
             return str(error)
         except ValueError:
             return "no rule can name its path"
-        if tier.lets_through and near and near.tier.lets_through and not near.exact and near.match_url(request):
-            # A yes must not lift what the operator's own rule says of a field.
-            limits = [pattern for pattern in near.fields if pattern.name not in dict(shape.actions)]
-            if all(pattern in limits or pattern.match(request) for pattern in near.fields):
-                rule = replace(rule, fields=(*rule.fields, *limits))
         if tier.lets_through:
-            despite = sorted({trip.word for trip in standing_trips(request, [rule], background)})
+            despite = sorted(set(map(exact_waiver, standing_trips(request, [rule], background))))
             rule = replace(rule, despite=tuple(despite), max=DEFAULT_MAX if run_only else None)
         with_rule = replace(facts, taught=replace(facts.taught, rules=(rule,)))
         decision = decide(policy, request, {**used, rule: 0}, with_rule)
@@ -113,7 +107,13 @@ def make_offer(
 
     choices = {tier: choice(tier) for tier in _ANSWERS}
     suggested = suggested_tier(shape, {trip.word for trip in trips})
-    return Offer(str(shape), choices, suggested if isinstance(choices[suggested], Rule) else Tier.WRITE, run_only)
+    limited = dict.fromkeys((Tier.READ, Tier.WRITE), run_only) if run_only else {}
+    # Some apps save a page's view with a PUT. But a lasting read has none of a lasting write's bounds.
+    if not _READ_METHODS.issuperset(shape.methods) and messages is None:
+        why = f"a {shape.methods[-1]} is a lasting read only if `runner session teach` has seen it"
+        limited.setdefault(Tier.READ, why)
+        choices |= {Tier.READ: "this login was lent, so every write asks"} if facts.granted else {}
+    return Offer(str(shape), choices, suggested if isinstance(choices[suggested], Rule) else Tier.WRITE, limited)
 
 
 def _table(shape: Shape, tier: Tier, examples: Sequence[Request], messages: Sequence[bytes] | None) -> dict[str, Any]:
@@ -121,6 +121,10 @@ def _table(shape: Shape, tier: Tier, examples: Sequence[Request], messages: Sequ
     table = draft_rule(shape, tier, {trip.word for trip in example.trips}, exact=True)
     if tier is not Tier.READ:
         return table
+    if "DELETE" in shape.methods or any(root.startswith("mutation") for root in shape.roots):
+        raise CannotTeach("it says itself that it changes something")
+    if shape.has_open_action:
+        raise CannotTeach("its action cannot be pinned, so it cannot be told from a write")
     if example.method == "WS":
         patterns = set(map(send_pattern, messages or ()))
         if messages is None or None in patterns:

@@ -115,7 +115,7 @@ def _only_asks(rule: Rule) -> bool:
 
 def _high_impact(rules: Sequence[Rule], policy: Policy) -> Iterator[Finding]:
     for rule in rules:
-        trips = {Trip(FoundIn.PATH, word) for word in rule.despite if word not in RETIRED}
+        trips = {Trip(FoundIn.PATH, word) for entry in rule.despite if (word := entry.partition("@")[0]) not in RETIRED}
         for request in _samples(rule, policy):
             if decide(policy, request).verdict is Verdict.ALLOWED:
                 trips.update(request.trips)

@@ -145,6 +145,11 @@ def test_a_beacon_is_refused_without_a_question_unless_a_rule_covers_it():
     assert decide(policy(), request("POST /collect", **beacon)).reason is Reason.BEACON
     assert decide(policy(), request("POST /csp", body="{}", type="application/csp-report")).reason is Reason.BEACON
     assert tier(policy(rule("POST /collect")), "POST /collect", **beacon) == "write"
+    assert decide(policy(rule("POST /collect", max=0)), request("POST /collect", **beacon)).verdict == "ask"
+    assert decide(policy(), request("POST /collect", body="a" * 70_000, **beacon)).verdict == "ask"
+    assert (
+        decide(policy(), request("POST /collect", headers=beacon["headers"] | {"Priority": "u=1, i"})).verdict == "ask"
+    )
 
 
 def test_websocket_messages():

@@ -72,6 +72,8 @@ def test_a_pattern_holds_for_each_item_of_a_list_and_one_item_is_enough_to_deny(
 
 
 def test_addresses_in_objects():
+    assert not passes({"to": CLIENT}, json={"to": [{"username": "stranger", "email": None}]})
+
     def to(*addresses):
         return {"message": {"to": [{"mailbox": {"name": "Ann", "address": each}} for each in addresses]}}
 
@@ -87,7 +89,10 @@ def test_max():
     assert passes(most, json={"total": 1.125})
     for total in ("100.01", "-5", "1e3", "1,000", "1.000", "0x10", "NaN", "", "5 000", "٥", "5\n"):
         assert not passes(most, form={"total": total}), total
-    assert not passes(most, form="total=5&total=500")
+    assert not passes(most, form="total=99&total=99")
+    assert not passes({"items.count": {"max": 3}}, form="items[0][count]=1&items[k][count]=9")
+    assert not passes({"items.count": {"max": 3}}, json={"items": {"0": {"count": 1}, "k": {"count": 9}}})
+    assert not passes({"extra_list": {"absent": True}}, json={"extraList": 1})
     assert not passes(most, form="other=5")
     assert passes({"total": {"min": -10, "max": 0.5}}, json={"total": -5})
     each = {"items": {"count": {"max": 3}}}

@@ -129,9 +129,14 @@ def test_a_spooled_form_is_read_as_it_would_be_whole(step):
 
 
 def test_a_spooled_body_that_is_no_form_is_a_file_or_unreadable():
-    bodies = [(b"PK\x03\x04" * 9, "application/zip"), (b" " * 20 + b"{}", "application/zip"), (b"a" * 20, "text/csv")]
+    bodies = [
+        (b"PK\x03\x04" * 9, "application/zip"),
+        (b" " * 20 + b"{}", "application/zip"),
+        (b"a" * 20, "text/csv"),
+        (bytes(20), None),
+    ]
     kinds = [spooled(request("PUT /x", body=body, type=type), 5).body.kind for body, type in bodies]
-    assert kinds == ["file", "unreadable", "unreadable"]
+    assert kinds == ["file", "unreadable", "unreadable", "file"]
 
 
 def test_uploads_need_a_rule_that_says_so():
@@ -272,7 +277,7 @@ def test_padding_cannot_push_a_mutation_out_of_sight():
 def test_a_body_that_would_be_slow_to_search_asks_instead(how):
     decision = decide(CARELESS, request("POST /x", **how))
     assert (decision.verdict, decision.reason) == ("ask", "tripwire")
-    assert "cannot be read for certain" in decision.why
+    assert decision.why.endswith("too many fields to search") or "cannot be read for certain" in decision.why
 
 
 def test_a_large_ordinary_body_is_still_searched():

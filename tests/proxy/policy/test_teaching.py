@@ -93,6 +93,7 @@ def test_graphql_and_headers_are_part_of_the_shape():
         ("POST /x", {"body": "<call/>", "type": "text/xml"}, "cannot be read"),
         ("POST /x", {"json": [{"method": "get"}, {"method": "put"}]}, "batch"),
         ("POST /x", {"json": {"methodCalls": [["Email/get", {}, "0"]]}}, "batch"),
+        ("POST /x", {"json": {"m": {"operations": [{"op": "get"}]}}}, "batch"),
         ("POST /graphql", {"json": {"extensions": {"persistedQuery": {}}}}, "no fixed id"),
         ("POST /orders/7/pay", {}, "each time"),
         ("POST /x", {"form": "to=a@example.org"}, "each time"),
@@ -120,12 +121,50 @@ def test_a_verb_or_sql_is_taught_for_one_run_and_so_many_times(line):
 
 @pytest.mark.threat("taught-too-wide")
 def test_a_yes_does_not_lift_a_written_rules_limit():
-    under = policy(rule("POST /api", name="edit drafts", fields={"action": "edit", "title": "Drafts/*"}))
-    assert '"edit drafts"' in make_offer(under, request("POST /api?action=edit&title=Home")).why_not(Tier.WRITE)
-    taught = make_offer(under, request("POST /api?action=edit&title=Drafts/a&role=x")).rule(Tier.WRITE)
-    assert reason([taught], "POST /api?action=edit&title=Drafts/b&role=y", under) == "rule"
-    assert reason([taught], "POST /api?action=edit&title=Home", under) == "no_rule"
-    assert make_offer(under, request("POST /api?action=watch")).why_not(Tier.WRITE) is None
+    under = policy(rule("POST /api/7", name="edit drafts", fields={"action": "edit", "title": "Drafts/*"}))
+    assert '"edit drafts"' in make_offer(under, request("POST /api/7?action=edit&title=Home")).why_not(Tier.WRITE)
+    taught = [teach(Tier.WRITE, "POST /api/8?action=edit&title=a")]
+    assert [reason(taught, f"POST /api/{n}?action=edit&title=Home", under) for n in (7, 8)] == ["no_rule", "taught"]
+    for other in ("POST /api/7?action=watch", "POST /api/7"):
+        assert make_offer(under, request(other)).why_not(Tier.WRITE) is None
+
+
+@pytest.mark.threat("taught-too-wide")
+def test_a_known_write_is_no_lasting_read():
+    for asked in (request("DELETE /a"), request("POST /graphql", json={"query": "mutation { addNote }"})):
+        assert make_offer(policy(), asked).why_not(Tier.READ)
+    for asked in (request("PUT /view"), request("POST /view?_method=PATCH")):
+        offer = make_offer(policy(), asked)
+        assert (offer.why_not(Tier.READ), bool(offer.why_not(Tier.READ, always=True))) == (None, True)
+        assert make_offer(policy(), asked, facts=Facts(granted=True)).why_not(Tier.READ)
+        assert offers_for(policy(), [asked])[0].why_not(Tier.READ, always=True) is None
+
+
+@pytest.mark.threat("taught-too-wide")
+@pytest.mark.parametrize(
+    ("example", "other"),
+    [
+        ({"form": "action=Show+list"}, {"form": "action=Save+changes"}),
+        ({"form": "cmd=1001"}, {"form": "cmd=2002"}),
+        ({"form": "req[method]=get"}, {"form": "req[method]=set"}),
+        ({"json": {"request": {"op": "get"}}}, {"json": {"request": {"op": "set"}}}),
+        ({"json": {"a": {"b": {"action": "get"}}}}, {"json": {"a": {"b": {"action": "set"}}}}),
+        ({"json": {"a": {"style": {"role": "x"}}}}, {"json": {"a": {"user": {"role": "x"}}}}),
+        ({"json": {"a": 1}}, {"json": {"a": {"admin": True, "pad": [{"a": 1}] * 50_001}}}),
+    ],
+)
+def test_a_read_does_not_cover_another_action_in_the_same_fields(example, other):
+    taught = [teach(Tier.READ, "POST /x", always=True, **example)]
+    assert reason(taught, "POST /x", **example) == "taught"
+    assert reason(taught, "POST /x", **other) != "taught"
+
+
+@pytest.mark.threat("taught-too-wide")
+def test_a_word_dressed_as_a_token_is_no_number():
+    taught = [teach(Tier.READ, "POST /reports/12"), teach(Tier.READ, "POST /files/xK3mP9qL2vN8rT5wZ7")]
+    assert reason(taught, "POST /reports/4f3a9c1") == reason(taught, "POST /files/zQ4nR8tM3wP7sU6yA5") == "taught"
+    for word in ("rEcOmPuTeAlLnOw", "sync.Ab1Cd2Ef3Gh4Ij5", "sync." + "a" * 100):
+        assert reason(taught, f"POST /reports/{word}") != "taught"
 
 
 def test_a_yes_to_a_query_does_not_cover_sql_that_writes():
@@ -195,6 +234,10 @@ def test_the_digest_changes_with_what_is_allowed_and_nothing_else():
         ('{"id":7,"type":"subscribe","payload":"private"}', '{"id":*,"type":"subscribe"*'),
         ('42["typing",{"text":"private"}]', '42["typing"*'),
         ("2probe", "2probe"),
+        ("SUBSCRIBE\nid:1\n\n\x00", "SUBSCRIBE\n*"),
+        ("SUBSCRIBE\nid:1\n\n\x00SEND\n\n\x00", None),
+        ('{"id":7,"type":"subscribe","payload":{"query":"mutation { a }"}}', None),
+        ('{"msg":"method","method":"a"}', None),
         ('{"text":"private"}', None),
         ("\x0a\x03private", None),
     ],

@@ -118,9 +118,18 @@ def _read_large(http: HttpRequest, large: LargeBody, media_type: str) -> Body:
         if media_type.startswith("multipart/"):
             fields = _multipart_fields(http.headers.get("content-type") or "", large.chunks())
             return Body("fields", tuple(fields), media_type=media_type)
-        if not _TEXT_TYPE.fullmatch(media_type) and not looks_like_json(http.body + b"{"):
+        is_file = not _TEXT_TYPE.fullmatch(media_type) or (not media_type and b"\x00" in http.body)
+        if is_file and not _may_be_json(large):
             return Body("file", (), http.body, media_type)
     raise Unreadable("it is too large to read")
+
+
+def _may_be_json(large: LargeBody) -> bool:
+    """A disk image starts with zeros, so this reads on to the first byte that JSON could not have before a `{`."""
+    for chunk in large.chunks():
+        if not looks_like_json(chunk + b"{") or looks_like_json(chunk):
+            return looks_like_json(chunk)
+    return False
 
 
 def _as_if_json(content: bytes) -> list[Field]:

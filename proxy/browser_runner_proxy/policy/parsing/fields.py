@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import parse_qsl
 
 from browser_runner_proxy.policy.parsing.paths import fold
@@ -71,13 +71,18 @@ def loose_name(name: str) -> str:
     return re.sub(r"[. \[]", "_", re.split(r"\x00|\[(?=\d*\])", folded, maxsplit=1)[0].strip(" []"))
 
 
+def alike_name(name: str) -> str:
+    """Looser still: protobuf's JSON reads `extraList` as `extra_list`."""
+    return re.sub(r"(?<=[^\W_])[_-]", "", loose_name(name))
+
+
 def by_loose_name(fields: Iterable[Field]) -> dict[str, list[Field]]:
     """Under each name, the fields that some server would read for it. `do[delete]` sets `do` too."""
     filed = defaultdict(list)
     for field in fields:
         in_batch = [] if field.name else [Field(*member, certain=False) for member in members(field.value)]
         for item in (field, *in_batch):
-            for name in set(map(loose_name, {item.name, item.name.partition("[")[0]})):
+            for name in set(map(alike_name, {item.name, item.name.partition("[")[0]})):
                 filed[name].append(item)
     return dict(filed)
 
@@ -87,41 +92,54 @@ def name_steps(name: str) -> list[str]:
     return [step for step in re.split(r"[\[\].]", name[:MAX_TEXT]) if step]
 
 
-def nested_fields(fields: Iterable[Field], name: str) -> Iterator[Field]:
-    """The values at a nested name, however it is spelt, and in every item of the arrays on the way.
+def plain_name(name: str) -> str:
+    """`items.count` for `items[0][count]`."""
+    return ".".join(step for step in name_steps(name) if not step.isdigit())
 
-    One that surely is that field has `name` as its own. Any other keeps the name that it was found under.
+
+class _Lead(NamedTuple):
+    """A value under a `key` that is still to be read, after `depth` steps of a nested name have been found."""
+
+    key: str
+    value: Any
+    certain: bool
+    depth: int = 0
+    is_exact: bool = True
+    has_skipped: bool = False
+
+
+def nested_fields(fields: Iterable[Field], name: str) -> Iterator[Field]:
+    """The values at a nested name, however it is spelt, and in every item of the collections on the way.
+
+    One that is spelt as that field has `name` as its own. One under an item's key, as in `items[k][count]`, is not
+    `certain`, since it may as well belong to an inner object.
     """
     wanted = name_steps(name)
     # A server that wants `a[b]` does not read `a.b`.
-    waiting = [(field.name, field.value, field.certain, 0, "." in name or "." not in field.name) for field in fields]
-    for key, value, certain, depth, is_exact in waiting:
+    waiting = [_Lead(it.name, it.value, it.certain, is_exact="." in name or "." not in it.name) for it in fields]
+    for key, value, certain, depth, is_exact, has_skipped in waiting:
         if len(waiting) > _MAX_SEARCHED:
             yield Field(f" {name}.(not searched)", None)
             return
         steps = name_steps(key)
         while steps and depth < len(wanted):
             step = steps.pop(0)
-            if loose_name(step) == loose_name(wanted[depth]):
+            if alike_name(step) == alike_name(wanted[depth]):
                 is_exact, depth = is_exact and step == wanted[depth], depth + 1
-            elif not (step.isdigit() and depth and not wanted[depth].isdigit()):
+            elif not depth or wanted[depth].isdigit() or (has_skipped and not step.isdigit()):
                 break
+            elif not step.isdigit():
+                certain, has_skipped = False, True
         else:
             if depth == len(wanted):
                 found = name if is_exact and all(map(str.isdigit, steps)) else ".".join([f" {name}", *steps])
                 yield Field(found, value, certain)
-            elif isinstance(inner := embedded_json(value), JsonObject):
-                # To most servers, the JSON key "a.b" is not b inside a.
-                waiting += [
-                    (k, v, certain, depth, is_exact and len(name_steps(k)) == 1)
-                    for k, v in inner[: _MAX_SEARCHED + 1]
-                    if k
-                ]
-            elif isinstance(inner, list):
-                waiting += [
-                    (str(n) * bool(depth), v, certain, depth, is_exact and depth > 0)
-                    for n, v in enumerate(inner[: _MAX_SEARCHED + 1])
-                ]
+            elif isinstance(inner := embedded_json(value), list):
+                for number, item in enumerate(inner[: _MAX_SEARCHED + 1]):
+                    step, item = item if isinstance(inner, JsonObject) else (str(number) * bool(depth), item)
+                    # To most servers, the JSON key "a.b" is not b inside a.
+                    is_one_step = len(name_steps(step)) == 1
+                    waiting.append(_Lead(step, item, certain, depth, is_exact and is_one_step, has_skipped))
 
 
 def check_effort(fields: Iterable[Field]) -> None:

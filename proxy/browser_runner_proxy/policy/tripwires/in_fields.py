@@ -22,7 +22,7 @@ from browser_runner_proxy.policy.tripwires.trip import (
     ACTS,
     KINDS,
     NOUNS,
-    UNREADABLE,
+    TOO_MUCH,
     VERBS,
     FoundIn,
     Trip,
@@ -32,6 +32,7 @@ from browser_runner_proxy.policy.tripwires.words import (
     is_action_field,
     is_csrf_field,
     is_route,
+    is_view_field,
     leaf,
     split_words,
     word_set,
@@ -52,7 +53,6 @@ _HARMFUL_IF_EMPTY = word_set(table.HARMFUL_IF_EMPTY)
 _SWITCHES = word_set(table.SWITCHES)
 _ADDRESS_FIELDS = word_set(table.ADDRESS_FIELDS)
 _ACCOUNTS = word_set(table.ACCOUNTS)
-_VIEW_FIELDS = word_set(table.VIEW_FIELDS)
 _PAGE_TEXT_FIELDS = word_set(table.PAGE_TEXT_FIELDS)
 _TEXT_FIELDS = word_set(table.TEXT_FIELDS)
 _SIGN_IN_FIELDS = word_set("password passwd pwd pass email mail totp redirecturi")
@@ -93,7 +93,7 @@ class Target:
 def trips_in_fields(fields: Sequence[Field], path: Path, method: str) -> Iterator[Trip]:
     found = list(islice((member for field in fields for member in _members(field)), MAX_NAMES))
     if len(found) == MAX_NAMES or _text_to_search(found) > MAX_NAME_TEXT:
-        yield UNREADABLE
+        yield TOO_MUCH
         return
     calls = [member for member in found if _names_a_step(member)]
     yield from _in_calls(calls)
@@ -121,20 +121,16 @@ def trips_in_sql(name: str, value: object, at: str, inner: str = "") -> Iterator
 def _members(field: Field) -> Iterator[Member]:
     """The field, and the members of any JSON in it. Keys that are data, such as file names, are not entered."""
     value = field.value if field.name in _TEXT_FIELDS else embedded_json(field.value)
-    level = [Member(field.name, value, field.name, "", _is_view(field.name))]
+    level = [Member(field.name, value, field.name, "", is_view_field(field.name))]
     for _ in range(MAX_DEPTH - 1):
         yield from level
         level = [
-            Member(name, value, field.name, f"{outer.inner}.{name}", outer.is_in_view or _is_view(name))
+            Member(name, value, field.name, f"{outer.inner}.{name}", outer.is_in_view or is_view_field(name))
             for outer in level
             for name, value in islice(members(outer.value), MAX_NAMES)
             if _IDENTIFIER.fullmatch(name)
         ]
     yield from level
-
-
-def _is_view(name: str) -> bool:
-    return not _VIEW_FIELDS.isdisjoint(split_words(name)[:1])
 
 
 def _text_to_search(found: Sequence[Member]) -> int:
@@ -213,7 +209,7 @@ def _in_value(member: Member, target: Target) -> Iterator[Trip]:
     yield from trips_in_sql(name, value, *where)
     if _names_a_step(member) or _names_a_state(member):
         if len(choices := _choices(member)) > MAX_CHOICES:
-            yield UNREADABLE
+            yield TOO_MUCH
         counted = ACTS | _STATES
         if member.is_in_view or target.is_only_read:
             counted = ACTS | {"redirect", "forward"}

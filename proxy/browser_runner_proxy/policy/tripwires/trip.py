@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from enum import StrEnum
 
+from browser_runner_proxy.policy.parsing.fields import plain_name
 from browser_runner_proxy.policy.tripwires import table
 from browser_runner_proxy.policy.tripwires.words import word_set
 
@@ -30,6 +31,11 @@ class Trip:
     at: int | str = ""
     inner: str = ""
     finding: str = ""
+
+    @property
+    def field(self) -> str:
+        """The full name of the field that it is in, with dots and no index."""
+        return plain_name(f"{self.at}{self.inner}")
 
     @property
     def kinds(self) -> frozenset[str]:
@@ -67,6 +73,8 @@ CSRF_TOKEN = Trip(
     FoundIn.REQUEST, "csrf-token", finding="it carries an anti-CSRF token, as a GET that changes something does"
 )
 UNREADABLE = Trip(FoundIn.REQUEST, "unreadable", finding="its content cannot be read for certain")
+# No rule can waive it, or padding would switch the others off.
+TOO_MUCH = Trip(FoundIn.REQUEST, "too-much", finding="it has too many fields to search")
 SIGN_IN_LINK = "sign-in-link"
 
 _WORDS_OF = {r.kind: word_set(r.verbs, r.commands, r.nouns, r.areas, r.endings, r.fields) for r in table.TABLE}

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 
 from browser_runner_proxy.policy.globs import Glob
-from browser_runner_proxy.policy.parsing.fields import name_steps
+from browser_runner_proxy.policy.parsing.fields import plain_name
 from browser_runner_proxy.policy.request import Request
 from browser_runner_proxy.policy.rules import Rule
 from browser_runner_proxy.policy.tripwires.trip import CSRF_TOKEN, DELETE, UPLOAD, FoundIn, Trip
@@ -57,12 +57,21 @@ def _waived_by(rule: Rule, request: Request) -> set[Trip]:
                 return trip.word in words
         return trip == CSRF_TOKEN and bool(purpose)
 
-    return spelt | {trip for trip in request.trips if trip.word in rule.despite or follows(trip)}
+    return spelt | {trip for trip in request.trips if _is_listed(trip, rule) or follows(trip)}
+
+
+def exact_waiver(trip: Trip) -> str:
+    """The entry of `despite` that waives this word in this field alone, such as "role@style.role"."""
+    is_in_field = trip.place in (FoundIn.NAME, FoundIn.VALUE) and trip.field != trip.word
+    return f"{trip.word}@{trip.field}" if is_in_field else trip.word
+
+
+def _is_listed(trip: Trip, rule: Rule) -> bool:
+    return exact_waiver(trip) in rule.despite or (trip.word in rule.despite and not rule.exact)
 
 
 def _spells(rule: Rule, trip: Trip, aligned: list[Glob | None]) -> bool:
-    where = _unnumbered(f"{trip.at}{trip.inner}")
-    pinned = [pattern for pattern in rule.fields if _unnumbered(pattern.name) == where]
+    pinned = [pattern for pattern in rule.fields if plain_name(pattern.name) == trip.field]
     match trip.place:
         case FoundIn.PATH:
             return isinstance(trip.at, int) and 0 <= trip.at < len(aligned) and _has_word(aligned[trip.at], trip.word)
@@ -78,10 +87,6 @@ def _spells(rule: Rule, trip: Trip, aligned: list[Glob | None]) -> bool:
         or (trip == UPLOAD and rule.uploads)
         or (trip == CSRF_TOKEN and any(is_csrf_field(p.name) or p.name == "token" for p in rule.fields))
     )
-
-
-def _unnumbered(name: str) -> list[str]:
-    return [step for step in name_steps(name) if not step.isdigit()]
 
 
 def _has_word(glob: Glob | None, word: str) -> bool:

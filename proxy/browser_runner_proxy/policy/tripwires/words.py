@@ -20,6 +20,7 @@ HEADER = "header:"
 _ACTION_FIELDS = word_set(table.ACTION_FIELDS)
 ROUTE_FIELDS = frozenset({"route", "r", "controller", "mode", "page"})
 _CSRF_WORDS = word_set(table.CSRF_WORDS)
+_VIEW_FIELDS = word_set(table.VIEW_FIELDS)
 _PROSE_FIELDS = word_set(table.TEXT_FIELDS) - {"name"}
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _STEMS = "|".join(table.RUN_TOGETHER.split())
@@ -85,3 +86,7 @@ def is_special_page(name: str, value: object) -> bool:
 def is_prose_field(name: str) -> bool:
     """Whether people type this field's value, so that it is one text and no list."""
     return leaf(name).strip("_").lower() in _PROSE_FIELDS
+
+
+def is_view_field(name: str) -> bool:
+    return not _VIEW_FIELDS.isdisjoint(split_words(name)[:1])
