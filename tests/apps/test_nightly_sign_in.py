@@ -42,7 +42,7 @@ def test_four_runs_survive_a_deleted_session_by_one_sign_in(runner, roundcube, t
         return runner.start_job(JOB, "--session", "mail", args=[inbox], env=env)
 
     subjects = start().wait().check().value
-    assert len(subjects) >= 5
+    assert "Printer shows error 0" in subjects
 
     delete_sessions(roundcube)
     runs = [start() for _ in range(4)]

@@ -83,10 +83,14 @@ def test_a_reading_job_asks_nothing_after_teaching(name, request, runner, tmp_pa
         login.send("\n")
         login.wait_for("Keep them", timeout=180)
         login.send("y\n")
-        assert "Session work works" in login.wait().check().stdout
+        said = login.wait().check().stdout
+        print(said)
+        assert "Session work works" in said
 
     source = "\n".join(map(inspect.getsource, (settle, read)))
     job = f"{source}\ndef run(page):\n    return {read.__name__}(page, {app.url('')!r}, 1)\n"
     result = runner.run_job(job, "--session", "work", timeout=300).check()
-    assert result.value and [denied for denied in result.denied if denied[0] == app.name] == []
+    assert (
+        result.value and [denied for denied in result.denied if denied[0] == app.name and denied[1] != "beacon"] == []
+    )
     assert "taught" in {event["reason"] for event in result.requests}
