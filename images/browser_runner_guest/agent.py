@@ -23,6 +23,7 @@ from browser_runner_guest.processes import Harness, Process, Reaper
 from browser_runner_guest.protocol import layout
 from browser_runner_guest.protocol.messages import LARGE_MESSAGE, Message, encode, encode_text, receive
 from browser_runner_guest.protocol.pipe import GUEST_WINDOW, Pipe, Stream
+from browser_runner_guest.storage import origins_to_fill
 
 
 def leave(reason: str) -> NoReturn:
@@ -168,6 +169,8 @@ class Agent:
             with Path(layout.CHROMIUM_FLAGS).open("a") as flags:
                 flags.write(f"--user-agent={user_agent}\n")
         await self._browser.up
+        if origins_to_fill(request["state"]):
+            await self._warm  # The harness takes the first page that it finds, which must not be the storage's tab.
         refused = await self._browser.storage.load(request["state"])
         await self._browser.prepare_pages(user_agent, device)
         return {"refused": refused[:100]}

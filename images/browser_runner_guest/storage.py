@@ -1,6 +1,6 @@
 """Loading a storageState into the signed-in browser, and reading one back.
 
-Each origin is opened in a hidden tab, as a blank page that is answered here, so that nothing reaches the proxy.
+Each origin is opened in a tab of its own, as a blank page that is answered here, so that nothing reaches the proxy.
 Playwright's own script reads and writes IndexedDB, so the records have its encoding.
 """
 
@@ -39,14 +39,20 @@ class _Store:
     why_left_out: str | None = None
 
 
+def origins_to_fill(state: Message) -> list[Message]:
+    return [origin for origin in state["origins"] if origin.get("localStorage") or origin.get("indexedDB")]
+
+
 class Storage:
     def __init__(self, devtools: DevTools) -> None:
         self.context = ""  # The id of the signed-in browser context.
         self._devtools = devtools
         self._given: dict[str, Message] = {}
+        self._closing: dict[str, asyncio.Event] = {}
         self._visited: set[str] = set()
         self._unfilled: dict[tuple[str | None, str], asyncio.Future[Message]] = {}  # By tab and origin.
         devtools.on("Target.targetInfoChanged", self._on_target)
+        devtools.on("Target.targetDestroyed", self._on_closed)
         devtools.on("Page.frameNavigated", self._on_document)
         devtools.on("Fetch.requestPaused", self._on_request)
 
@@ -57,8 +63,8 @@ class Storage:
     async def load(self, state: Message) -> list[str]:
         """Returns the names of the cookies that Chromium will not take."""
         self._given = {origin["origin"]: origin for origin in state["origins"]}
-        if origins := [one for one in state["origins"] if one.get("localStorage") or one.get("indexedDB")]:
-            async with self._hidden_tab() as tab:
+        if origins := origins_to_fill(state):
+            async with self._own_tab() as tab:
                 for origin in origins:
                     await self._open(tab, origin["origin"])
                     text = json.dumps(json.dumps(origin))
@@ -79,7 +85,7 @@ class Storage:
         """A storageState as JSON, and the stores that were left out. For those it has what was loaded."""
         cookies = [_stored_cookie(cookie) for cookie in (await self._devtools.call("Storage.getCookies"))["cookies"]]
         stores = await self._read_session_storage()
-        async with self._hidden_tab() as tab:
+        async with self._own_tab() as tab:
             for origin in sorted(self._visited):
                 stores += await self._read_origin(tab, origin)
         largest_last = sorted(stores, key=lambda store: len(json.dumps(store.items)))
@@ -145,9 +151,9 @@ class Storage:
         store.why_left_out = why
 
     @asynccontextmanager
-    async def _hidden_tab(self) -> AsyncIterator[str]:
-        """The session of a tab that the job's Playwright does not list."""
-        created = await self._devtools.call("Target.createTarget", url="about:blank", hidden=True, background=True)
+    async def _own_tab(self) -> AsyncIterator[str]:
+        """The session of a new tab. It is gone when the block ends, so that no client takes it for its page."""
+        created = await self._devtools.call("Target.createTarget", url="about:blank", background=True)
         try:
             async with self._attached(created["targetId"]) as tab:
                 self._devtools.send("Network.enable", tab)
@@ -155,7 +161,9 @@ class Storage:
                 await self._devtools.call("Fetch.enable", tab)
                 yield tab
         finally:
+            closed = self._closing[created["targetId"]] = asyncio.Event()
             await self._devtools.call("Target.closeTarget", targetId=created["targetId"])
+            await closed.wait()
 
     @asynccontextmanager
     async def _attached(self, target: str) -> AsyncIterator[str]:
@@ -176,6 +184,10 @@ class Storage:
         target = event["targetInfo"]
         if (origin := _origin_of(target["url"])) and target.get("browserContextId") == self.context:
             self._visited.add(origin)
+
+    def _on_closed(self, event: Message, _: str | None) -> None:
+        if closed := self._closing.pop(event["targetId"], None):
+            closed.set()
 
     def _on_document(self, event: Message, tab: str | None) -> None:
         """A page that clears its sessionStorage, as at sign-out, must not find it filled again."""
