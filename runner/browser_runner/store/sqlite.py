@@ -117,7 +117,7 @@ class SqliteDriver:
 
     def _connect(self) -> sqlite3.Connection:
         with creating:
-            connection = sqlite3.connect(self._path, TIMEOUT, isolation_level=None, check_same_thread=False)
+            connection = sqlite3.connect(self._path, timeout=TIMEOUT, isolation_level=None, check_same_thread=False)
         _use_write_ahead_log(connection)
         connection.executescript("PRAGMA synchronous=NORMAL; PRAGMA secure_delete=ON; PRAGMA foreign_keys=ON")
         return connection
