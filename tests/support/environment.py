@@ -9,6 +9,7 @@ def isolate(patch, folder):
     for name in list(os.environ):
         if name.startswith("RUNNER_") or name.lower().endswith("_proxy") or name == "DBUS_SESSION_BUS_ADDRESS":
             patch.delenv(name)
+    patch.setenv("RUNNER_SERVER", "local")  # Not a service that is installed for this account.
     patch.setenv("PYTHON_KEYRING_BACKEND", "keyring.backends.fail.Keyring")
     use_folder(patch, folder)
 

@@ -14,10 +14,10 @@ import click
 
 from browser_runner.cli.params import named_file
 from browser_runner.client.commands import MAX_INPUT, SERVED, Params
-from browser_runner.client.connection import Connection
+from browser_runner.client.connection import Connection, client_key
 from browser_runner.client.run import Event, RemoteRun, refused_option, sign_in_advice
 from browser_runner.client.server import LOCAL, Server
-from browser_runner.errors import InputError, Stopped
+from browser_runner.errors import InputError, RunnerError, Stopped
 from browser_runner.installation import layout
 from browser_runner.run.spec import OPTIONS, RunSpec
 from browser_runner.sandbox.output import terminal_writer
@@ -89,6 +89,8 @@ def run_through(server: Server, name: str, params: Params, values: Mapping[str, 
     """Run any other command through the service, or refuse it. Returns the exit code."""
     if name == "mcp":
         return _bridge_mcp(server, values)
+    if name == "check":
+        return _check(server, params)
     if name in SERVED:
         return _forward(server, name, params)
     raise InputError(f"`runner {name}` cannot be run through the service at {server.url}.\n{_advice(server, name)}")
@@ -132,35 +134,59 @@ def _bridge_mcp(server: Server, values: Mapping[str, Any]) -> int:
     return 0
 
 
-def _forward(server: Server, name: str, params: Params) -> int:
+def _forward(server: Server, name: str, params: Params, **more: object) -> int:
+    """Have the service run a command, and show its output."""
     served = SERVED[name]
-    settings = load_settings()
-    request: dict[str, Any] = {"command": name, "params": params, "by": layout.own_name()}
+    request: dict[str, Any] = {"command": name, "params": params, "by": layout.own_name(), **more}
     request["columns"] = shutil.get_terminal_size((1000, 0)).columns
+    if served.takes_policy and (session := load_settings().session):
+        request["params"] = {"session": session} | params
     with closing(Connection(server, (Role.APPROVER, Role.CLIENT))) as connection:
         # The service decides that too, but a client's login file should not travel to be refused.
-        if served.role is Role.APPROVER and connection.role() is not Role.APPROVER:
-            needs = "is for a person" if server.is_installed else f"needs {Role.APPROVER.variable}"
-            raise InputError(
-                f"`runner {name}` {needs}: this is a client of the service at {server.url}.\n{_advice(server, name)}"
-            )
+        if (role := connection.role()) is Role.CLIENT:
+            _check_client_may(server, name)
         if path := named_file(name, params):
-            request |= {"params": params | {served.file or "": "-"}, "input": _read_input(path)}
-        if served.takes_policy and settings.session:
-            request["params"] = {"session": settings.session} | request["params"]
-        if name == "check":
-            from browser_runner.check.setup import describe_client
+            request |= {"params": request["params"] | {served.file: "-"}, "input": _read_input(path)}
+        exit_code = _show(connection, request)
+    if role is Role.CLIENT and served.note and not (exit_code or params.get("as_json")):
+        say(f"runner: {served.note} The operator can run {server.operator_runs(name)}.")
+    return exit_code
 
-            request["account"] = asdict(describe_client(server))
-        outputs = _outputs()
-        reply = connection.request(
-            "POST", "/v1/commands", json.dumps(request).encode(), {"Content-Type": "application/json"}
+
+def _check(server: Server, params: Params) -> int:
+    """Only this process can tell how exposed its account is. That is said even if the service can check nothing."""
+    from browser_runner.check.setup import describe_client, setup_items
+
+    account, exit_code = asdict(describe_client(server)), RunnerError.exit_code
+    try:
+        exit_code = _forward(server, "check", params, account=account)
+        return exit_code
+    finally:
+        if exit_code > 1:
+            say("\n".join(line for item in setup_items(account) for line in item.lines()))
+
+
+def _check_client_may(server: Server, name: str) -> None:
+    if SERVED[name].role is Role.APPROVER:
+        needs = "is for a person" if server.is_installed else f"needs {Role.APPROVER.variable}"
+        raise InputError(
+            f"`runner {name}` {needs}: this is a client of the service at {server.url}.\n{_advice(server, name)}"
         )
-        for event in connection.events(reply):
-            if event["type"] in outputs:
-                outputs[event["type"]].write(event["text"])
-    if name == "policy explain" and not (event["exit_code"] or params.get("as_json")):
-        say("runner: that is by the service's policy, which only its operator can change.")
+    if not SERVED[name].takes_policy and client_key() is None:
+        raise InputError(
+            f"The service knows a client's runs by a key in {load_settings().home}, which cannot be written.\n"
+            "Set RUNNER_HOME to a folder that can, for this command and for the runs."
+        )
+
+
+def _show(connection: Connection, request: Mapping[str, Any]) -> int:
+    outputs = _outputs()
+    body = json.dumps(request).encode()
+    for event in connection.events(
+        connection.request("POST", "/v1/commands", body, {"Content-Type": "application/json"})
+    ):
+        if event["type"] in outputs:
+            outputs[event["type"]].write(event["text"])
     return int(event["exit_code"])
 
 

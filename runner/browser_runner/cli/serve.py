@@ -17,7 +17,15 @@ from browser_runner.web import tokens
 
 # The options of `runner run` that an operator can give to every run. The others belong to one run, or one machine.
 _SHARED = {"allow", "assets", "private", "read", "write", "session", "secret", "save_storage", "actor"}
-_SHARED |= {"timeout", "approval_timeout", "ca_file", "client_cert", "no_cache", "resolve", "image"}
+_SHARED |= {
+    "timeout",
+    "approval_timeout",
+    "ca_file",
+    "client_cert",
+    "no_cache",
+    "resolve",
+    "image",
+}
 _SHARED |= {"timezone", "locale", "device"}
 
 

@@ -49,7 +49,7 @@ class RemoteBrowser:
                 self._run = self._new_run()
                 events = self._run.events(self._path, keeps_files=self._spec.out is not None)
                 next(events)
-                self._following = threading.Thread(target=_follow, args=[events], daemon=True)
+                self._following = threading.Thread(target=self._follow, args=[events], daemon=True)
                 self._following.start()
             return self._run
 
@@ -92,7 +92,6 @@ class RemoteBrowser:
         with suppress(RunnerError), closing(Connection(self.server)) as connection:
             connection.request("DELETE", self._run.path("", "browsers"))
             self.wait_until_closed()
-            self._save_files()
 
     def _new_run(self) -> RemoteRun:
         return RemoteRun(self.server, self._spec, load_settings(), unattended=False)
@@ -103,13 +102,14 @@ class RemoteBrowser:
             say(f"runner: {one_line(problem.message)}")
         return problems
 
-
-def _follow(events: Iterator[Event]) -> None:
-    """Say how each of the browser's runs ends, as a local one does."""
-    try:
-        for event in events:
-            if event["type"] == "run_end":
-                for text in filter(None, (event["problem"] and f"runner: {event['problem']}", event["summary"])):
-                    say(text)
-    except RunnerError as error:
-        say(f"runner: {error}")
+    def _follow(self, events: Iterator[Event]) -> None:
+        """Say how each of the browser's runs ends, as a local one does, and save the last files."""
+        try:
+            for event in events:
+                if event["type"] == "run_end":
+                    for text in filter(None, (event["problem"] and f"runner: {event['problem']}", event["summary"])):
+                        say(text)
+            with self._lock:
+                self._save_files()
+        except RunnerError as error:
+            say(f"runner: {error}")

@@ -27,13 +27,16 @@ class ServedCommand:
     file: str | None = None
     takes_policy: bool = False
     prints_paths: bool = False
+    # What a client is told besides, lest it take the output for more than it is.
+    note: str = ""
 
 
+_OWN_RUNS = "a client sees only the runs that it has started."
 _TERMS = ("ttl", "account", "readable", "shield", "signed_out", "token_endpoint", "start_url")
 
 SERVED = {
-    "ps": ServedCommand(Role.CLIENT),
-    "stop": ServedCommand(Role.CLIENT, ("run",)),
+    "ps": ServedCommand(Role.CLIENT, note=_OWN_RUNS),
+    "stop": ServedCommand(Role.CLIENT, ("run",), note=_OWN_RUNS),
     "audit show": ServedCommand(Role.CLIENT, ("run",)),
     "audit verify": ServedCommand(Role.CLIENT, file="file"),
     "policy learn": ServedCommand(Role.CLIENT, ("run",)),
@@ -43,8 +46,9 @@ SERVED = {
         file="data_file",
         takes_policy=True,
         prints_paths=True,
+        note="that is by the service's policy, which a client cannot change.",
     ),
-    "status": ServedCommand(Role.CLIENT, prints_paths=True),
+    "status": ServedCommand(Role.CLIENT, prints_paths=True, note=_OWN_RUNS),
     "check": ServedCommand(Role.CLIENT, takes_policy=True, prints_paths=True),
     "approvals": ServedCommand(Role.APPROVER),
     "approve": ServedCommand(Role.APPROVER, ("question_ids",)),

@@ -33,7 +33,7 @@ from browser_runner.terminal import one_line
 from browser_runner_proxy.interfaces import Problem
 
 # The options that a client sends, as fields of the same names. One that is in neither list is refused.
-_NARROWING = ("policy", "allow", "session", "task", "timeout", "approval_timeout", "approvals")
+_NARROWING = ("policy", "allow", "session", "task", "timeout", "approval_timeout", "approvals", "no_cache")
 _OF_A_JOB = ("env", "inputs", "out", "audit", "result", "timezone", "locale", "device")
 # Their variables count as choices. The defaults of this machine do not: the service has its own.
 _WITH_VARIABLE = ("session", "timeout", "approval_timeout", "approvals")

@@ -47,6 +47,7 @@ def plan_command(command: RunCommand, offer: Offer | None, config: Config, store
         offer.spec,
         job=_job(request),
         env=request.env,
+        no_cache=request.no_cache or offer.spec.no_cache,
         timezone=request.timezone or offer.spec.timezone,
         locale=request.locale or offer.spec.locale,
         device=request.device or offer.spec.device,

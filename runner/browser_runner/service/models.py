@@ -49,6 +49,8 @@ class RunRequest(Strict):
     """At most the service's own."""
     approvals: Literal["queue", "deny"] | None = None
     """`deny` refuses at once what would wait for a person."""
+    no_cache: bool = False
+    """Fetch every file from its site."""
     unattended: bool = False
     """Makes `deny` the default, unless the operator has chosen a mode."""
 

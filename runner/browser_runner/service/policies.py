@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from browser_runner.errors import InputError, SignInNeeded
+from browser_runner.errors import InputError, SignInNeeded, reading
 from browser_runner.mcp.options import McpOptions
 from browser_runner.policy_tools.load import PolicyDraft, read_policy
 from browser_runner.run.plan import Caller, make_plan, read_api_keys
@@ -13,6 +13,7 @@ from browser_runner.run.spec import RunSpec
 from browser_runner.service.narrowing import cut_to
 from browser_runner.store.database import Store
 from browser_runner.terminal import say
+from browser_runner_proxy.policy.sites import Site
 
 _DEFAULT = "default"
 
@@ -72,7 +73,7 @@ class Policies:
         for name, file in self._files().items():
             try:
                 offers.append(offer := self._offer(name, file))
-                try_out(offer, store)
+                _try_out(offer, store)
             except InputError as error:
                 if file is None or file in self._sources:
                     raise
@@ -126,13 +127,18 @@ class Policies:
 
 
 def _with_own_secrets(spec: RunSpec, draft: PolicyDraft) -> RunSpec:
-    named = [site for site in draft.policy.allow if not site.is_everything]
+    """A secret or a client certificate allows its site, so a policy gets only those whose site it names."""
+
+    def is_named(site: Site) -> bool:
+        return any(cut_to(site, own) for own in draft.policy.allow if not own.is_everything)
+
     keys = zip(spec.secret, read_api_keys(spec), strict=True)
-    own = tuple(text for text, key in keys if any(cut_to(key.site, site) for site in named))
-    return replace(spec, secret=own)
+    with reading("--client-cert"):
+        certificates = tuple(text for text in spec.client_cert if is_named(Site.parse(text.partition("=")[0])))
+    return replace(spec, secret=tuple(text for text, key in keys if is_named(key.site)), client_cert=certificates)
 
 
-def try_out(offer: Offer, store: Store) -> None:
+def _try_out(offer: Offer, store: Store) -> None:
     try:
         McpOptions.of(make_plan(offer.spec, store, caller=Caller.ATTENDED_PROGRAM, draft=offer.draft))
     except SignInNeeded as error:

@@ -1,4 +1,4 @@
-"""The workers that wait, each with a pending sandbox."""
+"""The workers that wait, each with a sandbox that no run has used."""
 
 import asyncio
 import os

@@ -66,6 +66,8 @@ def test_an_agent_with_the_persons_shell_uses_the_login_and_no_more(machine, sit
     service = machine.start(unit["User"], *shlex.split(unit["ExecStart"]))
     service.wait_for("serving at")
 
+    assert "can reach the engine" in machine.run(PERSON, "runner", "check").check(4).stderr
+
     signing_in = machine.start(PERSON, "sudo", "runner", "session", "login", "work", app.url("/login"))
     page = visit(signing_in.wait_for(LINK)[0])
     wait_for_page(page, "/login")
@@ -107,7 +109,11 @@ def test_an_agent_with_the_persons_shell_uses_the_login_and_no_more(machine, sit
     assert writable.check().stdout == ""
     assert not app.seen("/pay")
 
-    # The person.
+    # The person. Their browser keeps nothing of the console that an agent could read from its profile.
+    token = machine.sudo(PERSON, "runner", "token", "--approver").check().stdout
+    console = visit(service.wait_for(r"console is at (\S+)")[1], token)
+    expect(console.get_by_text("/pay").first).to_be_visible()
+    assert console.evaluate("localStorage.length + sessionStorage.length + document.cookie.length") == 0
     machine.sudo(PERSON, "runner", "approve", question["id"]).check()
     paid = paying.wait().check()
     assert [request.cookies for request in app.seen("/pay")] == [{"sid": LOGIN}]

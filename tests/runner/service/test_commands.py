@@ -47,8 +47,8 @@ def test_no_command_ignores_the_server(monkeypatch, capsys):
     from browser_runner.cli.routing import routed
 
     monkeypatch.setenv("RUNNER_SERVER", "")
-    monkeypatch.setattr(remote, "_forward", lambda *_: "forwarded")
-    monkeypatch.setattr(remote, "_bridge_mcp", lambda *_: "forwarded")
+    monkeypatch.setattr(remote, "_forward", lambda *_, **more: 0)
+    monkeypatch.setattr(remote, "_bridge_mcp", lambda *_: 0)
     ran_here = set()
     for name in [*LEAVES, "brand-new"]:
         command = click.Command(name, callback=lambda name=name, **_: ran_here.add(name))
@@ -60,7 +60,7 @@ def test_no_command_ignores_the_server(monkeypatch, capsys):
             assert "http://service.test" in str(error)
             assert "The operator" in str(error)
         else:
-            assert outcome == "forwarded" or name in ran_here
+            assert outcome == 0 or name in ran_here
     uses_no_state = {"key", "image name", "browse skill"}
     assert {name for name in ran_here - uses_no_state if not name.startswith("browse")} == {"run", "serve", "token"}
 
@@ -109,7 +109,9 @@ def test_a_client_has_its_own_runs_and_the_approver_has_all(service, world, runn
 
     assert [run["run_id"] for run in runner("ps", "--json", env=client).json] == [run_id]
     assert runner("ps", "--all", "--json", env=other).json == []
-    assert runner("stop", "--all", env=other).stdout == "No run is live.\n"
+    stopped = runner("stop", "--all", env=other)
+    assert (stopped.stdout, "only the runs that it has started" in stopped.stderr) == ("No run is live.\n", True)
+    assert "cannot be written" in runner("ps", env=service.env | {"RUNNER_HOME": job / "home"}).check(2).stderr
     for command in (["stop"], ["audit", "show"], ["policy", "learn"]):
         assert not runner(*command, run_id, env=other).check(2).stdout
     for command in (["approvals"], ["approve", question["id"]]):

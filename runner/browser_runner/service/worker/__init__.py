@@ -1,1 +1,1 @@
-"""What happens in a worker process, which owns one sandbox and carries out one run."""
+"""What happens in a worker process, which owns one sandbox and serves one client's run."""
