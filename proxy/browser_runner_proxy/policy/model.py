@@ -27,6 +27,8 @@ class Policy:
     private: tuple[Site, ...] = ()
     tunnel: tuple[Site, ...] = ()
     tools: tuple[str, ...] = ()
+    web: bool = False
+    search: str | None = None
     rules: tuple[Rule, ...] = ()
     undo_plan: UndoPlan | None = field(default=None, hash=False)
 

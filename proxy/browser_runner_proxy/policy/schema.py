@@ -16,7 +16,7 @@ from browser_runner_proxy.policy.parsing.paths import PathPattern
 from browser_runner_proxy.policy.rules import ANY_METHOD, RootPattern, Rule, Tier
 from browser_runner_proxy.policy.shape import general_path
 from browser_runner_proxy.policy.shown_fields import is_secret_field
-from browser_runner_proxy.policy.sites import Site
+from browser_runner_proxy.policy.sites import Site, parse_url
 from browser_runner_proxy.policy.toml_table import PolicyError, Table, nearest
 from browser_runner_proxy.policy.tripwires.trip import RETIRED, WAIVABLE
 from browser_runner_proxy.policy.undo.schema import METHODS, undo_from_table
@@ -33,6 +33,8 @@ _POLICY_KEYS = {
     "private": '["git.example.com"]',
     "tunnel": '["challenges.example.com"]',
     "tools": '["browser_evaluate"]',
+    "web": "true",
+    "search": '"https://search.example/?q={}"',
     "rule": '[{ match = "POST git.example.com/*/*/issues/*/comments", tier = "write" }]',
 }
 _RULE_KEYS = {
@@ -78,8 +80,18 @@ def policy_from_table(values: object) -> Policy:
         private=table.each("private", parse_named_site),
         tunnel=table.each("tunnel", parse_named_site),
         tools=table.each("tools", str.strip),
+        web=bool(table.get("web", bool)),
+        search=table.parsed("search", _parse_search) if "search" in table else None,
         rules=tuple(rule_from_table(rule, f"rule[{index}].") for index, rule in enumerate(rules)),
     )
+
+
+def _parse_search(text: str) -> str:
+    """The query must not be able to choose the site."""
+    if not re.fullmatch(r"https?://[^/?#{}\\\s]+[/?][^#{}\s]*\{\}[^{}\s]*", text):
+        raise ValueError('give a web address with one {} in its path or query, such as "https://search.example/?q={}".')
+    parse_url(text)
+    return text
 
 
 def parse_named_site(text: str) -> Site:
@@ -240,6 +252,7 @@ def _parse_despite(text: str) -> str:
 
 def policy_to_table(policy: Policy) -> dict[str, Any]:
     table: dict[str, Any] = {"actor": policy.actor, "task": policy.task, "session": policy.session}
+    table |= {"web": policy.web or None, "search": policy.search}
     table |= {key: [str(site) for site in getattr(policy, key)] for key in _SITE_KEYS}
     return _without_defaults(table | {"tools": list(policy.tools), "rule": list(map(rule_to_table, policy.rules))})
 
@@ -279,7 +292,7 @@ def _pattern_to_toml(pattern: FieldPattern) -> object:
 
 def policy_digest(policy: Policy) -> str:
     """A hash of what the policy allows. The order of its lists, its actor, task and session make no difference."""
-    table = policy_to_table(replace(policy, actor=None, task=None, session=None))
+    table = policy_to_table(replace(policy, actor=None, task=None, session=None, web=False, search=None))
     ordered = {key: sorted({json.dumps(item, sort_keys=True) for item in items}) for key, items in table.items()}
     return hashlib.sha256(json.dumps(ordered, sort_keys=True).encode()).hexdigest()
 
