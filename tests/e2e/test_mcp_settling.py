@@ -23,7 +23,8 @@ WAYS = {
     "transition": "box.ontransitionend = done; box.style.opacity = 0.5",
     "interval": "let n = 0; const t = setInterval(() => { out.textContent = ++n;"
     "n > 4 && (clearInterval(t), done()) }, 250)",
-    "spinner": "box.ariaBusy = true; setTimeout(() => { box.ariaBusy = false; done() }, 1200)",
+    "aria-busy": "box.ariaBusy = true; setTimeout(() => { box.ariaBusy = false; done() }, 1100)",
+    "words": "out.textContent = 'Loading…'; setTimeout(done, 1100)",
 }
 PAGE = """<p id="out">nothing</p><div id="box" style="transition: opacity .4s">Box</div>
 <input aria-label="Search" oninput="setTimeout(() => out.textContent = 'found', 1200)">

@@ -74,7 +74,7 @@ SUPERSET_STEPS = [
     Step("click", 'button "Bulk select"', "1-1 of 1"),
     Step("click", 'button "Datasets"', "Physical"),
     Step("click", 'combobox "Type"', "Virtual"),
-    Step("click", 'button "Dashboards"', "/superset/dashboard/sales/"),
+    Step("click", 'button "Dashboards"', "Published"),
     Step("click", 'combobox "Owner"', "Alice Test"),
     Step("click", 'button "Charts"', "Revenue by region"),
     Step("navigate", "/databaseview/list/", "sqlite"),

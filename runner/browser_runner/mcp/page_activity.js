@@ -5,7 +5,6 @@
   const SHORT = 1000; // Timers that set one another count together, so a loop soon stops being short.
   const DUE_SOON = 3000;
   const LEAST_STEP = 16;
-  const CAUSED = 50; // A change this soon after a timer is taken to be its doing.
   const LEAVING = 250;
   const BETWEEN_MESSAGES = 500;
   const BETWEEN_SHARED_MESSAGES = 30;
@@ -31,13 +30,12 @@
   const roots = new Set([new WeakRef(document)]);
   const numbers = new WeakMap();
   let lastNumber = 0;
-  let changed = null; // The nodes that changed, while a look is under way.
-  const justFired = new Set();
+  const looks = new Set(); // For each look that is under way, the nodes that have changed.
+  const justFired = new Set(); // Chains of timers. A change before the page is next idle is taken to be their doing.
   const numberOf = (node) => numbers.get(node) ?? (numbers.set(node, ++lastNumber), lastNumber);
   const observer = new MutationObserver((records) => {
-    if (changed) for (const { target } of records) changed.add(target);
-    for (const chain of justFired) chain.changes = now() - chain.firedAt < CAUSED ? chain.changesBefore + 1 : 0;
-    justFired.clear();
+    for (const nodes of looks) for (const { target } of records) nodes.add(target);
+    for (const chain of justFired) chain.changes = chain.changesBefore + 1;
   });
   const EVERYTHING = { subtree: true, childList: true, attributes: true, characterData: true };
   observer.observe(document, EVERYTHING);
@@ -65,12 +63,13 @@
       if (typeof callback !== "function") return set();
       const delay = Math.max((delayed && Number(rest[0])) || 0, LEAST_STEP);
       const chain = running?.chain ?? { beganAt: now(), changes: 0 };
-      const timer = { chain, delay, repeats, total: (running?.total ?? 0) + delay, name: `${Math.round(delay)}:${callback.name}` };
+      const name = `${Math.round(delay)}:${callback.name}`;
+      const timer = { chain, delay, repeats, name, total: (running?.total ?? 0) + delay };
       function tracked(...values) {
         if (!repeats) timers.delete(family + id);
-        Object.assign(chain, { firedAt: now(), changesBefore: chain.changes, changes: 0 });
-        if (delay > SHORT && lastFired.size < 1000) lastFired.set(timer.name, chain);
-        if (justFired.size > 1000) justFired.clear();
+        Object.assign(chain, { changesBefore: chain.changes, changes: 0 });
+        if (delay > SHORT && lastFired.size < 1000) lastFired.set(name, chain);
+        if (!justFired.size) postTask(() => justFired.clear(), { priority: "background" });
         justFired.add(chain);
         running = timer;
         try {
@@ -224,11 +223,13 @@
     }
   }
 
-  // Animations. One that never ends, and that the step started, is a spinner.
+  // Animations, and signs that the page waits. An animation that never ends, and that the step started, is one.
 
   const SHOWS_OR_HIDES = /^(?:opacity|visibility|display|transform|translate|scale|(?:max-)?(?:height|width))$/;
   const isShown = (element) => element?.checkVisibility({ opacityProperty: true, visibilityProperty: true });
-  const waitingSigns = new WeakMap(); // When each was first seen.
+  const BUSY = `[aria-busy=true], progress:indeterminate, [role=progressbar]:not([aria-valuenow]),
+    :is([role=img], [role=status]):is([aria-label$="..."], [aria-label$="…"]), img:is([alt$="..."], [alt$="…"])`;
+  const WAIT_TEXT = /^\s*[A-Z][a-z]+ing\b[^.…]{0,25}(?:\.\.\.|…)\s*$/; // Such as "Saving changes…".
 
   function* visualActivity(stepBegan) {
     for (const reference of roots) {
@@ -242,10 +243,10 @@
         else if (endTime === Infinity && isShown(effect.target) && !effect.target.closest("[class*=cursor i]"))
           yield `spinner:${animationName}`;
       }
-      for (const sign of root?.querySelectorAll("[aria-busy=true], progress:indeterminate") ?? []) {
-        if (!waitingSigns.has(sign)) waitingSigns.set(sign, now());
-        if (waitingSigns.get(sign) >= stepBegan && isShown(sign)) yield `spinner:${sign.localName}`;
-      }
+      for (const sign of root?.querySelectorAll(BUSY) ?? []) if (isShown(sign)) yield `busy:${sign.localName}`;
+      const texts = root && document.createTreeWalker(root, NodeFilter.SHOW_TEXT);
+      for (let text; (text = texts?.nextNode()); )
+        if (text.length < 100 && WAIT_TEXT.test(text.data) && isShown(text.parentElement)) yield `spinner:${text.data}`;
     }
   }
 
@@ -269,10 +270,11 @@
   Object.defineProperty(window, Symbol.for("activity"), {
     async value({ stepBegan, typed, wroteAt }) {
       let idle = await becomesIdle();
-      const nodes = (changed = new Set());
+      const nodes = new Set();
+      looks.add(nodes);
       if (window === top) await drawn(); // A frame that is out of sight is not drawn.
       idle &&= await becomesIdle();
-      changed = null;
+      looks.delete(nodes);
       const activities = new Set([
         ...(document.readyState === "loading" || now() - leftAt < LEAVING ? ["loading:"] : []),
         ...(idle ? [] : ["script:"]),
