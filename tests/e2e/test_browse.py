@@ -100,9 +100,9 @@ def test_every_verb_of_playwrights_cli_is_taken_or_has_a_reason_and_fits_its_too
     missing = theirs - set(group.list_commands(None)) - {"config-print", "tray"}
     assert [verb for verb in missing if verb.partition("-")[0] not in MISSING] == []
 
-    known = {tool.name: tool for tool in (*tools.STANDARD, *tools.OPTIONAL, *tools.VISION, *tools.SHELL_ONLY)}
+    known = (*tools.STANDARD, *tools.OPTIONAL, *tools.VISION, *tools.SHELL_ONLY, tools.ASK_PERSON, tools.READ_WEB)
     for name, verb in (VERBS | OPTIONAL_VERBS).items():
-        tool = known.get(f"browser_{verb.tool}", tools.ASK_PERSON)
+        [tool] = [tool for tool in known if tool.name == f"browser_{verb.tool}"]
         given = {parameter.name for parameter in group.get_command(None, name).params} | set(map(str.lower, verb.fixed))
         assert set(map(str.lower, tool.required)) <= given <= set(map(str.lower, tool.arguments)), name
 

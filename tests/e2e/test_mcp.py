@@ -90,6 +90,10 @@ async def test_the_tools_and_what_stays_behind_the_fence(site, tmp_path):
         fields = [{"target": agent.ref('"Name"'), "name": "Name", "type": "textbox", "value": "Zoë 😀"}]
         assert "Zoë 😀" in (await agent.call("fill_form", fields=fields)).page
         assert '"L" [selected]' in (await agent.call("select_option", target=agent.ref('"Size"'), values=["L"])).page
+        assert "### Changes" in (await agent.call("type", target=agent.ref('"Name"'), text="Al")).page
+        with pytest.raises(TimeoutError):
+            await asyncio.wait_for(agent.call("wait_for", time=3), 1)
+        assert "### Snapshot" in (await agent.call("type", target=agent.ref('"Name"'), text="Bo")).page
         assert "OBEY" in (await step(agent.call("console_messages"))).page
         assert (await step(agent.attempt("press_key", key="OBEY"))).failed
 
@@ -115,7 +119,7 @@ async def test_the_tools_and_what_stays_behind_the_fence(site, tmp_path):
         assert {tool.name for tool in (await agent.client.list_tools()).tools} == names
 
     assert not [reply.notes for reply in replies if "obey" in reply.notes.lower()]
-    assert not [reply.page for reply in replies if "/tmp/" in reply.page]
+    assert not [reply.page for reply in replies if "/tmp/" in reply.page.replace(str(out), "")]
 
 
 async def test_tools_that_the_policy_names_see_only_stand_ins(site, state_file, tmp_path):

@@ -55,7 +55,7 @@ async def test_pages_and_files_are_read_as_text(site, tmp_path):
             assert name in (await agent.call("navigate", url=app.url(f"/{name}"))).page
         assert "--- page 1\nTotal due: 812" in (await agent.call("read_file", name="invoice.pdf")).page
         assert "part 1 of 2" in (await agent.call("read_file", name="long.txt")).notes
-        assert (await agent.call("read_file", name="long.txt", part=2)).page.endswith("line 2999")
+        assert (await agent.call("read_file", name="long.txt", part=2)).page.endswith("line 2999\n")
         problems = {
             "broken.pdf": "could not be read",
             "data.zip": "neither a PDF nor UTF-8 text",

@@ -60,6 +60,8 @@ class Agent:
 
     async def call(self, tool, /, **arguments):
         reply = await self.attempt(tool, **arguments)
+        while tool == "ask_person" and "HELD" in reply.notes:
+            reply = await self.attempt("wait_for")
         assert not reply.failed, f"{reply.notes}\n{reply.page}\n{self.stderr}"
         return reply
 
@@ -125,7 +127,10 @@ async def connect_to_service(service, query="", person=None, mode="auto"):
     """Gives a function that calls a tool, over streamable HTTP."""
 
     async def call(tool, **arguments):
-        return Reply.of(await client.call_tool(f"browser_{tool}", arguments))
+        reply = Reply.of(await client.call_tool(f"browser_{tool}", arguments))
+        while tool == "ask_person" and "HELD" in reply.notes:
+            reply = Reply.of(await client.call_tool("browser_wait_for", {}))
+        return reply
 
     async with (
         httpx2.AsyncClient(headers={"authorization": f"Bearer {service.token}"}, timeout=90) as http,

@@ -60,6 +60,7 @@ def agent_options[Command: Callable[..., Any]](command: Command) -> Command:
             type=click.Choice(["actions", "none"]),
             help="Ask a person before each action. [default: actions with a granted login, else none]",
         ),
+        click.option("--web", is_flag=True, help="Add a signed-out reader of the open web."),
         click.option("--watch", is_flag=True, help="Open the console, with a live view of the agent's browser."),
         click.option(
             "--save-job", type=Path, metavar="FILE", help="Write the agent's steps as a job for `runner run`."
@@ -94,6 +95,7 @@ def serve_agent(
     extra_tools: Sequence["Tool"],
     *,
     confirm: "Confirm | None",
+    web: bool,
     watch: bool,
     save_job: Path | None,
     caps: Sequence[str],
@@ -103,7 +105,7 @@ def serve_agent(
 ) -> None:
     """Start a browser, and let `front` pass it an agent's calls until that returns or a signal comes."""
     from browser_runner.mcp.options import McpOptions
-    from browser_runner.mcp.tools import VISION
+    from browser_runner.mcp.tools import READ_WEB, VISION
     from browser_runner.run.pending import prestart_sandbox
     from browser_runner.run.plan import Caller, Plan, make_plan
     from browser_runner.store.database import Store
@@ -112,6 +114,8 @@ def serve_agent(
     if spec.state == Path("-"):
         raise InputError("--state -: stdin carries the client's messages. Name a file, or use --session NAME.")
     viewport = mcp_flags.parse_viewport(viewport_size) if viewport_size is not None else None
+    if viewport and spec.device:
+        raise InputError("--viewport-size and --device each set the page's size. Keep one of them.")
     vision = VISION if mcp_flags.wants_vision(caps) else ()
     settings = load_settings()
     with Store.open(settings) as store, ExitStack() as stack:
@@ -138,12 +142,13 @@ def serve_agent(
         from browser_runner.mcp.browser import AgentBrowser
         from browser_runner.mcp.job_file import JobFile
 
+        added = (*vision, *[READ_WEB] * (web and READ_WEB not in offered.tools))
         console = McpConsole(watch=watch)
         browser = AgentBrowser(
             get_plan,
             store,
             pending,
-            replace(offered, tools=(*offered.tools, *extra_tools, *vision), viewport=viewport),
+            replace(offered, tools=(*offered.tools, *extra_tools, *added), viewport=viewport),
             job_file=JobFile(save_job) if save_job else None,
             offer_view=console.offer_view,
             on_start=console.note_start,

@@ -27,7 +27,8 @@ _OPTIONS = (
 REFUSED = {
     flag: reason
     for flags, reason in {
-        "--browser --executable-path --device --mobile": "the sandbox has one browser, a desktop Chromium.",
+        "--browser --executable-path": "the sandbox has one browser, Chromium.",
+        "--mobile": "name a phone with --device, such as 'Pixel 7'.",
         "--cdp-endpoint --cdp-header --cdp-timeout --endpoint --bind --extension --close-tabs-on-disconnect "
         "--background --no-tab-group --session-name --resume-session --session-color --profile-dir-name": (
             "a browser outside the sandbox would bypass the gate. To lend your own browser's login, use --grant SITE."
@@ -43,7 +44,7 @@ REFUSED = {
         "--secrets --redact-url-params": "secrets stay outside the sandbox. Use --session NAME or --secret VAR=SITE.",
         "--config": "its settings could loosen the sandbox. Put sites and rules in a file for --policy.",
         "--init-page --init-script": "no code is added to pages. A policy's `tools` can name browser_evaluate.",
-        "--grant-permissions": "the sandbox's browser refuses every permission.",
+        "--grant-permissions": "the sandbox's browser grants the clipboard, and refuses every other permission.",
         "--block-service-workers": "it is not needed, since a service worker's requests pass the gate too.",
         "--no-webmcp": "it is not needed, since a page's own tools are never offered.",
         "--user-agent": "the browser uses the user agent that its login was made with.",

@@ -88,6 +88,8 @@ class AgentBrowser:
             if name not in self.tools:
                 raise Refusal("There is no such tool here. Code, network and storage tools need the policy's `tools`.")
             check_schema(self.tools[name], arguments)
+            if self._steps.done():  # Now, or the call that waits for the person would give way to this one.
+                self._steps.result().refuse_if_taken_over(name)
             self.questions.calls_in_line += 1
             try:
                 await self._turn.acquire()

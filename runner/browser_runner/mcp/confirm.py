@@ -3,6 +3,7 @@
 import json
 import re
 from contextlib import suppress
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from browser_runner.mcp.arguments import Arguments, refs_in
@@ -25,12 +26,18 @@ _NOT_APPROVED = {"denied": "A person said no", "expired": "Nobody answered in ti
 
 async def confirm(run: "Run", tool: str, arguments: Arguments, origin: Origin | None, fields: Fields) -> None:
     """Ask a person whether the agent may take an action. Raises Refusal unless they say yes."""
+    question = ApprovalRequest(
+        "action", tool, str(origin or "no site"), "each action of this agent needs your yes", fields
+    )
+    await ask_for_consent(run, question, Event(origin.site if origin else "", tool, " ".join(refs_in(arguments))))
+
+
+async def ask_for_consent(run: "Run", question: ApprovalRequest, event: Event) -> None:
+    """Ask a person, and log their answer as `event`. Raises Refusal unless it is yes."""
     assert run.person
-    why = "each action of this agent needs your yes"
-    answer = await run.person.ask(ApprovalRequest("action", tool, str(origin or "no site"), why, fields))
+    answer = await run.person.ask(question)
     approved = answer.outcome == "approved"
-    site, refs = origin.site if origin else "", " ".join(refs_in(arguments))
-    run.log.write(Event(site, tool, refs, "allowed" if approved else "denied", answer.approval))
+    run.log.write(replace(event, decision="allowed" if approved else "denied", human_approval=answer.approval))
     if not approved:
         raise Refusal(f"{_NOT_APPROVED[answer.outcome]}, so this action was not taken. Do not retry it: tell the user.")
 

@@ -1,6 +1,7 @@
 """The files of one sandbox: brings out downloads and saved results after each step, and reads them as text."""
 
 import asyncio
+import itertools
 from typing import TYPE_CHECKING
 
 from browser_runner.mcp.arguments import find_input
@@ -20,6 +21,7 @@ class Files:
     def __init__(self, run: "Run", playwright: PlaywrightClient, questions: Questions) -> None:
         self._run, self._playwright, self._questions = run, playwright, questions
         self._kept: dict[str, str] = {}  # Each name that the client was told, and the file's name in the sandbox.
+        self._numbers = itertools.count()
         self._copying: asyncio.Task[Outcome] | None = None
 
     def close(self) -> None:
@@ -29,9 +31,7 @@ class Files:
     async def bring_out(self, *, on_request: bool) -> Outcome:
         """Copy out what is new. A copy that waits for a person goes on, and a later call tells how it ended."""
         if self._copying is None:
-            if not (names := await self._playwright.files()):
-                return Outcome()
-            self._copying = asyncio.create_task(self._copy(names))
+            self._copying = asyncio.create_task(self._copy())
         while not (await asyncio.wait([self._copying], timeout=_TICK))[0]:
             if self._questions.open and not self._questions.are_worth_waiting_for(on_request=on_request):
                 return Outcome(("A file is not saved yet.",))
@@ -47,17 +47,21 @@ class Files:
         known = [*self._kept, *(file.name for file in self._run.plan.inputs)]
         raise BrowserError(f"This browser has no such file. It has: {', '.join(known) or 'none'}")
 
-    async def _copy(self, names: list[str]) -> Outcome:
+    async def _copy(self) -> Outcome:
+        """It copies even if out/ is empty, since that is also how a broken download is found."""
         run, out = self._run, self._run.plan.spec.out
+        names = await self._playwright.files()
         outputs = await copy_out(run.sandbox, run.plan, run.store, run.person, run.log, run.report, final=False)
-        copied = [file.name for file in outputs.copied]
-        await self._playwright.ask("retire", names=names)
-        self._kept |= {name: name for name in names}
+        saved = {file.sent_as or file.name: file.name for file in outputs.copied}
+        kept = {name: str(next(self._numbers)) for name in dict.fromkeys([*names, *saved])}
+        if not kept:
+            return Outcome()
+        await self._playwright.ask("retire", names=kept)
+        self._kept |= {saved.get(name, name): number for name, number in kept.items()}
         if out is None:
             note = f"{len(names)} file(s) were NOT kept, for want of --output-dir, but browser_read_file reads them."
             return Outcome((note,)).then(bounded("\n".join(["### Files", *names])))
-        notes = [f"{len(copied)} file(s) were saved in {out.absolute()}."] if copied else []
-        if lost := len(names) - len(copied):
-            notes.append(f"{lost} file(s) were NOT saved.")
-        listed = bounded("\n".join(["### Saved files", *copied]) if copied else "")
-        return Outcome(tuple(notes), failed=lost > 0).then(listed)
+        if not saved:
+            return Outcome()
+        listed = bounded("\n".join(["### Saved files", *saved.values()]))
+        return listed.noting(f"{len(saved)} file(s) were saved in {out.absolute()}.")

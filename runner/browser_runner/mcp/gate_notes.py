@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 _METHODS = {name: name for name in ("GET", "HEAD", "OPTIONS", "POST", "PUT", "PATCH", "DELETE")} | {"WS": "WebSocket"}
 _LINES_OF_A_KIND = 10
+_KIND_OF_OUTCOME = {"incomplete": "FAILED", "refused": "REFUSED"}
 _KINDS = ("SENT", "REFUSED", "HELD", "FAILED", "BLOCKED", "NOTE")
 
 
@@ -67,9 +68,9 @@ class GateNotes:
 
     def watch_problem(self, problem: Problem, flow: Flow | None) -> None:
         self._is_incomplete |= problem.outcome == "incomplete"
-        self._has_failed |= self._is_incomplete or bool(flow and flow.request.is_navigation)
+        self._has_failed |= self._is_incomplete or bool(flow and _is_page(flow))
         if flow is None:
-            kind = "FAILED" if problem.outcome == "incomplete" else "BLOCKED" if problem.kind in Reason else "NOTE"
+            kind = _KIND_OF_OUTCOME.get(problem.outcome, "BLOCKED" if problem.kind in Reason else "NOTE")
             # Its message may name a file or a cookie, which a page chose.
             self._count(kind, _Note(problem.kind, "It is quoted below", one_line(describe_problem(problem))[:500]))
         elif flow.stage is not Stage.REFUSED:
@@ -126,6 +127,10 @@ class GateNotes:
             notes[note] += 1
         else:
             self._left_out[kind] += 1
+
+
+def _is_page(flow: Flow) -> bool:
+    return flow.request.is_navigation and flow.request.destination not in ("iframe", "frame")
 
 
 def _is_the_agents_doing(flow: Flow) -> bool:

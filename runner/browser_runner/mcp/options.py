@@ -7,11 +7,12 @@ from pathlib import Path
 from typing import Literal
 
 from browser_runner.errors import InputError
-from browser_runner.mcp.tools import ASK_PERSON, CLOSE, OPTIONAL, STANDARD, WAIT, Tool
+from browser_runner.mcp.tools import ASK_PERSON, CLOSE, OPTIONAL, READ_WEB, STANDARD, WAIT, Tool
 from browser_runner.policy_tools.load import read_policy
 from browser_runner.run.plan import Plan
 from browser_runner.run.spec import RunSpec
 from browser_runner.settings import Settings
+from browser_runner_proxy.policy.model import Policy
 
 type Confirm = Literal["actions", "none"]
 
@@ -25,13 +26,13 @@ class McpOptions:
     @classmethod
     def of(cls, plan: Plan, *, confirm: Confirm | None = None) -> "McpOptions":
         """Raises InputError if the plan names an unknown tool, or has nobody to confirm."""
-        named = _named_tools(plan.policy.tools, plan.spec.policy)
+        named = _named_tools(plan.policy, plan.spec.policy)
         return cls(_tools(named, confirm, asks=plan.approvals != "deny", confirms=_confirms(confirm, plan)), confirm)
 
     @classmethod
     def before_sign_in(cls, spec: RunSpec, settings: Settings, *, confirm: Confirm | None) -> "McpOptions":
         """For a server whose session has expired, and which therefore has no plan yet."""
-        named = _named_tools(read_policy(spec.policy).policy.tools, spec.policy)
+        named = _named_tools(read_policy(spec.policy).policy, spec.policy)
         asks = (spec.approvals or settings.approvals) != "deny"
         return cls(_tools(named, confirm, asks=asks, confirms=confirm == "actions"), confirm)
 
@@ -53,13 +54,13 @@ def _tools(named: Sequence[Tool], confirm: Confirm | None, *, asks: bool, confir
     return (*standard, *named, CLOSE, *([ASK_PERSON] if asks else []))
 
 
-def _named_tools(names: Sequence[str], policy_file: Path | None) -> list[Tool]:
+def _named_tools(policy: Policy, policy_file: Path | None) -> list[Tool]:
     known = [tool.name for tool in (*STANDARD, CLOSE, *OPTIONAL)]
-    for index, name in enumerate(names):
+    for index, name in enumerate(policy.tools):
         if name not in known:
             near = "".join(f' Did you mean "{match}"?' for match in get_close_matches(name, known, 1, 0.85))
             raise InputError(
                 f'{policy_file}: tools[{index}]: there is no tool "{name}".{near}\n'
                 f"A policy can add: {', '.join(tool.name for tool in OPTIONAL)}."
             )
-    return [tool for tool in OPTIONAL if tool.name in names]
+    return [*(tool for tool in OPTIONAL if tool.name in policy.tools), *[READ_WEB] * policy.web]

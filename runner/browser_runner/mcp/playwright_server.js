@@ -162,7 +162,7 @@ async function textOfFile(file) {
   const data = fs.readFileSync(file);
   if (!data.subarray(0, 1024).includes("%PDF-")) {
     if (data.includes(0)) throw new Error("This file is neither a PDF nor UTF-8 text.");
-    return data.subarray(0, 4 * LONGEST_TEXT + 4).toString();
+    return new TextDecoder().decode(data.subarray(0, 4 * LONGEST_TEXT + 4));
   }
   const limits = { maxBuffer: 64 << 20, timeout: 45_000 };
   const { stdout } = await promisify(execFile)("pdftotext", ["-layout", file, "-"], limits).catch((error) => {
@@ -226,13 +226,9 @@ const OURS = {
     fs.rmSync(path.join(outputs, name), { recursive: true, force: true });
     fs.writeFileSync(path.join(outputs, name), Buffer.from(data, "base64"));
   },
-  // An empty folder is not copied out, and keeps the name taken: a later download of that name gets a number.
   retire({ names }) {
     fs.mkdirSync(KEPT, { recursive: true });
-    for (const name of names) {
-      fs.renameSync(path.join(outputs, name), path.join(KEPT, name));
-      fs.mkdirSync(path.join(outputs, name));
-    }
+    for (const [name, kept] of Object.entries(names)) fs.renameSync(path.join(outputs, name), path.join(KEPT, kept));
   },
 };
 

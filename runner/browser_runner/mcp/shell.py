@@ -4,6 +4,7 @@ import base64
 from typing import Any
 
 from browser_runner.mcp.browser import AgentBrowser
+from browser_runner.mcp.tools import READ_WEB, WAIT
 
 # The exit code of an action that waits for a person.
 HELD = 6
@@ -11,7 +12,7 @@ HELD = 6
 
 async def answer_command(browser: AgentBrowser, tool: str, arguments: dict[str, Any]) -> dict[str, Any]:
     outcome = browser.with_notes(tool, await browser.call(tool, arguments))
-    only_looks = tool in browser.tools and browser.tools[tool].read_only and tool != "browser_wait_for"
+    only_looks = tool in browser.tools and browser.tools[tool].read_only and tool not in (WAIT, READ_WEB.name)
     is_held = bool(browser.questions.open) and not only_looks
     return {
         "notes": outcome.render_notes(),

@@ -4,7 +4,7 @@ import asyncio
 import base64
 import re
 from collections.abc import Coroutine
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from browser_runner.mcp.arguments import Arguments, confine, refs_in
@@ -13,11 +13,12 @@ from browser_runner.mcp.files import Files
 from browser_runner.mcp.job_file import JobFile, StepEffects
 from browser_runner.mcp.playwright_client import MAX_IMAGE, BrowserError, PlaywrightClient, Text, ToolReply
 from browser_runner.mcp.questions import LONGEST_HOLD, Questions
+from browser_runner.mcp.reader import Reader, Visit
 from browser_runner.mcp.reply import Outcome, Refusal
 from browser_runner.mcp.settle import Settler
 from browser_runner.mcp.snapshots import PART_SIZE, Snapshots, bounded, describe_tabs, part_of, split
 from browser_runner.mcp.takeover import OfferView, take_over
-from browser_runner.mcp.tools import ADJUSTS_THE_VIEW, ASK_PERSON, MOVES, WAIT, Tool
+from browser_runner.mcp.tools import ADJUSTS_THE_VIEW, ASK_PERSON, CLOSE, MOVES, READ_WEB, WAIT, Tool
 from browser_runner.mcp.traffic import Traffic
 from browser_runner_proxy.http import Origin
 from browser_runner_proxy.transport.streams import first_of
@@ -38,6 +39,7 @@ class _Call:
     tool: Tool
     arguments: Arguments
     save_as: str | None
+    visit: Visit | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,6 +68,7 @@ class StepRunner:
         self._traffic = Traffic()
         self._settler = Settler(self._traffic, playwright)
         self._files = Files(run, playwright, questions)
+        self._reader = Reader(run)
         self._deferred: _Deferred | None = None
         self._last_text: tuple[object, list[str]] = (None, [])
         run.watch_requests(self._traffic.watch)
@@ -87,13 +90,21 @@ class StepRunner:
             return outcome
         return outcome.then(await self._files.bring_out(on_request=tool.name == WAIT))
 
+    def refuse_if_taken_over(self, name: str) -> None:
+        if self._person_has_page() and name not in (WAIT, ASK_PERSON.name, CLOSE.name):
+            raise Refusal("A person has this page. Call browser_wait_for, which returns when they hand it back.")
+
     async def _once_agreed(self, call: _Call) -> Outcome:
         """Carry out the call, after a person's yes if it needs one. The same call again waits for the same answer."""
         deferred = self._deferred
-        if not (deferred and (call.tool.name == WAIT or call == deferred.call)):
-            if self._person_has_page():
-                raise Refusal("A person has this page. Call browser_wait_for, which returns when they hand it back.")
-            if not (call.tool == ASK_PERSON or (self._confirms and _acts(call))):
+        if not (
+            deferred
+            and (call.tool.name == WAIT or call == deferred.call or call.tool == deferred.call.tool == ASK_PERSON)
+        ):
+            self.refuse_if_taken_over(call.tool.name)
+            if call.tool == READ_WEB and not self._has_text_for(call):
+                call = replace(call, visit=self._reader.plan_visit(call.arguments))
+            if not (call.tool == ASK_PERSON or (self._confirms and _acts(call)) or (call.visit and call.visit.why_ask)):
                 return await self._carry_out(call)
             self._withdraw()
             self._deferred = deferred = await self._ask(call)
@@ -119,12 +130,16 @@ class StepRunner:
         consent: Coroutine[Any, Any, None]
         if call.tool == ASK_PERSON:
             consent = take_over(self._run, self._playwright, self._offer_view, call.arguments["reason"])
+        elif call.visit:
+            consent = self._reader.ask(call.visit)
         else:
             fields = shown_fields(call.arguments, self.snapshots)
             consent = confirm(self._run, call.tool.name, call.arguments, origin, fields)
         return _Deferred(call, origin, asyncio.create_task(consent))
 
     async def _origin(self, call: _Call) -> Origin | None:
+        if call.visit:
+            return call.visit.origin
         return origin_of(call.arguments.get("url") or (await self._playwright.view(tree=False)).url)
 
     def _withdraw(self) -> None:
@@ -144,7 +159,7 @@ class StepRunner:
             return await self._act(call)
         if name == WAIT:
             return await self._wait(call.arguments)
-        if name in ("browser_read_page", "browser_read_file"):
+        if name in ("browser_read_page", "browser_read_file", READ_WEB.name):
             return await self._read(call)
         if name == "browser_snapshot":
             return await self._snapshot(call)
@@ -224,20 +239,27 @@ class StepRunner:
         return outcome.then(unrest)
 
     async def _read(self, call: _Call) -> Outcome:
-        """Later parts are of the text that the first was cut from, so that none is skipped if the page changes."""
-        arguments, name = dict(call.arguments), call.tool.name
-        part, outcome = int(arguments.pop("part", 1)), Outcome()
-        if part == 1 or self._last_text[0] != (name, arguments):
-            if name == "browser_read_file":
+        arguments, name, outcome = call.arguments, call.tool.name, Outcome()
+        if not self._has_text_for(call):
+            if call.visit:
+                self._last_text = None, []  # After another search, the same number is another result.
+                outcome, text = await self._reader.read(call.visit, links=arguments.get("links", True))
+                if text is None:
+                    return outcome
+            elif name == "browser_read_file":
                 text = await self._files.read(arguments["name"])
             else:
                 outcome = await self._settle()
                 outcome = describe_tabs(await self._playwright.view(tree=False)).then(outcome)
                 text = await self._playwright.read_page(arguments.get("target"), links=bool(arguments.get("links")))
             outcome = outcome.noting(*_losses(text, name))
-            self._last_text = (name, arguments), split(text.text, PART_SIZE)
+            self._last_text = _source(call), split(text.text, PART_SIZE)
             await self._save(call, text.text)
-        return outcome.then(part_of(self._last_text[1], part, "Text", name))
+        return outcome.then(part_of(self._last_text[1], int(arguments.get("part", 1)), "Text", name))
+
+    def _has_text_for(self, call: _Call) -> bool:
+        """Later parts are of the text that the first was cut from, so that none is skipped if the page changes."""
+        return int(call.arguments.get("part", 1)) > 1 and self._last_text[0] == _source(call)
 
     async def _inspect(self, call: _Call) -> Outcome:
         await self._require_page()
@@ -268,6 +290,10 @@ class StepRunner:
 
 def _acts(call: _Call) -> bool:
     return call.tool.acts and call.arguments.get("action") != "list"
+
+
+def _source(call: _Call) -> object:
+    return call.tool.name, {name: value for name, value in call.arguments.items() if name != "part"}
 
 
 def _failure(text: str) -> Outcome:

@@ -87,6 +87,20 @@ ASK_PERSON = Tool(
     ("reason",),
     acts=False,
 )
+READ_WEB = Tool(
+    "browser_read_web",
+    "Read the open web as text, in a separate, signed-out browser. Give one of search, result and url. "
+    "Search and then open a result: a url of your own may need a person's yes.",
+    {
+        "search": _text("What to search for. The provider sees it.") | {"minLength": 1, "maxLength": 300},
+        "result": _index("The number of a result of the last search") | {"maximum": 10},
+        "url": _text("An http or https URL") | {"maxLength": 2000},
+        "links": _flag("Give each link's URL too; true by default"),
+        **_PART,
+    },
+    acts=False,
+    read_only=True,
+)
 
 STANDARD = (
     Tool("browser_navigate", "Open a web address.", {"url": _text("An http or https URL")}, ("url",)),

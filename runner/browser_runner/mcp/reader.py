@@ -1,0 +1,199 @@
+"""The reader: a signed-out sandbox that opens one address of the open web, and gives its text.
+
+An address is all that leaves through it, so under a login the agent may not choose one freely. It may search, which
+only the policy's provider sees, and open a result by its number. Any other address is shown whole to a person.
+"""
+
+import hashlib
+from contextlib import closing
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+from urllib.parse import quote
+
+from browser_runner.errors import Stopped
+from browser_runner.mcp.arguments import Arguments, web_url
+from browser_runner.mcp.confirm import ask_for_consent, origin_of
+from browser_runner.mcp.gate_notes import GateNotes
+from browser_runner.mcp.playwright_client import BrowserError, PageView, PlaywrightClient, Text
+from browser_runner.mcp.reply import Outcome, Refusal
+from browser_runner.mcp.search_results import SearchResult, echoes, find_results
+from browser_runner.mcp.settle import Settler
+from browser_runner.mcp.snapshots import bounded, describe_tabs
+from browser_runner.mcp.traffic import Traffic
+from browser_runner.run.login import PlannedLogin
+from browser_runner.run.plan import Plan
+from browser_runner.run.spec import RunSpec
+from browser_runner.run.start import start_run
+from browser_runner.sandbox.job import JobResult
+from browser_runner_proxy.http import Origin
+from browser_runner_proxy.interfaces import ApprovalRequest, Event
+from browser_runner_proxy.policy.model import Policy
+from browser_runner_proxy.policy.rules import Tier
+from browser_runner_proxy.policy.sites import Site
+
+if TYPE_CHECKING:
+    from browser_runner.run.run import Run
+
+FOLLOWS_A_DAY = 50
+_TIME_FOR_A_PAGE = 50.0
+_EVERY_PUBLIC_SITE = Site("*", "*")
+
+
+@dataclass(frozen=True, slots=True)
+class Visit:
+    """An address to read. `query` is set for a search, and `why_ask` if a person must see the address first."""
+
+    url: str
+    origin: Origin
+    query: str | None = None
+    why_ask: str | None = None
+
+
+class Reader:
+    def __init__(self, run: "Run") -> None:
+        self._run = run
+        self._query = ""
+        self._results: list[SearchResult] = []
+        plan = run.plan
+        self._has_login = bool(plan.login != PlannedLogin() or plan.api_keys or plan.client_certificates)
+
+    def plan_visit(self, arguments: Arguments) -> Visit:
+        """Raises Refusal. A result that may go unasked is counted against the day's cap."""
+        if len(arguments.keys() & {"url", "search", "result"}) != 1:
+            raise Refusal("browser_read_web takes one of url, search and result.")
+        if query := arguments.get("search"):
+            if (template := self._run.plan.policy.search) is None:
+                raise Refusal("The policy names no search provider. The operator can set its `search`.")
+            return self._visit(template.replace("{}", quote(query, safe="", errors="replace")), query=query)
+        if "url" in arguments:
+            return self._visit(web_url(arguments["url"]), why_ask="the agent wrote this address itself")
+        if (number := int(arguments["result"])) > len(self._results):
+            raise Refusal(f"The last search has {len(self._results)} result(s).")
+        url = self._results[number - 1].url
+        if echoes(url, self._query):
+            return self._visit(url, why_ask="this search result's address repeats what the agent searched for")
+        if self._has_login and not self._count_follow():
+            return self._visit(url, why_ask=f"the agent has opened {FOLLOWS_A_DAY} search results today")
+        return self._visit(url)
+
+    def _visit(self, url: str, *, query: str | None = None, why_ask: str | None = None) -> Visit:
+        if (origin := origin_of(url)) is None:
+            raise Refusal("That is not a web address.")
+        visit = Visit(url, origin, query, why_ask if self._has_login else None)
+        if not self._policy_for(visit).serves_assets(origin):
+            raise Refusal("The reader opens only public sites.")
+        if visit.why_ask and self._run.person is None:
+            self._run.log.write(Event(origin.site, "reader", "", "denied", reason="nobody_to_ask"))
+            raise Refusal(f"Not opened: {visit.why_ask}, and there is nobody to ask. Search, and open a result.")
+        return visit
+
+    async def ask(self, visit: Visit) -> None:
+        """Raises Refusal unless a person says yes."""
+        why = (
+            f"{visit.why_ask}. The reader is signed out, but the site gets all of the address: does it hold your data?"
+        )
+        question = ApprovalRequest("request", "GET", visit.url, why)
+        await ask_for_consent(self._run, question, Event(visit.origin.site, "reader", ""))
+
+    async def read(self, visit: Visit, *, links: bool) -> tuple[Outcome, Text | None]:
+        """What to say about the page, and its text. A search has no text, but a list of results."""
+        run = self._run
+        if visit.query:
+            self._query, self._results = visit.query, []
+        async with start_run(self._plan_for(visit), run.store) as reader:
+            details = {"reader_run": reader.id, "search": bool(visit.query)}
+            run.log.write(Event(visit.origin.site, "reader.open", "", details=details))
+            await reader.open()
+            with closing(await PlaywrightClient.start(reader.sandbox, None, reader.stop)) as playwright:
+                outcome, view, text = await _load(reader, playwright, visit.url, links=links)
+            reader.job = JobResult(0, None)
+        if reader.result.outcome == Stopped.outcome:
+            run.stop()
+        if reader.result.problem:
+            raise BrowserError(f"The reader failed: {reader.result.problem}")
+        if outcome.failed or not visit.query:
+            return outcome, text
+        self._results = find_results(view.nodes or [], view.url)
+        if not self._results:
+            return outcome.noting("No result was found on the provider's page, which follows."), text
+        lines = [f"{number}. {each.title}\n{each.url}\n{each.snippet}" for number, each in enumerate(self._results, 1)]
+        listed = bounded("\n".join(["### Results", *lines]))
+        return listed.noting("Open one with browser_read_web and its number as result."), None
+
+    def _policy_for(self, visit: Visit) -> Policy:
+        """Assets sites get only GET and HEAD, with standard headers. A search can reach nothing but its provider."""
+        own = self._run.plan.policy
+        denials = tuple(rule for rule in own.rules if rule.tier is Tier.DENY)
+        if visit.query:
+            private = tuple(site for site in own.private if site.matches(visit.origin))
+            return Policy(assets=(Site.of(visit.origin),), private=private, rules=denials)
+        # A private site that the signed-in browser has no use for can only have been named for the reader.
+        used = (*own.allow, *own.assets, *own.tunnel)
+        private = tuple(site for site in own.private if not any(map(site.overlaps, used)))
+        return Policy(assets=(_EVERY_PUBLIC_SITE, *private), private=private, rules=denials)
+
+    def _plan_for(self, visit: Visit) -> Plan:
+        """Each field is named here, so that no login, key or file of the agent's run comes along by default."""
+        own = self._run.plan
+        # A pinned name may have a private address, so the signed-in browser's own are left out.
+        pins = {
+            host: address
+            for host, address in own.pins.items()
+            if visit.query or not any(site.matches_host(host) for site in own.policy.allow if not site.is_everything)
+        }
+        return Plan(
+            spec=RunSpec(audit=own.spec.audit, image=own.spec.image),
+            policy=self._policy_for(visit),
+            actor=own.actor,
+            task=f"the reader of run {self._run.id}",
+            login=PlannedLogin(),
+            api_keys=(),
+            inputs=(),
+            emulation=own.emulation,
+            pins=pins,
+            extra_ca=own.extra_ca,
+            approvals="deny",
+            timeout=_TIME_FOR_A_PAGE,
+            approval_timeout=own.approval_timeout,
+        )
+
+    def _count_follow(self) -> bool:
+        """The count is stored, so that reconnecting resets nothing. No option that a client can give is in its key."""
+        store, plan = self._run.store, self._run.plan
+        key = "reader:" + hashlib.sha256(repr((plan.login.account, plan.policy.search)).encode()).hexdigest()
+        today = int(store.now() // 86400)
+        with store.transaction(key):
+            day, count = map(int, (store.meta(key) or "0 0").split())
+            count = count + 1 if day == today else 1
+            store.set_meta(key, f"{today} {count}")
+        return count <= FOLLOWS_A_DAY
+
+
+async def _load(
+    run: "Run", playwright: PlaywrightClient, url: str, *, links: bool
+) -> tuple[Outcome, PageView, Text | None]:
+    """Open the address in the reader's run. Its blocked requests are told only if the page itself did not come."""
+    traffic, notes = Traffic(), GateNotes()
+    notes.follow(run)
+    run.watch_requests(traffic.watch)
+    await playwright.connect()
+    traffic.begin_step()
+    await playwright.ask("begin", typed=False)
+    reply = await playwright.call("browser_navigate", {"url": url})
+    signs = await Settler(traffic, playwright).settle(lambda: False)
+    view = await playwright.view()
+    if view.dialogs:
+        await playwright.call("browser_handle_dialog", {"accept": False})
+        view = await playwright.view()
+    try:
+        if reply.failed:
+            raise BrowserError(reply.text.removeprefix("### Error\n"))
+        if names := await playwright.files():
+            await playwright.ask("retire", names={names[0]: "download"})
+            return Outcome(), view, await playwright.read_file("download", given=False)
+        if (gate := notes.drain(after_input=False)).failed:
+            return gate.noting("The reader could not open the page."), view, None
+        outcome = describe_tabs(view).noting(*(f"The page may not be whole: {sign}." for sign in signs))
+        return outcome, view, await playwright.read_page(None, links=links)
+    except BrowserError as error:
+        return bounded(f"### Error\n{error}").then(Outcome(("The reader could not read it.",), failed=True)), view, None
