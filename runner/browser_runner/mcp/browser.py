@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 
 CALL_LIMIT = 120.0  # Seconds, not counting a person's.
 _TIME_TO_CLOSE = 10.0
-_TIME_FOR_A_SNAPSHOT = 6.0  # After a call has stopped waiting for a person.
+_TIME_FOR_A_SNAPSHOT = 4.0  # After a call has stopped waiting for a person.
 _TICK = 0.2
 _STOPPED = "A person stopped this browser, and it will not start again. Tell the user."
 

@@ -36,7 +36,7 @@ class _Note(NamedTuple):
 class GateNotes:
     def __init__(self) -> None:
         self._sites: tuple[Site, ...] = ()
-        self._open: dict[Flow, None] = {}  # Held requests, and writes that await their answer.
+        self._open: dict[Flow, bool] = {}  # Held requests and unanswered writes, and whether each has been told.
         self._sockets: dict[Flow, int] = {}  # How many unjudged messages of each have been told.
         self._clear()
 
@@ -54,7 +54,7 @@ class GateNotes:
         """Follow writes and held requests. Whatever goes wrong with one comes by `watch_problem`."""
         is_socket = flow.request.method == "WS"
         if flow.stage is Stage.HELD or (flow.stage is Stage.ALLOWED and flow.is_write):
-            self._open[flow] = None
+            self._open[flow] = False
         elif flow.stage is not Stage.SENT and flow in self._open:
             del self._open[flow]
             if flow.stage is Stage.ANSWERED and flow.response and flow.is_write:
@@ -78,11 +78,13 @@ class GateNotes:
             self._add("FAILED", flow, f"{problem.message[:1].upper()}{problem.message[1:]} [{problem.kind}]")
         elif problem.kind != Reason.BEACON:
             kind = "REFUSED" if problem.outcome == "refused" or _is_the_agents_doing(flow) else "BLOCKED"
+            self._has_failed |= kind == "REFUSED" and self._open.get(flow, False)  # The end of an earlier HELD.
             self._add(kind, flow, f"Not sent: {problem.message} [{problem.kind}]")
 
     def drain(self, *, after_input: bool) -> Outcome:
         """A step has failed if a page, a write or a file was lost, or if it gave input and a request was refused."""
         for flow in self._open:
+            self._open[flow] = True
             if flow.stage is Stage.HELD:
                 self._add("HELD", flow, f"Not sent: a person has yet to decide ({flow.asked.why}). Do not repeat it")
             else:

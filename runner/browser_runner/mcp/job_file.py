@@ -188,7 +188,7 @@ class JobFile:
             body.insert(0, "context = page.context")
         body += ["page.wait_for_load_state()", "return page.locator(':root').inner_text()"]
         imports = "".join(f"{line}\n" for use, line in _IMPORTS.items() if any(use in each for each in body))
-        source = f"{_HEAD}{imports}\n\ndef run(page):\n" + "".join(f"    {line}\n" for line in body)
+        source = f"{_HEAD}{imports}".rstrip() + "\n\n\ndef run(page):\n" + "".join(f"    {line}\n" for line in body)
         try:
             with tempfile.NamedTemporaryFile("w", encoding="utf-8", dir=self._path.parent, delete=False) as file:
                 file.write(source)

@@ -45,6 +45,7 @@ _LONGEST_WAIT_FOR_WRITES = 30.0
 # For a request or an answer that is between the browser and the gate.
 _ON_ITS_WAY_OUT = 2.0
 _ON_ITS_WAY_IN = 0.25
+_NOTICEABLE = 0.3
 _TICK = 0.01
 
 
@@ -91,7 +92,9 @@ class Settler:
         return patience.again if activity in self._restless else patience.first
 
     def _conclude(self, ages: dict[str, float], left: list[str], *, in_transit: bool) -> list[str]:
-        self.used_messages = any(_kind(activity) in ("reply", "messages") for activity in ages)
+        self.used_messages = (
+            sum(age for each, age in ages.items() if _kind(each) in ("reply", "messages")) > _NOTICEABLE
+        )
         self._restless -= ages.keys()
         if len(self._restless) < _REMEMBERED:
             self._restless.update(left)

@@ -56,6 +56,14 @@ def test_a_held_write_is_reported_until_its_outcome_is(run):
     assert run.notes.drain(after_input=True).notes == NOTHING
 
 
+def test_the_reply_that_brings_a_no_is_an_error(run):
+    flow = send(run, "/save", Stage.HELD)
+    assert not run.notes.drain(after_input=True).failed
+    reach(flow, Stage.REFUSED, Stage.DONE)
+    outcome = run.notes.drain(after_input=False)
+    assert (outcome.failed, outcome.exit_code) == (True, 3)
+
+
 def test_a_flood_of_refusals_is_counted_and_fails_only_a_step_that_gave_input(run):
     for after_input in (True, False):
         for number in range(100):
