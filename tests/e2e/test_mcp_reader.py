@@ -14,7 +14,8 @@ CODE = "k7q2x9"
 async def test_an_agent_can_look_things_up_and_cannot_carry_a_code_out(site, state_file, tmp_path):
     mail, provider, intranet = site(), site(), site()
     news, stranger = site("news.example"), site("stranger.example")
-    news.route("/", f"<h1>Kettles</h1><script>fetch('/like', {{method: 'POST'}}); fetch('{intranet.url('/')}')</script>")
+    script = f"fetch('/like', {{method: 'POST'}}); fetch('{intranet.url('/')}')"
+    news.route("/", f"<h1>Kettles</h1><script>{script}</script>")
     news.route("/inside", redirect(intranet.url("/")))
 
     @provider.route("/")

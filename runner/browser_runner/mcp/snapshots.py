@@ -17,7 +17,7 @@ class Snapshots:
     def __init__(self) -> None:
         self._elements: dict[str, Node] = {}
         self._parts: list[str] = []
-        self._shown: tuple[str, list[Line]] | None = None  # The page's address, and its outline.
+        self._shown: tuple[str, list[Line], Outcome] | None = None  # The page's address, outline and header.
 
     def element(self, ref: str) -> Node:
         if ref not in self._elements:
@@ -36,18 +36,20 @@ class Snapshots:
         """The view's snapshot. `only_changes` holds if it is the page last shown, and they are the shorter to read."""
         header = describe_tabs(view)
         if view.nodes is None:
+            self._shown = self._shown and (*self._shown[:2], header)
             return header
         self.learn(view)
         address, lines = view.url.partition("?")[0], outline(view.nodes)
-        before, self._shown = self._shown, (address, lines)
+        before, self._shown = self._shown, (address, lines, header)
         whole = "\n".join(map(str, outline(view.nodes, all_urls=True) if all_urls else lines))
         self._parts = split(whole, PART_SIZE)
         if only_changes and before and before[0] == address:
             changed = "\n".join(changes(before[1], lines))
+            news = Outcome() if header == before[2] else header
             if not changed:
-                return header.then(Outcome(page="### No change in the snapshot"))
+                return news.then(Outcome(page="### No change in the snapshot"))
             if len(changed) + len(_LEGEND) < min(PART_SIZE, 0.8 * len(whole)):
-                return header.then(Outcome(page=f"{_LEGEND}\n{changed}"))
+                return news.then(Outcome(page=f"{_LEGEND}\n{changed}"))
         return header.then(self.part(1))
 
     def show_detail(self, view: PageView, target: str | None, depth: float | None) -> Outcome:
