@@ -18,10 +18,10 @@ RUN python3 -m venv /opt/venv \
  && PIP_CONFIG_FILE=/host/pip.conf /opt/venv/bin/pip install --no-cache-dir playwright==${PLAYWRIGHT}
 
 FROM system AS runtime
-# pdftotext, and the older names of time zones, such as US/Eastern, which many machines still have.
+# TypeScript, pdftotext, and the older names of time zones, such as US/Eastern, which many machines have.
 RUN export DEBIAN_FRONTEND=noninteractive \
  && apt-get update \
- && apt-get install -y --no-install-recommends poppler-utils tzdata tzdata-legacy \
+ && apt-get install -y --no-install-recommends esbuild poppler-utils tzdata tzdata-legacy \
  && rm -rf /var/lib/apt/lists/* /var/cache/apt/archives/*.deb
 COPY --from=packages /opt/venv /opt/venv
 ENV PATH=/opt/venv/bin:/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin LANG=C.UTF-8 PLAYWRIGHT_BROWSERS_PATH=/opt/browsers

@@ -21,7 +21,15 @@ from browser_runner_guest.emulation import UnknownName, check_timezone, find_dev
 from browser_runner_guest.hold import HoldClock
 from browser_runner_guest.processes import Harness, Process, Reaper
 from browser_runner_guest.protocol import layout
-from browser_runner_guest.protocol.messages import LARGE_MESSAGE, Message, encode, encode_text, receive
+from browser_runner_guest.protocol.messages import (
+    LARGE_MESSAGE,
+    MAX_RETURNED,
+    Message,
+    encode,
+    encode_text,
+    receive,
+    why_too_large,
+)
 from browser_runner_guest.protocol.pipe import GUEST_WINDOW, Pipe, Stream
 from browser_runner_guest.storage import origins_to_fill
 
@@ -30,6 +38,17 @@ def leave(reason: str) -> NoReturn:
     """When PID 1 exits, the kernel kills everything else, and the engine removes the container."""
     print(reason, file=sys.stderr, flush=True)
     os._exit(1)
+
+
+def _take(name: str, limit: int) -> str | None:
+    """Read and delete a file that a job's process may have left for the guest."""
+    if not (path := Path(name)).is_file():
+        return None
+    text = path.read_text(encoding="utf-8")
+    path.unlink()
+    if why := why_too_large(text, limit):
+        raise ValueError(f"what the job returned is too large: {why}. Write it to a file in out/.")
+    return text
 
 
 class Agent:
@@ -179,6 +198,15 @@ class Agent:
         state, left_out = await self._browser.storage.save()
         stream.write(encode({"left_out": left_out}) + encode_text(state))
 
+    async def op_evidence(self, request: Message, stream: Stream) -> Message:
+        """A script that fails may have had it saved already, while its own browsers were still there."""
+        if not Path(layout.EVIDENCE).exists() and (request["is_running"] or await self._browser.shows_a_page()):
+            process = self._start(list(layout.EVIDENCE_COMMAND), dict(os.environ))
+            await process.exited
+            for fd in process.child[1:]:
+                os.close(fd)
+        return {"urls": [url[:2000] for url in json.loads(_take(layout.EVIDENCE, LARGE_MESSAGE) or "[]")]}
+
     async def op_put_files(self, request: Message, stream: Stream) -> Message:
         await files.receive_inputs(stream)
         return {}
@@ -210,6 +238,8 @@ class Agent:
             value = asyncio.create_task(self._harness.run(**request, env=self._environment))
             self._harness = None
         else:
+            if request["each"]:
+                boot.write_file(layout.EACH, json.dumps(request["each"]))
             try:
                 process = self._start(request["argv"], os.environ | environment)
             except OSError as error:
@@ -220,7 +250,7 @@ class Agent:
         exit_code = await process.attend(*stdio, control=stream)
         if exit_code == 0:
             await self._downloads.finish()
-        text = await value if value and not exit_code else None
+        text = None if exit_code else await value if value else _take(layout.VALUE, MAX_RETURNED)
         stream.write(encode({"exit_code": exit_code, "has_value": text is not None}))
         if text is not None:
             stream.write(encode_text(text))

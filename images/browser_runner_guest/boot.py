@@ -107,7 +107,7 @@ def start_driver() -> Child:
     """Playwright's node driver, as Playwright itself would start it once it has been imported."""
     version = f"{sys.version_info.major}.{sys.version_info.minor}"
     environment = {**os.environ, "PW_LANG_NAME": "python", "PW_LANG_NAME_VERSION": version}
-    return start([f"{layout.DRIVER}/node", f"{layout.DRIVER}/package/cli.js", "run-driver"], environment)
+    return start([layout.NODE, f"{layout.DRIVER}/package/cli.js", "run-driver"], environment)
 
 
 def start(argv: Sequence[str], environment: Mapping[str, str]) -> Child:

@@ -44,6 +44,10 @@ class Browser:
         await self.exited
         self._devtools.close()
 
+    async def shows_a_page(self) -> bool:
+        targets = (await self._devtools.call("Target.getTargets"))["targetInfos"]
+        return any(target["type"] == "page" and target["url"] != "about:blank" for target in targets)
+
     async def prepare_pages(self, user_agent: str | None, device: Message | None) -> None:
         """Give each page, frame and worker its user agent, device and sessionStorage, as it appears."""
         self._user_agent, self._overrides = overrides(user_agent, device)
@@ -55,8 +59,7 @@ class Browser:
         send = self._devtools.send
         send("Target.setDiscoverTargets", discover=True)
         send("Browser.setDownloadBehavior", behavior="allowAndName", downloadPath=layout.DOWNLOADS, eventsEnabled=True)
-        # The clipboard is the sandbox's own, and starts empty.
-        for name in ("clipboard-write", "clipboard-read"):
+        for name in layout.PERMISSIONS:
             send("Browser.setPermission", permission={"name": name}, setting="granted")
         while True:
             targets = (await self._devtools.call("Target.getTargets"))["targetInfos"]

@@ -13,5 +13,7 @@ if [ -f "$flags" ]; then
         *) export "$line" ;;
         esac
     done <"$flags"
+    # For evidence.js.
+    case "$*" in *--remote-debugging-port*) ;; *) set -- "$@" --remote-debugging-port=0 ;; esac
 fi
 exec /usr/lib/chromium/chromium-headless-shell "$@"

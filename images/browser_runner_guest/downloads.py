@@ -1,11 +1,12 @@
 """Downloads land in /job/out, under the names that their sites suggest. Those that do not are accounted for."""
 
 import asyncio
+import errno
 import filecmp
 import json
 import shutil
 import socket
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,11 +15,10 @@ from browser_runner_guest.protocol.messages import Message
 from browser_runner_guest.protocol.names import numbered_names
 
 STALL_LIMIT = 10.0
-_NOTICES = f"{layout.RUN}/downloads"
 _LONGEST_URL = 2000
 
 
-def publish(source: Path, suggested: str) -> str:
+def _publish(source: Path, suggested: str) -> str:
     """Put a finished download in out/, and return its name there. A different file of that name is left alone."""
     for name in numbered_names(Path(suggested).name.lstrip(".") or "download"):
         target = Path(layout.OUTPUTS, name)
@@ -37,11 +37,16 @@ def publish(source: Path, suggested: str) -> str:
     return name
 
 
-def notify(guid: str, state: str, name: str = "", url: str = "") -> None:
-    """Tell the guest, from a job's process, that a download has "begun", or is "saved", "failed" or "unwanted"."""
-    notice = {"guid": guid, "state": state, "name": name, "url": url[:_LONGEST_URL]}
-    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as sock:
-        sock.sendto(json.dumps(notice).encode(), _NOTICES)
+def notify(guid: str, state: str, **details: str) -> None:
+    """Tell the guest, from a job's process, that a download has "begun", "finished" or "failed", or is "unwanted".
+
+    Returns once the guest has acted on it.
+    """
+    with socket.socket(socket.AF_UNIX) as sock:
+        sock.connect(layout.DOWNLOAD_NOTICES)
+        sock.sendall(json.dumps({"guid": guid, "state": state, **details}).encode())
+        sock.shutdown(socket.SHUT_WR)
+        sock.recv(1)
 
 
 @dataclass(slots=True)
@@ -52,7 +57,7 @@ class _Download:
     failure: str | None = None
 
 
-class Downloads(asyncio.DatagramProtocol):
+class Downloads:
     """Follows the signed-in browser's downloads by its events, and those of a job's own browsers by `notify`."""
 
     def __init__(self) -> None:
@@ -63,18 +68,19 @@ class Downloads(asyncio.DatagramProtocol):
         self._progress = asyncio.Event()
 
     async def listen(self) -> None:
-        await asyncio.get_running_loop().create_datagram_endpoint(lambda: self, _NOTICES, family=socket.AF_UNIX)
+        await asyncio.start_unix_server(self._on_notice, layout.DOWNLOAD_NOTICES)
 
-    def datagram_received(self, data: bytes, addr: object) -> None:
-        notice = json.loads(data)
-        guid, state = notice["guid"], notice["state"]
-        if state == "begun":
-            self._begin(guid, notice["name"], notice["url"])
-        elif state == "failed":
-            self._fail(guid, size=0)
-        else:
-            self._missing.pop(guid, None)
-            self.site_names.add(notice["name"])
+    async def _on_notice(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        with closing(writer):
+            match json.loads(await reader.read()):
+                case {"guid": guid, "state": "begun", "name": name, "url": url}:
+                    self._begin(guid, name, url)
+                case {"guid": guid, "state": "finished", "path": path}:
+                    self._keep(guid, Path(path))
+                case {"guid": guid, "state": "failed"}:
+                    self._fail(guid, size=0)
+                case {"guid": guid, "state": "unwanted"}:
+                    self._missing.pop(guid, None)
 
     def on_begin(self, event: Message) -> None:
         self._begin(event["guid"], event["suggestedFilename"], event["url"])
@@ -95,11 +101,7 @@ class Downloads(asyncio.DatagramProtocol):
         if state == "canceled":
             self._fail(guid, size=max(download.received, event["totalBytes"]))
         elif state == "completed":
-            try:
-                self.site_names.add(publish(Path(event.get("filePath") or f"{layout.DOWNLOADS}/{guid}"), download.name))
-                del self._missing[guid]
-            except OSError:
-                self._fail(guid, size=received)
+            self._keep(guid, Path(event.get("filePath") or f"{layout.DOWNLOADS}/{guid}"))
 
     async def finish(self) -> None:
         """Wait for downloads that are still moving."""
@@ -120,6 +122,14 @@ class Downloads(asyncio.DatagramProtocol):
             self._known.add(guid)
             self._missing[guid] = _Download(name, url[:_LONGEST_URL])
             self.site_names.add(name)
+
+    def _keep(self, guid: str, file: Path) -> None:
+        if download := self._missing.get(guid):
+            try:
+                self.site_names.add(_publish(file, download.name))
+                del self._missing[guid]
+            except OSError as error:
+                download.failure = "no_room" if error.errno == errno.ENOSPC else "failed"
 
     def _fail(self, guid: str, size: float) -> None:
         """Chromium gives no reason. If what is free would not hold the download, that is one."""

@@ -1,6 +1,7 @@
 """The guest's half of copying files. Each file is a message and then its bytes; an empty message ends the list."""
 
 import os
+import re
 import stat
 from pathlib import Path
 
@@ -8,10 +9,13 @@ from browser_runner_guest.protocol import layout
 from browser_runner_guest.protocol.messages import chunks, encode, receive
 from browser_runner_guest.protocol.pipe import MAX_FRAME, Stream
 
+# The job did not choose these names either, so they too replace nothing.
+_EVIDENCE = re.compile(r"failure(-item)?(-[0-9]+)?\.(png|yml)")
+
 
 async def receive_inputs(stream: Stream) -> None:
     while header := await receive(stream):
-        path = Path(layout.INPUTS, header["name"])
+        path = Path(layout.JOB if header["is_module"] else layout.INPUTS, header["name"])
         path.parent.mkdir(parents=True, exist_ok=True)
         with path.open("wb") as file:
             async for data in chunks(stream, header["size"]):
@@ -35,7 +39,9 @@ async def send_outputs(stream: Stream, site_names: set[str]) -> None:
             elif not os.access(path, os.R_OK):
                 skip(name, "it is not readable")
             else:
-                await _send_file(stream, path, name, from_site=path.name in site_names)
+                await _send_file(
+                    stream, path, name, from_site=path.name in site_names or bool(_EVIDENCE.fullmatch(name))
+                )
             await stream.drain()
 
 

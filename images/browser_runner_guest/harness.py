@@ -4,26 +4,22 @@ It is forked before there is a job, connects to the browser, and then takes the 
 """
 
 import asyncio
-import dataclasses
-import datetime
 import gc
 import inspect
 import json
 import os
 import sys
 import time
-import traceback
 import types
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, BinaryIO
 
 from browser_runner_guest.boot import InHarness
 from browser_runner_guest.playwright_patches.early_driver import adopt_driver
 from browser_runner_guest.protocol import layout
-from browser_runner_guest.protocol.messages import MAX_RETURNED, Message, encode, encode_text, why_too_large
-
-_PLUMBING = ("/browser_runner_guest/", "/site-packages/playwright/", "/asyncio/")
+from browser_runner_guest.protocol.messages import Message, encode, encode_text
+from browser_runner_guest.results import NotJson, print_traceback, to_json
 
 
 class PlaywrightClient:
@@ -99,25 +95,34 @@ def _run_job(client: PlaywrightClient, job: Message, control: BinaryIO) -> int:
     if job["trace"]:
         client.wait(client.context.tracing.start(screenshots=True, snapshots=True, sources=True))
     try:
+        if job["each"]:
+            return _run_each(client, job["path"], **job["each"])
         value = client.wait(_load(job["path"])(client.page))
     except Exception as error:
-        _print_traceback(error)
+        print_traceback(error)
         return 1
     finally:
         if job["trace"]:
             _save_trace(client)
     try:
-        text = json.dumps(value, allow_nan=False, default=_plain)
-        if why := why_too_large(text, MAX_RETURNED):
-            raise ValueError(f"{why}; write it to a file in out/")
-    except (TypeError, ValueError, RecursionError) as error:
-        print(f"{job['path']}: what run() returned cannot be printed as JSON: {error}", file=sys.stderr)
+        _reply(control, encode_text(to_json(value)))
+    except NotJson as error:
+        print(f"{job['path']}: {error}", file=sys.stderr)
         return 1
-    _reply(control, encode_text(text))
     return 0
 
 
-def _load(path: str) -> Callable[[Any], Any | Coroutine[Any, Any, Any]]:
+def _run_each(client: PlaywrightClient, path: str, items: list[str], parallel: int) -> int:
+    from browser_runner_guest.each import Batch
+
+    batch = Batch(client.context, items)
+    client.wait((batch.run_async if client.form == "async" else batch.run_sync)(_load(path), parallel))
+    if batch.failures:
+        print(f"{batch.failures} of {len(items)} items failed.", file=sys.stderr)
+    return 1 if batch.failures else 0
+
+
+def _load(path: str) -> Callable[..., Any]:
     """The module is not `__main__`, so a block that runs the job outside the sandbox stays idle."""
     module = sys.modules["__job__"] = types.ModuleType("__job__")
     module.__file__ = path
@@ -125,35 +130,11 @@ def _load(path: str) -> Callable[[Any], Any | Coroutine[Any, Any, Any]]:
     return module.run  # type: ignore[no-any-return]
 
 
-def _plain(value: object) -> object:
-    """JSON for the other things that jobs commonly return."""
-    if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        return dataclasses.asdict(value)
-    if isinstance(value, datetime.date | datetime.time):
-        return value.isoformat()
-    if isinstance(value, set | frozenset):
-        return sorted(value, key=str)
-    if isinstance(value, Path):
-        return str(value)
-    hint = " (is an `await` missing?)" if inspect.isawaitable(value) else ""
-    raise TypeError(f"it holds a {type(value).__name__}{hint}")
-
-
 def _save_trace(client: PlaywrightClient) -> None:
     try:
         client.wait(client.context.tracing.stop(path=layout.TRACE))
     except Exception as error:
         print(f"The trace could not be saved: {error}", file=sys.stderr)
-
-
-def _print_traceback(error: Exception) -> None:
-    report = traceback.TracebackException.from_exception(error)
-    pending = [report]
-    while pending:
-        part = pending.pop()
-        part.stack[:] = [frame for frame in part.stack if not any(path in frame.filename for path in _PLUMBING)]
-        pending += filter(None, [part.__cause__, part.__context__, *(part.exceptions or ())])
-    report.print()
 
 
 def _receive(control: BinaryIO) -> Message:

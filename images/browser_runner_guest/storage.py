@@ -75,8 +75,7 @@ class Storage:
     def prepare_tab(self, tab: str) -> None:
         """Have a new tab's first document of each origin find that origin's sessionStorage."""
         for origin, given in self._given.items():
-            if items := given.get("sessionStorage"):
-                source = _FILL_SESSION_STORAGE % (json.dumps(origin), json.dumps(items))
+            if source := session_storage_script(given):
                 self._devtools.send("Page.enable", tab)
                 added = self._devtools.send("Page.addScriptToEvaluateOnNewDocument", tab, source=source)
                 self._unfilled[tab, origin] = added
@@ -194,6 +193,12 @@ class Storage:
         added = self._unfilled.pop((tab, _origin_of(event["frame"]["url"])), None)
         if added and added.done() and (script := added.result().get("result")):
             self._devtools.send("Page.removeScriptToEvaluateOnNewDocument", tab, **script)
+
+
+def session_storage_script(origin: Message) -> str | None:
+    """A script that gives a new document the sessionStorage of one of a storageState's origins, if it has none."""
+    items = origin.get("sessionStorage")
+    return _FILL_SESSION_STORAGE % (json.dumps(origin["origin"]), json.dumps(items)) if items else None
 
 
 @cache

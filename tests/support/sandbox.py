@@ -9,6 +9,7 @@ from textwrap import dedent
 
 from browser_runner.sandbox.engine import open_engine
 from browser_runner.sandbox.files import Receiver
+from browser_runner.sandbox.forms import Form, form_of
 from browser_runner.sandbox.job import Job
 from browser_runner.sandbox.launch import SandboxSpec
 from browser_runner.sandbox.sandbox import Sandbox
@@ -55,8 +56,9 @@ class Ran:
         return loads(self.line or self.stdout.splitlines()[-1])
 
 
-def launch(*, settings=None, **spec):
-    spec = SandboxSpec(secrets.token_hex(6), **spec)
+def launch(*, settings=None, harness=True, script=None, **spec):
+    form = form_of(script) if script else Form.SYNC
+    spec = SandboxSpec(secrets.token_hex(6), harness=form if harness and form is not Form.PROGRAM else None, **spec)
     started = open_engine(replace(load_settings(), **settings or {})).launch(spec)
     authority = Authority()
     started.trust(authority.pem, authority.spki)

@@ -6,7 +6,9 @@ import itertools
 import json
 import os
 import shutil
+import subprocess
 import sys
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
@@ -15,15 +17,17 @@ from playwright._impl.browser import Browser
 from playwright._impl.client_instrumentation import ClientInstrumentation
 from playwright._impl.download import Download
 
-from browser_runner_guest.downloads import STALL_LIMIT, notify, publish
+from browser_runner_guest.downloads import STALL_LIMIT, notify
 from browser_runner_guest.protocol import layout
+from browser_runner_guest.storage import session_storage_script
 
 _downloads: dict[Any, list[asyncio.Task[None]]] = {}  # By context, while it is open.
+_is_signed_in = ContextVar("_is_signed_in", default=False)  # Of the context that this task is making.
 
 
 @functools.cache
 def patch_for_any_job() -> None:
-    _before(ClientInstrumentation, "run_before_create_browser_context", lambda _, options: _use_device(options))
+    _before(ClientInstrumentation, "run_before_create_browser_context", lambda _, options: _set_defaults(options))
     _before(Download, "cancel", _give_up)
     _before(Download, "delete", _give_up)
 
@@ -33,13 +37,13 @@ def follow_script(manager: Any) -> None:
     patch_for_any_job()
     _hook_contexts()
     if hasattr(manager, "__aexit__"):
-        _before(manager, "__aexit__", lambda self, *_: _finish_on(self._client and self._client._connection))
+        _before(manager, "__aexit__", lambda self, *error: _leave(self._client and self._client._connection, *error))
         return
     leave = manager.__exit__
 
     def finish_and_leave(self: Any, *details: Any) -> None:
         if _downloads and not self._dispatcher_fiber.dead:
-            self._playwright._sync(_finish_on(self._client._connection))
+            self._playwright._sync(_leave(self._client._connection, *details))
         leave(self, *details)
 
     manager.__exit__ = finish_and_leave
@@ -63,8 +67,14 @@ def _before(owner: type, name: str, hook: Any) -> None:
     setattr(owner, name, hooked)
 
 
-async def _use_device(options: dict[str, Any]) -> None:
-    """A job that gives a context a screen of its own keeps it."""
+async def _set_defaults(options: dict[str, Any]) -> None:
+    """Make a new context like the signed-in one, where the job has not chosen otherwise."""
+    if options.get("permissions") is None:
+        options["permissions"] = layout.PERMISSIONS
+    # pytest-playwright makes the contexts, so an unchanged suite has no place to pass the login.
+    if "PYTEST_CURRENT_TEST" in os.environ and options.get("storage_state") is None:
+        options["storage_state"] = layout.STATE
+    _is_signed_in.set(str(options.get("storage_state")) == layout.STATE)
     if Path(layout.DEVICE).exists() and not (options.get("viewport") or options.get("no_viewport")):
         for name, value in json.loads(Path(layout.DEVICE).read_text(encoding="utf-8")).items():
             if name != "default_browser_type" and options.get(name) is None:
@@ -85,10 +95,15 @@ async def _follow(context: Any) -> None:
     pending = _downloads[context] = []
 
     def on_download(download: Any) -> None:
-        notify(_guid(download), "begun", download.suggested_filename, download.url)
+        notify(_guid(download), "begun", name=download.suggested_filename, url=download.url)
         pending.append(asyncio.create_task(_keep(download)))
 
     context.on("download", on_download)
+    if _is_signed_in.get():
+        # Playwright's storageState has no sessionStorage.
+        for origin in json.loads(Path(layout.STATE).read_text(encoding="utf-8"))["origins"]:
+            if script := session_storage_script(origin):
+                await context.add_init_script(script=script, path=None)
     if os.environ[layout.SCRIPT_VARIABLE] == "trace":
         unset = dict.fromkeys(("name", "title", "aria_snapshots", "screen_snapshots", "live"))
         await context.tracing.start(snapshots=True, screenshots=True, sources=True, **unset)
@@ -96,11 +111,11 @@ async def _follow(context: Any) -> None:
 
 async def _keep(download: Any) -> None:
     try:
-        name = publish(await download.path(), download.suggested_filename)
-    except (Error, OSError):
+        path = await download.path()
+    except Error:
         notify(_guid(download), "failed")
     else:
-        notify(_guid(download), "saved", name)
+        notify(_guid(download), "finished", path=str(path))
 
 
 async def _wait_while_moving(downloads: list[asyncio.Task[None]]) -> None:
@@ -114,7 +129,9 @@ async def _wait_while_moving(downloads: list[asyncio.Task[None]]) -> None:
                 download.cancel()
 
 
-async def _finish_on(connection: object) -> None:
+async def _leave(connection: object, kind: object = None, error: object = None, trace: object = None) -> None:
+    if _downloads and isinstance(error, Exception):  # The browsers that the script has launched are about to go.
+        await asyncio.to_thread(subprocess.run, layout.EVIDENCE_COMMAND, capture_output=True, check=False)
     await _finish([context for context in _downloads if context._connection is connection])
 
 

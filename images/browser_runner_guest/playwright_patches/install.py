@@ -31,7 +31,16 @@ TARGETS = {
     "async_api/_context_manager.py": ["async def __aexit__(", "self._client"],
     "driver/package/cli.js": [],
     "driver/package/lib/bootstrap.js": [],
-    "driver/package/lib/coreBundle.js": ["async _collectDB(dbInfo)", "async restore(originState, clearExisting)"],
+    "driver/package/lib/coreBundle.js": [
+        "async _collectDB(dbInfo)",
+        "async restore(originState, clearExisting)",
+        "runBeforeCreateBrowserContext(options)",
+        "runAfterCreateBrowserContext(",
+        "runBeforeCloseBrowserContext(this)",
+        "this._instrumentation = ",
+        "this._artifact = ",
+        "absolutePath",
+    ],
 }
 
 _CONTEXT_HOOK = f"""
@@ -67,6 +76,10 @@ def check_targets(playwright: Path) -> None:
 def install() -> None:
     check_targets(PLAYWRIGHT)
     Path(layout.DRIVER).symlink_to(PLAYWRIGHT / "driver")
+    # Node looks here from any folder.
+    Path("/node_modules").mkdir()
+    for name in ("playwright", "playwright-core"):
+        Path("/node_modules", name).symlink_to(LIBRARY.parent)
     _append(LIBRARY / "bootstrap.js", f'require("{HERE}/driver.js");')
     _append(PLAYWRIGHT / "_impl/waiter.py", f"from {__package__}.timers import wait_for_timeout")
     for form in ("sync_api", "async_api"):
@@ -119,4 +132,4 @@ def _install_browser() -> None:
 
 
 def _node(script: str) -> str:
-    return subprocess.check_output([f"{layout.DRIVER}/node"], input=script, text=True)
+    return subprocess.check_output([layout.NODE], input=script, text=True)

@@ -17,6 +17,9 @@ CDP_PORT = 19222
 PROXY_URL = f"http://127.0.0.1:{PROXY_PORT}"
 CDP_URL = f"http://127.0.0.1:{CDP_PORT}"
 
+# Granted to every page. The clipboard is the sandbox's own, and starts empty.
+PERMISSIONS = ["clipboard-read", "clipboard-write", "screen-wake-lock"]
+
 JOB = "/job"
 INPUTS = "/job/in"
 OUTPUTS = "/job/out"
@@ -32,8 +35,16 @@ CHROMIUM_LOG = "/tmp/sandbox/chromium.log"
 CHROMIUM_FLAGS = "/tmp/sandbox/chromium-flags"  # Flags and variables. Also named in chromium.sh.
 DEVICE = "/tmp/sandbox/device.json"  # Options for new_context(), if the run has a device.
 HOLD_CLOCK = "/tmp/sandbox/held"  # Also named in driver.js.
+# These are also named in the JavaScript that writes or reads them.
+DOWNLOAD_NOTICES = "/tmp/sandbox/downloads"
+EVIDENCE = "/tmp/sandbox/evidence.json"
+VALUE = "/tmp/sandbox/value.json"
+EACH = "/tmp/sandbox/each.json"
 
+GUEST = "/opt/guest/browser_runner_guest"
 DRIVER = "/opt/driver"  # A link to Playwright's node and its package.
+NODE = f"{DRIVER}/node"
+EVIDENCE_COMMAND = (NODE, f"{GUEST}/evidence.js")
 DEVICES = "/opt/guest/devices.json"
 STORAGE_SCRIPT = "/opt/guest/storage.js"
 SCRIPT_VARIABLE = "SANDBOX_SCRIPT"  # Set for scripts and commands: see playwright_patches/contexts.py.

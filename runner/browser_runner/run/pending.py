@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Self
 
 from browser_runner.sandbox.emulation import Emulation, choose_emulation
 from browser_runner.sandbox.engine import open_engine
+from browser_runner.sandbox.forms import Form
 from browser_runner.sandbox.job import Job
 from browser_runner.sandbox.launch import Launch, SandboxSpec
 from browser_runner.settings import Settings
@@ -36,14 +37,9 @@ def prestart_sandbox(
 ) -> PendingSandbox:
     """Start a container in the background, with no credentials or policy. Pass it to `start_run`, or close it."""
     run_id = new_id()
-    spec = SandboxSpec(
-        run_id,
-        image,
-        harness,
-        job.source if job else None,
-        emulation or choose_emulation(),
-        job.packages if job else None,
-    )
+    form = job.form if job else Form.SYNC  # With the job still unknown, the commonest.
+    warmed = form if harness and form in (Form.SYNC, Form.ASYNC) else None
+    spec = SandboxSpec(run_id, image, warmed, emulation or choose_emulation(), job.packages if job else None)
     launch = open_engine(settings).launch(spec)
     try:
         from browser_runner_proxy.transport.authority import Authority

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from browser_runner.run.own_files import own_files
 from browser_runner.run.plan import Plan
 from browser_runner.run.report import Report
-from browser_runner.sandbox.files import Copied, Outputs, Receiver
+from browser_runner.sandbox.files import Copied, Outputs, Receiver, site_and_path
 from browser_runner.sandbox.host_files import Input
 from browser_runner.sandbox.sandbox import Sandbox
 from browser_runner.store.database import Store
@@ -16,6 +16,13 @@ from browser_runner_proxy.interfaces import Approval, ApprovalRequest, Approver,
 async def copy_in(sandbox: Sandbox, inputs: Sequence[Input], log: AuditLog) -> None:
     for file in await sandbox.put_files(inputs):
         log.write(_copied("file.in", file, None))
+
+
+async def note_where_it_stood(sandbox: Sandbox, report: Report) -> None:
+    """For a job that has timed out: save evidence in out/, and report the pages that were open."""
+    for url in await sandbox.save_evidence(is_running=True):
+        site, path = site_and_path(url)
+        report.add(Problem("page_at_time_out", "a page was here when the time ran out", site=site, path=path))
 
 
 async def copy_out(

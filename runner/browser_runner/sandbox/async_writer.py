@@ -23,17 +23,27 @@ class AsyncWriter:
     def __init__(self, file: IO[bytes]) -> None:
         self.in_a_line = False
         self._file = file
+        self._status = ""
         self._write = terminal_writer(file)
         self._last: Future[None] | None = None
 
     async def write(self, data: bytes) -> None:
         """Writes keep their order, even if this call is cancelled."""
         self.in_a_line = not data.endswith(b"\n")
+        await self.show_status("")
         self._last = _after(self._last, lambda: self._write(data))
         await asyncio.wrap_future(self._last)
 
+    async def show_status(self, text: str) -> None:
+        """On a terminal, show a line of the runner's own, such as a progress bar, until the next write."""
+        if text != self._status and self._file.isatty() and not (text and self.in_a_line):
+            self._status = text
+            self._last = _after(self._last, lambda: os.write(self._file.fileno(), f"\r\x1b[K{text}".encode()))
+            await asyncio.wait([asyncio.wrap_future(self._last)])
+
     async def settle(self) -> bool:
         """Wait for what was written to reach the screen. False if some of it may still come later."""
+        await self.show_status("")
         if self._last is None:
             return True
         if self._file.isatty():
@@ -48,7 +58,7 @@ class AsyncWriter:
         return True
 
 
-def _after(earlier: Future[None] | None, work: Callable[[], None]) -> Future[None]:
+def _after(earlier: Future[None] | None, work: Callable[[], object]) -> Future[None]:
     """In a daemon thread: an executor's would keep the process alive for as long as the reader stalls."""
     done: Future[None] = Future()
     done.set_running_or_notify_cancel()

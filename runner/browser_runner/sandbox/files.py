@@ -52,7 +52,7 @@ async def send_inputs(stream: Stream, inputs: Sequence[Input]) -> list[Copied]:
             with one.path.open("rb") as file:
                 status = os.fstat(file.fileno())
                 header = {"name": one.name, "size": status.st_size, "executable": bool(status.st_mode & 0o111)}
-                stream.write(messages.encode(header))
+                stream.write(messages.encode(header | {"is_module": one.is_module}))
                 while left := status.st_size - file.tell():
                     if not (data := file.read(min(left, MAX_FRAME))):
                         raise RunnerError(f"--in {one.path}: it changed while it was being copied.")
@@ -148,12 +148,16 @@ class Receiver:
     def _lose(self, name: str, cause: str, url: str) -> None:
         why, fix = _LOSSES.get(cause, _LOSSES["failed"])
         why = why.format(space=f"{self._max_bytes >> 20:,} MiB")
-        site = path = None
-        if found := re.match(r"https?://(?:[^/?#]*@)?([^/?#]{1,260})([^?#]{0,200})", url):
-            site, path = one_line(found[1]), one_line(found[2])
+        site, path = site_and_path(url)
         message = f"the download {_shown(name)} was lost: {why}"
         self.outputs.skipped.append((name, why))
         self.outputs.problems.append(Problem("download_lost", message, fix, "incomplete", site=site, path=path))
+
+
+def site_and_path(url: str) -> tuple[str, str] | tuple[None, None]:
+    """Of a URL that the sandbox has named, without its password and its query."""
+    found = re.match(r"https?://(?:[^/?#]*@)?([^/?#]{1,260})([^?#]{0,200})", url)
+    return (one_line(found[1]), one_line(found[2])) if found else (None, None)
 
 
 def _shown(name: str) -> str:

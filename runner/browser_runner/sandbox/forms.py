@@ -4,6 +4,7 @@ A wrong guess would end well having done nothing, or do the work twice. So a fil
 """
 
 import ast
+import re
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from enum import StrEnum
@@ -13,14 +14,25 @@ from browser_runner.errors import InputError
 _Function = ast.FunctionDef | ast.AsyncFunctionDef
 _Definition = _Function | ast.ClassDef
 
+JAVASCRIPT_SUFFIXES = (".js", ".ts", ".mjs", ".mts", ".cjs", ".cts")
+_EXPORTS_A_JOB = re.compile(
+    r"^(export\s+(default\b|(async\s+)?(function|const)\s+run\b|\{[^}]{0,500}\b(run|default)\s*[,}])"
+    r"|(module\.)?exports\.(run|default)\s*=|module\.exports\s*=\s*([^{\s]|\{[^}]{0,500}\brun\b))",
+    re.MULTILINE,
+)
+_TAKES_A_PAGE = re.compile(r"\b(?:function\s+(\w+)|(?:const|let)\s+(\w+)\s*=\s*(?:async)?)\s*\(?\s*\{?\s*page\b")
+
 
 class Form(StrEnum):
     SYNC = "sync"  # def run(page)
     ASYNC = "async"  # async def run(page)
+    JAVASCRIPT = "javascript"  # export default async (page) => ...
     PROGRAM = "program"  # A script or a command, run as it is.
 
 
 def form_of(source: str, name: str = "job.py") -> Form:
+    if name.endswith(JAVASCRIPT_SUFFIXES):
+        return _form_of_javascript(source, name)
     module = _parse(source, name)
     imported = list(_outside_definitions(module))
     as_script = [*imported, *(inner for node in imported if _is_main_block(node) for inner in ast.walk(node))]
@@ -33,6 +45,18 @@ def form_of(source: str, name: str = "job.py") -> Form:
         raise InputError(
             f"{name}, line {idle.lineno}: nothing calls {idle.name}, so this file would do nothing.\n"
             "A job is a function named run: `def run(page):`. A script must call its own functions."
+        )
+    return Form.PROGRAM
+
+
+def _form_of_javascript(source: str, name: str) -> Form:
+    if _EXPORTS_A_JOB.search(source):
+        return Form.JAVASCRIPT
+    idle = None if re.search(r"\.(launch|connect)\w*\(", source) else _TAKES_A_PAGE.search(source)
+    if idle and len(re.findall(rf"\b{idle[1] or idle[2]}\b", source)) == 1:
+        raise InputError(
+            f"{name}: nothing calls {idle[1] or idle[2]}, so this file would do nothing.\n"
+            "A job is the file's default export: `export default async function (page) {`."
         )
     return Form.PROGRAM
 

@@ -2,8 +2,9 @@
 
 import hashlib
 import os
+import re
 import stat
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,6 +25,7 @@ LIMITS = f"{MAX_FILES:,} files or {MAX_BYTES >> 30} GiB"
 class Input:
     path: Path
     name: str
+    is_module: bool = False  # It goes beside the job, not in in/.
 
 
 def collect_inputs(paths: Iterable[Path], secret: Iterable[Path] = ()) -> list[Input]:
@@ -52,7 +54,36 @@ def collect_inputs(paths: Iterable[Path], secret: Iterable[Path] = ()) -> list[I
     return list(inputs.values())
 
 
-def _walk(given: Path) -> Iterator[Input]:
+def collect_modules(folder: Path, secret: Iterable[Path]) -> list[Input]:
+    """The files of a job's folder. Hidden ones, environments and logins stay behind, and so does an old out/."""
+    kept_out = [path.stat() for path in secret if os.path.isfile(path)]  # noqa: PTH113 - it never raises
+    modules, total = [], 0
+    try:
+        for found in _walk(folder, option="", skip=_is_no_module):
+            status = found.path.stat()
+            if not (any(os.path.samestat(status, one) for one in kept_out) or _looks_like_a_login(found.path)):
+                modules.append(Input(found.path, found.name.partition("/")[2], is_module=True))
+            total += status.st_size
+            if len(modules) > MAX_FILES or total > MAX_BYTES:
+                raise InputError(f"{folder}: more than {LIMITS}. Give the job a folder of its own.")
+    except OSError as error:
+        raise InputError(f"{error.filename or folder}: {error.strerror}.") from None
+    return modules
+
+
+def _is_no_module(path: Path, root: Path) -> bool:
+    is_playwright = path.parent.name == "node_modules" and path.name in ("playwright", "playwright-core")
+    is_python_cache = path.name == "__pycache__" or (path / "pyvenv.cfg").exists()
+    return path.name.startswith(".") or is_playwright or is_python_cache or path in (root / "in", root / "out")
+
+
+def _looks_like_a_login(path: Path) -> bool:
+    """Playwright's guide has people keep a storageState file beside their tests."""
+    with path.open("rb") as file:
+        return bool(re.match(rb'\s*\{\s*"cookies"\s*:\s*\[|# (Netscape )?HTTP Cookie File', file.read(100)))
+
+
+def _walk(given: Path, option: str = "--in ", skip: Callable[[Path, Path], bool] = lambda *_: False) -> Iterator[Input]:
     def fail(error: OSError) -> None:
         raise error
 
@@ -63,11 +94,14 @@ def _walk(given: Path) -> Iterator[Input]:
     if not given.is_dir():
         raise InputError(f"--in {given}: this is neither a file nor a folder. Save it to a file first.")
     root = given.resolve()
-    for folder, _, names in root.walk(on_error=fail):
-        for path in (folder / name for name in sorted(names)):
+    for folder, folders, names in root.walk(on_error=fail):
+        folders[:] = (name for name in folders if not skip(folder / name, root))
+        for path in (folder / name for name in sorted(names) if not skip(folder / name, root)):
             # A link must not hand the job a file that the operator never named.
             if not path.resolve().is_relative_to(root):
-                raise InputError(f"--in {given}: {path} is a link out of the folder. Remove it, or copy the file in.")
+                raise InputError(
+                    f"{option}{given}: {path} is a link out of the folder. Remove it, or copy the file in."
+                )
             if path.is_file():
                 yield Input(path, Path(name, path.relative_to(root)).as_posix())
 

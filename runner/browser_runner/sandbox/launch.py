@@ -10,7 +10,7 @@ from typing import Protocol
 
 from browser_runner.errors import RunnerError
 from browser_runner.sandbox.emulation import Emulation, choose_emulation
-from browser_runner.sandbox.forms import Form, form_of
+from browser_runner.sandbox.forms import Form
 from browser_runner.sandbox.packages import Packages
 from browser_runner.settings import Settings
 from browser_runner_guest.protocol import layout
@@ -25,18 +25,9 @@ SWEEP_INTERVAL = 60
 class SandboxSpec:
     run_id: str
     image: str | None = None
-    harness: bool = True
-    script: str | None = None
+    harness: Form | None = Form.SYNC  # Which Playwright to warm up beside Chromium.
     emulation: Emulation = field(default_factory=choose_emulation)
     packages: Packages | None = None  # To add to our image, where the engine can build.
-
-    @property
-    def harness_form(self) -> Form | None:
-        """Which Playwright to warm up beside Chromium. With the job still unknown, the commoner one."""
-        if not self.harness:
-            return None
-        form = Form.SYNC if self.script is None else form_of(self.script)
-        return None if form is Form.PROGRAM else form
 
 
 class Launch(Protocol):
@@ -87,7 +78,7 @@ class BaseLaunch:
                 "version": layout.PIPE_VERSION,
                 "ca_pem": authority[0],
                 "ca_spki": authority[1],
-                "harness": self._spec.harness_form,
+                "harness": self._spec.harness,
                 "heartbeat_limit": layout.HEARTBEAT_LIMIT,
                 "chromium_sandbox": self._settings.chromium_sandbox,
                 **asdict(self._spec.emulation),

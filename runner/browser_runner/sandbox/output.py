@@ -23,6 +23,7 @@ _UNFINISHED = re.compile(
     r"(?:(?:\x1b\[|\x9b)[0-?]{0,64}[ -/]{0,8}|\x1b[\]PX^_][^\x07\x1b\n]{0,2048}\x1b?|\x1b[ -/]{0,8}|\r)\Z"
 )
 _LONGEST = 2052
+_BAR_WIDTH = 20
 
 
 class ControlFilter:
@@ -54,6 +55,11 @@ def json_line(value: object) -> str:
 def _strip(text: str) -> bytes:
     # A lone carriage return would let the job write over a line, so a progress bar gets a line for each step.
     return _SEQUENCE.sub("", re.sub("\r\n?", "\n", text)).encode()
+
+
+def progress_bar(done: int, total: int) -> str:
+    filled = _BAR_WIDTH * min(done, total) // max(total, 1)
+    return f"[{'#' * filled:<{_BAR_WIDTH}}] {min(done, total):,}/{total:,}"
 
 
 def terminal_writer(file: IO[bytes]) -> Callable[[bytes], None]:

@@ -39,6 +39,7 @@ type OnConnection = Callable[[Stream], Awaitable[None]]
 _log = logging.getLogger(__name__)
 
 START_LIMIT = 180.0  # A run's own time limit begins only once its browser is signed in.
+_EVIDENCE_LIMIT = 20.0
 _NO_CHROMIUM_SANDBOX = re.compile("No usable sandbox|namespace|zygote_host_impl|credentials\\.cc")
 
 
@@ -137,10 +138,23 @@ class Sandbox:
         relays = self._start(_relay(process.stdout, on_stdout)), self._start(_relay(process.stderr, on_stderr))
         try:
             await asyncio.gather(process._result, *relays)
-            return process._result.result()
+            result = process._result.result()
         finally:
             for task in (feeding, process._result, *relays):
                 task.cancel()
+        for url in await self.save_evidence(is_running=False) if result.exit_code else ():
+            await _give(on_stderr, f"The page was at {url}\n".encode())
+        return result
+
+    async def save_evidence(self, *, is_running: bool) -> list[str]:
+        """Put a screenshot and a snapshot of the open pages in out/. Returns their URLs, as the sandbox tells them."""
+        with suppress(TimeoutError):
+            async with (
+                asyncio.timeout(_EVIDENCE_LIMIT),
+                self._request(self._send("evidence", is_running=is_running)) as stream,
+            ):
+                return [one_line(str(url)) for url in field(await _reply(stream), "urls", list)]
+        return []
 
     async def spawn(self, argv: Sequence[str]) -> Process:
         """Start a command with the job's environment. Read both of its outputs, or it will stall."""
@@ -185,7 +199,8 @@ class Sandbox:
         number = next(self._process_numbers)
         stdin, stdout, stderr = (self._send("stdio", process=number, fd=fd) for fd in range(3))
         details = {"form": job.form, "path": job.path, "source": job.source, "args": job.args, "argv": job.argv}
-        control = self._send("run", process=number, trace=job.trace, **details)
+        each = None if job.items is None else {"items": job.items, "parallel": job.parallel}
+        control = self._send("run", process=number, trace=job.trace, each=each, **details)
 
         async def result() -> JobResult:
             async with self._request(control):
@@ -330,10 +345,14 @@ async def _feed(source: AsyncIterable[bytes] | None, stream: Stream) -> None:
 async def _relay(stream: Stream, sink: Sink) -> None:
     try:
         while data := await _read_or_end(stream):
-            if inspect.isawaitable(done := sink(data)):
-                await done
+            await _give(sink, data)
     finally:
         stream.close()
+
+
+async def _give(sink: Sink, data: bytes) -> None:
+    if inspect.isawaitable(done := sink(data)):
+        await done
 
 
 async def _read_or_end(stream: Stream) -> bytes:
