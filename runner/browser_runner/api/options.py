@@ -82,7 +82,7 @@ def read_job(job: StrPath | Job, args: Sequence[str], trace: bool) -> Job:
     if isinstance(args, str) or not all(isinstance(argument, str) for argument in args):
         raise InputError('args: give a list of strings, such as args=["7"].')
     if isinstance(job, Job):
-        return Job(job.form, (*job.args, *args), job.name, job.source, job.trace or trace)
+        return replace(job, args=(*job.args, *args), trace=job.trace or trace)
     if not isinstance(job, str | os.PathLike) or "\n" in os.fspath(job):
         raise InputError("job: give a file's path, Job.from_source(text) or Job.from_command(argv).")
     return Job.from_file(Path(job), args, trace)

@@ -14,6 +14,7 @@ from browser_runner.run.plan import Plan
 from browser_runner.run.result import Result
 from browser_runner.run.start import start_run
 from browser_runner.sandbox.async_writer import AsyncWriter
+from browser_runner.sandbox.output import progress_bar
 from browser_runner.signals import on_stop_signal
 from browser_runner.store.database import Store
 from browser_runner.terminal import one_line
@@ -28,11 +29,20 @@ class _Screen:
     def __init__(self, *, asks: bool) -> None:
         self.stdout, self.stderr = AsyncWriter(sys.stdout.buffer), AsyncWriter(sys.stderr.buffer)
         self.prompt = TerminalPrompt(self.stdout.settle, self.stderr.settle) if asks else None
+        self._items_done = 0
 
     async def write(self, writer: AsyncWriter, data: bytes) -> None:
         if self.prompt:
             await self.prompt.screen_free()
         await writer.write(data)
+
+    async def write_results(self, total: int, data: bytes) -> None:
+        """The stdout of --each, which has a line for each item."""
+        await self.stderr.show_status("")
+        await self.write(self.stdout, data)
+        self._items_done += data.count(b"\n")
+        if not self.stdout.in_a_line:
+            await self.stderr.show_status(progress_bar(self._items_done, total))
 
     async def line(self, writer: AsyncWriter, text: str) -> None:
         await self.write(writer, b"\n" * writer.in_a_line + f"{text}\n".encode())
@@ -64,7 +74,9 @@ async def run_in_foreground(plan: Plan, store: Store, *, watch: bool, on_started
             from browser_runner.cli.watching import show_in_console
 
             await show_in_console(run, outlasting)
-        await run.execute(partial(screen.write, screen.stdout), partial(screen.write, screen.stderr))
+        items = plan.spec.job.items if plan.spec.job else None
+        on_stdout = partial(screen.write_results, len(items)) if items else partial(screen.write, screen.stdout)
+        await run.execute(on_stdout, partial(screen.write, screen.stderr))
     result = run.result
     concluding = asyncio.create_task(screen.conclude(result))
     on_stop_signal(concluding.cancel)

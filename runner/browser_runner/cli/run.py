@@ -12,7 +12,7 @@ from browser_runner.cli.startup import starting_up
 from browser_runner.client.server import find_server
 from browser_runner.errors import InputError
 from browser_runner.run.result import failure_as_result
-from browser_runner.sandbox.job import Job
+from browser_runner.sandbox.job import Job, read_items
 from browser_runner.settings import Settings, load_settings
 
 
@@ -26,28 +26,45 @@ class _RunCommand(click.Command):
         return rest
 
     def collect_usage_pieces(self, ctx: click.Context) -> list[str]:
-        return ["[OPTIONS] (JOB.py | -- COMMAND) [ARGS]..."]
+        return ["[OPTIONS] (JOB | -- COMMAND) [ARGS]..."]
 
 
 @click.command(cls=_RunCommand, context_settings={"allow_interspersed_args": False})
 @run_options
 @click.option("--trace", is_flag=True, help="Put a Playwright trace in --out.")
+@click.option("--each", type=Path, metavar="ITEMS.jsonl", help="Call run(page, item) for each line; - is stdin.")
+@click.option("--parallel", type=int, metavar="N", help="With --each, this many items at a time. [default: 1]")
 @click.option("--watch", is_flag=True, help="Open the console, with a live view of this run.")
 @click.option("--server", metavar="URL", help="Run it through `runner serve`. --policy then names one of its policies.")
 @click.argument("words", nargs=-1)
 @click.pass_context
 def run(
-    ctx: click.Context, /, words: tuple[str, ...], trace: bool, watch: bool, server: str | None, **options: Any
+    ctx: click.Context,
+    /,
+    words: tuple[str, ...],
+    trace: bool,
+    each: Path | None,
+    parallel: int | None,
+    watch: bool,
+    server: str | None,
+    **options: Any,
 ) -> None:
     """Run a job in a throwaway sandbox.
 
-    JOB.py defines `run(page)`, or is a plain Playwright script. Options go before it; what follows it is the job's.
+    JOB is a Python, JavaScript or TypeScript file, or a folder with one named `job`. It defines `run(page)`, or is a
+    plain Playwright script. Options go before it; what follows it is the job's.
 
     \b
     Example:
       runner run --allow git.example.com --state state.json job.py
     """
     job = _read_job(words, is_command=ctx.meta["is_command"], trace=trace)
+    if each == options["state"] == Path("-"):
+        raise InputError("--each and --state cannot both read stdin. Name a file for one.")
+    if each:
+        job = job.for_each(read_items(each), 1 if parallel is None else parallel)
+    elif parallel is not None:
+        raise InputError("--parallel says how many items of --each run at a time. Add --each ITEMS.jsonl.")
     if trace and options["out"] is None:
         raise InputError("--trace puts its file in --out, which is not given. Add --out DIR.")
     settings = load_settings()
@@ -83,7 +100,5 @@ def _read_job(words: tuple[str, ...], *, is_command: bool, trace: bool) -> Job:
     if is_command:
         return Job.from_command(words, trace)
     if not words:
-        raise InputError(
-            "No job was given. Name a Python file, or a command after `--`: runner run --allow SITE job.py"
-        )
+        raise InputError("No job was given. Name a job's file, or a command after `--`: runner run --allow SITE job.py")
     return Job.from_file(Path(words[0]), words[1:], trace)

@@ -78,6 +78,12 @@ class RemoteRun:
         if job := spec.job:
             program = {"source": job.source, "name": job.name, "args": job.args}
             self._request |= ({"command": job.args} if job.source is None else program) | {"trace": job.trace}
+            if job.items is not None:
+                self._request |= {"each": list(map(json.loads, job.items)), "parallel": job.parallel}
+            if job.folder:
+                raise InputError(
+                    f"{job.folder}: a service takes one file. Pass modules with --in and --env PYTHONPATH=in."
+                )
         check_outputs(spec.out, spec.audit, spec.result)
         secret = key_files(settings) if spec.inputs or spec.out else []
         self._reserved = [*secret, settings.home, *filter(None, [spec.audit])]

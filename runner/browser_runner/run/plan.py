@@ -18,7 +18,7 @@ from browser_runner.run.own_files import secret_files
 from browser_runner.run.spec import Approvals, RunSpec
 from browser_runner.sandbox.destinations import check_outputs
 from browser_runner.sandbox.emulation import Emulation, choose_emulation
-from browser_runner.sandbox.host_files import Input, collect_inputs
+from browser_runner.sandbox.host_files import Input, collect_inputs, collect_modules
 from browser_runner.sessions.vault import Vault
 from browser_runner.store.database import Store
 from browser_runner_proxy.gate.history import History
@@ -96,6 +96,8 @@ def make_plan(
     emulation = choose_emulation(spec.timezone, spec.locale, spec.device, spec.env)
     check_outputs(spec.out, spec.audit, spec.result)
     inputs = collect_inputs(spec.inputs, secret_files(spec, store))
+    if spec.job and spec.job.folder:
+        inputs += collect_modules(spec.job.folder, secret_files(spec, store))
     pins = dict(map(_parse_pin, spec.resolve))
     extra_ca = _read_ca(path) if (path := spec.ca_file or settings.ca_file) else None
     with reading("--client-cert"):

@@ -25,7 +25,7 @@ from browser_runner.run.report import Report
 from browser_runner.run.result import EXIT_CODES, Result
 from browser_runner.run.shielding import shielded
 from browser_runner.run.signed_out import SignInWaiter
-from browser_runner.run.transfers import copy_in, copy_out
+from browser_runner.run.transfers import copy_in, copy_out, note_where_it_stood
 from browser_runner.run.view.view import View
 from browser_runner.sandbox.files import Copied
 from browser_runner.sandbox.job import Job, JobResult
@@ -204,6 +204,7 @@ class Run:
                 if self._is_open and isinstance(self._ending, TimedOut):
                     # What a job that timed out has left, such as screenshots, often tells why.
                     with suppress(TimeoutError, RunnerError):
+                        await note_where_it_stood(self.sandbox, self.report)
                         await asyncio.wait_for(self._copy_out(None), _SALVAGE_TIME)
         except Exception as error:
             self.stop(_as_ending(error))

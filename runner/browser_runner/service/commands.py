@@ -84,7 +84,8 @@ def _job(request: RunRequest) -> Job | None:
         raise InputError(f"A service takes a job of {MAX_SOURCE >> 10} KiB. Pass data as input files.")
     if Path(request.name).name in ("", ".."):
         raise InputError('name: give the name of a file, such as "job.py".')
-    return Job.from_source(request.source, request.name, request.args, request.trace)
+    job = Job.from_source(request.source, request.name, request.args, request.trace)
+    return job if request.each is None else job.for_each(request.each, request.parallel)
 
 
 def _task(operators: str | None, clients: str | None) -> str | None:

@@ -21,6 +21,10 @@ class RunRequest(Strict):
     name: Name = "job.py"
     """The job's file name, in tracebacks."""
     args: list[Word] = Field(default=[], max_length=10_000)
+    each: list[Any] | None = None
+    """Call `run(page, item)` for each of these. Its stdout then has a line of JSON for each, in order."""
+    parallel: int = 1
+    """How many items of `each` run at a time."""
     command: Annotated[list[Word], Field(min_length=1, max_length=10_000)] | None = None
     """A program in the sandbox's image, and its arguments."""
     env: dict[str, str] = Field(default={}, max_length=1000)
@@ -56,7 +60,7 @@ class RunRequest(Strict):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if self.command and (self.source is not None or self.args):
+        if self.command and (self.source is not None or self.args or self.each is not None):
             raise ValueError("give `source` with its `args`, or `command`, but not both")
         if self.trace and not self.files:
             raise ValueError("a trace is one of the run's files: set `files` too")
