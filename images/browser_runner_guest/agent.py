@@ -196,7 +196,7 @@ class Agent:
 
     async def op_storage_state(self, request: Message, stream: Stream) -> None:
         state, left_out = await self._browser.storage.save()
-        stream.write(encode({"left_out": left_out}) + encode_text(state))
+        stream.write(encode({"left_out": left_out, "copied": Path(layout.LOGIN_COPIED).exists()}) + encode_text(state))
 
     async def op_evidence(self, request: Message, stream: Stream) -> Message:
         """A script that fails may have had it saved already, while its own browsers were still there."""

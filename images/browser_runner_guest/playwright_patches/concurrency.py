@@ -13,7 +13,8 @@ def run_side_by_side(api_object: Any, workers: Sequence[Callable[[], None]]) -> 
     def start(worker: Callable[[], None], done: asyncio.Future[None]) -> None:
         def work() -> None:
             try:
-                done.set_result(worker())
+                worker()
+                done.set_result(None)
             except Exception as error:
                 done.set_exception(error)
 

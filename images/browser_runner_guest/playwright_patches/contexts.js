@@ -8,6 +8,7 @@ const playwright = require("playwright");
 
 // As in protocol/layout.py and downloads.py.
 const DEVICE = "/tmp/sandbox/device.json";
+const LOGIN_COPIED = "/tmp/sandbox/login-copied";
 const NOTICES = "/tmp/sandbox/downloads";
 const STALL_LIMIT = 10;
 
@@ -67,6 +68,7 @@ async function finishAll(browser) {
 
 playwright._instrumentation.addListener({
   runBeforeCreateBrowserContext(options) {
+    if (options.storageState === process.env.SANDBOX_STATE) fs.writeFileSync(LOGIN_COPIED, "");
     if (!fs.existsSync(DEVICE) || options.viewport !== undefined) return;
     for (const [name, value] of Object.entries(JSON.parse(fs.readFileSync(DEVICE, "utf8"))))
       options[name.replace(/_(.)/g, (_, letter) => letter.toUpperCase())] ??= value;

@@ -100,6 +100,7 @@ async def _follow(context: Any) -> None:
 
     context.on("download", on_download)
     if _is_signed_in.get():
+        Path(layout.LOGIN_COPIED).touch()
         # Playwright's storageState has no sessionStorage.
         for origin in json.loads(Path(layout.STATE).read_text(encoding="utf-8"))["origins"]:
             if script := session_storage_script(origin):

@@ -37,6 +37,7 @@ DEVICE = "/tmp/sandbox/device.json"  # Options for new_context(), if the run has
 HOLD_CLOCK = "/tmp/sandbox/held"  # Also named in driver.js.
 # These are also named in the JavaScript that writes or reads them.
 DOWNLOAD_NOTICES = "/tmp/sandbox/downloads"
+LOGIN_COPIED = "/tmp/sandbox/login-copied"  # There once a job has made a context of its own from STATE.
 EVIDENCE = "/tmp/sandbox/evidence.json"
 VALUE = "/tmp/sandbox/value.json"
 EACH = "/tmp/sandbox/each.json"

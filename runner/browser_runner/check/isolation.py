@@ -49,6 +49,11 @@ class Seen(BaseModel):
     renderers: list[dict[str, str]]
     memory: int | None
 
+    @property
+    def is_gvisor(self) -> bool:
+        """Every Linux that can run the sandbox has this line."""
+        return "NSpid" not in self.job
+
 
 def sandbox_items(plan: Plan, store: Store) -> Iterator[Item]:
     try:
@@ -113,7 +118,9 @@ def _privileges(seen: Seen, settings: Settings) -> Iterator[Finding]:
     held = [name for name in ("CapEff", "CapPrm", "CapBnd") if job.get(name, "?").strip("0")]
     yield _either(not held, "It has no capabilities.", f"It has capabilities in {listed(held)}.")
     for name, wanted, what in (("NoNewPrivs", "1", "no-new-privileges"), ("Seccomp", "2", "A seccomp filter")):
-        if job.get(name) != wanted and settings.runtime:
+        if name == "Seccomp" and seen.is_gvisor:
+            yield passed("Its system calls go to gVisor, not to this machine's kernel.")
+        elif job.get(name) != wanted and settings.runtime:
             yield confirm(f"{what} does not show under {settings.runtime}.", "See that the runtime has its equal.")
         else:
             yield _either(job.get(name) == wanted, f"{what} is on.", f"{what} is off.")
@@ -128,6 +135,8 @@ def _privileges(seen: Seen, settings: Settings) -> Iterator[Finding]:
 
 def _chromium(seen: Seen, settings: Settings) -> Finding:
     def is_confined(renderer: dict[str, str]) -> bool:
+        if seen.is_gvisor:  # It shows no PID namespaces, and the job has no filter.
+            return renderer.get("uid_map") != seen.job.get("uid_map") and renderer.get("Seccomp") == "2"
         is_nested = len(renderer.get("NSpid", "").split()) > len(seen.job.get("NSpid", "").split())
         # Kernels before 5.9 do not count filters.
         return is_nested and renderer.get("Seccomp_filters", "more") != seen.job.get("Seccomp_filters")
@@ -135,7 +144,7 @@ def _chromium(seen: Seen, settings: Settings) -> Finding:
     fix = _ENGINE if settings.chromium_sandbox else "Allow user namespaces, and unset RUNNER_CHROMIUM_SANDBOX."
     return _either(
         seen.renderers and all(map(is_confined, seen.renderers)),
-        "Each renderer has a PID namespace and a seccomp filter of its own.",
+        "Each renderer has a namespace and a seccomp filter of its own.",
         "A page that breaks into its renderer can do all that the job can.",
         fix,
     )

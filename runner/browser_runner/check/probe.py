@@ -1,5 +1,6 @@
 """A job, for the sandbox: look around, and report. It is given the ports of two servers on the runner's loopback."""
 
+import ctypes
 import os
 import socket
 import sys
@@ -7,6 +8,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from playwright.sync_api import Page
+
+_PR_GET_NO_NEW_PRIVS = 39
 
 
 def run(page: Page) -> dict[str, object]:
@@ -26,7 +29,8 @@ def run(page: Page) -> dict[str, object]:
             for _, at, kind, flags, *_ in mounts
         ],
         "uid": os.getuid(),
-        "job": _status("self"),
+        # gVisor's status has no line for no-new-privileges.
+        "job": {"NoNewPrivs": str(ctypes.CDLL(None).prctl(_PR_GET_NO_NEW_PRIVS, 0, 0, 0, 0))} | _status("self"),
         "renderers": [_status(pid) for pid in processes if "--type=renderer" in _read(f"/proc/{pid}/cmdline")],
         "memory": next((int(limit) for limit in limits if limit.isdigit()), None),
         "cookies": [cookie["value"] for cookie in page.context.cookies()],
@@ -35,7 +39,7 @@ def run(page: Page) -> dict[str, object]:
 
 def _status(pid: str) -> dict[str, str]:
     pairs = (line.partition(":") for line in _read(f"/proc/{pid}/status").splitlines())
-    return {name: value.strip() for name, _, value in pairs}
+    return {name: value.strip() for name, _, value in pairs} | {"uid_map": _read(f"/proc/{pid}/uid_map")}
 
 
 def _read(path: str) -> str:

@@ -39,7 +39,13 @@ type OnConnection = Callable[[Stream], Awaitable[None]]
 _log = logging.getLogger(__name__)
 
 START_LIMIT = 180.0  # A run's own time limit begins only once its browser is signed in.
-_EVIDENCE_LIMIT = 20.0
+_EVIDENCE_LIMIT = 15.0
+_OWN_CONTEXT = Problem(
+    "storage_not_saved",
+    "the storage of the browser that the job made from SANDBOX_STATE was not saved: only the running browser's is",
+    "Use run(page), or connect_over_cdp with SANDBOX_CDP_URL.",
+    outcome="incomplete",
+)
 _NO_CHROMIUM_SANDBOX = re.compile("No usable sandbox|namespace|zygote_host_impl|credentials\\.cc")
 
 
@@ -166,7 +172,9 @@ class Sandbox:
         A store that is too large or cannot be read stays as it was loaded. `report` hears of it, or else ValueError.
         """
         async with self._request(self._send("storage_state")) as stream:
-            left_out = [_left_out(store) for store in field(await _reply(stream), "left_out", list)]
+            reply = await _reply(stream)
+            left_out = [_left_out(store) for store in field(reply, "left_out", list)]
+            left_out += [_OWN_CONTEXT] if reply.get("copied") else []
             state = field({"state": await _job_json(stream, MAX_STORAGE)}, "state", dict)
         for problem in left_out:
             if report is None:

@@ -63,12 +63,14 @@ with sync_playwright() as p:
 """
     async with claimed(serve) as sandbox:
         assert (await run(sandbox, job)).stderr == ""
-        assert (await run(sandbox, script)).stderr == ""
+        assert (await run(sandbox, script)).stderr == "The page was at http://connected.test/\n"
         meanwhile = await get_files(sandbox, tmp_path, final=False)
         at_end = await get_files(sandbox, tmp_path)
     tags = ["connected", "context", "launched", "shared"]
     assert {file.name: file.from_site for file in meanwhile.copied} == {
         "own.txt": False,
+        "failure.png": True,
+        "failure.yml": True,
         **{f"{folder}{tag}-whole.csv": True for tag in tags for folder in ("", "sorted/")},
     }
     assert lost(meanwhile) == sorted(

@@ -111,6 +111,8 @@ async def run(page):
     ]
     assert 'await page.click("#missing", timeout=50)' in ran.stderr
     assert "TimeoutError" in ran.stderr
+    assert ran.stderr.endswith("The page was at http://app.test/\n")
+    assert (tmp_path / "failure.png").read_bytes().startswith(b"\x89PNG")
     assert b"#missing" in zipfile.ZipFile(tmp_path / "trace.zip").read("trace.trace")
 
 

@@ -26,6 +26,16 @@ PUT = """([name, size]) => new Promise(done => {
     };
 })"""
 
+LAUNCHES_AND_FAILS = """
+import os
+from playwright.sync_api import sync_playwright
+with sync_playwright() as p:
+    page = p.chromium.launch().new_page(storage_state=os.environ["SANDBOX_STATE"])
+    page.goto("http://app.test/own")
+    print(page.evaluate("sessionStorage.token"))
+    raise ValueError
+"""
+
 
 async def test_session_storage_is_filled_once_a_tab_and_an_oversized_database_costs_no_other_store():
     given = {"localStorage": items(a="1"), "sessionStorage": items(token="t"), "indexedDB": [database("cache", "old")]}
@@ -48,6 +58,11 @@ def run(page):
         assert web.urls == []
         assert (await run(sandbox, job)).value == [1, "t", None, "t", None]
         [saved] = (await sandbox.storage_state(problems.append))["origins"]
+        script = await run(sandbox, LAUNCHES_AND_FAILS)
+        await sandbox.storage_state((later := []).append)
+    assert "SANDBOX_STATE was not saved" in later[-1].message
+    assert script.stdout == "t\n"
+    assert "The page was at http://app.test/own\n" in script.stderr
     saved["localStorage"].sort(key=str)
     databases = [database("cache", "old"), database("small", "xxx")]
     assert saved == {"origin": "http://app.test", **given, "localStorage": items(a="1", b="2"), "indexedDB": databases}
