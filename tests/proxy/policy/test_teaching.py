@@ -38,7 +38,7 @@ def test_only_numbers_uuids_and_hashes_are_left_open():
     assert general_path(names) == names
 
 
-@pytest.mark.threat("taught-too-wide")
+@pytest.mark.threat("stretched-shape")
 @pytest.mark.parametrize(
     ("example", "alike", "others"),
     [
@@ -56,7 +56,7 @@ def test_a_yes_covers_its_shape_and_nothing_else(example, alike, others):
     assert "taught" not in [reason(taught, other) for other in others]
 
 
-@pytest.mark.threat("taught-too-wide")
+@pytest.mark.threat("stretched-shape")
 def test_a_read_admits_only_the_field_names_that_were_seen():
     first, second = (request("POST /api", json=body) for body in ({"limit": 1}, {"sort": "a"}))
     taught = [make_offer(policy(), first, alike=[second]).rule(Tier.READ, always=True)]
@@ -66,7 +66,7 @@ def test_a_read_admits_only_the_field_names_that_were_seen():
     assert reason(taught, "POST /api", body=b"\x00\x01", type="application/x-protobuf") != "taught"
 
 
-@pytest.mark.threat("taught-too-wide")
+@pytest.mark.threat("stretched-shape")
 def test_graphql_and_headers_are_part_of_the_shape():
     def call(text):
         return {"json": {"query": text}}
@@ -85,7 +85,7 @@ def test_graphql_and_headers_are_part_of_the_shape():
     assert reason(taught, "POST /soap", headers={"X-Amz-Target": "Blog.PutPost"}) == "no_rule"
 
 
-@pytest.mark.threat("taught-too-wide")
+@pytest.mark.threat("stretched-shape")
 @pytest.mark.parametrize(
     ("line", "how", "why"),
     [
@@ -108,7 +108,7 @@ def test_what_cannot_be_taught_says_why(line, how, why):
             offer.rule(tier)
 
 
-@pytest.mark.threat("taught-too-wide")
+@pytest.mark.threat("stretched-shape")
 @pytest.mark.parametrize("line", ["POST /notes/7/delete", "DELETE /notes/7", "POST /q?sql=select+1", "GET /o/7/cancel"])
 def test_a_verb_or_sql_is_taught_for_one_run_and_so_many_times(line):
     with pytest.raises(CannotTeach, match="this run only"):
@@ -119,7 +119,7 @@ def test_a_verb_or_sql_is_taught_for_one_run_and_so_many_times(line):
     assert reason([taught, again], line, used={taught: taught.max}) == "taught"
 
 
-@pytest.mark.threat("taught-too-wide")
+@pytest.mark.threat("stretched-shape")
 def test_a_yes_does_not_lift_a_written_rules_limit():
     under = policy(rule("POST /api/7", name="edit drafts", fields={"action": "edit", "title": "Drafts/*"}))
     assert '"edit drafts"' in make_offer(under, request("POST /api/7?action=edit&title=Home")).why_not(Tier.WRITE)
@@ -129,7 +129,7 @@ def test_a_yes_does_not_lift_a_written_rules_limit():
         assert make_offer(under, request(other)).why_not(Tier.WRITE) is None
 
 
-@pytest.mark.threat("taught-too-wide")
+@pytest.mark.threat("stretched-shape")
 def test_a_known_write_is_no_lasting_read():
     for asked in (request("DELETE /a"), request("POST /graphql", json={"query": "mutation { addNote }"})):
         assert make_offer(policy(), asked).why_not(Tier.READ)
@@ -140,7 +140,7 @@ def test_a_known_write_is_no_lasting_read():
         assert offers_for(policy(), [asked])[0].why_not(Tier.READ, always=True) is None
 
 
-@pytest.mark.threat("taught-too-wide")
+@pytest.mark.threat("stretched-shape")
 @pytest.mark.parametrize(
     ("example", "other"),
     [
@@ -159,7 +159,7 @@ def test_a_read_does_not_cover_another_action_in_the_same_fields(example, other)
     assert reason(taught, "POST /x", **other) != "taught"
 
 
-@pytest.mark.threat("taught-too-wide")
+@pytest.mark.threat("stretched-shape")
 def test_a_word_dressed_as_a_token_is_no_number():
     taught = [teach(Tier.READ, "POST /reports/12"), teach(Tier.READ, "POST /files/xK3mP9qL2vN8rT5wZ7")]
     assert reason(taught, "POST /reports/4f3a9c1") == reason(taught, "POST /files/zQ4nR8tM3wP7sU6yA5") == "taught"
