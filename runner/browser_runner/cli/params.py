@@ -1,6 +1,7 @@
 """A command's parameters as text, on their way to another process, and the --server that every command takes."""
 
 import os
+from copy import copy
 
 import click
 
@@ -29,6 +30,7 @@ SERVER_OPTION = click.Option(
 
 def read_params(command: click.Command, args: list[str]) -> tuple[Params, list[str]]:
     """The parameters that are given, and the words that are left. click would silently keep the last of a repeat."""
+    command = copy(command)  # It would keep the help option of this bare context, which lacks -h.
     ctx = click.Context(command, resilient_parsing=True, **command.context_settings)
     values, rest, given = command.make_parser(ctx).parse_args(list(args))
     for option in given:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from browser_runner.cli.params import read_params
 from browser_runner.errors import InputError, RunnerError
 from browser_runner.installation import accounts, layout
 from browser_runner.terminal import one_line, say
@@ -67,8 +68,7 @@ def install(
 
     _require_root("install")
     person = _find_person(user)
-    given, _, _ = serve.make_parser(click.Context(serve)).parse_args(list(options))
-    if any(isinstance(given.get(name), str | list) for name in ("policies", "listen")):
+    if read_params(serve, list(options))[0].keys() & {"policies", "listen"}:
         raise InputError("Give --policy and --port before the `--`: the service's policies and address are set here.")
     serve.make_context("runner serve", list(options))
     earlier = steps.Choices.earlier()

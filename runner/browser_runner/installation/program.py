@@ -29,11 +29,13 @@ from browser_runner.cli import main
 if __name__ == "__main__":
     main()
 """
-# Imports what the service does, which also leaves the bytecode that its account could not write.
+# Imports what the service does, which also leaves the bytecode that its account could not write. OpenSSL reads
+# its configuration, which can name a library to load, from beside its CAs.
 _REHEARSAL = """
 import sys, browser_runner.service.server, browser_runner.service.worker.process, browser_runner.cli.served
-import browser_runner.installation.steps
+import browser_runner.installation.steps, ssl
 print(*sys.path, *(getattr(module, "__file__", None) or "" for module in list(sys.modules.values())), sep="\\n")
+print(ssl.get_default_verify_paths().openssl_cafile)
 """
 # The dynamic loader then names each library that it loads, and with glibc each folder where it looked for one.
 _LOADER_TRACE = {"LD_DEBUG": "libs", "DYLD_PRINT_LIBRARIES": "1"}
@@ -159,6 +161,6 @@ def _check_what_it_loads(people: Sequence[Account]) -> None:
     for path in sorted(path for path in paths if not path.is_relative_to(layout.PROGRAM)):
         if place := writable_place(path, people):
             raise InputError(
-                f"A copy of this Python would still load code from {path}, and {place} is not root's alone.\n"
-                f"Install {APP_NAME} with the system's Python, or with `uv tool install`, and run this again."
+                f"A copy of this Python would still use {path}, and {place} is not root's alone.\n"
+                f"Install {APP_NAME} with the system's Python, or by `uv tool install --managed-python`, and run this again."
             )

@@ -87,6 +87,11 @@ def test_text_cannot_be_moved_into_the_place_of_a_file():
             check_params("session import", command, params)
 
 
+@pytest.mark.parametrize("command", [["run"], ["session", "list"]])
+def test_help_needs_no_server(runner, command):
+    assert "--server URL" in runner(*command, "-h", env={"RUNNER_SERVER": "http://service.test"}).check().stdout
+
+
 words = st.text(max_size=6) | st.sampled_from(["--", "-", "--json", "--policy=/etc/passwd", "-H"])
 
 
