@@ -162,5 +162,5 @@ def _check_what_it_loads(people: Sequence[Account]) -> None:
         if place := writable_place(path, people):
             raise InputError(
                 f"A copy of this Python would still use {path}, and {place} is not root's alone.\n"
-                f"Install {APP_NAME} with the system's Python, or by `uv tool install --managed-python`, and run this again."
+                f"Install {APP_NAME} with the system's Python, or by `uv tool install --managed-python`."
             )

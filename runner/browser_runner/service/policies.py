@@ -1,5 +1,6 @@
 """The policies that the service offers. A file is read again when it has changed, so none needs a restart."""
 
+import stat
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -37,7 +38,7 @@ class Policies:
     def __init__(self, sources: Sequence[Path], spec: RunSpec) -> None:
         self._sources = sources
         self._spec = spec
-        self._read: dict[str, tuple[bytes, Offer]] = {}
+        self._read: dict[str, tuple[bytes | None, Offer]] = {}
         self._logged: dict[str, str] = {}
 
     def names(self) -> list[str]:
@@ -108,13 +109,9 @@ class Policies:
         return files
 
     def _offer(self, name: str, file: Path | None) -> Offer:
-        known_text, offer = self._read.get(name, (b"", None))
-        if offer and not (file and file.is_file()) and (file is None or file.exists()):
-            return offer  # Flags, or a pipe, which can be read only once.
-        text = b""
-        with suppress(OSError):  # Reading the policy says what is wrong.
-            text = file.read_bytes() if file and file.is_file() else b""
-        if offer is None or not text or text != known_text:
+        known_text, offer = self._read.get(name, (None, None))
+        text = _text_of(file)
+        if offer is None or text is None or text != known_text:
             spec = replace(self._spec, policy=file)
             draft = read_policy(
                 file, allow=spec.allow, assets=spec.assets, private=spec.private, read=spec.read, write=spec.write
@@ -124,6 +121,14 @@ class Policies:
             self._read[name] = (text, offer)
             self._logged.pop(name, None)
         return offer
+
+
+def _text_of(file: Path | None) -> bytes | None:
+    """What shows whether a policy has changed. None if it cannot be read, and `read_policy` then says why."""
+    with suppress(OSError):
+        # Options never change, and a pipe can be read only once.
+        return b"" if file is None or not stat.S_ISREG(file.stat().st_mode) else file.read_bytes()
+    return None
 
 
 def _with_own_secrets(spec: RunSpec, draft: PolicyDraft) -> RunSpec:
