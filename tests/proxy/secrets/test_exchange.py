@@ -1,14 +1,19 @@
 import gzip
 import re
+import sys
 import zlib
 
 import brotli
 import pytest
-from backports import zstd
 
 from browser_runner_proxy.http import Headers
 from browser_runner_proxy.secrets.scrubbing.codings import PIECE, Withheld
 from tests.support.injectors import APP, SECRET, Browser, cookie, response, store_of
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
 
 pytestmark = pytest.mark.anyio
 

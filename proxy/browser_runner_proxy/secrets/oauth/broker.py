@@ -112,7 +112,8 @@ class Broker:
         self._tasks.add(task)
         task.add_done_callback(self._forget)
         try:
-            return await asyncio.shield(task)
+            await asyncio.wait([task])  # If the asker is cancelled, the task goes on.
+            return task.result()
         finally:
             gone.set()
 
