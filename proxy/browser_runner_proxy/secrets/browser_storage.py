@@ -9,9 +9,10 @@ from typing import Any
 
 from browser_runner_proxy.http import Origin
 from browser_runner_proxy.secrets.login import Login, OriginStorage
+from browser_runner_proxy.secrets.oauth.grants import REFRESH, role_in_grant
 from browser_runner_proxy.secrets.run_secrets import RunSecrets
 from browser_runner_proxy.secrets.scrubbing.scrubber import Watchlist
-from browser_runner_proxy.secrets.store import Snapshot, Version
+from browser_runner_proxy.secrets.store import Snapshot, Version, storage_key
 from browser_runner_proxy.secrets.values.classify import Value, replacing
 from browser_runner_proxy.secrets.values.leaves import MAX_DEPTH, Leaf, Path, map_storage, map_strings
 
@@ -67,7 +68,7 @@ class BrowserStorage:
             raise ValueError("; ".join(f"at {origin}, {why}" for origin, why in unsaved.items()))
 
     def _saved(self, claimed: OriginStorage, refuse: Callable[[str], None], snapshot: Snapshot) -> Snapshot:
-        key, login, jar = f"storage of {claimed.origin}", snapshot.login, self._secrets.token_jar
+        key, login, jar = storage_key(claimed.origin), snapshot.login, self._secrets.token_jar
         if not snapshot.unchanged_since(key, self._version):
             refuse("another run has saved, or a person has signed in, since this run began")
             return snapshot
@@ -90,7 +91,11 @@ class BrowserStorage:
             return value.leaf.text
 
         restored = map_storage(claimed, real)
-        after = {value.leaf.path: value for value in jar.classifier.of_storage(restored)}
+        after = {
+            value.leaf.path: value
+            for value in jar.classifier.of_storage(restored)
+            if value.shielded or not value.leaf.is_divided
+        }
         kept = {path for path, value in placed.items() if path in after and _is_as_safe(after[path], value)}
         given = self._given.get(claimed.origin, stored)
         # Only open tabs have sessionStorage, so a state without any says nothing of it.
@@ -103,6 +108,10 @@ class BrowserStorage:
         # A page that has dropped its tokens has signed out. Its storage must not replace a good login.
         if not kept.issuperset([*placed, *wanted]):
             refuse("the page has dropped or renamed the login's tokens")
+            return snapshot
+        # If the site refused a refresh token of the job's, the next run would take the login for ended.
+        if any(role_in_grant(value) == REFRESH and value.shielded for path, value in after.items() if path not in held):
+            refuse("it holds a refresh token that is not the login's")
             return snapshot
         local = _merged(stored.local_storage, given.local_storage, claimed.local_storage, restored.local_storage)
         restored = replace(restored, local_storage=local, session_storage=session or stored.session_storage)

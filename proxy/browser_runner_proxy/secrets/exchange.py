@@ -124,13 +124,13 @@ class ShieldedExchange(Exchange):
     def needs_whole(self, status: int, headers: Headers) -> bool:
         if status == 206:
             return self.sent.range is not None and self.sent.range.window(headers).is_past_the_end
-        return self._may_resend(status) or self._may_hold_tokens(status)
+        return self._may_resend(status) or self._may_hold_tokens(status, headers)
 
     def _may_resend(self, status: int) -> bool:
         return status == 401 and bool(self.sent.tokens) and self.asked.method in ("GET", "HEAD")
 
-    def _may_hold_tokens(self, status: int) -> bool:
-        return status in (200, 201) and self._broker.issues_tokens(self.asked)
+    def _may_hold_tokens(self, status: int, headers: Headers) -> bool:
+        return status in (200, 201) and self._broker.issues_tokens(self.asked, headers)
 
     async def whole(self, response: HttpResponse) -> HttpResponse:
         if self._may_resend(response.status):
@@ -141,7 +141,7 @@ class ShieldedExchange(Exchange):
         if response.status != 206 and self._has_body(response.status):
             response = decoded(response)
         body = response.body
-        if self._may_hold_tokens(response.status):
+        if self._may_hold_tokens(response.status, response.headers):
             body = self._broker.capture(self.asked, body)
         headers = self.head(response.status, response.headers)
         body = b"".join(self.body(body)) + self.end()

@@ -124,6 +124,7 @@ class CredentialInjector:
         sign_in = self._sign_in
         if isinstance(exchange, ShieldedExchange):
             self._visits.answered(exchange.visit, answer)
+            sign_in = exchange.sent.sign_in
             has_ended = await self._sign_out.has_ended(exchange.visit, exchange.sent, answer)
         else:
             is_refused = exchange.reply is not None and answer.status >= HTTPStatus.BAD_REQUEST

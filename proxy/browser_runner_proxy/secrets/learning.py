@@ -1,7 +1,7 @@
 """Learn from a browser that no agent has touched which values are credentials, where they go and who issues them."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from http import HTTPStatus
 from urllib.parse import unquote
@@ -18,8 +18,10 @@ from browser_runner_proxy.secrets.values.classify import Classifier, Value, Why,
 from browser_runner_proxy.secrets.values.guesses import is_anti_csrf, is_flag_or_time, is_identifier, is_opaque
 
 MAX_PLACES = 500
-_MIN_LENGTH = 8
+_MIN_LENGTH = 4
 _WORD = re.compile(r"[\w.~+=:|-]{16,}", re.ASCII)
+_INPUT = re.compile(r"<input\s[^<>]*+>", re.I)
+_VALUE = re.compile(r"""\svalue=["']?([^\s"'>]{16,})""", re.I)
 _GRANT_TYPES = ("authorization_code", "refresh_token", "password")
 
 
@@ -34,38 +36,51 @@ class Observation:
 
 def learn(login: Login, observations: Iterable[Observation]) -> Login:
     """The login with what the observations show, in the order in which they were made, added to what it knew."""
-    seen, values = list(observations), values_of(login)
-    by_text: dict[str, list[Value]] = {}
-    for value in values:
+    seen, by_text = list(observations), dict[str, list[Value]]()
+    for value in values_of(login):
         if len(value.leaf.text) >= _MIN_LENGTH and not is_flag_or_time(value.leaf.text):
             by_text.setdefault(value.leaf.text, []).append(value)
     replies = [(each, reply) for each in seen if (reply := _reply_in(each, login))]
     known = {*by_text, *(leaf.text for _, reply in replies for leaf in reply.leaves if len(leaf.text) >= 16)}
     spots = [spot for each in seen for spot in _spots(each, known) if not is_anti_csrf(spot.place.field)]
-    credentials = {spot.text for spot in spots if _shows_a_credential(spot)}
+    pages = [unquote(e.response.body.decode(errors="replace")) for e in seen if e.response and _is_page(e, login)]
 
-    sent = {value.name for text in credentials for value in by_text.get(text, ()) if value.why is not Why.ANTI_CSRF}
+    # With a cookie to sign a form in, a token in its hidden field only shows that the form is the site's own.
+    in_forms = _in_hidden_fields(pages) if any(cookie.http_only for cookie in login.cookies) else set()
+    anti_csrf = in_forms - {spot.text for spot in spots if spot.is_usual} - {cookie.value for cookie in login.cookies}
+    credentials = {spot.text for spot in spots if _shows_a_credential(spot)} - anti_csrf
     # A page may also hand its script a token, which then goes out in a header or message that says nothing of it.
-    doubtful = {
-        s.text for s in spots if s.place.kind in ("header", "message") and not is_identifier(s.place.field, s.text)
-    }
-    served = {value.name for text in _served(seen, login) - credentials - doubtful for value in by_text.get(text, ())}
-    learned = login.learned
-    login = replace(login, learned=replace(learned, sent=learned.sent | sent, served=learned.served | served))
+    bare = (spot for spot in spots if spot.place.kind in ("header", "message"))
+    doubtful = {spot.text for spot in bare if not is_identifier(spot.place.field, spot.text)}
 
-    names: dict[str, list[str]] = {}
-    for value in values_of(login):
-        if value.shielded and role_in_grant(value) != REFRESH:
+    def names_of(texts: set[str]) -> set[str]:
+        return {value.name for text in texts for value in by_text.get(text, ()) if value.why is not Why.ANTI_CSRF}
+
+    learned = replace(
+        login.learned,
+        sent=login.learned.sent | names_of(credentials),
+        served=login.learned.served | names_of(_words_in(pages) - credentials - doubtful),
+        anti_csrf=login.learned.anti_csrf | names_of(anti_csrf),
+    )
+    return _with_routes(replace(login, learned=learned), replies, spots, credentials)
+
+
+def _with_routes(
+    login: Login, replies: list[tuple[Observation, TokenReply]], spots: list[Spot], credentials: set[str]
+) -> Login:
+    """Add the endpoints that issued the login's secrets, and the places to which they were sent."""
+    values, names = [value for value in values_of(login) if value.shielded], dict[str, list[str]]()
+    for value in values:
+        if role_in_grant(value) != REFRESH:
             names.setdefault(value.leaf.text, []).append(value.name)
-    secret = credentials | {text for text, same in by_text.items() if any(value.is_credential for value in same)}
+    secret = credentials | {value.leaf.text for value in values if value.is_credential}
     for each, reply in replies:
         if endpoint := _endpoint(each.request, reply, secret, login):
             login = login.with_token_endpoints([endpoint])
             for text in {*reply.tokens.values(), *(leaf.text for leaf in reply.leaves if leaf.text in secret)}:
                 if text != reply.tokens.get(REFRESH):
                     names.setdefault(text, []).append(issued_by(endpoint.url))
-    origins = {str(each.request.origin) for each in seen if login.covers(each.request.origin)}
-    unusual = [spot for spot in spots if not spot.is_usual and spot.place.origin in origins]
+    unusual = [spot for spot in spots if not spot.is_usual and _covers(login, spot.place.origin)]
     places = dict.fromkeys(spot.place_for(name) for spot in unusual for name in names.get(spot.text, ()))
     return login.with_places(list(places)[:MAX_PLACES])
 
@@ -73,14 +88,14 @@ def learn(login: Login, observations: Iterable[Observation]) -> Login:
 def _reply_in(seen: Observation, login: Login) -> TokenReply | None:
     """A JSON or form answer to one of the login's pages. A browser drops the body if the page leaves at once."""
     response, page = seen.response, seen.request.headers.get("origin") or ""
-    is_ours = login.covers(seen.request.origin) or _is_page_of(login, page)
+    is_ours = login.covers(seen.request.origin) or _covers(login, page)
     if not (is_ours and response and response.status in (HTTPStatus.OK, HTTPStatus.CREATED)):
         return None
-    reply = TokenReply(response.body.decode(errors="replace"), Classifier(login), only_credentials=True)
+    reply = TokenReply(response.body.decode(errors="replace"), Classifier(login), takes="credentials")
     return reply if reply.leaves or (seen.request.method == "POST" and not response.body) else None
 
 
-def _is_page_of(login: Login, origin: str) -> bool:
+def _covers(login: Login, origin: str) -> bool:
     try:
         return login.covers(parse_url(origin)[0])
     except ValueError:
@@ -101,17 +116,25 @@ def _shows_a_credential(spot: Spot) -> bool:
     return spot.is_usual or (spot.is_for_credentials and is_opaque(spot.text))
 
 
-def _served(seen: Sequence[Observation], login: Login) -> set[str]:
-    """The long words in the login's pages."""
-    pages = (each.response for each in seen if each.response and login.covers(each.request.origin))
-    texts = (unquote(page.body.decode(errors="replace")) for page in pages if is_html(page))
-    return {part for text in texts for word in _WORD.findall(text) for part in (word, *re.split(r"[=:|.]", word))}
+def _is_page(seen: Observation, login: Login) -> bool:
+    return seen.response is not None and is_html(seen.response) and login.covers(seen.request.origin)
+
+
+def _words_in(pages: list[str]) -> set[str]:
+    return {part for page in pages for word in _WORD.findall(page) for part in (word, *re.split(r"[=:|.]", word))}
+
+
+def _in_hidden_fields(pages: list[str]) -> set[str]:
+    inputs = (tag for page in pages for tag in _INPUT.findall(page) if "hidden" in tag.lower())
+    return {value[1] for tag in inputs if (value := _VALUE.search(tag))}
 
 
 def _endpoint(http: HttpRequest, reply: TokenReply, secret: set[str], login: Login) -> TokenEndpoint | None:
     """The endpoint that a request was for, if its reply held tokens that the app went on to keep or use."""
     request = TokenRequest.parse(http)
-    keys = tuple(key_of(leaf) for leaf in reply.leaves if leaf.text in secret)
+    # A reply that only repeats what it was sent has issued nothing.
+    asked = unquote(f"{http.target} {http.body.decode(errors='replace')}")
+    keys = tuple(key_of(leaf) for leaf in reply.leaves if leaf.text in secret and leaf.text not in asked)
     is_oauth = bool(request and request.grant_type in _GRANT_TYPES and (reply.tokens or not reply.text))
     if not (keys or is_oauth):
         return None

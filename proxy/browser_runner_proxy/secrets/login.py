@@ -62,9 +62,9 @@ class Place:
 class TokenEndpoint:
     """A URL whose replies hold new tokens. If it `refreshes`, it may be sent the login's refresh token.
 
-    `fields` are the names, beyond OAuth's own, that the app's refresh request was seen to have, and `keys` those
-    under which the reply held a token. A URL that also serves other calls has a `binding`, as a place does.
-    One that does not refresh may end in `*`.
+    `fields` are the names, beyond OAuth's own, that the app's refresh request was seen to have; `name=word` must be
+    there with that value. `keys` are the names under which the reply held a token. A URL that also serves other calls
+    has a `binding`, as a place does. One that does not refresh may end in `*`.
     """
 
     url: str
@@ -80,15 +80,17 @@ class Learned:
     """What was seen in a browser that no agent had touched.
 
     `sent` names the values that were sent as credentials, and `served` those that the site wrote into a page.
+    `anti_csrf` are those that it wrote into its forms, and that no page sent in a credential's header.
     """
 
     sent: frozenset[str] = frozenset()
     served: frozenset[str] = frozenset()
     places: tuple[Place, ...] = ()
     token_endpoints: tuple[TokenEndpoint, ...] = ()
+    anti_csrf: frozenset[str] = frozenset()
 
     def to_json(self) -> dict[str, Any]:
-        return {**asdict(self), "sent": sorted(self.sent), "served": sorted(self.served)}
+        return {**asdict(self), **{name: sorted(getattr(self, name)) for name in ("sent", "served", "anti_csrf")}}
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> "Learned":
@@ -100,6 +102,7 @@ class Learned:
                 TokenEndpoint(**{**endpoint, "fields": tuple(endpoint["fields"]), "keys": tuple(endpoint["keys"])})
                 for endpoint in data["token_endpoints"]
             ),
+            frozenset(data.get("anti_csrf", ())),
         )
 
 

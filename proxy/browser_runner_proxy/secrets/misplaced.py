@@ -71,7 +71,7 @@ class Misplaced:
         for spot in spots:
             token = secrets.token_for(spot, handshake.origin)
             if token and len(names) == 1 and (real := spot.write(token.value)):
-                secrets.watch(token, handshake.origin)
+                secrets.watch(token, spot, handshake.origin)
                 return real.encode("latin-1")
         learnable = set(self._note_places(handshake, spots))
         for name in names:

@@ -83,6 +83,10 @@ class Notices:
             Problem("signed_out", message, fix, "incomplete", request.method, request.origin.site, request.path)
         )
 
+    def turned_away(self, request: HttpRequest) -> None:
+        message = "the site sent the browser to its sign-in page, though the login still works: it may lack a right"
+        self._once(Problem("sign_in_page", message, None, "ok", request.method, request.origin.site, request.path))
+
     def maybe_signed_out(self, request: HttpRequest, sign: str, *, has_probe: bool) -> None:
         why = "the session's probe could not tell" if has_probe else "the login has no probe to confirm that"
         message = f"the site answered with {sign}, so it may have signed the login out; {why}"

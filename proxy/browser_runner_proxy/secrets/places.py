@@ -15,11 +15,12 @@ from typing import Any, Literal
 from urllib.parse import quote
 
 from browser_runner_proxy.http import HttpRequest
-from browser_runner_proxy.policy.parsing.fields import JsonObject, Number, Unreadable, parse_json, scalar_text
+from browser_runner_proxy.policy.parsing.fields import JsonObject, Unreadable, parse_json, scalar_text
 from browser_runner_proxy.policy.request import Request, reroutes
 from browser_runner_proxy.policy.tripwires.words import is_action_field
 from browser_runner_proxy.secrets.api_keys import USUAL_HEADERS, basic_header, basic_pair
 from browser_runner_proxy.secrets.login import Place
+from browser_runner_proxy.secrets.stand_ins import random_text
 from browser_runner_proxy.secrets.values.guesses import is_credential_name, is_opaque
 
 # Every stored token may go in these.
@@ -41,6 +42,7 @@ _HEADER_TEXT = re.compile(r"[ -~]+")
 _PACKET = re.compile(rb"(\d*+(?:/[\w/-]*+,)?)(?=[{\[])")
 _SELECTORS = ("query", "operationname", "sha256hash", "type", "event", "msg", "route", "rest_route", "controller")
 _SELECTOR_HEADERS = ("x-amz-target", "soapaction")
+_COUNTERS = ("id", "seq", "ref", "page", "offset", "limit")
 _WORD = re.compile(r"[A-Za-z_/][\w.:/-]{0,63}")
 
 type Wanted = Callable[[str], object]
@@ -122,16 +124,16 @@ def field_spots(request: HttpRequest, wanted: Wanted) -> Iterator[Spot]:
         if not (text and wanted(text)):
             continue
         body, media_type = request.body.decode("latin-1"), request.headers.get("content-type") or ""
+        in_body = _in_form if "urlencoded" in media_type else _in_part if "multipart/" in media_type else _in_json
         kind: Literal["query", "body"]
-        for kind, raw in (("query", request.target), ("body", body)):
-            is_form = kind == "query" or "urlencoded" in media_type
-            write = _writer(raw, text, _in_form if is_form else _in_part if "multipart/" in media_type else _in_json)
+        for kind, write in (("query", _writer(request.target, text, _in_form)), ("body", _writer(body, text, in_body))):
             if write and _is_alone(name, text, fields):
                 binding = binding_of(request, fields, name)
-                yield Spot(
+                spot = Spot(
                     Place("", kind, name, str(request.origin), request.method, request.path, binding), text, write
                 )
-                break
+                if fields_of(spot.filled(request, canary := random_text(32))) == _with(fields, name, canary):
+                    yield spot
 
 
 def message_spots(handshake: HttpRequest, message: bytes, wanted: Wanted) -> Iterator[Spot]:
@@ -143,7 +145,13 @@ def message_spots(handshake: HttpRequest, message: bytes, wanted: Wanted) -> Ite
     for name, text in fields or words:
         if not (text and wanted(text) and (fields is None or _is_alone(name, text, fields))):
             continue
-        if write := _writer(raw, text, _in_part if fields is None else _in_json):
+        write, canary = _writer(raw, text, _in_part if fields is None else _in_json), random_text(32)
+        tried = write and write(canary)
+        if (
+            write
+            and tried
+            and (fields is None or _message_fields(tried.encode("latin-1")) == _with(fields, name, canary))
+        ):
             binding = binding_of(handshake, [("type", raw.replace(text, ""))] if fields is None else fields, name)
             yield Spot(Place("", "message", name, str(handshake.origin), "WS", handshake.path, binding), text, write)
 
@@ -187,6 +195,10 @@ def _is_alone(name: str, text: str, fields: Fields) -> bool:
     return sum(other.lower() == name.lower() or text in (value or "") for other, value in fields) == 1
 
 
+def _with(fields: Fields, name: str, text: str) -> Fields:
+    return [(other, text if other == name else value) for other, value in fields]
+
+
 def _in_form(value: str) -> str | None:
     return quote(value, safe="", errors="replace")
 
@@ -200,12 +212,23 @@ def _in_part(value: str) -> str | None:
 
 
 def _writer(raw: str, text: str, encode: Callable[[str], str | None]) -> Callable[[str], str | None] | None:
-    """Only text that is written exactly once can be replaced without reading the rest as the server does."""
+    """Replaces text that is written exactly once, and leaves every other byte.
+
+    With escapes, a job can make that one place lie in another field. So the caller first writes a canary, reads the
+    result, and checks that the canary is in the field and that nothing else has changed.
+    """
     written = encode(text)
     written = written if written and written in raw else text
     if raw.count(written) != 1:
         return None
     return lambda value: (new := encode(value)) and raw.replace(written, new)
+
+
+def may_select(name: str, text: str) -> bool:
+    """Whether a value could pick what a server does: a word, or a small number that is no id or counter."""
+    if text.isdigit():
+        return len(text) <= 3 and name.rpartition(".")[2].lower() not in _COUNTERS
+    return bool(_WORD.fullmatch(text)) and not is_opaque(text)
 
 
 def binding_of(request: HttpRequest, fields: Fields, name: str = "token") -> str:
@@ -223,6 +246,5 @@ def binding_of(request: HttpRequest, fields: Fields, name: str = "token") -> str
         if last.lower() in _SELECTORS or is_action_field(last):
             bound.append((key, text or ""))
         elif is_generic:
-            is_word = text and not isinstance(text, Number) and _WORD.fullmatch(text) and not is_opaque(text)
-            bound.append((key, text if text and is_word else ""))
+            bound.append((key, text if text and may_select(key, text) else ""))
     return base64.urlsafe_b64encode(hashlib.sha256(json.dumps(sorted(bound)).encode()).digest()).decode()

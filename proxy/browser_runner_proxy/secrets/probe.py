@@ -52,21 +52,33 @@ class SignOutCheck:
             self._note_computed(request)
         if not visit.had_login or self._secrets.withholds_in_clear(request.origin):
             return False
-        self.prober.user_agent = request.headers.get("user-agent") or self.prober.user_agent
+        self.prober.user_agent = self.prober.user_agent or request.headers.get("user-agent")
         if self._is_named_page(visit, answer):
-            # A page load carries no stored token, so it may be a fresh context's. A probe can tell.
-            return sent.cookies.carries_login or not login.probe or not await self.prober.is_signed_in()
+            # Sites also send there whoever lacks a right, and a job can make up a Referer.
+            if not (login.probe and await self._is_signed_in(sent)):
+                return True
+            self._secrets.notices.turned_away(visit.first)
+            return False
         if not (sign := self._sign(visit, answer)):
             if answer.status == HTTPStatus.OK and sent.cookies.carries_login:
                 self.prober.note_success(request, sent)
             return False
         can_repeat = visit.first.method == "GET" and self._secrets.takes_login(visit.first.origin)
-        is_signed_in = await self.prober.is_signed_in(visit.first.url if can_repeat and not sent.tokens else None)
+        is_signed_in = await self._is_signed_in(sent, visit.first.url if can_repeat and not sent.tokens else None)
         if is_signed_in is None:
             self._secrets.notices.maybe_signed_out(visit.first, sign, has_probe=login.probe is not None)
         if is_signed_in is not False and answer.status == HTTPStatus.UNAUTHORIZED and len(self._cleared) < 1000:
             self._cleared[_address(request)] = time.monotonic() + _CLEARED_FOR
         return is_signed_in is False
+
+    async def _is_signed_in(self, sent: Sent, url: str | None = None) -> bool | None:
+        """A probe with a newer sign-in says nothing for the one that the request had, which then counts as ended."""
+
+        def is_current() -> bool:
+            return self._secrets.store.read().version.sign_in == sent.sign_in
+
+        answer = is_current() and await self.prober.is_signed_in(url)
+        return is_current() and answer
 
     def _is_named_page(self, visit: Visit, answer: HttpResponse) -> bool:
         """Whether the site sent the browser to a `--signed-out` page. A job that opens one itself proves nothing."""

@@ -41,6 +41,7 @@ class Sent:
     cookies: CookieSwap
     tokens: list[tuple[Spot, Token]]
     range: Range | None
+    sign_in: str
 
 
 class RunSecrets:
@@ -167,8 +168,9 @@ class RunSecrets:
 
         return on_hit
 
-    def watch(self, token: Token, origin: Origin) -> None:
-        token.jar.watch(token.slot.grant, Grant({token.slot.role: token.value}), self.watchlist(origin))
+    def watch(self, token: Token, spot: Spot, origin: Origin) -> None:
+        grant = Grant({token.slot.role: token.value})
+        token.jar.watch(token.slot.grant, grant, self.watchlist(origin), as_credential=spot.is_for_credentials)
 
     def watchlist(self, origin: Origin) -> Watchlist:
         """Every secret that the origin can be sent, with the earlier values that this run has seen."""
@@ -218,13 +220,14 @@ class RunSecrets:
 
     def swap(self, asked: HttpRequest) -> Sent:
         self.budget.check()
+        sign_in = self.store.read().version.sign_in
         request, tokens = self.with_tokens(asked)
         cookies = self.swap_cookies(asked, has_token=any(token.jar is self.token_jar for _, token in tokens))
         watchlist = self.watchlist(asked.origin)
         # Another process may rotate a value between any two reads of the store: watch exactly what is sent.
         cookies.watch(watchlist)
-        for _, token in tokens:
-            self.watch(token, asked.origin)
+        for spot, token in tokens:
+            self.watch(token, spot, asked.origin)
         if keys := self.keys_for(asked.origin):
             swapped = [spot.place.field.partition(" ")[0] for spot, _ in tokens if spot.place.kind == "header"]
             request = with_keys(request, keys, swapped)
@@ -235,7 +238,7 @@ class RunSecrets:
             headers = without_charset_wishes(headers).without("request-range")
             headers = _with(headers, "range", part.widened() if part else "")
         headers = _with(headers, "accept-encoding", "identity" if part else accept_encoding(headers))
-        return Sent(replace(request, headers=headers), cookies, tokens, part)
+        return Sent(replace(request, headers=headers), cookies, tokens, part, sign_in)
 
     def receive(self, sent: Sent, headers: Headers, on_hit: OnHit, *, renews: bool = False) -> Headers:
         """Capture a response's cookies, and scrub its headers."""

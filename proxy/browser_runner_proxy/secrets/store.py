@@ -7,6 +7,7 @@ from contextlib import AbstractAsyncContextManager
 from dataclasses import asdict, dataclass, field, replace
 from typing import Protocol
 
+from browser_runner_proxy.http import Origin
 from browser_runner_proxy.policy.sites import Site, parse_url
 from browser_runner_proxy.secrets.cookies.cookie import Cookie, CookieKey
 from browser_runner_proxy.secrets.libraries import Issuer, issuers_of, library_endpoints
@@ -108,13 +109,24 @@ class Snapshot:
         if data["format"] not in (1, FORMAT):
             raise ValueError(f"the login is stored in format {data['format']}; this runner reads up to {FORMAT}")
         login = Login.from_json(data["login"])
+        changed = {key if isinstance(key, str) else CookieKey(*key): at for key, at in data["changed"]}
+        if "issuers" in data:
+            issuers = tuple(Issuer(*issuer) for issuer in data["issuers"])
+        else:
+            untouched = tuple(storage for storage in login.origins if storage_key(storage.origin) not in changed)
+            issuers = issuers_of(replace(login, origins=untouched))
         return cls(
             login,
             Version(**data["version"]),
-            {key if isinstance(key, str) else CookieKey(*key): at for key, at in data["changed"]},
+            changed,
             {name: Grant.from_json(grant) for name, grant in data["grants"].items()},
-            tuple(Issuer(*issuer) for issuer in data["issuers"]) if "issuers" in data else issuers_of(login),
+            issuers,
         )
+
+
+def storage_key(origin: Origin) -> str:
+    """The key in `Snapshot.changed` for a run's save of the origin's storage."""
+    return f"storage of {origin}"
 
 
 def _changes_nothing(new: Cookie, old: Cookie | None, now: float) -> bool:

@@ -61,6 +61,7 @@ def test_a_stored_value_or_a_scripts_cookie(name, text, expected):
         ("i_like_gitea", "0123456789abcdef", SCRUBBED),
         ("x", "abcdefabcdefabcd", SCRUBBED),
         ("x", "kQzPwLmXnVbRtYcJ", SCRUBBED),
+        *(("x", text, SCRUBBED) for text in (f"alice,{SECRET}", f"{SECRET}@node1", f"{{{ID}}}")),
         ("id", SECRET, SCRUBBED),
         ("user", SECRET, SCRUBBED),
         ("sessionid", "correct-horse-battery", SCRUBBED),
@@ -181,3 +182,26 @@ def test_an_item_is_called_shielded_only_if_no_secret_in_it_stays_real():
     description = describe(login)
     assert (description.shielded, description.readable) == (("localStorage a",), ("localStorage b",))
     assert description.unknown_names == ("nowhere",)
+
+
+@pytest.mark.threat("secret-dump")
+@pytest.mark.parametrize(
+    ("name", "text", "secret"),
+    [
+        pytest.param("app", f"{jwt()}|{SECRET}", SECRET, id="beside a JWT"),
+        ("app", json.dumps({"session": {"uuid": ID}}), ID),
+        ("app", json.dumps({"passwords": {"work": "hunter2"}}), "hunter2"),
+        ("app", json.dumps({"refresh": [ID]}), ID),
+        ("app", json.dumps({"socketUrl": f"wss://app.example.com/token/{SECRET}"}), SECRET),
+        ("app", json.dumps({"key": "accessToken", "val": "short-one"}), "short-one"),
+        ("user", '__q_objt|{"token":"short-one"}', "short-one"),
+        ("user", "name=alice;token=short-one", "short-one"),
+        ("user", f"alice,{SECRET}", SECRET),
+        ("user", "<p>my own <token>short-one</token>", "short-one"),
+        ("creds", json.dumps(["alice", ID]), ID),
+        ("token", f"/{SECRET.lower()}", SECRET.lower()),
+        ("password", "Summer@2024.com", "Summer"),
+    ],
+)
+def test_secrets_in_odd_shapes_stay_outside(name, text, secret):
+    assert secret not in items(Browser(store_of(origins=(local(**{name: text}),))).state)[name]

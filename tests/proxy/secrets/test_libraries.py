@@ -10,6 +10,7 @@ from browser_runner_proxy.policy.sites import parse_url
 from browser_runner_proxy.secrets.describe import describe
 from browser_runner_proxy.secrets.login import Login, OriginStorage
 from browser_runner_proxy.secrets.stand_ins import random_text
+from browser_runner_proxy.secrets.store import Snapshot
 from tests.support.injectors import (
     APP,
     SECRET,
@@ -301,3 +302,14 @@ async def test_a_job_cannot_add_a_token_endpoint_by_storing_a_jwt():
     assert "access_token" in store.read().login.origins[0].local_storage
     assert store.read().token_endpoints == ()
     assert items(Browser(store).injector.storage_state(as_signed_in=True)).keys() == {"refresh_token"}
+
+
+@pytest.mark.parametrize("was_saved", [False, True])
+def test_a_login_of_format_1_gets_its_librarys_endpoint_unless_a_job_has_saved_its_storage(was_saved):
+    storage = local(auth=json.dumps(supabase_session())).to_playwright()
+    login = {"sites": ["app.example.com"], "cookies": [], "origins": [storage], "readable": [], "signed_out": "/in"}
+    login |= {"user_agent": None, "token_endpoint": None}
+    data = {"format": 1, "login": login, "version": {"sign_in": "a", "generation": 1}, "grants": {}}
+    snapshot = Snapshot.from_bytes(json.dumps({**data, "changed": [[f"storage of {APP}", 1]] * was_saved}).encode())
+    assert [endpoint.url for endpoint in snapshot.token_endpoints] == ([] if was_saved else [f"{SUPABASE}/token"])
+    assert Snapshot.from_bytes(snapshot.to_bytes()) == snapshot and snapshot.login.signed_out_patterns == ("/in",)

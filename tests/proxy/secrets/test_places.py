@@ -11,6 +11,7 @@ from browser_runner_proxy.policy.sites import parse_url
 from browser_runner_proxy.secrets.api_keys import ApiKey, basic_header
 from browser_runner_proxy.secrets.learning import Observation, learn, probe_candidates
 from browser_runner_proxy.secrets.login import Login
+from browser_runner_proxy.secrets.stand_ins import random_text
 from tests.support.injectors import APP, SECRET, Browser, SerialisingStore, cookie, items, local, response, sites
 
 pytestmark = pytest.mark.anyio
@@ -24,6 +25,10 @@ LOGIN = Login(sites("app.example.com", "wiki.example.com"), (cookie(value=OTHER)
 
 def parts(*fields):
     return "".join(f'--b\r\nContent-Disposition: form-data; name="{n}"\r\n\r\n{v}\r\n' for n, v in fields) + "--b--\r\n"
+
+
+def escaped(text, form="\\u{:04x}"):
+    return "".join(form.format(ord(character)) for character in text)
 
 
 def call(target="/api", headers=None, body=None, method=None):
@@ -113,6 +118,7 @@ LEARNED = {
             call("/api/post", FORM, "token=@&channel=C1"),
             call("/api/info?action=post", FORM, "token=@&channel=C1"),
             call("/api/info", FORM, "token=1&token=@"),
+            lambda token: call("/api/info", FORM, f"token={escaped(token, '%{:02x}')}&text=%3@")(token),
             call("/api/info", FORM, "text=a%26token=@"),
             call("/api/info", {"content-type": "text/plain"}, "token=@&channel=C1"),
             call("/api/info", {**FORM, "x-amz-target": "Post"}, "token=@&channel=C1"),
@@ -132,6 +138,7 @@ LEARNED = {
             call("/graphql", JSON, LOOKUP.replace('{"query"', '{"operationName": "other", "query"')),
             call("/graphql?query=%7Bx%7D", JSON, LOOKUP),
             call("/graphql", JSON, f"[{LOOKUP}]"),
+            lambda token: call("/graphql", JSON, LOOKUP.replace('@"', escaped(token) + '", "@": 1'))(token),
         ],
     ),
     "a field with no telling name": (
@@ -209,6 +216,8 @@ async def test_a_websockets_sign_in_message_is_a_place_and_no_other_message_is(o
     assert (swapped(socket, own), swapped(socket, "hello")) == (own.replace("@", SECRET).encode(), b"hello")
     assert browser.problems == []
     assert {swapped(elsewhere, own), *(swapped(socket, text) for text in MESSAGES[own])} == {None}
+    if '@"}' in own:
+        assert swapped(socket, own.replace('@"}', escaped(items(browser.state)["k"]) + '", "@": 1}')) is None
     assert "refused" in {problem.outcome for problem in browser.problems}
     assert items(browser.state)["k"].encode() in swapped(elsewhere, own, is_read=True)
 
@@ -263,6 +272,11 @@ async def test_whatever_hands_the_page_its_token_is_learned_and_its_replies_are_
     shown = json.loads(answer.body)
     assert shown["x"] != fresh and shown["plan"] == "pro"
     assert f"/events?t={fresh}" in await sent_by(browser, lambda _: use(shown["x"]))
+    for path in ("/api/session?type=x", "/api/session/", "/api/%73ession", "//API/session.json", "/api/session;a"):
+        answer = await browser.go(APP + path, {}, site=response({"x": random_text(30) + "z" * 9, "sessionId": "7"}))
+        assert b"z" * 9 not in answer.body and json.loads(answer.body)["sessionId"] == "7"
+    await browser.go(APP, {"cookie": f'comment_author={{"token":"{shown["x"]}"}}; back=/?token={shown["x"]}'})
+    assert fresh not in browser.sent_cookies
 
 
 @pytest.mark.parametrize(
@@ -294,3 +308,40 @@ def test_a_sign_in_with_a_password_never_counts_as_a_refresh():
         login=Login(LOGIN.sites, LOGIN.cookies, (local(token=SECRET),)),
     )
     assert not browser.injector.is_token_refresh(browser.request(sign_in.url, JSON, method="POST", body=sign_in.body))
+
+
+@pytest.mark.threat("refresh-as-post")
+def test_a_refresh_on_an_rpc_url_is_no_way_to_make_another_call():
+    def rpc(name):
+        return call("/rpc", JSON, f'{{"call": "{name}", "refresh_token": "@"}}')
+
+    login = Login(LOGIN.sites, origins=(local(refresh_token=SECRET),))
+    browser = after_seeing(Observation(rpc("renew")(OTHER), response({"refresh_token": SECRET})), login=login)
+    own, other = (rpc(name)(items(browser.state)["refresh_token"]) for name in ("renew", "deleteAccount"))
+    assert [browser.injector.is_token_refresh(request) for request in (own, other)] == [True, False]
+    assert browser.injector.has_misplaced_stand_in(other)
+
+
+@pytest.mark.parametrize(
+    "text", [base64.b64encode(b'{"u":"alice","p":"hunter2!x"}').decode(), "u=alice&p=2", "abc1234"]
+)
+async def test_text_that_is_sent_whole_as_a_credential_is_one_secret(text):
+    own = call(headers={"authorization": "Bearer @"})
+    browser = after_seeing(Observation(own(text)), login=Login(LOGIN.sites, origins=(local(k=text),)))
+    assert items(browser.state)["k"] != text and text in await sent_by(browser, own)
+
+
+async def test_an_unexplained_value_is_scrubbed_once_it_goes_as_a_credential():
+    browser = after_seeing()
+    assert (await browser.go(site=response(SECRET))).body.decode() == SECRET
+    answer = await browser.go(APP, {"authorization": f"Bearer {items(browser.state)['k']}"})
+    assert answer.body.decode() == items(browser.state)["k"]
+
+
+@pytest.mark.parametrize("is_also_a_bearer", [False, True])
+def test_a_token_that_the_site_writes_into_its_forms_is_an_anti_csrf_token(is_also_a_bearer):
+    page = response(f'<form><input type="hidden" name="token" value="{SECRET}"></form>')
+    post = call("/index.php", FORM | ({"authorization": "Bearer @"} if is_also_a_bearer else {}), "token=@")(SECRET)
+    seen = Observation(call("/index.php")(""), page), Observation(post, response({"token": SECRET}))
+    browser = after_seeing(*seen, login=Login(LOGIN.sites, LOGIN.cookies, (local(token=SECRET),)))
+    assert (items(browser.state)["token"] == SECRET) != is_also_a_bearer

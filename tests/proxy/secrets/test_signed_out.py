@@ -7,6 +7,7 @@ import pytest
 
 from browser_runner_proxy.secrets import probe as probing
 from browser_runner_proxy.secrets.signed_out import has_sign_in_form
+from browser_runner_proxy.secrets.store import Snapshot
 from tests.support.injectors import APP, NAVIGATION, SECRET, Browser, cookie, items, local, response, store_of, stored
 from tests.support.token_server import Page, TokenServer
 
@@ -163,3 +164,31 @@ async def test_a_cookie_that_single_sign_on_renews_is_kept(returns_by, has_provi
         f"{APP}/callback", cross_site, method=returns_by, omit=True, site=redirect("/", f"sid={NEW}; HttpOnly")
     )
     assert stored(store)["sid"] == (NEW if has_providers_cookie else SECRET)
+
+
+async def test_a_sign_in_page_for_lack_of_a_right_is_told_but_ends_nothing_while_the_probe_works():
+    app = App("redirect")
+    browser = await with_probe(app, store_of(cookie(), signed_out_patterns=("/login",)))
+
+    async def site(request):
+        return redirect("/login") if request.path == "/staff" else await app(request)
+
+    await browser.go(f"{APP}/staff", site=site)
+    assert (browser.signed_out, browser.said) == (False, ["sign_in_page"])
+    app.session = "ended"
+    await browser.go(f"{APP}/staff")
+    assert browser.signed_out
+
+
+async def test_an_answer_to_a_login_that_has_since_been_replaced_is_not_passed_on():
+    store, app = store_of(cookie()), App("form")
+    browser = await with_probe(app, store)
+
+    async def overtaken(request):
+        app.session = NEW
+        store.update(lambda old: Snapshot.first(replace(old.login, cookies=(cookie(value=NEW),))))
+        return await app(request)
+
+    await browser.go(f"{APP}/inbox", site=overtaken)
+    assert browser.signed_out
+    assert ((await browser.go(f"{APP}/inbox", site=app)).body, browser.signed_out) == (b"inbox", False)

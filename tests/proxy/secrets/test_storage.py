@@ -140,3 +140,33 @@ def test_cookies_and_other_origins_are_never_saved():
 def test_a_malformed_state_is_refused(origins):
     with pytest.raises(ValueError, match="was not saved"):
         Browser(store_of()).injector.save_storage({"origins": origins})
+
+
+@pytest.mark.threat("cross-run-leak")
+async def test_a_job_cannot_have_the_next_token_written_into_a_readable_item():
+    store = store_of(origins=(local(token=ACCESS, refresh_token=RENEW),), readable={"ref"}, token_endpoint=f"{APP}/t")
+    save(browser := Browser(store), **items(browser.state), ref=json.dumps({"access_token": "a" * 20}))
+    browser = Browser(store, response({"access_token": SECRET}))
+    form, body = (
+        {"content-type": "application/x-www-form-urlencoded"},
+        f"refresh_token={items(browser.state)['refresh_token']}",
+    )
+    answer = await browser.go(f"{APP}/t", form, method="POST", body=body)
+    assert saved(store)["token"] == SECRET and SECRET not in f"{answer.body}{Browser(store).state}"
+
+
+def test_a_job_cannot_save_a_refresh_token_of_its_own():
+    browser = Browser(store_of(origins=(local(**PAIR),)))
+    with pytest.raises(ValueError, match="not the login's"):
+        save(browser, **items(browser.state), my_refresh_token="junk")
+
+
+@pytest.mark.threat("cross-run-leak")
+def test_an_unexplained_value_follows_its_stand_in_unless_that_would_make_it_readable():
+    store = store_of(origins=(local(app=json.dumps({"a": SECRET})),))
+    fake = json.loads(items((browser := Browser(store)).state)["app"])["a"]
+    with pytest.raises(ValueError, match="renamed"):
+        save(browser, app=json.dumps({"userId": fake}))
+    save(browser, app=json.dumps({"b": fake}), copy=fake)
+    assert (json.loads(saved(store)["app"]), saved(store)["copy"]) == ({"b": SECRET}, fake)
+    assert browser.said == ["stand_in_saved"]

@@ -7,7 +7,7 @@ from browser_runner_proxy.secrets.cookies.jar import Jar
 from browser_runner_proxy.secrets.cookies.swap import Rewritten
 from browser_runner_proxy.secrets.oauth.grants import REFRESH, role_in_grant
 from browser_runner_proxy.secrets.oauth.token_jar import Token
-from browser_runner_proxy.secrets.values.guesses import is_credential_name
+from browser_runner_proxy.secrets.values.guesses import role_of
 from browser_runner_proxy.secrets.values.leaves import Leaf, chunked, map_cookies
 
 type Resolve = Callable[[str], Token | None]
@@ -30,7 +30,10 @@ def rewritten_cookies(
 def _restored(
     chunks: Mapping[str, str], originals: list[Cookie], login: Jar, resolve: Resolve
 ) -> dict[tuple[str, str], Rewritten]:
-    """A token of the login goes only to a leaf at which the stored cookie has it, or one of its kind."""
+    """A token goes only to a leaf at which the stored cookie has it, or one of its kind.
+
+    One that this run was issued may also be the whole of a cookie that is named for a token.
+    """
     held = {value.leaf.path[2:]: value for value in (login.values_in(originals[0]) if originals else ())}
     missing = {path for path, value in held.items() if value.is_credential}
 
@@ -39,7 +42,8 @@ def _restored(
         if token is None:
             return leaf.text
         if token.jar is not login.tokens:
-            return token.value if is_credential_name(leaf.label) else leaf.text
+            is_its_own_cookie = len(leaf.path) == 3 and role_of(leaf.label) is not None
+            return token.value if is_its_own_cookie or (old and old.is_credential) else leaf.text
         is_same_kind = old and old.is_credential and (role_in_grant(old) == REFRESH) == (token.slot.role == REFRESH)
         if old and (old.leaf.text == token.value or (is_same_kind and token.was_issued)):
             missing.discard(leaf.path[2:])

@@ -6,6 +6,7 @@ and stored even if whoever asked has gone. An answer that is lost means signing 
 
 import asyncio
 import hashlib
+import re
 import time
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -17,8 +18,8 @@ from browser_runner_proxy.secrets.budget import size_of
 from browser_runner_proxy.secrets.login import TokenEndpoint
 from browser_runner_proxy.secrets.oauth.grants import COOKIE_GRANT, REFRESH, Grant, Reply
 from browser_runner_proxy.secrets.oauth.token_jar import Slot, Token, TokenJar
-from browser_runner_proxy.secrets.oauth.token_replies import TokenReply
-from browser_runner_proxy.secrets.oauth.token_requests import IN_HEADER, TokenRequest, find_endpoint
+from browser_runner_proxy.secrets.oauth.token_replies import Takes, TokenReply
+from browser_runner_proxy.secrets.oauth.token_requests import IN_HEADER, TokenRequest, find_alike, find_endpoint
 from browser_runner_proxy.secrets.run_secrets import RunSecrets, Sent
 from browser_runner_proxy.secrets.scrubbing.codings import Withheld, decoded
 from browser_runner_proxy.secrets.values.guesses import claims_of, role_of
@@ -34,6 +35,10 @@ _NO_SIGN_OUT = (
     *("consent_required", "interaction_required", "invalid_resource", "mfa_required"),
 )
 _OPENID_SCOPES = {"openid", "profile", "email", "offline_access"}
+# A URL that issues tokens may also serve pages and files.
+_NO_TOKENS = re.compile(
+    r"text/(html|css|csv|event-stream|javascript)|(image|video|audio|font)/|application/(pdf|zip)", re.I
+)
 _UNREADABLE = "the token endpoint's answer cannot be read"
 _SIGN_IN_AGAIN = b'{"error": "invalid_grant", "error_description": "A person must sign in again."}'
 
@@ -77,7 +82,7 @@ class Broker:
             return None
         takes_login = secrets.takes_login(http.origin)
         endpoint = self._endpoint(http) if takes_login else None
-        if endpoint and not endpoint.refreshes:
+        if endpoint and (not endpoint.refreshes or request.is_another_call(endpoint)):
             endpoint = None
         names = request.refresh_fields(endpoint or TokenEndpoint(http.url))
         if len(names) > 1 or any(name in request.query for name in names):
@@ -238,22 +243,27 @@ class Broker:
         fields = [("content-type", "application/json"), ("cache-control", "no-store"), *(_cors(page) if page else ())]
         return HttpResponse(400, Headers(fields), _SIGN_IN_AGAIN)
 
-    def issues_tokens(self, http: HttpRequest) -> bool:
-        """Whether the request, which is no refresh, may be answered with a new grant."""
-        if self._endpoint(http):
+    def issues_tokens(self, http: HttpRequest, headers: Headers) -> bool:
+        """Whether the answer to a request that is no refresh may hold new tokens."""
+        if (known := self._endpoint(http)) and known.refreshes:
             return True
+        if find_alike(self._secrets.store.read().token_endpoints, http):
+            return not _NO_TOKENS.match(headers.get("content-type") or "")
         may_ask = b"grant_type" in http.body or "grant_type" in http.query
         return bool(may_ask and (request := TokenRequest.parse(http)) and request.grant_type)
 
     def capture(self, http: HttpRequest, body: bytes) -> bytes:
         """Keep a new grant for this run alone, and return the body with stand-ins in it."""
         known, token_jar = self._endpoint(http), self._secrets.own_token_jar
-        endpoint = known or TokenEndpoint(f"{http.origin}{http.path}")
-        text, classifier = body.decode(errors="replace"), self._secrets.token_jar.classifier
-        reply = TokenReply(text, classifier, keys=endpoint.keys, only_credentials=not endpoint.refreshes)
+        alike = find_alike(self._secrets.store.read().token_endpoints, http)
+        endpoint = known or next(iter(alike), None) or TokenEndpoint(f"{http.origin}{http.path}")
+        # The less is known of a reply, the more of it is left as it is: the URL may be a whole API's.
+        takes: Takes = "all" if endpoint.refreshes and (known or not alike) else "credentials" if known else "tokens"
+        keys = [key for each in alike for key in each.keys]
+        reply = TokenReply(body.decode(errors="replace"), self._secrets.token_jar.classifier, keys=keys, takes=takes)
         if not reply.tokens:
             # The request may have carried the login's refresh cookie, and asked for its tokens in another format.
-            if known and not reply.is_harmless:
+            if known and known.refreshes and not reply.is_harmless:
                 raise Withheld(_UNREADABLE)
             return body
         # The same tokens get the same stand-ins, or a page that polls would take each answer for a new sign-in.

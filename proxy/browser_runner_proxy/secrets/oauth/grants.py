@@ -90,6 +90,8 @@ def _nearest(refresh: Value, candidates: list[Value]) -> Value | None:
 
     Counted in characters: libraries keep the tokens of one grant under names with a common prefix.
     """
+    # A job can write what it likes into an item that the operator made readable, such as `theme`.
+    candidates = [v for v in candidates if v.shielded or v.leaf.item == refresh.leaf.item or role_of(v.leaf.path[2])]
     path = "\0".join(refresh.leaf.path)
     pairs = (zip(path, "\0".join(value.leaf.path), strict=False) for value in candidates)
     shared = [sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], each)) for each in pairs]

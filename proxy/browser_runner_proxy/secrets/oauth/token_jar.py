@@ -141,13 +141,14 @@ class TokenJar:
             )
         return self._shown_cookies
 
-    def watch(self, name: str, grant: Grant, watchlist: Watchlist) -> None:
+    def watch(self, name: str, grant: Grant, watchlist: Watchlist, *, as_credential: bool = False) -> None:
+        """With `as_credential`, the tokens are being sent as such, so even those that nothing explained are watched."""
         for role, secret in grant.tokens.items():
             if values := self._stored.values.get(slot := Slot(name, role)):
                 is_scrubbed = any(value.scrubbed for value in values)
             else:
                 is_scrubbed = len(secret) >= MIN_SCRUBBED and not role.startswith(OPAQUE)
-            if is_scrubbed:
+            if is_scrubbed or (as_credential and len(secret) >= MIN_SCRUBBED):
                 # The signature is all that is secret of a JWT, and a site may echo it alone.
                 jwt = JWT.fullmatch(secret)
                 watchlist.add(jwt[2] if jwt else secret, self.shown(slot, secret).rpartition(".")[2])

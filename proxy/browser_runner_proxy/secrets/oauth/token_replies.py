@@ -3,13 +3,15 @@
 import json
 import re
 from collections.abc import Callable, Collection
-from typing import Any
+from typing import Any, Literal
 from urllib.parse import parse_qsl, urlencode
 
 from browser_runner_proxy.secrets.oauth.grants import REFRESH, role_in_grant
 from browser_runner_proxy.secrets.values.classify import Classifier, Value, Why, replacing
 from browser_runner_proxy.secrets.values.guesses import claims_of
 from browser_runner_proxy.secrets.values.leaves import Leaf, Rewrite, leaves_of, map_json
+
+type Takes = Literal["tokens", "credentials", "all"]
 
 # The role of a value that nothing explains starts with this.
 OPAQUE = "opaque"
@@ -29,11 +31,17 @@ def key_of(leaf: Leaf) -> str:
     return ".".join(leaf.path[len(_PATH) :])
 
 
+def _is_taken(value: Value, takes: Takes) -> bool:
+    if takes == "tokens":
+        return value.why is Why.SENT or (value.is_credential and role_in_grant(value) in ("access", REFRESH, "id"))
+    return value.is_credential or (value.shielded and takes == "all")
+
+
 class TokenReply:
     """The body is JSON, or a form as some older servers send. Any other body holds no tokens.
 
     `tokens` are by role. `keys` name fields that are known to hold tokens, and `refresh_key` the one in which the
-    request had its refresh token. With `only_credentials`, values that are merely opaque are left as they are.
+    request had its refresh token. Beyond those, it `takes` what is plainly a token, or each credential, or all secrets.
     """
 
     def __init__(
@@ -43,7 +51,7 @@ class TokenReply:
         *,
         keys: Collection[str] = (),
         refresh_key: str | None = None,
-        only_credentials: bool = False,
+        takes: Takes = "all",
     ) -> None:
         self.text = body = body.removeprefix("\ufeff")
         self._is_form = _FORM.fullmatch(body) is not None
@@ -59,7 +67,7 @@ class TokenReply:
             value._replace(why=Why.SENT) if key_of(value.leaf) in known and value.why is not Why.READABLE else value
             for value in classifier.values(self.leaves)
         ]
-        self._values = [v for v in values if v.leaf.text and (v.is_credential or (v.shielded and not only_credentials))]
+        self._values = [value for value in values if value.leaf.text and _is_taken(value, takes)]
         self.tokens = self._by_role(refresh_key)
 
     def _map(self, rewrite: Rewrite) -> Any:

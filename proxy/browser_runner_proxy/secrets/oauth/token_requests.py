@@ -6,14 +6,14 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any
-from urllib.parse import parse_qsl, urlencode, urlsplit
+from urllib.parse import parse_qsl, unquote, urlencode, urlsplit
 
 from browser_runner_proxy.http import Headers, HttpRequest
 from browser_runner_proxy.policy.request import reroutes
 from browser_runner_proxy.policy.sites import parse_url
 from browser_runner_proxy.secrets.login import TokenEndpoint
 from browser_runner_proxy.secrets.oauth.grants import REFRESH
-from browser_runner_proxy.secrets.places import binding_of, fields_of
+from browser_runner_proxy.secrets.places import binding_of, fields_of, may_select
 from browser_runner_proxy.secrets.values.guesses import is_credential_name, role_of
 
 _MAX_BODY = 64 * 1024
@@ -55,6 +55,19 @@ def find_endpoint(endpoints: Iterable[TokenEndpoint], request: HttpRequest) -> T
         if (fields := fields_of(request)) is not None and binding_of(request, fields) == endpoint.binding:
             return endpoint
     return None
+
+
+def find_alike(endpoints: Iterable[TokenEndpoint], request: HttpRequest) -> list[TokenEndpoint]:
+    """The endpoints that a server might route the request to, whatever its method, query and spelling."""
+    urls = ((endpoint, *_parse_url(endpoint.url)) for endpoint in endpoints)
+    near = [(endpoint, _as_routed(target)) for endpoint, origin, target in urls if origin == request.origin]
+    path = _as_routed(request.path) if near else ""
+    return [e for e, its in near if its == path or (its.endswith("*") and path.startswith(its[:-1]))]
+
+
+def _as_routed(target: str) -> str:
+    segments = (segment.partition(";")[0] for segment in unquote(target.partition("?")[0]).lower().split("/"))
+    return re.sub(r"\.\w{1,5}$", "", "/".join(filter(None, segments)))
 
 
 @dataclass(frozen=True, slots=True)
@@ -110,13 +123,19 @@ class TokenRequest:
     def other_fields(self, endpoint: TokenEndpoint, refresh_field: str | None) -> list[str]:
         """The fields that a refresh at this endpoint is not known to have."""
         recorded = dict(parse_qsl(urlsplit(endpoint.url).query, True))
+        seen = {entry.partition("=")[0] for entry in endpoint.fields}
 
         def is_known(name: str, value: object) -> bool:
             is_short = not isinstance(value, list) and len(str(value)) <= _MAX_VALUE
-            return recorded.get(name) == value or (is_short and (name in _PLAIN_FIELDS or name in endpoint.fields))
+            return recorded.get(name) == value or (is_short and (name in _PLAIN_FIELDS or name in seen))
 
         fields = self.query | self.fields
         return [name for name, value in fields.items() if name != refresh_field and not is_known(name, value)]
+
+    def is_another_call(self, endpoint: TokenEndpoint) -> bool:
+        """Whether it lacks a word that the app's own refresh had, which may be what makes that a refresh."""
+        pairs = {f"{name}={value}" for name, value in (self.query | self.fields).items()}
+        return any("=" in entry and entry not in pairs for entry in endpoint.fields)
 
     def is_plain(self, endpoint: TokenEndpoint, refresh_field: str | None) -> bool:
         """Whether it asks for a refresh and nothing else."""
@@ -160,7 +179,11 @@ def endpoint_seen_in(request: TokenRequest, refresh_field: str | None) -> TokenE
     is_credential = refresh_field == IN_HEADER or is_credential_name(refresh_field)
     if not (is_named or (is_credential and _REFRESH_PATH.search(request.http.path))):
         return None
-    return replace(endpoint, fields=tuple(others))
+    texts = {name: str((request.query | request.fields)[name]) for name in others}
+    fields = (
+        f"{name}={text}" if name != refresh_field and may_select(name, text) else name for name, text in texts.items()
+    )
+    return replace(endpoint, fields=tuple(fields))
 
 
 def _flat(document: dict[str, Any], above: str = "") -> Iterator[tuple[str, Any]]:

@@ -119,14 +119,16 @@ class Classifier:
         records = {leaf.path[:4] for leaf in credentials}
         # To hide what the sandbox can read elsewhere would only break the page.
         claims = {c for leaf in credentials for c in guesses.claims_of(leaf.text).values() if isinstance(c, str)}
-        public = claims | {leaf.text for leaf, why in zip(leaves, whys, strict=True) if why is Why.IDENTIFIER}
+        identifiers = [leaf for leaf, why in zip(leaves, whys, strict=True) if why is Why.IDENTIFIER]
+        public = claims | {leaf.text for leaf in identifiers}
+        published = {leaf.text for leaf in identifiers if _PUBLISHED.search(leaf.name)}
         values = []
         for leaf, why in zip(leaves, whys, strict=True):
             if why is Why.OPAQUE and leaf.path[1] == INDEXED_DB and leaf.path[:4] not in records:
                 why = Why.PLAIN
             elif why in (Why.OPAQUE, Why.NAMED):
                 is_public = leaf.text in public if why is Why.OPAQUE else leaf.text in claims and _is_id(leaf)
-                why = Why.IDENTIFIER if is_public or leaf.text in keys else why
+                why = Why.IDENTIFIER if is_public or leaf.text in keys or leaf.text in published else why
             is_credential = why in _CREDENTIALS
             is_scrubbed = is_credential and _is_long_enough(why, leaf.text)
             values.append(Value(leaf, why, is_credential or why is Why.OPAQUE, is_scrubbed))
@@ -134,6 +136,10 @@ class Classifier:
 
     def _why(self, leaf: Leaf) -> Why:
         text, label, learned = leaf.text, leaf.label, self._login.learned
+        if leaf.is_divided:
+            return (
+                Why.SENT if leaf.name in learned.sent and self._operator_says(leaf) is not Why.READABLE else Why.PLAIN
+            )
         if said := self._operator_says(leaf):
             return said
         is_named = guesses.is_credential_name(label)
@@ -144,11 +150,15 @@ class Classifier:
             return Why.IDENTIFIER
         if text and name in learned.sent:
             return Why.SENT
-        if guesses.is_anti_csrf(label) or (leaf.path[1] == COOKIE and guesses.is_anti_csrf(leaf.path[2])):
+        if (
+            name in learned.anti_csrf
+            or guesses.is_anti_csrf(label)
+            or (leaf.path[1] == COOKIE and guesses.is_anti_csrf(leaf.path[2]))
+        ):
             return Why.ANTI_CSRF
         if label == TOO_DEEP:
             return Why.OPAQUE
-        if guesses.is_flag_or_time(text) or guesses.is_address(text):
+        if guesses.is_flag_or_time(text) or (guesses.is_address(text) and not guesses.is_disguised(label, text)):
             return Why.HARMLESS
         if len(text) > MAX_SECRET:
             return Why.PLAIN
@@ -156,7 +166,7 @@ class Classifier:
             return Why.NAMED
         if guesses.JWT.fullmatch(text):
             return Why.JWT
-        if guesses.is_identifier(label, text) or (leaf.path[-1].isdigit() and guesses.UUID.fullmatch(text)):
+        if guesses.is_identifier(label, text):
             return Why.IDENTIFIER
         if not guesses.is_opaque(text):
             return Why.PLAIN
@@ -164,7 +174,10 @@ class Classifier:
             return Why.NAMED
         if name in learned.served:
             return Why.SERVED
-        return Why.NAMED if guesses.is_credential_name(leaf.path[2]) and leaf.path[1] != INDEXED_DB else Why.OPAQUE
+        if any(map(guesses.is_credential_name, leaf.path[2:-1])):
+            return Why.NAMED
+        is_listed_id = leaf.path[-1].isdigit() and guesses.UUID.fullmatch(text)
+        return Why.IDENTIFIER if is_listed_id else Why.OPAQUE
 
     def _operator_says(self, leaf: Leaf) -> Why | None:
         """The narrowest name wins. To shield a whole structure leaves its flags and times, which scripts need."""

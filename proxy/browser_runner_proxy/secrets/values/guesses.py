@@ -17,7 +17,7 @@ MAX_OPAQUE = 8192
 _ANTI_CSRF = re.compile(r"csrf|xsrf|anti ?forgery|request ?verification ?token|authenticity|^ct$")
 _SIGN_IN_STEP = re.compile(r"(oauth|oidc|openid|auth|login|sso|^) ?(state|nonce)$")
 _CREDENTIAL = re.compile(
-    r"(?<!\bas)(?<!pos)(?<!ob)sess|token(?!i[sz])|auth(?!or(?!i[sz]))|jwt|secret(?!ar)|credential|bearer|passw|pwd"
+    r"(?<!\bas)(?<!pos)(?<!ob)sess|token(?!i[sz])|auth(?!or(?!i[sz]))|jwt|secret(?!ar)|credential|\bcreds?\b|bearer|passw|pwd"
     r"|pass ?(phrase|code)|\bpass\b|sid\b|(api|access|private|master|signing|encryption|license) ?key"
 )
 _MAYBE_CREDENTIAL = re.compile(r"access|refresh|remember|ticket|login|logged|oidc|saml|identity|\bsso|\bkey$|\bsig")
@@ -112,13 +112,22 @@ def is_address(text: str) -> bool:
     return bool(_EMAIL.fullmatch(text) or _URL.fullmatch(text))
 
 
+def is_disguised(name: str, text: str) -> bool:
+    """Whether it is a password that happens to look like an e-mail address, or a token like a path."""
+    if "@" in text and _words(name).endswith(("password", "passwords", "pwd", "pass")):
+        return True
+    return text.startswith("/") and is_credential_name(name) and is_opaque(text)
+
+
 def is_opaque(text: str) -> bool:
-    """Whether it looks random: at least 12 of its characters belong to no word and no short number."""
+    """Whether it looks random: most of its characters, or 12 of them, belong to no word and no short number."""
     if len(text) > MAX_OPAQUE or not _TOKEN_TEXT.fullmatch(text):
         return False
     if UUID.search(text):
         return True
-    return sum(len(run) for run in re.findall(r"[A-Za-z0-9]{4,}", text) if not _is_words(run)) >= 12
+    return sum(len(run) for run in re.findall(r"[A-Za-z0-9]{4,}", text) if not _is_words(run)) >= min(
+        12, len(text) * 0.55
+    )
 
 
 def _is_words(run: str) -> bool:

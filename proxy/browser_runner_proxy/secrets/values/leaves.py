@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from urllib.parse import quote, unquote
 
 from browser_runner_proxy.secrets.login import OriginStorage
-from browser_runner_proxy.secrets.values.guesses import JWT, is_credential_name, is_opaque, role_of
+from browser_runner_proxy.secrets.values.guesses import JWT, UUID, is_credential_name, is_opaque, role_of
 
 # The origin or domain, the kind of store, the item's name, and then each key on the way to the leaf.
 type Path = tuple[str, ...]
@@ -23,28 +23,36 @@ MAX_DEPTH = 100
 # What is nested deeper than that is one leaf, with this label.
 TOO_DEEP = "a secret nested too deeply"
 # A key that says nothing by itself: what it holds is named by the key above it.
-_GENERIC_KEYS = ("value", "secret", "data", "raw", "v", "id", "key")
-_PREFIX = re.compile(r"(Bearer|Basic|Token|JWT) (?=\S+$)|j:(?=[{\[])")
+_ID_KEYS = ("id", "uuid", "guid", "key")
+_GENERIC_KEYS = ("value", "secret", "data", "raw", "v", "val", *_ID_KEYS)
+_PREFIX = re.compile(r"(Bearer|Basic|Token|JWT) (?=\S+$)|\w{1,16}[:|](?=[{\[])")
 _BASE64_JSON = re.compile(r"(base64-)?((?:eyJ|W3s|WyJ)[\w+/-]++=*)", re.ASCII)
 _ESCAPE = re.compile(r"%[0-9A-Fa-f]{2}")
 _ESCAPED_STRUCTURE = re.compile(r"%(7B|5B|22)|j%3A|https?%3A|%2F|(eyJ|W3s|WyJ)[\w%-]+$", re.I)
 _URL = re.compile(r"([a-z][a-z0-9+]{1,15}://|(?=/[^?#]*+[?#]))\S+$")
-_FORM = re.compile(r"[A-Za-z_][\w.-]{0,30}=[^&\s=][^&\s]*+(&[\w.-]+=[^&\s]*+)*+")
+_FORM = re.compile(r"[A-Za-z_][\w.-]{0,30}=[^&\s=][^&\s;]*+(&[\w.-]+=[^&\s]*+)*+")
 _PAIR = re.compile(r"(?:^|(?<=[?#&]))([\w.-]++)=([^&#]*+)")
 _URL_PASSWORD = re.compile(r"^([^/]++//[^/:@]*+:)([^/@]++)(?=@)")
 _SEGMENT = re.compile(r"(?<=[^/:]/)[^/?#]{16,}+")
-_EMBEDDED_JWT = re.compile(rf"(?<![\w-]){JWT.pattern}", re.ASCII)
+_RUN = re.compile(rf"""(?<![\w-]){JWT.pattern}|(?:^|(?<=[=:>"',|;@#&{{]))[\w.~+/-]{{8,}}+=*+""", re.ASCII)
+_WORD_BEFORE = re.compile(r"""([\w-]*+)["']?[=:>]["']?$""")
+_PASSWORDS = re.compile(r"(passwords|secrets)$", re.I)
+_MAX_URL = 64 * 1024
 _KEY = re.compile(r'([\w.-]{1,64}+)"?\s?[:=]')
 _CHUNK = re.compile(r"(.+)\.(0|[1-9][0-9]?)")
 
 
 class Leaf(NamedTuple):
-    """`label` is the name that says what the text is. `siblings` is the JSON object that holds it."""
+    """`label` is the name that says what the text is. `siblings` is the JSON object that holds it.
+
+    Text that `is_divided` has leaves of its own. It is visited before them, since a page may send it whole.
+    """
 
     path: Path
     label: str
     text: str
     siblings: Mapping[str, Any] = {}
+    is_divided: bool = False
 
     def __repr__(self) -> str:
         return f"Leaf({self.name})"
@@ -91,9 +99,9 @@ def map_json(node: Any, rewrite: Rewrite, path: Path, label: str = "", siblings:
 def _label(key: str, siblings: Mapping[str, Any], above: str) -> str:
     """In {"key": "access_token", "value": …} and the like, the value's name stands beside it or above it."""
     if key not in _GENERIC_KEYS:
-        return key
-    if key in ("id", "key"):
-        return f"{above} {key}" if not {"value", "secret"} & siblings.keys() else "name"
+        return f"{key} {above}" if _PASSWORDS.search(above) else key
+    if key in _ID_KEYS:
+        return f"{above} {key}" if not {"value", "val", "secret"} & siblings.keys() else "name"
     names = (siblings.get(name) for name in ("credentialType", "key", "name", "id"))
     beside = next((name for name in names if isinstance(name, str) and is_credential_name(name)), above)
     return key if key == "secret" and not role_of(beside) else beside or key
@@ -103,7 +111,7 @@ def map_text(leaf: Leaf, rewrite: Rewrite) -> str:
     if len(leaf.path) > MAX_DEPTH:
         return rewrite(leaf._replace(label=TOO_DEEP))
     if len(leaf.text) >= 4:
-        for take_apart in (_as_json, _after_prefix, _as_url, _as_escaped, _as_base64, _around_jwts):
+        for take_apart in (_as_json, _after_prefix, _as_url, _as_escaped, _as_base64, _in_runs):
             if (mapped := take_apart(leaf, rewrite)) is not None:
                 return mapped
     return rewrite(leaf)
@@ -131,10 +139,10 @@ def _after_prefix(leaf: Leaf, rewrite: Rewrite) -> str | None:
 
 def _as_url(leaf: Leaf, rewrite: Rewrite) -> str | None:
     """The fields of a form. A URL is a leaf itself, and has its fields, its password and the tokens in its path."""
-    is_url = _URL.match(leaf.text)
+    is_url = len(leaf.text) <= _MAX_URL and _URL.match(leaf.text)
     if not is_url and not ("=" in leaf.text and _FORM.fullmatch(leaf.text) and _may_split(leaf, leaf.text)):
         return None
-    if is_url and (whole := rewrite(leaf)) != leaf.text:
+    if (whole := rewrite(leaf._replace(is_divided=not is_url))) != leaf.text:
         return whole
     seen: set[str] = set()
 
@@ -146,7 +154,8 @@ def _as_url(leaf: Leaf, rewrite: Rewrite) -> str | None:
 
     def segment(found: re.Match[str]) -> str:
         above = found.string[max(0, found.start() - 40) : found.start() - 1].rpartition("/")[2]
-        is_token = JWT.fullmatch(found[0]) or (is_opaque(found[0]) and is_credential_name(f"{above} {leaf.label}"))
+        is_named = is_credential_name(above) or is_credential_name(leaf.label)
+        is_token = JWT.fullmatch(found[0]) or (is_named and is_opaque(found[0]))
         return inner("path", "token", found[0], found.start()) if is_token else found[0]
 
     path, fields = re.split(r"(?=[?#])|$", leaf.text, maxsplit=1) if is_url else ("", leaf.text)
@@ -173,8 +182,10 @@ def _as_base64(leaf: Leaf, rewrite: Rewrite) -> str | None:
     except ValueError:
         return None
     mapped = _as_json(leaf._replace(text=plain), rewrite) if found[1] or _may_split(leaf, plain) else None
-    if mapped is None or mapped == plain:
-        return mapped and leaf.text
+    if mapped is None:
+        return None
+    if (whole := rewrite(leaf._replace(is_divided=True))) != leaf.text or mapped == plain:
+        return whole
     if found[1] or re.search(r"[_-]", found[2]):
         return (found[1] or "") + base64.urlsafe_b64encode(mapped.encode()).decode().rstrip("=")
     return base64.b64encode(mapped.encode()).decode()
@@ -185,14 +196,28 @@ def _may_split(leaf: Leaf, inside: str) -> bool:
     return not is_credential_name(leaf.label) or any(map(is_credential_name, _KEY.findall(inside)))
 
 
-def _around_jwts(leaf: Leaf, rewrite: Rewrite) -> str | None:
-    if ".eyJ" not in leaf.text or JWT.fullmatch(leaf.text) or is_credential_name(leaf.label):
+def _in_runs(leaf: Leaf, rewrite: Rewrite) -> str | None:
+    """Text of no known form: its JWTs, what follows a credential's name and, unless it is prose, its opaque parts."""
+    text = leaf.text
+    if len(text) < 16 or is_credential_name(leaf.label) or JWT.fullmatch(text) or text.startswith("data:"):
         return None
-    numbers = iter(range(len(leaf.text)))
-    mapped, count = _EMBEDDED_JWT.subn(
-        lambda jwt: rewrite(Leaf((*leaf.path, f"jwt{next(numbers)}"), "jwt", jwt[0])), leaf.text
-    )
-    return mapped if count else None
+    if is_opaque(text) and ".eyJ" not in text:
+        return None
+    is_prose, is_list, count = " " in text, bool(UUID.match(text)) and text[36:37] == ",", 0
+
+    def run(found: re.Match[str]) -> str:
+        nonlocal count
+        before = _WORD_BEFORE.search(text[max(0, found.start() - 48) : found.start()])
+        label = before[1] if before and before[1] else leaf.label
+        if found[0] == text or not (found[1] or is_credential_name(label) or (not is_prose and is_opaque(found[0]))):
+            return found[0]
+        count += 1
+        return rewrite(Leaf((*leaf.path, f"{'' if is_list else 'part'}{count - 1}"), label, found[0]))
+
+    mapped = _RUN.sub(run, text)
+    if not count:
+        return None
+    return whole if (whole := rewrite(leaf._replace(is_divided=True))) != text else mapped
 
 
 def _map_encoded(node: Any, rewrite: Rewrite, path: Path, label: str) -> Any:
