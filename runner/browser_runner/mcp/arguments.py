@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
 
-from browser_runner.mcp.reply import Refusal
+from browser_runner.mcp.reply import CallRefused
 from browser_runner.mcp.tools import Tool
 from browser_runner.sandbox.host_files import Input
 from browser_runner_guest.protocol import layout
@@ -39,7 +39,7 @@ def check_schema(tool: Tool, arguments: Arguments) -> None:
                 problem = f"must be of type {rule}"
             case _:
                 problem = "has a value that its schema does not allow"
-        raise Refusal(f"{tool.name}{f': {place}' if place else ''} {problem}.")
+        raise CallRefused(f"{tool.name}{f': {place}' if place else ''} {problem}.")
 
 
 def confine(tool: Tool, arguments: Arguments, inputs: Sequence[Input]) -> tuple[Arguments, str | None]:
@@ -48,7 +48,7 @@ def confine(tool: Tool, arguments: Arguments, inputs: Sequence[Input]) -> tuple[
     if confined.get("url") or tool.name == "browser_navigate":
         confined["url"] = web_url(confined["url"])
     if tool.name == "browser_find" and "\n" in confined.get("text", ""):
-        raise Refusal("A snapshot is searched line by line, so give text without a line break.")
+        raise CallRefused("A snapshot is searched line by line, so give text without a line break.")
     if "url" in confined and confined.get("action", "new") != "new":
         del confined["url"]  # It is not opened, so a question must not show its site as the action's.
     if "paths" in confined:
@@ -73,7 +73,7 @@ def web_url(given: str) -> str:
     if url == "about:blank" or url.lower().startswith(("http://", "https://")):
         return url
     if not url or _SCHEME.match(url):
-        raise Refusal("Only http and https URLs can be opened.")
+        raise CallRefused("Only http and https URLs can be opened.")
     return f"{'http' if _LOOPBACK.match(url) else 'https'}://{url}"
 
 
@@ -90,11 +90,11 @@ def _input_path(given: str, inputs: Sequence[Input]) -> str:
     if file := find_input(given, inputs):
         return f"{layout.INPUTS}/{file.name}"
     names = ", ".join(file.name for file in inputs[:_NAMES_SHOWN]) + (", ..." if inputs[_NAMES_SHOWN:] else "")
-    raise Refusal(f"Only files that the operator gave with --in can be used: {names or 'there are none'}.")
+    raise CallRefused(f"Only files that the operator gave with --in can be used: {names or 'there are none'}.")
 
 
 def _output_name(given: str) -> str:
     name = given.rpartition("/")[2]
     if not _FILE_NAME.fullmatch(name) or len(name.encode()) > 200:
-        raise Refusal('filename must be a short, plain name, such as "page.png".')
+        raise CallRefused('filename must be a short, plain name, such as "page.png".')
     return name

@@ -12,9 +12,9 @@ from browser_runner.mcp.arguments import Arguments, check_schema
 from browser_runner.mcp.gate_notes import GateNotes
 from browser_runner.mcp.job_file import JobFile
 from browser_runner.mcp.options import McpOptions
-from browser_runner.mcp.playwright_client import PlaywrightClient
+from browser_runner.mcp.playwright_client import PlaywrightMcp
 from browser_runner.mcp.questions import Questions
-from browser_runner.mcp.reply import Outcome, Refusal
+from browser_runner.mcp.reply import CallRefused, Outcome
 from browser_runner.mcp.steps import StepRunner
 from browser_runner.mcp.takeover import OfferView
 from browser_runner.mcp.tools import CLOSE, MOVES
@@ -86,7 +86,9 @@ class AgentBrowser:
         """Carry out a call, in its turn. Pass the outcome to `with_notes` when it is sure to be sent."""
         try:
             if name not in self.tools:
-                raise Refusal("There is no such tool here. Code, network and storage tools need the policy's `tools`.")
+                raise CallRefused(
+                    "There is no such tool here. Code, network and storage tools need the policy's `tools`."
+                )
             check_schema(self.tools[name], arguments)
             if self._steps.done():  # Now, or the call that waits for the person would give way to this one.
                 self._steps.result().refuse_if_taken_over(name)
@@ -102,7 +104,7 @@ class AgentBrowser:
             finally:
                 self._seconds_in_state = 0.0
                 self._turn.release()
-        except Refusal as refusal:
+        except CallRefused as refusal:
             return Outcome((str(refusal),), failed=True)
         except asyncio.CancelledError:
             self.may_have_missed_reply = True
@@ -125,7 +127,7 @@ class AgentBrowser:
             if not was_called and not self._steps.done():
                 before = Outcome()  # What kept it from starting may have been mended since.
         if self._stopped:
-            raise Refusal(_STOPPED)
+            raise CallRefused(_STOPPED)
         if name == CLOSE.name:
             return await self._close()
         if before.failed:
@@ -145,7 +147,7 @@ class AgentBrowser:
                 self.may_have_missed_reply = False
                 steps.snapshots.forget_shown()
             return await steps.call(self.tools[name], arguments)
-        except Refusal:
+        except CallRefused:
             raise
         except Exception as error:
             if self.run:
@@ -216,12 +218,12 @@ class AgentBrowser:
             await run.open()
             run.clock.cancel()
             run.watch_requests(self._notes.watch)
-            with closing(await PlaywrightClient.start(run.sandbox, self._options.viewport, run.stop)) as playwright:
+            with closing(await PlaywrightMcp.start(run.sandbox, self._options.viewport, run.stop)) as playwright:
                 await first_of(self._take_calls(run, playwright), self._keep_time(run))
             run.job = JobResult(0, None)
         return run.result
 
-    async def _take_calls(self, run: "Run", playwright: PlaywrightClient) -> None:
+    async def _take_calls(self, run: "Run", playwright: PlaywrightMcp) -> None:
         await playwright.connect()
         steps = StepRunner(
             run,

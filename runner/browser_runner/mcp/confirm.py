@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from browser_runner.mcp.arguments import Arguments, refs_in
-from browser_runner.mcp.reply import Refusal
+from browser_runner.mcp.reply import CallRefused
 from browser_runner.mcp.snapshots import Snapshots
 from browser_runner_proxy.http import Origin
 from browser_runner_proxy.interfaces import ApprovalRequest, Event
@@ -25,7 +25,7 @@ _NOT_APPROVED = {"denied": "A person said no", "expired": "Nobody answered in ti
 
 
 async def confirm(run: "Run", tool: str, arguments: Arguments, origin: Origin | None, fields: Fields) -> None:
-    """Ask a person whether the agent may take an action. Raises Refusal unless they say yes."""
+    """Ask a person whether the agent may take an action. Raises CallRefused unless they say yes."""
     question = ApprovalRequest(
         "action", tool, str(origin or "no site"), "each action of this agent needs your yes", fields
     )
@@ -33,13 +33,15 @@ async def confirm(run: "Run", tool: str, arguments: Arguments, origin: Origin | 
 
 
 async def ask_for_consent(run: "Run", question: ApprovalRequest, event: Event) -> None:
-    """Ask a person, and log their answer as `event`. Raises Refusal unless it is yes."""
+    """Ask a person, and log their answer as `event`. Raises CallRefused unless it is yes."""
     assert run.person
     answer = await run.person.ask(question)
     approved = answer.outcome == "approved"
     run.log.write(replace(event, decision="allowed" if approved else "denied", human_approval=answer.approval))
     if not approved:
-        raise Refusal(f"{_NOT_APPROVED[answer.outcome]}, so this action was not taken. Do not retry it: tell the user.")
+        raise CallRefused(
+            f"{_NOT_APPROVED[answer.outcome]}, so this action was not taken. Do not retry it: tell the user."
+        )
 
 
 def origin_of(url: str) -> Origin | None:

@@ -5,7 +5,7 @@ import itertools
 from typing import TYPE_CHECKING
 
 from browser_runner.mcp.arguments import find_input
-from browser_runner.mcp.playwright_client import BrowserError, PlaywrightClient, Text
+from browser_runner.mcp.playwright_client import BrowserError, ExtractedText, PlaywrightMcp
 from browser_runner.mcp.questions import Questions
 from browser_runner.mcp.reply import Outcome
 from browser_runner.mcp.snapshots import bounded
@@ -18,7 +18,7 @@ _TICK = 0.02
 
 
 class Files:
-    def __init__(self, run: "Run", playwright: PlaywrightClient, questions: Questions) -> None:
+    def __init__(self, run: "Run", playwright: PlaywrightMcp, questions: Questions) -> None:
         self._run, self._playwright, self._questions = run, playwright, questions
         self._kept: dict[str, str] = {}  # Each name that the client was told, and the file's name in the sandbox.
         self._numbers = itertools.count()
@@ -38,7 +38,7 @@ class Files:
         copying, self._copying = self._copying, None
         return copying.result()
 
-    async def read(self, name: str) -> Text:
+    async def read(self, name: str) -> ExtractedText:
         """Raises BrowserError. The name is only compared with those that are known, so it can be no path."""
         if kept := self._kept.get(name.rpartition("/")[2]):
             return await self._playwright.read_file(kept, given=False)

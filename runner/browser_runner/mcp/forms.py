@@ -25,7 +25,7 @@ _RULES: dict[str, tuple[str, Like]] = {
 }
 
 
-class Form:
+class ElicitationForm:
     """One question, or a page's burst of them. `key` names it to the client, which never gets a question's id."""
 
     def __init__(self, waiting: Sequence[OpenQuestion]) -> None:
@@ -73,9 +73,12 @@ class Form:
         return Reply(True, by, like, "read" if tier == "read" else "write") if approved else Reply(False, by)
 
 
-def forms_for(waiting: Sequence[OpenQuestion]) -> list[Form]:
+def forms_for(waiting: Sequence[OpenQuestion]) -> list[ElicitationForm]:
     by_id = {each.question.id: each for each in waiting}
-    return [Form([by_id[question.id] for question in group]) for group in grouped([each.question for each in waiting])]
+    return [
+        ElicitationForm([by_id[question.id] for question in group])
+        for group in grouped([each.question for each in waiting])
+    ]
 
 
 def _message(questions: Sequence[Question], tiers: set[str]) -> str:

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from browser_runner.errors import InputError
 from browser_runner.mcp.arguments import Arguments, refs_in
-from browser_runner.mcp.playwright_client import BrowserError, PageView, PlaywrightClient
+from browser_runner.mcp.playwright_client import BrowserError, PageView, PlaywrightMcp
 from browser_runner.terminal import say
 
 _HEAD = '''"""The steps that an agent took. Give it to `runner run`, with the options that its browser had."""\n\n'''
@@ -66,7 +66,7 @@ class StepEffects:
 
 
 @dataclass(slots=True)
-class Step:
+class RecordedStep:
     """`waits` are context managers around `lines`."""
 
     tool: str
@@ -88,7 +88,7 @@ class JobFile:
     def __init__(self, path: Path) -> None:
         """Raises InputError for a path that cannot be written, or that holds another file."""
         self._path = path.absolute()
-        self._steps: list[Step] = []
+        self._steps: list[RecordedStep] = []
         self._passwords = 0
         try:
             if path.exists() and not path.read_bytes().startswith(_HEAD.encode()):
@@ -97,7 +97,7 @@ class JobFile:
         except OSError as error:
             raise InputError(f"--save-job {path}: {error.strerror}.") from None
 
-    async def prepare(self, playwright: PlaywrightClient, name: str, arguments: Arguments) -> Step:
+    async def prepare(self, playwright: PlaywrightMcp, name: str, arguments: Arguments) -> RecordedStep:
         """Make the step's code, while its elements are still on the page."""
         tool = name.removeprefix("browser_")
         before = await playwright.view(tree=False)
@@ -109,9 +109,9 @@ class JobFile:
             lines = self._statements(tool, arguments, elements)
         except (BrowserError, ValueError):
             lines = [f"raise NotImplementedError('{name} could not be recorded: write this step yourself')"]
-        return Step(tool, arguments, before, lines)
+        return RecordedStep(tool, arguments, before, lines)
 
-    def add(self, step: Step, after: PageView | None, effects: StepEffects) -> None:
+    def add(self, step: RecordedStep, after: PageView | None, effects: StepEffects) -> None:
         """Keep a step that was taken. An answer to a dialog or a file chooser joins the step that opened it."""
         after = after or step.before
         assert after
@@ -136,7 +136,7 @@ class JobFile:
             line = f"page.get_by_text({text!r}).first.wait_for(state={state!r})"
         else:
             line = f"page.wait_for_timeout({1000 * min(arguments['time'], 30)!r})"
-        self._steps.append(Step("wait_for", arguments, None, [line]))
+        self._steps.append(RecordedStep("wait_for", arguments, None, [line]))
         self._write()
 
     def _statements(self, tool: str, arguments: Arguments, elements: list[tuple[str, bool]]) -> list[str]:
@@ -197,7 +197,7 @@ class JobFile:
             say(f"runner: --save-job {self._path} is out of date: {error.strerror}.")
 
 
-def _waits(step: Step, after: PageView, effects: StepEffects) -> list[str]:
+def _waits(step: RecordedStep, after: PageView, effects: StepEffects) -> list[str]:
     if step.tool in _WAIT_BY_THEMSELVES or step.before is None:
         is_download = effects.downloaded and step.tool == "navigate"
         return ["page.expect_download()", "suppress(Error)"] if is_download else []

@@ -29,7 +29,7 @@ _CELLS = frozenset({"cell", "gridcell", "rowheader", "columnheader"})
 _WRAPPERS = frozenset({"generic", "list", "rowgroup", "separator", "group", "img", "figure"}) | _TEXT
 _ITEMS = frozenset({"listitem", "menuitem"})
 _SECTIONS = frozenset({"listitem", "menu", "tablist", "toolbar", "navigation", "region", "banner", "status", "alert"})
-_ICONS = re.compile("[\ue000-\uf8ff ]*")  # The letters of an icon font.
+_ICON = re.compile("[\ue000-\uf8ff]")  # A letter of an icon font.
 # A click on anything in one of these is a click on it.
 _CONTROLS = frozenset({"link", "button", "option", "tab", "menuitem", "checkbox", "radio", "switch"})
 _NAMED_BY_CONTENT = _CONTROLS | {"heading", "columnheader"}
@@ -106,7 +106,7 @@ def outline(nodes: Sequence[Node], *, all_urls: bool = False) -> list[Line]:
 def _has_words(nodes: Sequence[Node], place: int) -> bool:
     node = nodes[place]
     inner = takewhile(lambda other: other.depth > node.depth, nodes[place + 1 : place + 10])
-    return any(each.name or not _ICONS.fullmatch(each.text) for each in (node, *inner))
+    return any(each.name or _without_icons(each.text) for each in (node, *inner))
 
 
 def _lines_of_all(branches: Sequence[_Branch], ref: str, *, in_control: bool) -> list[Line]:
@@ -178,12 +178,12 @@ def _has_row(branch: _Branch) -> bool:
 
 
 def _words(text: str, ref: str) -> list[Line]:
-    return [] if _ICONS.fullmatch(text) else [Line(0, _quoted(text), ref, text)]
+    return [Line(0, _quoted(text), ref, text)] if _without_icons(text) else []
 
 
 def _head(node: Node, longest_url: int | None) -> str:
     role = "clickable" if node.cursor and node.role == "generic" else node.role
-    parts = [role, *([_quoted(node.name)] if node.name else [])]
+    parts = [role, *([_quoted(_without_icons(node.name) or node.name)] if node.name else [])]
     for state in _STATES:
         if value := getattr(node, state):
             parts.append(f"[{state}]" if value is True else f"[{state}={value}]")
@@ -198,6 +198,10 @@ def _head(node: Node, longest_url: int | None) -> str:
     if node.url not in ("", "#"):
         parts.append(_shortened(_quoted(node.url)[1:-1], longest_url))
     return " ".join(parts)
+
+
+def _without_icons(text: str) -> str:
+    return _ICON.sub("", text).strip()
 
 
 def _value(text: str) -> str:

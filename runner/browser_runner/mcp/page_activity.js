@@ -33,7 +33,11 @@
   const looks = new Set(); // For each look that is under way, the nodes that have changed.
   const justFired = new Set(); // Chains of timers. A change before the page is next idle is taken to be their doing.
   const numberOf = (node) => numbers.get(node) ?? (numbers.set(node, ++lastNumber), lastNumber);
-  const observer = new MutationObserver((records) => {
+  // A text editor's caret blinks for ever, and is no change to wait for.
+  const isCaret = (element) => /(?:caret|cursors?)(?:-?layer)?(?:\s|$)/i.test(element.getAttribute("class") ?? "");
+  const observer = new MutationObserver((all) => {
+    const records = all.filter(({ type, target }) => type !== "attributes" || !isCaret(target));
+    if (!records.length) return;
     for (const nodes of looks) for (const { target } of records) nodes.add(target);
     for (const chain of justFired) chain.changes = chain.changesBefore + 1;
   });
@@ -240,8 +244,7 @@
         if (playState !== "running" || (startTime !== null && origin + startTime < stepBegan - LEAST_STEP)) continue;
         const { endTime } = effect.getComputedTiming();
         if (endTime <= SHORT && SHOWS_OR_HIDES.test(transitionProperty ?? "opacity")) yield "animation:";
-        else if (endTime === Infinity && isShown(effect.target) && !effect.target.closest("[class*=cursor i]"))
-          yield `spinner:${animationName}`;
+        else if (endTime === Infinity && isShown(effect.target) && !isCaret(effect.target)) yield `spinner:${animationName}`;
       }
       for (const sign of root?.querySelectorAll(BUSY) ?? []) if (isShown(sign)) yield `busy:${sign.localName}`;
       const texts = root && document.createTreeWalker(root, NodeFilter.SHOW_TEXT);

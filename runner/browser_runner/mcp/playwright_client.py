@@ -45,7 +45,7 @@ class Look(_Files):
     reading: list[str]
 
 
-class Tab(BaseModel):
+class TabInfo(BaseModel):
     url: str
     title: str
     current: bool
@@ -57,7 +57,7 @@ class Tab(BaseModel):
 class PageView(BaseModel):
     """`nodes` is None where the page cannot be read: it has a dialog, has crashed, or is `leaving` for another."""
 
-    tabs: list[Tab]
+    tabs: list[TabInfo]
     dialogs: list[str]
     leaving: bool
     nodes: list[Node] | None
@@ -67,7 +67,7 @@ class PageView(BaseModel):
         return next((tab.url for tab in self.tabs if tab.current), "")
 
 
-class Text(BaseModel):
+class ExtractedText(BaseModel):
     text: str
     cut: bool
 
@@ -97,7 +97,7 @@ class ToolReply:
     failed: bool
 
 
-class PlaywrightClient:
+class PlaywrightMcp:
     def __init__(self, process: Process, on_lost: Callable[[SandboxLost], None]) -> None:
         self._process = process
         self._on_lost = on_lost
@@ -109,7 +109,7 @@ class PlaywrightClient:
     @classmethod
     async def start(
         cls, sandbox: Sandbox, viewport: tuple[int, int] | None, on_lost: Callable[[SandboxLost], None]
-    ) -> "PlaywrightClient":
+    ) -> "PlaywrightMcp":
         """`on_lost` must cancel the calls that are under way."""
         settings = {
             "library": f"{layout.DRIVER}/package/lib",
@@ -146,12 +146,12 @@ class PlaywrightClient:
     async def view(self, *, tree: bool = True, boxes: bool = False) -> PageView:
         return _parse(PageView, await self.ask("view", tree=tree, boxes=boxes))
 
-    async def read_page(self, target: str | None, *, links: bool) -> Text:
-        return _parse(Text, await self.ask("readPage", target=target, links=links))
+    async def read_page(self, target: str | None, *, links: bool) -> ExtractedText:
+        return _parse(ExtractedText, await self.ask("readPage", target=target, links=links))
 
-    async def read_file(self, name: str, *, given: bool) -> Text:
+    async def read_file(self, name: str, *, given: bool) -> ExtractedText:
         """Read a file that came in with --in, if `given`, or else one that has been in /job/out."""
-        return _parse(Text, await self.ask("readFile", name=name, given=given))
+        return _parse(ExtractedText, await self.ask("readFile", name=name, given=given))
 
     async def locator(self, target: str) -> Locator:
         """Describe an element. With no target, tell only whether a password field has the focus."""

@@ -14,12 +14,12 @@ from browser_runner.errors import Stopped
 from browser_runner.mcp.arguments import Arguments, web_url
 from browser_runner.mcp.confirm import ask_for_consent, origin_of
 from browser_runner.mcp.gate_notes import GateNotes
-from browser_runner.mcp.playwright_client import BrowserError, PageView, PlaywrightClient, Text
-from browser_runner.mcp.reply import Outcome, Refusal
+from browser_runner.mcp.playwright_client import BrowserError, ExtractedText, PageView, PlaywrightMcp
+from browser_runner.mcp.reply import CallRefused, Outcome
 from browser_runner.mcp.search_results import SearchResult, echoes, find_results
 from browser_runner.mcp.settle import Settler
 from browser_runner.mcp.snapshots import bounded, describe_tabs
-from browser_runner.mcp.traffic import Traffic
+from browser_runner.mcp.traffic import StepTraffic
 from browser_runner.run.login import PlannedLogin
 from browser_runner.run.plan import Plan
 from browser_runner.run.spec import RunSpec
@@ -40,7 +40,7 @@ _EVERY_PUBLIC_SITE = Site("*", "*")
 
 
 @dataclass(frozen=True, slots=True)
-class Visit:
+class WebVisit:
     """An address to read. `query` is set for a search, and `why_ask` if a person must see the address first."""
 
     url: str
@@ -49,7 +49,7 @@ class Visit:
     why_ask: str | None = None
 
 
-class Reader:
+class WebReader:
     def __init__(self, run: "Run") -> None:
         self._run = run
         self._query = ""
@@ -57,18 +57,18 @@ class Reader:
         plan = run.plan
         self._has_login = bool(plan.login != PlannedLogin() or plan.api_keys or plan.client_certificates)
 
-    def plan_visit(self, arguments: Arguments) -> Visit:
-        """Raises Refusal. A result that may go unasked is counted against the day's cap."""
+    def plan_visit(self, arguments: Arguments) -> WebVisit:
+        """Raises CallRefused. A result that may go unasked is counted against the day's cap."""
         if len(arguments.keys() & {"url", "search", "result"}) != 1:
-            raise Refusal("browser_read_web takes one of url, search and result.")
+            raise CallRefused("browser_read_web takes one of url, search and result.")
         if query := arguments.get("search"):
             if (template := self._run.plan.policy.search) is None:
-                raise Refusal("The policy names no search provider. The operator can set its `search`.")
+                raise CallRefused("The policy names no search provider. The operator can set its `search`.")
             return self._visit(template.replace("{}", quote(query, safe="", errors="replace")), query=query)
         if "url" in arguments:
             return self._visit(web_url(arguments["url"]), why_ask="the agent wrote this address itself")
         if (number := int(arguments["result"])) > len(self._results):
-            raise Refusal(f"The last search has {len(self._results)} result(s).")
+            raise CallRefused(f"The last search has {len(self._results)} result(s).")
         url = self._results[number - 1].url
         if echoes(url, self._query):
             return self._visit(url, why_ask="this search result's address repeats what the agent searched for")
@@ -76,26 +76,26 @@ class Reader:
             return self._visit(url, why_ask=f"the agent has opened {FOLLOWS_A_DAY} search results today")
         return self._visit(url)
 
-    def _visit(self, url: str, *, query: str | None = None, why_ask: str | None = None) -> Visit:
+    def _visit(self, url: str, *, query: str | None = None, why_ask: str | None = None) -> WebVisit:
         if (origin := origin_of(url)) is None:
-            raise Refusal("That is not a web address.")
-        visit = Visit(url, origin, query, why_ask if self._has_login else None)
+            raise CallRefused("That is not a web address.")
+        visit = WebVisit(url, origin, query, why_ask if self._has_login else None)
         if not self._policy_for(visit).serves_assets(origin):
-            raise Refusal("The reader opens only public sites.")
+            raise CallRefused("The reader opens only public sites.")
         if visit.why_ask and self._run.person is None:
             self._run.log.write(Event(origin.site, "reader", "", "denied", reason="nobody_to_ask"))
-            raise Refusal(f"Not opened: {visit.why_ask}, and there is nobody to ask. Search, and open a result.")
+            raise CallRefused(f"Not opened: {visit.why_ask}, and there is nobody to ask. Search, and open a result.")
         return visit
 
-    async def ask(self, visit: Visit) -> None:
-        """Raises Refusal unless a person says yes."""
+    async def ask(self, visit: WebVisit) -> None:
+        """Raises CallRefused unless a person says yes."""
         why = (
             f"{visit.why_ask}. The reader is signed out, but the site gets all of the address: does it hold your data?"
         )
         question = ApprovalRequest("request", "GET", visit.url, why)
         await ask_for_consent(self._run, question, Event(visit.origin.site, "reader", ""))
 
-    async def read(self, visit: Visit, *, links: bool) -> tuple[Outcome, Text | None]:
+    async def read(self, visit: WebVisit, *, links: bool) -> tuple[Outcome, ExtractedText | None]:
         """What to say about the page, and its text. A search has no text, but a list of results."""
         run = self._run
         if visit.query:
@@ -104,7 +104,7 @@ class Reader:
             details = {"reader_run": reader.id, "search": bool(visit.query)}
             run.log.write(Event(visit.origin.site, "reader.open", "", details=details))
             await reader.open()
-            with closing(await PlaywrightClient.start(reader.sandbox, None, reader.stop)) as playwright:
+            with closing(await PlaywrightMcp.start(reader.sandbox, None, reader.stop)) as playwright:
                 outcome, view, text = await _load(reader, playwright, visit.url, links=links)
             reader.job = JobResult(0, None)
         if reader.result.outcome == Stopped.outcome:
@@ -120,7 +120,7 @@ class Reader:
         listed = bounded("\n".join(["### Results", *lines]))
         return listed.noting("Open one with browser_read_web and its number as result."), None
 
-    def _policy_for(self, visit: Visit) -> Policy:
+    def _policy_for(self, visit: WebVisit) -> Policy:
         """Assets sites get only GET and HEAD, with standard headers. A search can reach nothing but its provider."""
         own = self._run.plan.policy
         denials = tuple(rule for rule in own.rules if rule.tier is Tier.DENY)
@@ -132,7 +132,7 @@ class Reader:
         private = tuple(site for site in own.private if not any(map(site.overlaps, used)))
         return Policy(assets=(_EVERY_PUBLIC_SITE, *private), private=private, rules=denials)
 
-    def _plan_for(self, visit: Visit) -> Plan:
+    def _plan_for(self, visit: WebVisit) -> Plan:
         """Each field is named here, so that no login, key or file of the agent's run comes along by default."""
         own = self._run.plan
         # A pinned name may have a private address, so the signed-in browser's own are left out.
@@ -170,10 +170,10 @@ class Reader:
 
 
 async def _load(
-    run: "Run", playwright: PlaywrightClient, url: str, *, links: bool
-) -> tuple[Outcome, PageView, Text | None]:
+    run: "Run", playwright: PlaywrightMcp, url: str, *, links: bool
+) -> tuple[Outcome, PageView, ExtractedText | None]:
     """Open the address in the reader's run. Its blocked requests are told only if the page itself did not come."""
-    traffic, notes = Traffic(), GateNotes()
+    traffic, notes = StepTraffic(), GateNotes()
     notes.follow(run)
     run.watch_requests(traffic.watch)
     await playwright.connect()

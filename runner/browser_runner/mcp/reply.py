@@ -4,7 +4,7 @@ import secrets
 from dataclasses import dataclass, replace
 
 
-class Refusal(Exception):
+class CallRefused(Exception):
     """A call that is not carried out. The message goes outside the fence, so it quotes no page and no argument."""
 
 

@@ -15,7 +15,7 @@ from mcp.shared.exceptions import MCPError
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
 from browser_runner.mcp.browser import AgentBrowser
-from browser_runner.mcp.forms import Form, forms_for
+from browser_runner.mcp.forms import ElicitationForm, forms_for
 from browser_runner.mcp.reply import Outcome
 from browser_runner.mcp.tools import ADJUSTS_THE_VIEW, WAIT, Tool
 from browser_runner_proxy.transport.streams import first_of
@@ -65,7 +65,7 @@ class _Calls:
     def __init__(self, browser: AgentBrowser) -> None:
         self._browser = browser
         self._questions = browser.questions
-        self._parked: dict[str, tuple[asyncio.Task[Outcome], list[Form]]] = {}
+        self._parked: dict[str, tuple[asyncio.Task[Outcome], list[ElicitationForm]]] = {}
         self._eliciting: set[asyncio.Task[None]] = set()
 
     async def answer(
@@ -109,7 +109,7 @@ class _Calls:
         self._questions.start_hold()
         return step
 
-    def _park(self, step: asyncio.Task[Outcome], forms: list[Form]) -> types.InputRequiredResult:
+    def _park(self, step: asyncio.Task[Outcome], forms: list[ElicitationForm]) -> types.InputRequiredResult:
         if len(self._parked) >= _MAX_PARKED:
             self._parked.pop(next(iter(self._parked)))[0].cancel()
         self._parked[state := secrets.token_urlsafe(24)] = step, forms
@@ -132,7 +132,7 @@ def _has_forms(context: Context) -> bool:
     return context.protocol_version in MODERN_PROTOCOL_VERSIONS or context.session.can_send_request
 
 
-async def _elicit(context: Context, form: Form) -> None:
+async def _elicit(context: Context, form: ElicitationForm) -> None:
     """Show the form until it comes back, or its questions have all been settled elsewhere."""
 
     async def show() -> None:

@@ -10,8 +10,8 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import NamedTuple
 
-from browser_runner.mcp.playwright_client import Look, PlaywrightClient
-from browser_runner.mcp.traffic import Traffic
+from browser_runner.mcp.playwright_client import Look, PlaywrightMcp
+from browser_runner.mcp.traffic import StepTraffic
 
 
 class _Patience(NamedTuple):
@@ -50,7 +50,7 @@ _TICK = 0.01
 
 
 class Settler:
-    def __init__(self, traffic: Traffic, playwright: PlaywrightClient) -> None:
+    def __init__(self, traffic: StepTraffic, playwright: PlaywrightMcp) -> None:
         self._traffic = traffic
         self._playwright = playwright
         self._restless: set[str] = set()

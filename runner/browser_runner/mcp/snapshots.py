@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from itertools import takewhile
 
 from browser_runner.mcp.outline import Line, Node, changes, complete_outline, outline
-from browser_runner.mcp.playwright_client import PageView, Tab
-from browser_runner.mcp.reply import Outcome, Refusal
+from browser_runner.mcp.playwright_client import PageView, TabInfo
+from browser_runner.mcp.reply import CallRefused, Outcome
 
 PART_SIZE = 16_000
 
@@ -21,7 +21,7 @@ class Snapshots:
 
     def element(self, ref: str) -> Node:
         if ref not in self._elements:
-            raise Refusal("That ref is not in the last snapshot. Take a new one with browser_snapshot.")
+            raise CallRefused("That ref is not in the last snapshot. Take a new one with browser_snapshot.")
         return self._elements[ref]
 
     def learn(self, view: PageView) -> None:
@@ -107,14 +107,14 @@ def _elided(line: str) -> str:
     return f"{line[: _LONGEST_HEADER_LINE - 100]}…{line[-100:]}"
 
 
-def _tab_line(number: int, tab: Tab) -> str:
+def _tab_line(number: int, tab: TabInfo) -> str:
     return f"- {number}:{' (current)' * tab.current} [{tab.title}]({tab.url}){' [crashed]' * tab.crashed}"
 
 
 def part_of(parts: Sequence[str], number: int, title: str, tool: str) -> Outcome:
     count = len(parts)
     if number > count:
-        raise Refusal(f"There are only {count} part(s). Call {tool} without part to start again.")
+        raise CallRefused(f"There are only {count} part(s). Call {tool} without part to start again.")
     outcome = Outcome(page=f"### {title}\n{parts[number - 1]}")
     if count == 1:
         return outcome

@@ -11,15 +11,15 @@ from browser_runner.mcp.arguments import Arguments, confine, refs_in
 from browser_runner.mcp.confirm import confirm, origin_of, shown_fields
 from browser_runner.mcp.files import Files
 from browser_runner.mcp.job_file import JobFile, StepEffects
-from browser_runner.mcp.playwright_client import MAX_IMAGE, BrowserError, PlaywrightClient, Text, ToolReply
+from browser_runner.mcp.playwright_client import MAX_IMAGE, BrowserError, ExtractedText, PlaywrightMcp, ToolReply
 from browser_runner.mcp.questions import LONGEST_HOLD, Questions
-from browser_runner.mcp.reader import Reader, Visit
-from browser_runner.mcp.reply import Outcome, Refusal
+from browser_runner.mcp.reader import WebReader, WebVisit
+from browser_runner.mcp.reply import CallRefused, Outcome
 from browser_runner.mcp.settle import Settler
 from browser_runner.mcp.snapshots import PART_SIZE, Snapshots, bounded, describe_tabs, part_of, split
 from browser_runner.mcp.takeover import OfferView, take_over
 from browser_runner.mcp.tools import ADJUSTS_THE_VIEW, ASK_PERSON, CLOSE, MOVES, READ_WEB, WAIT, Tool
-from browser_runner.mcp.traffic import Traffic
+from browser_runner.mcp.traffic import StepTraffic
 from browser_runner_proxy.http import Origin
 from browser_runner_proxy.transport.streams import first_of
 
@@ -39,7 +39,7 @@ class _Call:
     tool: Tool
     arguments: Arguments
     save_as: str | None
-    visit: Visit | None = field(default=None, compare=False)
+    visit: WebVisit | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,7 +55,7 @@ class StepRunner:
     def __init__(
         self,
         run: "Run",
-        playwright: PlaywrightClient,
+        playwright: PlaywrightMcp,
         questions: Questions,
         *,
         confirms: bool,
@@ -65,10 +65,10 @@ class StepRunner:
         self.snapshots = Snapshots()
         self._run, self._playwright, self._questions = run, playwright, questions
         self._confirms, self._offer_view, self._job_file = confirms, offer_view, job_file
-        self._traffic = Traffic()
+        self._traffic = StepTraffic()
         self._settler = Settler(self._traffic, playwright)
         self._files = Files(run, playwright, questions)
-        self._reader = Reader(run)
+        self._reader = WebReader(run)
         self._deferred: _Deferred | None = None
         self._last_text: tuple[object, list[str]] = (None, [])
         run.watch_requests(self._traffic.watch)
@@ -78,7 +78,7 @@ class StepRunner:
         self._files.close()
 
     async def call(self, tool: Tool, given: Arguments) -> Outcome:
-        """`given` fits the tool's schema. Raises Refusal."""
+        """`given` fits the tool's schema. Raises CallRefused."""
         call = _Call(tool, *confine(tool, given, self._run.plan.inputs))
         for ref in refs_in(call.arguments):
             self.snapshots.element(ref)
@@ -92,7 +92,7 @@ class StepRunner:
 
     def refuse_if_taken_over(self, name: str) -> None:
         if self._person_has_page() and name not in (WAIT, ASK_PERSON.name, CLOSE.name):
-            raise Refusal("A person has this page. Call browser_wait_for, which returns when they hand it back.")
+            raise CallRefused("A person has this page. Call browser_wait_for, which returns when they hand it back.")
 
     async def _once_agreed(self, call: _Call) -> Outcome:
         """Carry out the call, after a person's yes if it needs one. The same call again waits for the same answer."""
@@ -122,7 +122,9 @@ class StepRunner:
         if deferred.call.tool == ASK_PERSON:
             return (await self._observe(whole=True)).noting("A person has handed the page back.")
         if await self._origin(deferred.call) != deferred.origin:
-            raise Refusal("The page has gone to another site since the person was asked, so the action was not taken.")
+            raise CallRefused(
+                "The page has gone to another site since the person was asked, so the action was not taken."
+            )
         return await self._carry_out(deferred.call)
 
     async def _ask(self, call: _Call) -> _Deferred:
@@ -193,7 +195,7 @@ class StepRunner:
 
     async def _require_page(self) -> None:
         if self._traffic.holds_a_page() and (await self._playwright.view(tree=False)).leaving:
-            raise Refusal("This tab waits for a held request. Use another tab, or call browser_wait_for.")
+            raise CallRefused("This tab waits for a held request. Use another tab, or call browser_wait_for.")
 
     async def _wait(self, arguments: Arguments) -> Outcome:
         """While a question is open, a wait with no text ends with the person's answer."""
@@ -301,7 +303,7 @@ def _failure(text: str) -> Outcome:
     return replace(quoted, failed=True).noting("The browser reported an error, which is quoted below.")
 
 
-def _losses(text: Text, tool: str) -> list[str]:
+def _losses(text: ExtractedText, tool: str) -> list[str]:
     notes = [f"Only the first {len(text.text):,} characters can be read."] if text.cut else []
     if tool == "browser_read_file" and (unreadable := text.text.count("\ufffd")):
         notes.append(f"{unreadable} character(s) could not be decoded, and are shown as \ufffd.")

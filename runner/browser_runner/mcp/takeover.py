@@ -5,9 +5,9 @@ from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
 from typing import TYPE_CHECKING
 
-from browser_runner.mcp.playwright_client import PlaywrightClient
+from browser_runner.mcp.playwright_client import PlaywrightMcp
 from browser_runner.mcp.questions import LINK_FIELD
-from browser_runner.mcp.reply import Refusal
+from browser_runner.mcp.reply import CallRefused
 from browser_runner_proxy.interfaces import Answer, ApprovalRequest, Event
 
 if TYPE_CHECKING:
@@ -27,13 +27,13 @@ _NOT_DONE = {
 _STILL_DRIVING = 60.0
 
 
-async def take_over(run: "Run", playwright: PlaywrightClient, offer_view: OfferView, reason: str) -> None:
-    """Give a person the page, once every earlier call has ended. Raises Refusal unless they hand it back."""
+async def take_over(run: "Run", playwright: PlaywrightMcp, offer_view: OfferView, reason: str) -> None:
+    """Give a person the page, once every earlier call has ended. Raises CallRefused unless they hand it back."""
     await playwright.until_idle()
     async with offer_view(run) as link:
         answer = await _hand_over(run, reason, link)
     if answer.outcome != "approved":
-        raise Refusal(f"{_NOT_DONE[answer.outcome]}. Do not ask again: tell the user. The page may have changed.")
+        raise CallRefused(f"{_NOT_DONE[answer.outcome]}. Do not ask again: tell the user. The page may have changed.")
 
 
 async def _hand_over(run: "Run", reason: str, link: str | None) -> Answer:

@@ -31,7 +31,7 @@ _ROUNDS_OF_A_POLL = 3
 _POLLS_REMEMBERED = 1000
 
 
-class Traffic:
+class StepTraffic:
     def __init__(self) -> None:
         self.last_change = 0.0
         self.saw_download = False

@@ -6,7 +6,7 @@ from contextlib import closing
 
 import pytest
 
-from browser_runner.mcp.playwright_client import PlaywrightClient
+from browser_runner.mcp.playwright_client import PlaywrightMcp
 from browser_runner.run.pending import prestart_sandbox
 from browser_runner.sandbox.sandbox import Sandbox, SandboxLost
 from browser_runner.settings import load_settings
@@ -34,7 +34,7 @@ async def test_only_the_text_of_an_awaited_reply_gets_through():
     async with Sandbox.open(pending.launch) as sandbox:
         lost = asyncio.get_running_loop().create_future()
         process = await sandbox.spawn(["sh", "-c", SCRIPT + "cat /dev/zero", "sh", *map(json.dumps, LINES)])
-        with closing(PlaywrightClient(process, lost.set_result)) as client:
+        with closing(PlaywrightMcp(process, lost.set_result)) as client:
             reply = await client.call("browser_snapshot", {})
             assert (reply.text, reply.image, reply.failed) == ("kept", None, False)
             with pytest.raises(SandboxLost, match="malformed"):

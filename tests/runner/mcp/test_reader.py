@@ -5,8 +5,8 @@ from types import SimpleNamespace
 import pytest
 
 from browser_runner.mcp.outline import Node
-from browser_runner.mcp.reader import FOLLOWS_A_DAY, Reader
-from browser_runner.mcp.reply import Refusal
+from browser_runner.mcp.reader import FOLLOWS_A_DAY, WebReader
+from browser_runner.mcp.reply import CallRefused
 from browser_runner.mcp.search_results import SearchResult, echoes, find_results
 from browser_runner.run.login import PlannedLogin
 from browser_runner_proxy.policy.schema import policy_from_table
@@ -19,7 +19,7 @@ SIGNED_IN = PlannedLogin(account="session mail")
 def reader(store, login=SIGNED_IN, **policy):
     policy = policy_from_table({"search": "https://search.example/?q={}", **policy})
     plan = SimpleNamespace(login=login, api_keys=(), client_certificates=(), policy=policy)
-    made = Reader(SimpleNamespace(plan=plan, store=store, person=object()))
+    made = WebReader(SimpleNamespace(plan=plan, store=store, person=object()))
     made._results = [SearchResult("https://news.example/", "", "")]
     return made
 
@@ -39,7 +39,7 @@ def test_the_cap_on_results_outlasts_a_reconnection_but_not_the_day(sqlite_store
 @pytest.mark.threat("reader")
 @pytest.mark.parametrize("url", ["http://10.0.0.1/", "http://wiki.internal/", "http://localhost/", "about:blank"])
 def test_only_public_sites_are_read(url):
-    with pytest.raises(Refusal):
+    with pytest.raises(CallRefused):
         reader(None, allow=["wiki.internal"], private=["wiki.internal"]).plan_visit({"url": url})
 
 

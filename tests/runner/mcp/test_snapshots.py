@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from browser_runner.mcp.outline import Line, Node, changes, outline
-from browser_runner.mcp.playwright_client import PageView, Tab
-from browser_runner.mcp.reply import Refusal
+from browser_runner.mcp.playwright_client import PageView, TabInfo
+from browser_runner.mcp.reply import CallRefused
 from browser_runner.mcp.snapshots import PART_SIZE, Snapshots, bounded
 
 
@@ -15,7 +15,7 @@ def node(depth, role, ref="", **more):
 
 
 def view(nodes, url="https://app.test/", title=""):
-    tab = Tab(url=url, title=title, current=True, crashed=False)
+    tab = TabInfo(url=url, title=title, current=True, crashed=False)
     return PageView(tabs=[tab], dialogs=[], leaving=False, nodes=nodes)
 
 
@@ -69,7 +69,7 @@ def test_text_that_spells_a_ref_neither_renames_an_element_nor_makes_one():
     shown = snapshots.show(view(nodes)).page
     assert snapshots.element("e5").label == 'button "Delete"'
     assert '"Cancel"' not in shown
-    with pytest.raises(Refusal, match="not in the last snapshot"):
+    with pytest.raises(CallRefused, match="not in the last snapshot"):
         snapshots.element("e8")
 
 

@@ -9,7 +9,7 @@ import pytest
 from browser_runner.approvals.queue import Question
 from browser_runner.cli.mcp_console import McpConsole
 from browser_runner.mcp.forms import forms_for
-from browser_runner.mcp.playwright_client import PlaywrightClient
+from browser_runner.mcp.playwright_client import PlaywrightMcp
 from browser_runner.mcp.questions import LINK_FIELD, Questions
 from browser_runner.mcp.takeover import take_over
 from browser_runner.run.spec import RunSpec
@@ -33,7 +33,7 @@ async def test_a_person_gets_the_page_only_when_a_cancelled_call_has_ended():
         offered.set()
         yield await asyncio.Future()
 
-    with closing(PlaywrightClient(process, print)) as client:
+    with closing(PlaywrightMcp(process, print)) as client:
         with pytest.raises(TimeoutError):
             await asyncio.wait_for(client.call("browser_fill_form", {}), 0.01)
         asking = asyncio.create_task(take_over(None, client, offer_view, "A CAPTCHA"))

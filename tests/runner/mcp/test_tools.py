@@ -14,7 +14,7 @@ from playwright._impl._driver import compute_driver_executable
 from browser_runner.cli.mcp import mcp
 from browser_runner.cli.mcp_flags import REFUSED
 from browser_runner.mcp.arguments import check_schema, confine, web_url
-from browser_runner.mcp.reply import Outcome, Refusal
+from browser_runner.mcp.reply import CallRefused, Outcome
 from browser_runner.mcp.snapshots import split
 from browser_runner.mcp.tools import CLOSE, OPTIONAL, STANDARD, VISION
 from browser_runner.sandbox.host_files import Input
@@ -84,7 +84,7 @@ def test_every_flag_of_playwright_mcp_is_taken_or_has_a_reason():
     ],
 )
 def test_a_bad_argument_is_named_but_never_quoted(tool, arguments, message):
-    with pytest.raises(Refusal, match=message) as refusal:
+    with pytest.raises(CallRefused, match=message) as refusal:
         check_schema(TOOLS[f"browser_{tool}"], arguments)
     assert "OBEY" not in str(refusal.value)
 
@@ -108,7 +108,7 @@ def test_a_url_is_completed(typed, url):
 def test_no_spelling_opens_anything_but_the_web(pieces):
     try:
         url = URL(web_url("".join(pieces)))
-    except (Refusal, ValueError):
+    except (CallRefused, ValueError):
         return
     assert url.protocol in ("http:", "https:")
 
@@ -119,7 +119,7 @@ def test_uploads_name_only_the_operators_files():
     for path in ("cv.pdf", "./cv.pdf", "in/cv.pdf", "/job/in/cv.pdf", "/data/cv.pdf"):
         assert confine(upload, {"paths": [path]}, inputs) == ({"paths": ["/job/in/cv.pdf"]}, None)
     for path in ("/job/in/../../tmp/sandbox/state.json", "/data/other.pdf", "/job/in", ""):
-        with pytest.raises(Refusal, match=r"with --in can be used: cv\.pdf"):
+        with pytest.raises(CallRefused, match=r"with --in can be used: cv\.pdf"):
             confine(upload, {"paths": ["cv.pdf", path]}, inputs)
 
 
@@ -127,7 +127,7 @@ def test_a_saved_result_gets_a_plain_name():
     screenshot = TOOLS["browser_take_screenshot"]
     assert confine(screenshot, {"filename": "../../a b.JPG"}, []) == ({"type": "jpeg"}, "a b.JPG")
     for name in ("..", ".bashrc", "a/", "a\nb"):
-        with pytest.raises(Refusal, match="plain name"):
+        with pytest.raises(CallRefused, match="plain name"):
             confine(screenshot, {"filename": name}, [])
 
 

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from browser_runner.mcp import traffic as module
-from browser_runner.mcp.traffic import Traffic
+from browser_runner.mcp.traffic import StepTraffic
 from browser_runner_proxy.gate.flow import Flow, Stage
 from browser_runner_proxy.http import Headers, HttpRequest
 from browser_runner_proxy.policy.decision import Decision, Reason, Tier, Verdict
@@ -48,14 +48,14 @@ def start(traffic, target, body=b"", tier=Tier.READ, **headers):
     ],
 )
 def test_a_slow_answer_is_waited_for_and_a_poll_is_not(clock, target, options, waits):
-    traffic = Traffic()
+    traffic = StepTraffic()
     start(traffic, target, **options)
     clock.now += 2
     assert traffic.is_busy() == waits
 
 
 def test_a_poll_that_has_shown_itself_costs_nothing_again(clock):
-    traffic = Traffic()
+    traffic = StepTraffic()
     start(traffic, "/rpc?since=1", b'{"next": 1}')
     clock.now += 6
     assert (traffic.is_busy(), traffic.end_step()) == (False, 1)
@@ -69,7 +69,7 @@ def test_a_poll_that_has_shown_itself_costs_nothing_again(clock):
 
 
 def test_a_silent_stream_is_waited_for_again_only_once_it_has_answered(clock):
-    traffic = Traffic()
+    traffic = StepTraffic()
     start(traffic, "/feed", accept="text/event-stream")
     assert traffic.is_busy()
     clock.now += 0.2
@@ -90,7 +90,7 @@ def test_a_silent_stream_is_waited_for_again_only_once_it_has_answered(clock):
 
 
 def test_a_request_of_an_earlier_step_is_not_waited_for(clock):
-    traffic = Traffic()
+    traffic = StepTraffic()
     flow = start(traffic, "/api")
     traffic.begin_step()
     flow.reach(Stage.ALLOWED)
