@@ -222,7 +222,7 @@
     for (const { name, pause, fromSite, connecting, openedAt, sentAt, heardAt } of channels) {
       // A site may push the result of a write that went by HTTP.
       const lastAt = Math.max(heardAt, fromSite ? wroteAt : 0);
-      if (connecting ? openedAt >= stepBegan : sentAt >= stepBegan && sentAt > heardAt) yield `reply:${name}`;
+      if (connecting ? openedAt >= stepBegan : sentAt >= stepBegan && sentAt >= heardAt) yield `reply:${name}`;
       else if (lastAt >= stepBegan && now() - lastAt < pause) yield `messages:${name}`;
     }
   }
