@@ -95,7 +95,7 @@ async def test_a_plain_yes_sends_only_the_request_that_was_shown(page):
     assert (await other, [page.site.url(path) for path in page.seen]) == (403, [shown.url])
 
 
-@pytest.mark.threat("taught-too-wide")
+@pytest.mark.threat("taught-by-whom")
 @pytest.mark.parametrize(
     ("path", "fields"),
     [
@@ -116,7 +116,7 @@ async def test_a_taught_read_covers_no_other_shape_field_or_tripwire(page, path,
     assert (await other, page.seen) == (403, ["/items/1/note", "/items/2/note"])
 
 
-@pytest.mark.threat("taught-too-wide")
+@pytest.mark.threat("taught-by-whom")
 async def test_a_request_that_joins_late_cannot_widen_the_rule(page):
     first = page.post("/items/1/note", text="a")
     shown = await page.question()
@@ -127,7 +127,7 @@ async def test_a_request_that_joins_late_cannot_widen_the_rule(page):
     assert (await late, page.seen) == (403, ["/items/1/note"])
 
 
-@pytest.mark.threat("taught-too-wide")
+@pytest.mark.threat("taught-by-whom")
 @pytest.mark.parametrize("ids", ["11111", "12345"])
 async def test_max_holds_for_requests_that_wait_together_and_can_be_taught_again(page, ids):
     held = [await page.hold(f"/items/{number}/note", text="same") for number in ids]
@@ -140,7 +140,7 @@ async def test_max_holds_for_requests_that_wait_together_and_can_be_taught_again
     assert (sorted(await asyncio.gather(*held)), len(page.seen)) == ([200] * 4 + [403], 4)
 
 
-@pytest.mark.threat("taught-too-wide")
+@pytest.mark.threat("taught-by-whom")
 @pytest.mark.parametrize(("path", "why"), [("/pay", "each time"), ("/items/13/note", "is high")])
 async def test_what_cannot_be_taught_says_why_and_stays_open(page, path, why):
     sending = page.post(path, text="a")

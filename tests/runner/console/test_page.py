@@ -73,7 +73,7 @@ def test_a_question_that_moves_under_the_finger_gets_no_click(office, visit):
     assert second.result(30).outcome == "approved"
 
 
-@pytest.mark.threat("taught-too-wide")
+@pytest.mark.threat("taught-by-whom")
 def test_a_list_is_frozen_once_shown_and_teaches_only_what_is_ticked(office, visit):
     run_id, _, _ = office.start_run()
 
