@@ -85,6 +85,11 @@ class Settings:
     log: str | None = None
 
     @property
+    def sessions(self) -> tuple[str, ...]:
+        """RUNNER_SESSION may name several, with commas between them."""
+        return tuple(name.strip() for name in (self.session or "").split(",") if name.strip())
+
+    @property
     def file_space(self) -> int:
         """How many bytes of files a sandbox can hold. They are in its memory, and the browser needs the rest."""
         return self.memory * 3 // 4

@@ -17,6 +17,7 @@ from browser_runner_proxy.policy.schema import policy_from_table
 from browser_runner_proxy.policy.sites import Site
 from browser_runner_proxy.secrets.cookies.cookie import Cookie
 from browser_runner_proxy.secrets.injector import CredentialInjector
+from browser_runner_proxy.secrets.injectors import Injectors
 from browser_runner_proxy.secrets.login import Login
 from browser_runner_proxy.secrets.store import LoginEnded, MemoryLoginStore
 from browser_runner_proxy.transport.authority import Authority
@@ -70,11 +71,11 @@ class LiveGate:
             self.problems.append,
         )
         store = login and MemoryLoginStore(login)
-        self.egress = Egress(self.sites, self, store, cache)
+        self.egress = Egress(self.sites, self, [store] if store else [], lambda origin: cache)
         self.injector = CredentialInjector(store, policy=policy, upstream=self.egress, report=self.problems.append)
         self.gate = Gate(
             policy,
-            self.injector,
+            Injectors([self.injector]),
             self.egress,
             self.problems.append,
             approver=person,
@@ -180,5 +181,5 @@ async def eventually(condition):
             await asyncio.sleep(0.01)
 
 
-async def _nobody_signs_in(since):
+async def _nobody_signs_in(injector, since):
     raise LoginEnded("signed out")

@@ -19,12 +19,13 @@ from browser_runner_proxy.policy.decision import Tier
 from browser_runner_proxy.policy.undo.reversal import needs_body
 from browser_runner_proxy.secrets.exchange import Exchange
 from browser_runner_proxy.secrets.injector import CredentialInjector
+from browser_runner_proxy.secrets.injectors import Injectors
 from browser_runner_proxy.secrets.scrubbing.codings import Withheld
 from browser_runner_proxy.secrets.signed_out import MAX_PAGE, is_html
 from browser_runner_proxy.transport.interfaces import Client, CutShort, Response
 
-# Waits until a person has signed in after the given time.monotonic(), or raises LoginEnded.
-type AwaitSignIn = Callable[[float], Awaitable[None]]
+# Waits until this injector's login has been signed in after the given time.monotonic(), or raises LoginEnded.
+type AwaitSignIn = Callable[[CredentialInjector, float], Awaitable[None]]
 
 # A body up to this size leaves in one piece, so a client cannot cut it short by leaving.
 _ONE_PIECE = 8 * 1024
@@ -40,13 +41,13 @@ class SignedInAgain(Exception):
 class Delivery:
     def __init__(
         self,
-        injector: CredentialInjector,
+        injectors: Injectors,
         egress: Egress,
         redirects: Redirects,
         websockets: WebSockets,
         await_sign_in: AwaitSignIn,
     ) -> None:
-        self._injector = injector
+        self._injectors = injectors
         self._egress = egress
         self._record = egress.record
         self._redirects = redirects
@@ -83,11 +84,12 @@ class Delivery:
 
     async def _begin(self, flow: Flow, exchange: Exchange, answer: HttpResponse, started: float) -> None:
         """Before the client hears of an answer: if it shows that the login has ended, wait for a new one."""
-        if await self._injector.signs_out(exchange, answer):
-            await self._await_sign_in(started)
+        injector = self._injectors.for_request(flow.request.http)
+        if await injector.signs_out(exchange, answer):
+            await self._await_sign_in(injector, started)
             if not flow.is_write:
                 raise SignedInAgain
-            self._injector.note_signed_out_during(flow.request.http)
+            injector.note_signed_out_during(flow.request.http)
         self._redirects.note(flow.request.http, answer)
 
     async def _stream(
@@ -108,16 +110,18 @@ class Delivery:
                 if is_slow and len(page) <= MAX_PAGE:
                     page += piece
                 await client.send(piece)
-        if is_slow and await self._injector.signs_out(exchange, replace(answer, body=bytes(page))):
-            await self._await_sign_in(started)
-            self._injector.note_signed_out_during(flow.request.http)
+        injector = self._injectors.for_request(flow.request.http)
+        if is_slow and await injector.signs_out(exchange, replace(answer, body=bytes(page))):
+            await self._await_sign_in(injector, started)
+            injector.note_signed_out_during(flow.request.http)
         client.finish()
 
     async def _send(
         self, flow: Flow, client: Client, cleanup: contextlib.ExitStack
     ) -> tuple[Exchange, HttpResponse, Response | None]:
         """Gives the scrubbed answer and, unless that is whole, where the rest of it comes from."""
-        exchange = await self._injector.prepare(flow.request.http, credentials=flow.decision.credentials)
+        injector = self._injectors.for_request(flow.request.http)
+        exchange = await injector.prepare(flow.request.http, credentials=flow.decision.credentials)
         answer, rest = exchange.reply, None
         if answer is None:
             with contextlib.ExitStack() as until_answered:

@@ -5,7 +5,7 @@ No other code holds the connection pool. Nothing leaves once the run is stopped 
 
 import asyncio
 import contextlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 from browser_runner_proxy.gate.bodies import read_whole
 from browser_runner_proxy.gate.cache import Cache
@@ -30,12 +30,14 @@ class GateStopped(Exception):
 
 
 class Egress:
-    def __init__(self, network: Network, log: AuditLog, login: LoginStore | None, cache: Cache | None = None) -> None:
+    def __init__(
+        self, network: Network, log: AuditLog, logins: Sequence[LoginStore], cache_for: Callable[[Origin], Cache | None]
+    ) -> None:
         self.stopped: asyncio.Future[BaseException] = asyncio.get_running_loop().create_future()
         self.record = AuditRecorder(log, on_failure=self.stop)
         self._network = network
-        self._login = login
-        self._cache = cache
+        self._logins = logins
+        self._cache_for = cache_for
 
     def stop(self, cause: BaseException) -> None:
         """Send nothing from now on."""
@@ -43,10 +45,10 @@ class Egress:
             self.stopped.set_result(cause)
 
     def check_live(self) -> None:
-        """Raise GateStopped if the run is stopped, or its login revoked or expired."""
+        """Raise GateStopped if the run is stopped, or one of its logins revoked or expired."""
         try:
-            if self._login:
-                self._login.check()
+            for login in self._logins:
+                login.check()
         except LoginEnded as error:
             self.stop(error)
         if self.stopped.done():
@@ -82,14 +84,12 @@ class Egress:
 
         With its `flow`, the cache may answer in its place, and `on_send` is then not called.
         """
-        if self._cache and flow and flow.is_write:
-            self._cache.forget(request)
+        cache = self._cache_for(request.origin)
+        if cache and flow and flow.is_write:
+            cache.forget(request)
         # A URL that differs from the sandbox's has a secret in it, and is no static file's.
         elif (
-            self._cache
-            and flow
-            and request.url == flow.request.http.url
-            and (found := await self._cache.get(request, self._fill))
+            cache and flow and request.url == flow.request.http.url and (found := await cache.get(request, self._fill))
         ):
             return found
 

@@ -12,7 +12,7 @@ from browser_runner_proxy.policy.facts import Facts
 from browser_runner_proxy.policy.model import Policy
 from browser_runner_proxy.policy.request import Request
 from browser_runner_proxy.policy.teaching import Offer, make_offer
-from browser_runner_proxy.secrets.injector import CredentialInjector
+from browser_runner_proxy.secrets.injectors import Injectors
 
 _NOT_APPROVED = {
     "denied": (Reason.PERSON_DENIED, "a person said no"),
@@ -31,13 +31,13 @@ class PolicyEnforcer:
     def __init__(
         self,
         policy: Policy,
-        injector: CredentialInjector,
+        injectors: Injectors,
         approver: Approver | None,
         history: History,
         facts: Callable[[], Facts],
     ) -> None:
         self._policy = policy
-        self._injector = injector
+        self._injectors = injectors
         self._held = HeldRequests(approver, history, self._offer) if approver else None
         self._history = history
         self._given_facts = facts
@@ -103,9 +103,9 @@ class PolicyEnforcer:
 
     def _judge(self, request: Request) -> Decision:
         facts = self._run_facts()
-        if self._injector.is_token_refresh(request.http):
+        if self._injectors.is_token_refresh(request.http):
             facts = replace(facts, is_token_refresh=True)
-        elif self._injector.has_misplaced_stand_in(request.http):
+        elif self._injectors.has_misplaced_stand_in(request.http):
             facts = replace(facts, misplaced_stand_in=True)
         return decide(self._policy, request, self._history.rule_uses, facts)
 

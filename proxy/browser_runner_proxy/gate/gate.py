@@ -30,7 +30,7 @@ from browser_runner_proxy.policy.facts import Facts
 from browser_runner_proxy.policy.model import Policy
 from browser_runner_proxy.policy.request import Request
 from browser_runner_proxy.policy.tripwires.find import SAFE_METHODS
-from browser_runner_proxy.secrets.injector import CredentialInjector
+from browser_runner_proxy.secrets.injectors import Injectors
 from browser_runner_proxy.secrets.store import LoginEnded
 from browser_runner_proxy.transport.faults import describe_fault, report_fault
 from browser_runner_proxy.transport.interfaces import Client, Malformed
@@ -48,7 +48,7 @@ class Gate:
     def __init__(
         self,
         policy: Policy,
-        injector: CredentialInjector,
+        injectors: Injectors,
         egress: Egress,
         report: ReportProblem,
         *,
@@ -66,14 +66,14 @@ class Gate:
         self._parser = ThreadPoolExecutor(1, "parser")
         self._policy = policy
         self._assets_budget = history.assets_budget
-        self._injector = injector
+        self._injectors = injectors
         self._egress = egress
         self._report = report
         self._record = egress.record
-        self._enforcer = PolicyEnforcer(policy, injector, approver, history, facts)
+        self._enforcer = PolicyEnforcer(policy, injectors, approver, history, facts)
         self._redirects = Redirects()
         websockets = WebSockets(self._record, report, egress.check_live, self.throttle, self.memory)
-        self._delivery = Delivery(injector, egress, self._redirects, websockets, await_sign_in)
+        self._delivery = Delivery(injectors, egress, self._redirects, websockets, await_sign_in)
 
     async def handle(self, http: HttpRequest, client: Client) -> None:
         if self._policy.serves_assets(http.origin):
@@ -96,7 +96,7 @@ class Gate:
 
     async def _pass(self, request: Request, client: Client) -> None:
         self._egress.check_live()
-        self._injector.inspect(request.http)
+        self._injectors.inspect(request.http)
         decision = self._enforcer.decide(request)
         flow = Flow(request, decision, decision, self._redirects.source_of(request.http), self.watchers)
         with self._tracking(flow):

@@ -19,4 +19,6 @@ class History:
     # Their fingerprints.
     approved_requests: set[bytes] = field(default_factory=set)
     assets_budget: AssetsBudget = field(default_factory=AssetsBudget)
+    # The names of the sessions whose sites have been read.
+    sessions_read: set[str] = field(default_factory=set)
     unanswered_questions: int = 0

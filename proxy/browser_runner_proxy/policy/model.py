@@ -21,7 +21,7 @@ class Policy:
 
     actor: str | None = None
     task: str | None = None
-    session: str | None = None
+    session: tuple[str, ...] = ()
     allow: tuple[Site, ...] = ()
     assets: tuple[Site, ...] = ()
     private: tuple[Site, ...] = ()

@@ -74,7 +74,7 @@ def policy_from_table(values: object) -> Policy:
     return Policy(
         actor=table.get("actor", str),
         task=table.get("task", str),
-        session=table.get("session", str),
+        session=table.each("session", str),
         allow=table.each("allow", Site.parse),
         assets=table.each("assets", Site.parse),
         private=table.each("private", parse_named_site),
@@ -251,7 +251,7 @@ def _parse_despite(text: str) -> str:
 
 
 def policy_to_table(policy: Policy) -> dict[str, Any]:
-    table: dict[str, Any] = {"actor": policy.actor, "task": policy.task, "session": policy.session}
+    table: dict[str, Any] = {"actor": policy.actor, "task": policy.task, "session": list(policy.session)}
     table |= {"web": policy.web or None, "search": policy.search}
     table |= {key: [str(site) for site in getattr(policy, key)] for key in _SITE_KEYS}
     return _without_defaults(table | {"tools": list(policy.tools), "rule": list(map(rule_to_table, policy.rules))})
@@ -292,7 +292,7 @@ def _pattern_to_toml(pattern: FieldPattern) -> object:
 
 def policy_digest(policy: Policy) -> str:
     """A hash of what the policy allows. The order of its lists, its actor, task and session make no difference."""
-    table = policy_to_table(replace(policy, actor=None, task=None, session=None, web=False, search=None))
+    table = policy_to_table(replace(policy, actor=None, task=None, session=(), web=False, search=None))
     ordered = {key: sorted({json.dumps(item, sort_keys=True) for item in items}) for key, items in table.items()}
     return hashlib.sha256(json.dumps(ordered, sort_keys=True).encode()).hexdigest()
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from http import HTTPStatus
 from typing import Any
 
-from browser_runner_proxy.http import HttpRequest, HttpResponse
+from browser_runner_proxy.http import HttpRequest, HttpResponse, Origin
 from browser_runner_proxy.interfaces import ReportProblem, Upstream
 from browser_runner_proxy.policy.model import Policy
 from browser_runner_proxy.secrets.api_keys import ApiKey
@@ -22,7 +22,7 @@ from browser_runner_proxy.secrets.store import LoginStore
 
 
 class CredentialInjector:
-    """One for each run. Any method may raise `LoginEnded`.
+    """One for each of a run's logins. Any method may raise `LoginEnded`.
 
     Without `shields`, everything passes as it is. That is only for the browser of a sign-in, where no agent is.
     """
@@ -72,6 +72,14 @@ class CredentialInjector:
     def conceal(self, text: str, mask: str) -> str:
         """The text with `mask` for each secret and stand-in of this run."""
         return self._secrets.log_mask.conceal(text, mask)
+
+    def covers(self, origin: Origin) -> bool:
+        """Whether the origin is this login's, or that of one of its API keys."""
+        return self._secrets.login.covers(origin) or bool(self._secrets.keys_for(origin))
+
+    def is_refresh(self, request: HttpRequest) -> bool:
+        """Whether the request asks for new tokens for this login."""
+        return self._broker.recognise(request) is not None
 
     def is_token_refresh(self, request: HttpRequest) -> bool:
         """Whether the request only keeps the login going: it asks for new tokens, or who is signed in."""

@@ -30,7 +30,7 @@ class Options(TypedDict, total=False):
     read: Sequence[str]
     write: Sequence[str]
 
-    session: str | None
+    session: str | Sequence[str] | None
     state: StrPath | bytes | Mapping[str, Any] | None
     grant: Sequence[str]
     secret: Sequence[str]
@@ -92,6 +92,8 @@ def _as_field(name: str, value: Any) -> Any:
     if name not in Options.__annotations__:
         near = "".join(f" Did you mean {match}?" for match in get_close_matches(name, Options.__annotations__, 1))
         raise InputError(f"There is no option {name}.{near}")
+    if name == "session" and value is None:
+        return ()
     if name in _LISTS and isinstance(value, str | os.PathLike):
         return (value,)
     if name == "state" and isinstance(value, str) and value.lstrip().startswith(("{", "[", "#")):

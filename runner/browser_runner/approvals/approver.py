@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import fields, replace
 from functools import partial
+from typing import NamedTuple
 
 from browser_runner.approvals import queue
 from browser_runner.approvals.queue import Question, Reply
@@ -26,8 +27,16 @@ _POLL_INTERVAL = 0.04
 type Client = Callable[[Question], Awaitable[Reply | None]]
 
 
+class Whose(NamedTuple):
+    """The fields of a `Question` that depend on which login it is about."""
+
+    account: str | None
+    session: str | None = None
+    policy: str | None = None
+
+
 class QueueApprover:
-    """Puts one registered run's questions in the queue. The keyword arguments are those of `Question`."""
+    """Puts one registered run's questions in the queue. Without `whose`, they can teach no session."""
 
     def __init__(
         self,
@@ -40,20 +49,11 @@ class QueueApprover:
         clients: Sequence[Client] = (),
         *,
         needs_terminal: bool = False,
-        session: str | None = None,
-        policy: str | None = None,
+        whose: Callable[[ApprovalRequest], Whose] | None = None,
     ) -> None:
         self._store = store
-        self._question = partial(
-            Question,
-            run_id=run_id,
-            actor=actor,
-            task=task,
-            account=account,
-            needs_terminal=needs_terminal,
-            session=session,
-            policy=policy,
-        )
+        self._question = partial(Question, run_id=run_id, actor=actor, task=task, needs_terminal=needs_terminal)
+        self._whose = whose or (lambda question: Whose(account))
         self._timeout = timeout
         self._clients = clients
         self._open: Counter[bool] = Counter()
@@ -63,6 +63,7 @@ class QueueApprover:
             return Answer("too_many")
         now = self._store.now()
         asked = {item.name: getattr(question, item.name) for item in fields(question) if item.name != "held"}
+        asked |= self._whose(question)._asdict()
         waiting = self._question(new_id(), **asked, count=question.held(), asked_at=now, expires_at=now + self._timeout)
         queue.add(self._store, waiting)
         self._open[question.listable] += 1

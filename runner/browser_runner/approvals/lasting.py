@@ -7,10 +7,14 @@ from browser_runner.store.database import Store
 from browser_runner.store.taught_rules import TaughtRule, WriteScope
 from browser_runner_proxy.policy.facts import Background, Taught
 from browser_runner_proxy.policy.schema import rule_from_table
+from browser_runner_proxy.policy.sites import Site
 
 
 class LastingRules:
-    """The rules that apply to a run with this `scope`. `on_change` is told of them whenever they differ."""
+    """The rules that apply to a run with this `scope`. `on_change` is told of them whenever they differ.
+
+    A rule that lets a request through is left out if it is for one of `other_sites`, which are other logins'.
+    """
 
     def __init__(
         self,
@@ -18,11 +22,13 @@ class LastingRules:
         session: str,
         scope: WriteScope | None,
         on_change: Callable[[Sequence[TaughtRule]], None] = lambda rules: None,
+        other_sites: Sequence[Site] = (),
     ) -> None:
         self._store = store
         self._session = session
         self._scope = scope
         self._on_change = on_change
+        self._other_sites = other_sites
         self._revision: bytes | None = None
         self._rules: list[TaughtRule] = []
         self._taught = Taught()
@@ -33,14 +39,15 @@ class LastingRules:
             rules = [rule for rule in taught_rules.read(self._store, self._session) if rule.applies_to(self._scope)]
             if rules != self._rules:
                 self._on_change(rules)
-                self._rules, self._taught = rules, _parse(rules)
+                self._rules, self._taught = rules, _parse(rules, self._other_sites)
             self._revision = revision
         return self._taught
 
 
-def _parse(rules: Sequence[TaughtRule]) -> Taught:
+def _parse(rules: Sequence[TaughtRule], other_sites: Sequence[Site]) -> Taught:
     tables = [dict(rule.table) for rule in rules]
+    parsed = (rule_from_table(table) for table in tables if "background" not in table)
     return Taught(
-        tuple(rule_from_table(table) for table in tables if "background" not in table),
+        tuple(rule for rule in parsed if not (rule.tier.lets_through and any(map(rule.site.overlaps, other_sites)))),
         tuple(Background.from_json(table["background"]) for table in tables if "background" in table),
     )

@@ -2,7 +2,7 @@
 
 import re
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from browser_runner.check.items import Finding, Item, confirm, failed, passed
@@ -27,39 +27,42 @@ _SIGN_IN = "runner session login NAME URL"
 
 
 def login_items(plan: Plan, store: Store) -> Iterator[Item]:
-    vault, name = Vault(store), plan.login.session
-    session = vault.info(name) if name else None
-    login = vault.export(name) if name else plan.login.own.read().login if plan.login.own else None
-    yield Item.of("account", "A dedicated, low-privilege account", _account(plan, session), "The run has no login.")
+    vault = Vault(store)
+    sessions = [vault.info(name) for name in plan.sessions]
+    logins = [
+        vault.export(each.session) if each.session else each.own.read().login if each.own else None
+        for each in plan.logins
+    ]
+    yield Item.of("account", "A dedicated, low-privilege account", _account(plan, sessions), "The run has no login.")
     yield Item.of("profile", "An isolated profile, not your daily browser", _profile(plan))
     yield Item.of("state", "State is private, and outside any repository", _state(plan, store.settings))
-    yield Item.of(
-        "expiry", "The login expires and can be revoked", _expiry(plan, session, store), "The run has no login."
-    )
-    yield Item.of(
-        "secrets", "Secrets stay outside the sandbox", _secrets(plan, login), "The run has no login and no --secret."
-    )
+    expiry = _expiry(plan, sessions, store)
+    yield Item.of("expiry", "The login expires and can be revoked", expiry, "The run has no login.")
+    secrets = dict.fromkeys(finding for login in logins for finding in _secrets(plan, login))
+    yield Item.of("secrets", "Secrets stay outside the sandbox", secrets, "The run has no login and no --secret.")
     yield Item.of(
         "environment", "No seed or credential is in --env", _environment(plan), "Nothing in --env looks like one."
     )
 
 
-def _account(plan: Plan, session: SessionInfo | None) -> Iterator[Finding]:
+def _account(plan: Plan, sessions: Sequence[SessionInfo]) -> Iterator[Finding]:
     fix = f"Make an account for the agent, with only the rights that its task needs, and sign in as that: {_SIGN_IN}"
-    if session and session.account and _PRIVILEGED & words_in(session.account.partition("@")[0]):
-        yield failed(f'The account is called "{session.account}", as an administrator is.', fix)
-    elif plan.login.account:
-        yield confirm(f"It uses {plan.login.account}. The job can read all that this account can.", fix)
-    if session and not session.shared and session.owner not in (None, plan.actor):
-        problem = f"The session belongs to the actor {session.owner}, so a run as {plan.actor} would not start."
-        yield failed(problem, "Give each actor a session of its own.")
+    privileged = [each.account for each in sessions if _PRIVILEGED & words_in((each.account or "").partition("@")[0])]
+    for account in privileged:
+        yield failed(f'The account is called "{account}", as an administrator is.', fix)
+    if plan.account and not privileged:
+        yield confirm(f"It uses {plan.account}. The job can read all that this account can.", fix)
+    for session in sessions:
+        if not session.shared and session.owner not in (None, plan.actor):
+            problem = f"The session belongs to the actor {session.owner}, so a run as {plan.actor} would not start."
+            yield failed(problem, "Give each actor a session of its own.")
     if plan.api_keys:
         variables = listed([key.variable for key in plan.api_keys])
         yield confirm(f"It uses the key in {variables}.", "Issue a key for this task alone, with a spending limit.")
 
 
 def _profile(plan: Plan) -> Iterator[Finding]:
-    if plan.login.granted:
+    if plan.granted:
         yield failed("The login is lent from your own browser.", f"Give the agent a login of its own: {_SIGN_IN}")
     yield passed("Each run gets a new browser, with no history, extensions or saved passwords.")
 
@@ -84,12 +87,12 @@ def _exposure(path: Path, option: str) -> Iterator[Finding]:
         yield failed(f"{path} is in the repository {repository}.", f"Move it out, and name the new place in {option}.")
 
 
-def _expiry(plan: Plan, session: SessionInfo | None, store: Store) -> Iterator[Finding]:
-    if session:
+def _expiry(plan: Plan, sessions: Sequence[SessionInfo], store: Store) -> Iterator[Finding]:
+    for session in sessions:
         left = session.expires_at - store.now()
         text = f"It expires in {rough_span(left)}. To end it sooner: runner session revoke {session.name}"
         yield confirm(text, "Store it again with a shorter --ttl.") if left > LONG_LIFE else passed(text)
-    elif plan.login.granted:
+    if plan.login.own and plan.login.granted:
         yield passed("It is lent for one run, and stored nowhere.")
     elif plan.login.own:
         yield confirm(

@@ -44,7 +44,7 @@ def explain(
     actor: str | None,
     as_json: bool,
     policy: Path | None,
-    session: str | None,
+    session: tuple[str, ...],
     **flags: tuple[str, ...],
 ) -> None:
     """Say what a run would do with a request: allowed, denied or ask. Nothing is sent.
@@ -67,7 +67,7 @@ def explain(
         print("To let it through, add:", *(f"  {one_line(line)}" for line in answer["hint"].split("\n")), sep="\n")
 
 
-def _policy_and_facts(draft: PolicyDraft, session: str | None, actor: str | None) -> tuple[Policy, Facts]:
+def _policy_and_facts(draft: PolicyDraft, session: tuple[str, ...], actor: str | None) -> tuple[Policy, Facts]:
     """As a run with these options would begin, with a person to ask."""
     settings = load_settings()
     if not (session or settings.session or draft.policy.session):

@@ -139,8 +139,8 @@ def _forward(server: Server, name: str, params: Params, **more: object) -> int:
     served = SERVED[name]
     request: dict[str, Any] = {"command": name, "params": params, "by": layout.own_name(), **more}
     request["columns"] = shutil.get_terminal_size((1000, 0)).columns
-    if served.takes_policy and (session := load_settings().session):
-        request["params"] = {"session": session} | params
+    if served.takes_policy and (session := load_settings().sessions):
+        request["params"] = {"session": list(session)} | params
     with closing(Connection(server, (Role.APPROVER, Role.CLIENT))) as connection:
         # The service decides that too, but a client's login file should not travel to be refused.
         if (role := connection.role()) is Role.CLIENT:

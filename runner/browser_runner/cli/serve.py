@@ -93,7 +93,7 @@ def serve(
     spec = spec_from(
         {"policy": None, "env": (), **options},
         approvals=mode or ("queue" if settings.approvals == "ask" else settings.approvals),
-        session=options["session"] or settings.session,
+        session=options["session"] or settings.sessions,
         actor=options["actor"] or settings.actor,
     )
     limits = Limits(pool, max_runs, max_queue, max_disk << 20, grace)

@@ -18,7 +18,7 @@ from browser_runner.terminal import one_line, say
 @click.option("--dry-run", is_flag=True, help="Only show the plan.")
 @click.option("--yes", "-y", is_flag=True, help="Do not ask before starting.")
 @click.option("--skip", multiple=True, type=int, metavar="NUMBER", help="Leave this write as it is. Repeatable.")
-@click.option("--session", metavar="NAME", help="Use this stored login. [default: the run's own]")
+@click.option("--session", multiple=True, metavar="NAME", help="Use this stored login. [default: the run's own]")
 @click.option("--state", type=Path, metavar="FILE", help="The login, if the run's was not stored; - is stdin.")
 @click.option("--grant", multiple=True, metavar="SITE", help="Borrow a site's login from your own browser.")
 @click.option("--actor", metavar="NAME", help="Who acts. [default: the run's own]")
@@ -56,7 +56,7 @@ def undo(run: str, dry_run: bool, yes: bool, skip: tuple[int, ...], **options: A
             raise InputError("Nothing was sent: there is no terminal to ask at. Add --yes to carry out this plan.")
         base = base_plan(past, options)
         show_warnings(base)
-        account = one_line(base.login.account or "no login")
+        account = one_line(base.account or "no login")
         if not (yes or click.confirm(f"Reverse {len(pending)} of them, with {account}?", err=True)):
             say("Nothing was sent.")
             sys.exit(1)

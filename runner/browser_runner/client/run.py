@@ -49,8 +49,8 @@ def _narrowing(server: Server, spec: RunSpec, settings: Settings) -> dict[str, A
             raise refused_option(server, flag)
     fields = {name: getattr(spec, name) for name in _NARROWING} | {"policy": spec.policy and str(spec.policy)}
     for name in _WITH_VARIABLE:
-        if fields[name] is None and os.environ.get(variable(name), "").strip():
-            fields[name] = getattr(settings, name)
+        if not fields[name] and os.environ.get(variable(name), "").strip():
+            fields[name] = settings.sessions if name == "session" else getattr(settings, name)
     if fields["approvals"] == "ask":
         raise InputError(f"--approvals ask: a client cannot approve. Use queue, and answer at {server.console}")
     return {name: value for name, value in fields.items() if value}

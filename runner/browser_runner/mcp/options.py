@@ -43,7 +43,7 @@ class McpOptions:
 
 def _confirms(confirm: Confirm | None, plan: Plan) -> bool:
     # A grant with nobody to ask has got this far only if it was made --unattended.
-    return confirm == "actions" or (confirm is None and plan.login.granted and plan.approvals != "deny")
+    return confirm == "actions" or (confirm is None and plan.granted and plan.approvals != "deny")
 
 
 def _tools(named: Sequence[Tool], confirm: Confirm | None, *, asks: bool, confirms: bool) -> tuple[Tool, ...]:

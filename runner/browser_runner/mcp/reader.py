@@ -146,7 +146,7 @@ class WebReader:
             policy=self._policy_for(visit),
             actor=own.actor,
             task=f"the reader of run {self._run.id}",
-            login=PlannedLogin(),
+            logins=(PlannedLogin(),),
             api_keys=(),
             inputs=(),
             emulation=own.emulation,
@@ -160,7 +160,7 @@ class WebReader:
     def _count_follow(self) -> bool:
         """The count is stored, so that reconnecting resets nothing. No option that a client can give is in its key."""
         store, plan = self._run.store, self._run.plan
-        key = "reader:" + hashlib.sha256(repr((plan.login.account, plan.policy.search)).encode()).hexdigest()
+        key = "reader:" + hashlib.sha256(repr((plan.account, plan.policy.search)).encode()).hexdigest()
         today = int(store.now() // 86400)
         with store.transaction(key):
             day, count = map(int, (store.meta(key) or "0 0").split())

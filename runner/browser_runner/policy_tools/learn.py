@@ -120,12 +120,13 @@ def learn(run_id: str, events: Iterable[Event], *, actor: str, task: str | None,
     allowed = {site for site, reached in draft.sites["allow"].items() if reached}
     draft.sites["assets"] = {site: reached for site, reached in draft.sites["assets"].items() if site not in allowed}
 
+    sessions = (session or "").split(", ")
     lines = [
         f"# Drafted from run {run_id}. Read it before you use it: a write rule says that the change can be undone.",
         "# What was refused, or set off a tripwire, is commented out.",
         *(
             f"{key} = {toml_value(text)}"
-            for key, text in [("actor", actor), ("task", task), ("session", session)]
+            for key, text in [("actor", actor), ("task", task), ("session", sessions if len(sessions) > 1 else session)]
             if text
         ),
     ]

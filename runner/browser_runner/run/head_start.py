@@ -14,13 +14,13 @@ from browser_runner_proxy.secrets.store import LoginStore
 _MAX_EARLY_CONNECTIONS = 4
 
 
-def open_cache(store: Store, plan: Plan) -> Cache | None:
-    """The cache of the run's session. A client certificate would go with each fill, so its run has none."""
-    if plan.spec.no_cache or plan.client_certificates or plan.login.session is None:
+def open_cache(store: Store, plan: Plan, session: str | None) -> Cache | None:
+    """The cache of one of the run's sessions. A client certificate would go with each fill, so its run has none."""
+    if plan.spec.no_cache or plan.client_certificates or session is None:
         return None
     # A run that is pointed at another server, or trusts another CA, must not fill the cache for the others.
     context = hashlib.sha256(repr((sorted(plan.pins.items()), plan.extra_ca)).encode()).hexdigest()
-    for (epoch,) in store.execute("SELECT epoch FROM sessions WHERE name = ?", plan.login.session):
+    for (epoch,) in store.execute("SELECT epoch FROM sessions WHERE name = ?", session):
         try:
             return Cache(SessionCacheFiles(store.settings.home, store.keys, epoch, context))
         except RunnerError:
@@ -28,9 +28,9 @@ def open_cache(store: Store, plan: Plan) -> Cache | None:
     return None
 
 
-def early_origins(plan: Plan, store: LoginStore | None) -> list[Origin]:
+def early_origins(plan: Plan, store: LoginStore) -> list[Origin]:
     """The session's HTTPS origins that the run may reach. One whose scheme would be a guess is left out."""
-    if store is None or plan.login.session is None:
+    if not plan.sessions:
         return []
     login = store.read().login
     found = [parse_url(login.start_url)[0]] if login.start_url else []

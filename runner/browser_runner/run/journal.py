@@ -69,7 +69,7 @@ def _setup(plan: Plan) -> dict[str, Any]:
     return {
         "v": FORMAT_VERSION,
         "actor": plan.actor,
-        "session": plan.login.session,
+        "session": plan.sessions,
         "had_own_login": plan.login.own is not None,
         "policy": policy_to_table(plan.policy),
         "secret": plan.spec.secret,

@@ -1,4 +1,4 @@
-"""Which login a run gets: a stored session, a state file, a grant, or none."""
+"""Which logins a run gets: stored sessions, a state file, a grant, or none."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -37,6 +37,8 @@ class PlannedLogin:
     account: str | None = None
     granted: bool = False
     warnings: Sequence[str] = ()
+    # Those of a session, as the run began.
+    sites: tuple[Site, ...] = ()
     for_operator: bool = False
     shields: bool = True
     traffic: "Traffic | None" = field(default=None, repr=False)
@@ -49,13 +51,13 @@ class PlannedLogin:
         return TappedNetwork(network, self.traffic)
 
 
-def find_session(spec: RunSpec, policy: Policy, store: Store) -> SessionInfo | None:
-    given = {"--session": spec.session, "--state": spec.state, "--grant": spec.grant or None}
+def find_sessions(spec: RunSpec, policy: Policy, store: Store) -> list[SessionInfo]:
+    given = {"--session": spec.session or None, "--state": spec.state, "--grant": spec.grant or None}
     options = [option for option, value in given.items() if value is not None]
     if len(options) > 1:
-        raise InputError(f"{' and '.join(options)} each give a login, and a run has one. Keep one of them.")
-    name = spec.session if options else store.settings.session or policy.session
-    if spec.save_storage and name is None:
+        raise InputError(f"{' and '.join(options)} each give a login. Keep one: only sessions can be used together.")
+    names = spec.session if options else store.settings.sessions or policy.session
+    if spec.save_storage and not names:
         raise InputError("--save-storage saves to a stored session, and this run has none. Add --session NAME.")
     if (spec.readable or spec.shield) and spec.state is None and not spec.grant:
         # What a stored session shields is for whoever stored it to say.
@@ -64,20 +66,22 @@ def find_session(spec: RunSpec, policy: Policy, store: Store) -> SessionInfo | N
             f"{flag} goes with --state or --grant. For a session, use `runner session set NAME {flag} ...`.\n"
             "With no login, pages and jobs can read every cookie that is not HttpOnly."
         )
-    return Vault(store).info(name) if name is not None else None
+    return [Vault(store).info(name) for name in dict.fromkeys(names)]
 
 
-def plan_login(
-    spec: RunSpec, session: SessionInfo | None, policy: Policy, granted_sites: Sequence[Site], *, attended: bool
-) -> PlannedLogin:
-    if session:
-        if session.granted and not (attended or session.unattended):
-            raise InputError(
-                f"--session {session.name}: {_UNATTENDED}.\n"
-                "Run it at a terminal or with --approvals queue, or grant it again with --unattended."
-            )
-        account = f"{session.account} (session {session.name})" if session.account else f"session {session.name}"
-        return PlannedLogin(session.name, account=account, granted=session.granted)
+def plan_session(session: SessionInfo, *, attended: bool) -> PlannedLogin:
+    if session.granted and not (attended or session.unattended):
+        raise InputError(
+            f"--session {session.name}: {_UNATTENDED}.\n"
+            "Run it at a terminal or with --approvals queue, or grant it again with --unattended."
+        )
+    account = f"{session.account} (session {session.name})" if session.account else f"session {session.name}"
+    sites = tuple(map(Site.parse, session.sites))
+    return PlannedLogin(session.name, account=account, granted=session.granted, sites=sites)
+
+
+def plan_own_login(spec: RunSpec, policy: Policy, granted_sites: Sequence[Site], *, attended: bool) -> PlannedLogin:
+    """The login of a run that has no session."""
     if granted_sites:
         if not attended:
             raise InputError(f"--grant: {_UNATTENDED}.\nRun it at a terminal or with --approvals queue.")

@@ -44,7 +44,7 @@ def plan_for_operator(
     without_session = copy(store)
     without_session.settings = replace(store.settings, session=None)
     plan = make_plan(spec, without_session, draft=PolicyDraft(policy))
-    return replace(plan, login=PlannedLogin(shields=False, traffic=Traffic()), signs_in_at=tuple(named))
+    return replace(plan, logins=(PlannedLogin(shields=False, traffic=Traffic()),), signs_in_at=tuple(named))
 
 
 def plan_on_session(store: Store, operators: RunSpec, task: str, session: str) -> Plan:
@@ -53,4 +53,4 @@ def plan_on_session(store: Store, operators: RunSpec, task: str, session: str) -
     # An app that cannot use a stand-in may respond by signing out, which would end the real login too.
     tables = ({"match": f"* {site}/**/{word}", "tier": "deny"} for site in plan.signs_in_at for word in _SIGN_OUT)
     policy = replace(plan.policy, rules=tuple(map(rule_from_table, tables)))
-    return replace(plan, policy=policy, login=PlannedLogin(session, for_operator=True, traffic=Traffic()))
+    return replace(plan, policy=policy, logins=(PlannedLogin(session, for_operator=True, traffic=Traffic()),))

@@ -2,18 +2,20 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 
-from browser_runner.approvals.approver import Client, QueueApprover
+from browser_runner.approvals.approver import Client, QueueApprover, Whose
 from browser_runner.approvals.lasting import LastingRules
 from browser_runner.audit.masking import mask_url
 from browser_runner.errors import RunnerError
 from browser_runner.run.clock import Clock
+from browser_runner.run.login import PlannedLogin
 from browser_runner.run.plan import Plan
 from browser_runner.store.database import Store
 from browser_runner.store.taught_rules import TaughtRule, WriteScope
 from browser_runner_proxy.gate.history import History
 from browser_runner_proxy.interfaces import Answer, ApprovalRequest, Approver, AuditLog, Event, RuleTable
-from browser_runner_proxy.policy.facts import Facts
+from browser_runner_proxy.policy.facts import Facts, Taught
 from browser_runner_proxy.policy.schema import policy_digest
 from browser_runner_proxy.policy.sites import Site, parse_url
 
@@ -51,36 +53,56 @@ def find_person(
     """None if the run has nobody to ask."""
     if plan.approvals == "deny":
         return None
-    scope = _write_scope(plan)
     approver = QueueApprover(
-        *(store, run_id, plan.actor, plan.task, plan.login.account, plan.approval_timeout, clients),
+        *(store, run_id, plan.actor, plan.task, plan.account, plan.approval_timeout, clients),
         needs_terminal=plan.needs_terminal,
-        session=plan.login.session,
-        policy=scope.policy if scope else None,
+        whose=partial(_whose, plan),
     )
     return Person(approver, clock, plan.history, log)
 
 
+def _whose(plan: Plan, question: ApprovalRequest) -> Whose:
+    """The login that a question is about, and which others the run has read, since their data may be in it."""
+    login, account = plan.login, plan.account
+    if len(plan.logins) > 1 and question.kind == "request":
+        login = plan.login_at(parse_url(question.url)[0])
+        others = sorted(plan.history.sessions_read - {login.session})
+        account = (
+            f"{login.account}; the run has {f'also read session {", ".join(others)}' if others else 'read no other'}"
+        )
+    scope = _write_scope(plan, login)
+    return Whose(account, login.session, scope.policy if scope else None)
+
+
 class RunFacts:
-    """The inputs of `decide` that come from outside the gate: the session's lasting rules, and a sign-in's sites.
+    """The inputs of `decide` that come from outside the gate: the sessions' lasting rules, and a sign-in's sites.
 
     If the rules cannot be read, `on_failure` is told, and the request that needed them is not decided.
     """
 
     def __init__(self, plan: Plan, store: Store, log: AuditLog, on_failure: Callable[[RunnerError], None]) -> None:
-        session = plan.login.session
         self._log = log
         self._on_failure = on_failure
-        self._lasting = LastingRules(store, session, _write_scope(plan), self._log_rules) if session else None
-        self._facts = Facts(granted=plan.login.granted, sign_in_sites=plan.signs_in_at)
+        self._lasting = []
+        for login in plan.logins:
+            if login.session:
+                others = [site for each in plan.logins if each is not login for site in each.sites]
+                self._lasting.append(
+                    LastingRules(store, login.session, _write_scope(plan, login), self._log_rules, others)
+                )
+        self._loaded: list[Taught] = []
+        self._facts = Facts(granted=plan.granted, sign_in_sites=plan.signs_in_at)
 
     def current(self) -> Facts:
         try:
-            if self._lasting and (taught := self._lasting.current()) is not self._facts.taught:
-                self._facts = replace(self._facts, taught=taught)
+            loaded = [lasting.current() for lasting in self._lasting]
         except RunnerError as error:
             self._on_failure(error)
             raise
+        if list(map(id, loaded)) != list(map(id, self._loaded)):
+            rules = tuple(rule for each in loaded for rule in each.rules)
+            background = tuple(words for each in loaded for words in each.background)
+            self._loaded, self._facts = loaded, replace(self._facts, taught=Taught(rules, background))
         return self._facts
 
     def add_sign_in_site(self, site: Site) -> None:
@@ -91,9 +113,9 @@ class RunFacts:
         self._log.write(Event("", "rules.loaded", "", details=details))
 
 
-def _write_scope(plan: Plan) -> WriteScope | None:
+def _write_scope(plan: Plan, login: PlannedLogin) -> WriteScope | None:
     """Only a stored session keeps taught writes, and none applies to a login that was lent."""
-    has_none = plan.login.session is None or plan.login.granted
+    has_none = login.session is None or plan.granted
     return None if has_none else WriteScope(policy_digest(plan.policy), plan.actor)
 
 

@@ -13,7 +13,7 @@ from browser_runner.approvals.prompt import has_terminal
 from browser_runner.approvals.queue import local_user
 from browser_runner.errors import InputError, reading
 from browser_runner.policy_tools.load import PolicyDraft, read_policy
-from browser_runner.run.login import PlannedLogin, find_session, plan_login
+from browser_runner.run.login import PlannedLogin, find_sessions, plan_own_login, plan_session
 from browser_runner.run.own_files import secret_files
 from browser_runner.run.spec import Approvals, RunSpec
 from browser_runner.sandbox.destinations import check_outputs
@@ -22,6 +22,7 @@ from browser_runner.sandbox.host_files import Input, collect_inputs, collect_mod
 from browser_runner.sessions.vault import Vault
 from browser_runner.store.database import Store
 from browser_runner_proxy.gate.history import History
+from browser_runner_proxy.http import Origin
 from browser_runner_proxy.policy.model import Policy
 from browser_runner_proxy.policy.schema import policy_digest
 from browser_runner_proxy.policy.sites import Site, canonical_host
@@ -50,7 +51,8 @@ class Plan:
     policy: Policy
     actor: str
     task: str | None
-    login: PlannedLogin
+    # At least one, which may be empty. Only sessions come several together.
+    logins: tuple[PlannedLogin, ...]
     api_keys: Sequence[ApiKey]
     inputs: Sequence[Input]
     emulation: Emulation
@@ -66,6 +68,33 @@ class Plan:
     history: History = field(default_factory=History)
     # Only in a person's sign-in, which has no job: the sites at which nothing is a question.
     signs_in_at: tuple[Site, ...] = ()
+
+    @property
+    def login(self) -> PlannedLogin:
+        """The first login. A run that has no session, or that no agent drives, has no other."""
+        return self.logins[0]
+
+    @property
+    def sessions(self) -> tuple[str, ...]:
+        return tuple(login.session for login in self.logins if login.session)
+
+    @property
+    def account(self) -> str | None:
+        """All the logins, as a person is told of them."""
+        return ", ".join(login.account for login in self.logins if login.account) or None
+
+    @property
+    def granted(self) -> bool:
+        """Whether any login was lent from a person's own browser."""
+        return any(login.granted for login in self.logins)
+
+    def login_at(self, origin: Origin) -> PlannedLogin:
+        """The login whose site this is, or else the first."""
+        return self.login if len(self.logins) == 1 else self.login_with(Site.of(origin))
+
+    def login_with(self, site: Site) -> PlannedLogin:
+        """The login that has a part of this site, or else the first."""
+        return next((each for each in self.logins if any(map(site.overlaps, each.sites))), self.login)
 
     @property
     def job_name(self) -> str | None:
@@ -108,19 +137,23 @@ def make_plan(
     actor = spec.actor or settings.actor or draft.policy.actor or local_user()
     with reading("--grant"):
         granted_sites = [Site.parse(text) for text in spec.grant]
-    session = find_session(spec, draft.policy, store)
+    attended = approvals != "deny"
+    sessions = tuple(plan_session(info, attended=attended) for info in find_sessions(spec, draft.policy, store))
     policy = draft.finish(
-        session_sites=Vault(store).sites(session.name) if session else (),
+        session_sites=[site for session in sessions for site in session.sites],
         extra_sites=[*granted_sites, *(each.site for each in api_keys), *(each.site for each in certificates)],
         has_login=spec.state is not None,
     )
-    login = plan_login(spec, session, policy, granted_sites, attended=approvals != "deny")
+    if len(sessions) > 1:
+        from browser_runner.run.several_logins import check_apart
+
+        check_apart(sessions, policy, Vault(store))
     return Plan(
         spec=spec,
         policy=policy,
         actor=actor,
         task=spec.task or policy.task,
-        login=login,
+        logins=sessions or (plan_own_login(spec, policy, granted_sites, attended=attended),),
         api_keys=api_keys,
         inputs=inputs,
         emulation=emulation,

@@ -6,12 +6,13 @@ import time
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import partial
+from itertools import zip_longest
 from pathlib import Path
-from typing import Self
+from typing import Protocol, Self
 
 from browser_runner.approvals.approver import Client
 from browser_runner.approvals.webhook import Webhook
-from browser_runner.audit.log import Log, open_log
+from browser_runner.audit.log import Log, open_log, session_hash
 from browser_runner.audit.views import RECORDED
 from browser_runner.errors import RunnerError, SignInNeeded, Stopped, TimedOut, internal_error
 from browser_runner.run.clock import Clock
@@ -40,6 +41,7 @@ from browser_runner_proxy.gate.gate import Gate
 from browser_runner_proxy.interfaces import Problem
 from browser_runner_proxy.policy.recording import recorded_fields
 from browser_runner_proxy.secrets.injector import CredentialInjector
+from browser_runner_proxy.secrets.injectors import Injectors
 from browser_runner_proxy.secrets.store import LoginEnded, LoginStore
 from browser_runner_proxy.transport.dial import Dialer
 from browser_runner_proxy.transport.pool import ConnectionPool
@@ -52,12 +54,16 @@ _BACKSTOP = 30.0
 _SALVAGE_TIME = 10.0
 
 
+class _Closable(Protocol):
+    async def aclose(self) -> None: ...
+
+
 class Run:
-    """What `start_run` gives. `sandbox`, `injector` and `person` exist once it is open, and `result` at its end."""
+    """What `start_run` gives. `sandbox`, `injectors` and `person` exist once it is open, and `result` at its end."""
 
     log: Log
     sandbox: Sandbox
-    injector: CredentialInjector
+    injectors: Injectors
     person: Person | None
     facts: RunFacts
     result: Result
@@ -86,10 +92,15 @@ class Run:
     async def running(self) -> AsyncIterator[Self]:
         """Register the run and open its log. After the block, collect its files, clean up and set `result`."""
         plan, started = self.plan, time.monotonic()
-        session = plan.login.session
+        hashes = [session_hash(self.store, name) for name in plan.sessions[1:]]
+        others = {"other_sessions": hashes} if hashes else {}
         with (
-            runs.register(self.store, self.id, plan.actor, session, plan.task, plan.job_name) as entry,
-            open_log(self.store, self.id, plan.actor, session, plan.spec.audit, plan.facts) as self.log,
+            runs.register(
+                self.store, self.id, plan.actor, ", ".join(plan.sessions) or None, plan.task, plan.job_name
+            ) as entry,
+            open_log(
+                self.store, self.id, plan.actor, plan.login.session, plan.spec.audit, plan.facts | others
+            ) as self.log,
         ):
             _log.debug("run %s: started", self.id)
             self.log.subscribe(self.report.watch_log)
@@ -117,21 +128,22 @@ class Run:
         self.sandbox = self._pending.opened or await stack.enter_async_context(Sandbox.open(self._pending.launch))
         self.sandbox.lost.add_done_callback(self._sandbox_lost)
         stack.callback(self.sandbox.lost.remove_done_callback, self._sandbox_lost)
-        login = await self._lease_login(stack)
+        logins = await self._lease_logins(stack)
         self.person = find_person(plan, self.store, self.id, self.clock, self.log, self._clients)
         self.facts = RunFacts(plan, self.store, self.log, on_failure=self.stop)
-        injector, self._proxy = self._build_gate(stack, login)
+        self._build_gate(stack, logins)
 
-        self.log.conceal_with(injector.conceal)
-        await self._sign_in.settle_mark()
+        self.log.conceal_with(self.injectors.conceal)
+        for waiter in self._sign_ins.values():
+            await waiter.settle_mark()
         refused = await self.sandbox.claim(
-            state=injector.storage_state(as_signed_in=plan.login.for_operator),
-            user_agent=login.read().login.user_agent if login else None,
-            env={**plan.spec.env, **injector.environment()},
+            state=self.injectors.storage_state(as_signed_in=plan.login.for_operator),
+            user_agent=self._user_agent(logins),
+            env={**plan.spec.env, **self.injectors.environment()},
             emulation=plan.emulation,
             on_connection=self._proxy.serve,
         )
-        injector.note_refused_cookies(refused)
+        self.injector.note_refused_cookies(refused)
         await stack.enter_async_context(self.view.showing(self.sandbox))
         self.restart_clock()
         stack.callback(self.clock.cancel)
@@ -160,6 +172,11 @@ class Run:
     @property
     def is_stopped(self) -> bool:
         return self._ending is not None
+
+    @property
+    def injector(self) -> CredentialInjector:
+        """That of `plan.login`."""
+        return self.injectors.all[0]
 
     def watch_requests(self, *watchers: Watcher) -> None:
         """Be told of each stage that a request reaches. The run must be open."""
@@ -209,17 +226,26 @@ class Run:
         except Exception as error:
             self.stop(_as_ending(error))
 
-    async def _lease_login(self, stack: AsyncExitStack) -> LoginStore | None:
-        planned = self.plan.login
-        if planned.session is None:
-            return planned.own
-        actor = None if planned.for_operator else self.plan.actor
-        lease = Vault(self.store).lease(planned.session, actor, self.id, on_wait=_say_waiting)
-        login = await stack.enter_async_context(lease)
-        stack.callback(asyncio.create_task(self._watch_login(login)).cancel)
-        return login
+    async def _lease_logins(self, stack: AsyncExitStack) -> list[LoginStore]:
+        """One for each of the plan's logins, or none for a run with none."""
+        plan, leased = self.plan, {}
+        actor = None if plan.login.for_operator else plan.actor
+        # In one order for all runs, so that no two wait for each other's exclusive session.
+        for name in sorted(plan.sessions):
+            lease = Vault(self.store).lease(name, actor, self.id, on_wait=_say_waiting)
+            leased[name] = await stack.enter_async_context(lease)
+            stack.callback(asyncio.create_task(self._watch_login(leased[name])).cancel)
+        return [plan.login.own] if plan.login.own else [leased[name] for name in plan.sessions]
 
-    def _build_gate(self, stack: AsyncExitStack, login: LoginStore | None) -> tuple[CredentialInjector, Proxy]:
+    def _user_agent(self, logins: Sequence[LoginStore]) -> str | None:
+        """That of the browser in which the login was made. A browser has only one."""
+        agents = list(dict.fromkeys(filter(None, (login.read().login.user_agent for login in logins))))
+        if len(agents) > 1:
+            message = "the sessions were made in different browsers, and all sites are sent the first one's User-Agent"
+            self.report.add(Problem("user_agents_differ", message, "If a site minds, sign in to all in one browser."))
+        return agents[0] if agents else None
+
+    def _build_gate(self, stack: AsyncExitStack, logins: Sequence[LoginStore]) -> None:
         plan = self.plan
         ours = partial(is_ours, self.store.settings.home)
         dialer = Dialer(
@@ -231,35 +257,46 @@ class Run:
         )
         dialer.prepare()
         sites = ConnectionPool(dialer, self.report.add)
-        egress = Egress(plan.login.tapped(sites), self.log, login, open_cache(self.store, plan))
-        injector = CredentialInjector(
-            login,
-            api_keys=plan.api_keys,
-            policy=plan.policy,
-            upstream=egress,
-            report=self.report.add,
-            shields=plan.login.shields,
+        caches = {each.session: open_cache(self.store, plan, each.session) for each in plan.logins}
+        egress = Egress(
+            plan.login.tapped(sites), self.log, logins, lambda origin: caches[plan.login_at(origin).session]
         )
-        self.injector = injector
-        self._sign_in = SignInWaiter(self, login, injector.is_signed_in)
+        self._sign_ins: dict[CredentialInjector, SignInWaiter] = {}
+        for planned, login in zip_longest(plan.logins, logins):
+            injector = CredentialInjector(
+                login,
+                api_keys=[key for key in plan.api_keys if plan.login_with(key.site) is planned],
+                policy=plan.policy,
+                upstream=egress,
+                report=self.report.add,
+                shields=planned.shields,
+            )
+            self._sign_ins[injector] = SignInWaiter(self, login, injector.is_signed_in)
+        self.injectors = Injectors(list(self._sign_ins))
         self._gate = gate = Gate(
             plan.policy,
-            injector,
+            self.injectors,
             egress,
             self.report.add,
             approver=self.person,
-            await_sign_in=self._sign_in.wait,
+            await_sign_in=lambda injector, since: self._sign_ins[injector].wait(since),
             history=plan.history,
             facts=self.facts.current,
         )
-        self.watch_requests(self._record_fields, Journal(self.store, self.id, plan).watch)
+        self.watch_requests(self._note_read, self._record_fields, Journal(self.store, self.id, plan).watch)
         self.watch_requests(self.report.watch, self.view.addresses.watch)
         gate.stopped.add_done_callback(lambda stopped: self.stop(_as_ending(stopped.result())))
-        proxy = Proxy(gate, self._pending.authority, self.store.settings.home)
-        for closable in (sites, injector, self._sign_in, proxy):
+        self._proxy = Proxy(gate, self._pending.authority, self.store.settings.home)
+        closed_last_first: list[_Closable] = [sites, *self.injectors.all, *self._sign_ins.values(), self._proxy]
+        for closable in closed_last_first:
             stack.push_async_callback(closable.aclose)
-        egress.connect_early(early_origins(plan, login))
-        return injector, proxy
+        egress.connect_early(origin for login in logins for origin in early_origins(plan, login))
+
+    def _note_read(self, flow: Flow) -> None:
+        if flow.stage is Stage.ALLOWED and len(self.plan.logins) > 1:
+            origin = flow.request.http.origin
+            covering = (each for each in self.plan.logins if any(site.matches(origin) for site in each.sites))
+            self.plan.history.sessions_read.update(each.session for each in covering if each.session)
 
     def _record_fields(self, flow: Flow) -> None:
         """Keep the values that a rule's `record` names, for the event that the gate has just written."""
@@ -286,7 +323,7 @@ class Run:
 
     async def _save_storage(self) -> None:
         try:
-            self.injector.save_storage(await self.sandbox.storage_state(self.report.add))
+            self.injectors.save_storage(await self.sandbox.storage_state(self.report.add))
         except ValueError as error:
             message = f"the browser's storage was not saved: {error}"
             self.report.add(Problem("storage_not_saved", message, outcome="incomplete"))

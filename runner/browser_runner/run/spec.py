@@ -49,7 +49,7 @@ class RunSpec:
     read: tuple[str, ...] = _option((), _RULE, "Let through a request that changes nothing.")
     write: tuple[str, ...] = _option((), _RULE, "Let through a change that can be undone.")
 
-    session: str | None = _option(None, "NAME", "Use a stored login, and allow its sites.")
+    session: tuple[str, ...] = _option((), "NAME", "Use a stored login, and allow its sites. Repeatable.")
     state: bytes | Path | None = _option(None, "FILE", "A login for this run only; - is stdin.", Path, secret=True)
     grant: tuple[str, ...] = _option((), "SITE", "Borrow a site's login from your own browser.")
     secret: tuple[str, ...] = _option((), "VAR=SITE", "Allow SITE, with the key in $VAR shielded.")

@@ -61,7 +61,7 @@ def plan_command(command: RunCommand, offer: Offer | None, config: Config, store
     except RunnerError as error:
         error.args = (without_places(str(error)),)  # It may be about one of the operator's files.
         raise
-    if request.session not in (None, plan.login.session):
+    if request.sessions and set(request.sessions) != set(plan.sessions):
         raise InputError(f"--session: {_ONLY_NARROW}, which has another session or none. Leave it out.")
     policy = narrow(plan.policy, request.allow)
     return replace(

@@ -116,7 +116,7 @@ class Service:
         return run
 
     def _offer_for(self, command: RunCommand) -> Offer | None:
-        return None if command.sign_in else self.policies.offer(command.request.policy, command.request.session)
+        return None if command.sign_in else self.policies.offer(command.request.policy, command.request.sessions)
 
     def key_of(self, run_id: str) -> str:
         """Clients share a token, and ids are in logs and chats. So only the client that starts a run is told this."""

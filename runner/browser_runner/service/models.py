@@ -43,8 +43,8 @@ class RunRequest(Strict):
     """One of the service's policies. It may be left out if there is only one."""
     allow: list[Name] = Field(default=[], max_length=100)
     """Allow only these of the policy's sites."""
-    session: Name | None = None
-    """Refuse to start unless this is the policy's session."""
+    session: Name | Annotated[list[Name], Field(max_length=100)] | None = None
+    """Refuse to start unless this is the policy's session, or these are its sessions."""
     task: Annotated[str, Field(max_length=1000)] | None = None
     """Shown with each question, as the client's own claim."""
     timeout: Seconds | None = None
@@ -57,6 +57,10 @@ class RunRequest(Strict):
     """Fetch every file from its site."""
     unattended: bool = False
     """Makes `deny` the default, unless the operator has chosen a mode."""
+
+    @property
+    def sessions(self) -> list[str]:
+        return [self.session] if isinstance(self.session, str) else self.session or []
 
     @model_validator(mode="after")
     def _check(self) -> Self:

@@ -28,7 +28,7 @@ class Offer:
     spec: RunSpec
 
     @property
-    def session(self) -> str | None:
+    def sessions(self) -> tuple[str, ...]:
         return self.spec.session or self.draft.policy.session
 
 
@@ -44,13 +44,13 @@ class Policies:
     def names(self) -> list[str]:
         return list(self._files())
 
-    def offer(self, name: str | None, session: str | None = None) -> Offer:
-        """The named policy; else the only one; else the only one with that session. Errors are worded for a client."""
+    def offer(self, name: str | None, sessions: Sequence[str] = ()) -> Offer:
+        """The named policy; else the only one; else the one with those sessions. Errors are worded for a client."""
         files = self._files()
         if name is None and len(files) == 1:
             [name] = files
-        elif name is None and session:
-            fitting = [each for each in files if self._has_session(each, session)]
+        elif name is None and sessions:
+            fitting = [each for each in files if self._has_sessions(each, sessions)]
             name = fitting[0] if len(fitting) == 1 else None
         if not files:
             raise InputError("The service has no policy yet. Ask its operator to add one.")
@@ -94,9 +94,9 @@ class Policies:
     def _has_folder(self) -> bool:
         return any(source.is_dir() for source in self._sources)
 
-    def _has_session(self, name: str, session: str) -> bool:
+    def _has_sessions(self, name: str, sessions: Sequence[str]) -> bool:
         with suppress(InputError):
-            return self.offer(name).session == session
+            return set(self.offer(name).sessions) == set(sessions)
         return False
 
     def _files(self) -> dict[str, Path | None]:

@@ -50,11 +50,13 @@ class Preloads:
         return None
 
     def _of(self, offer: Offer) -> Preload | None:
-        """None for a session that is gone, that needs a person at hand, or whose runs take turns."""
-        if offer.session is None:
+        """None for several sessions, and for one that is gone, needs a person at hand, or whose runs take turns."""
+        if len(offer.sessions) > 1:
+            return None
+        if not offer.sessions:
             return Preload(offer.name, offer.draft, None)
         with suppress(RunnerError):
-            info = Vault(self._store).info(offer.session)
+            info = Vault(self._store).info(offer.sessions[0])
             if not (info.granted or info.exclusive):
                 return Preload(offer.name, offer.draft, (info.signed_in, info.sites))
         return None

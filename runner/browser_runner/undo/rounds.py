@@ -61,11 +61,12 @@ def base_plan(past: PastRun, options: dict[str, Any]) -> Plan:
                 f"Run {past.run_id} had a login that was not stored. Give it again: --state FILE, --session NAME "
                 "or --grant SITE."
             )
-        options = options | {"session": setup["session"]}
+        stored = setup["session"] or ()  # Format 1 has one name.
+        options = options | {"session": (stored,) if isinstance(stored, str) else tuple(stored)}
     kept = {name: setup[name] for name in ("actor", "secret", "resolve", "image")}
     given = {name: value for name, value in options.items() if value}
     spec = RunSpec(**kept | given, task=f"Undo run {past.run_id}")
-    policy = replace(policy_from_table(setup["policy"]), session=None)
+    policy = replace(policy_from_table(setup["policy"]), session=())
     draft = PolicyDraft(policy, tuple(map(str, policy.rules)), narrows_session=True)
     plan = make_plan(spec, past.store, caller=Caller.COMMAND, draft=draft)
     return replace(plan, extra_ca=plan.extra_ca if spec.ca_file else setup["extra_ca"] or plan.extra_ca)

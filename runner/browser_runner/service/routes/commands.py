@@ -97,7 +97,8 @@ def _instructions(service: Service, request: Request, wanted: CommandRequest) ->
     """The line that cli/served.py reads."""
     params, offer = dict(wanted.params), None
     if SERVED[wanted.command].takes_policy:
-        name, session = (str(params.pop(key)) if key in params else None for key in ("policy", "session"))
+        name, given = str(params.pop("policy")) if "policy" in params else None, params.pop("session", [])
+        session = given if isinstance(given, list) else [str(given)]
         # A bare `runner check` is about the set-up, which can be checked with no policy.
         if name or session or wanted.command != "check" or len(service.policies.names()) == 1:
             offer = service.policies.offer(name, session)

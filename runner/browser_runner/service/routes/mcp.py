@@ -102,7 +102,7 @@ def _narrowing(request: Request) -> RunRequest:
     if of_a_job := fields.keys() & _OF_A_JOB:
         raise InputError(f"{min(of_a_job)}: an MCP client's browser has no job. Leave it out.")
     try:
-        return RunRequest.model_validate(fields | {"allow": query.getlist("allow")})
+        return RunRequest.model_validate(fields | {name: query.getlist(name) for name in ("allow", "session")})
     except ValidationError as error:
         raise invalid(error.errors()) from None
 

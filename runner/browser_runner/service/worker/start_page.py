@@ -61,7 +61,7 @@ async def load_start_page(offer: Offer, store: Store, pending: PendingSandbox, i
         own = await _tabs(devtools)
         async with start_run(plan, store, pending=replace(pending, run_id=new_id())) as run:
             await run.open()
-            origins |= {stored["origin"] for stored in run.injector.storage_state()["origins"]}
+            origins |= {stored["origin"] for stored in run.injectors.storage_state()["origins"]}
             run.watch_requests(note)
             await first_of(load(devtools), give_up())
         if run.result.problem:
@@ -83,7 +83,9 @@ def _plan(offer: Offer, store: Store) -> tuple[Plan, str]:
     if any(origin.session_storage for origin in login.origins):
         raise RunnerError("its login has sessionStorage, which a tab is given only once.")
     # With a granted login every write asks, whatever the rules say, and there is nobody to ask.
-    reads_only = replace(plan, login=replace(plan.login, granted=True), policy=replace(plan.policy, tunnel=()))
+    reads_only = replace(
+        plan, logins=tuple(replace(each, granted=True) for each in plan.logins), policy=replace(plan.policy, tunnel=())
+    )
     return reads_only, start_url(login)
 
 

@@ -48,7 +48,7 @@ async def test_a_form_goes_unasked_only_to_the_sites_of_the_sign_in(site):
 def test_a_sign_in_has_no_job_no_login_and_no_questions(sqlite_store):
     Vault(sqlite_store).save("agents", login_with(sid="of the agents"), ttl=3600)
     sqlite_store.settings = replace(sqlite_store.settings, session="agents", approvals="queue")
-    plan = plan_sign_in(ORDER, RunSpec(session="agents", secret=("PATH=api.example.com",)), sqlite_store)
+    plan = plan_sign_in(ORDER, RunSpec(session=("agents",), secret=("PATH=api.example.com",)), sqlite_store)
     assert (plan.spec.job, plan.login.session, plan.api_keys, plan.approvals) == (None, None, [], "deny")
     assert plan.login.own is None
     assert list(map(str, plan.signs_in_at)) == ["app.example.com", "sso.example.org"]
