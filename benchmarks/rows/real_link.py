@@ -49,10 +49,11 @@ def _rows_of(app, page, folder, runner, image):
         nginx = stack.enter_context(closing(Nginx(folder, [app.host], servers)))
         site = f"{app.host}:{stack.enter_context(delayed(port, DELAY_MS / 1000, MBITS * 1e6))}"
         args, job = [f"https://{site}{path}", is_loaded], runner.job(JOB)
-        runner("session", "import", app.host, app.state, "--site", f"https://{site}").check()
+        runner("session", "import", app.host, app.state, "--site", f"https://{site}", "--start-url", args[0]).check()
         options = ["--session", app.host, "--ca-file", nginx.ca_file]
         options += ["--write", f"PUT {site}/lab/api/**", "--read", f"WS {site}/**"]
         service = stack.enter_context(running_service(runner, *options, "--pool", 1))
+        preloading = stack.enter_context(running_service(runner, *options, "--pool", 1, "--preload"))
 
         def unprotected():
             assert run_unprotected(image, JOB, app.state, *args, flags=nginx.browser_flags) is True
@@ -60,11 +61,12 @@ def _rows_of(app, page, folder, runner, image):
         def cold(*more):
             assert json.loads(runner("run", options, more, job, args).check().stdout) is True
 
-        def warm():
+        def warm(service=service):
             assert service.run(JOB, args=args).value is True
 
         def settle():
             service.wait_warm()
+            preloading.wait_warm()
             time.sleep(0.3)
 
         cold()  # Fills the cache.
@@ -74,5 +76,6 @@ def _rows_of(app, page, folder, runner, image):
             "`runner run --no-cache`": lambda: cold("--no-cache"),
             "`runner run`": cold,
             "the HTTP API, from a warm pool": warm,
+            "the same, with `--preload`": lambda: warm(preloading),
         }
         yield Row(f"{title}, {DELAY_MS} ms and {MBITS} Mbit/s away", contenders, rounds=5, settle=settle)

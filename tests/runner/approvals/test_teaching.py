@@ -10,7 +10,7 @@ from fastapi import FastAPI
 
 from browser_runner.api.asking import Callback
 from browser_runner.approvals import queue
-from browser_runner.approvals.approver import QueueApprover
+from browser_runner.approvals.approver import QueueApprover, Whose
 from browser_runner.approvals.display import short_view
 from browser_runner.approvals.queue import Reply
 from browser_runner.errors import InputError
@@ -226,8 +226,9 @@ NOTE = ApprovalRequest("request", "POST", "https://app.test/note", "no rule", ch
 async def ask(sqlite_store):
     Vault(sqlite_store).save("app", Login((Site.parse("app.test"),)), ttl=600)
 
-    async def start(**options):
-        approver = QueueApprover(sqlite_store, "a1", "agent", None, None, 600, **options)
+    async def start(session=None, policy=None, **options):
+        whose = Whose(None, session, policy)
+        approver = QueueApprover(sqlite_store, "a1", "agent", None, None, 600, whose=lambda _: whose, **options)
         tasks.append(asyncio.create_task(approver.ask(NOTE)))
         await asyncio.sleep(0)
         sqlite_store.execute("UPDATE runs SET seen_at = seen_at + 600")  # A command may block its heartbeat.

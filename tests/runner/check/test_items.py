@@ -158,7 +158,7 @@ def test_state_that_others_or_a_repository_can_get_fails(look, state, runner_hom
 )
 def test_sessions(look, sqlite_store, state, terms, expected):
     Vault(sqlite_store).save("app", read_login(state, [Site.parse(SITE)])[0], **{"ttl": 3600} | terms)
-    assert flagged(look(session="app", actor="agent")) == {"account": "confirm", "secrets": "confirm"} | expected
+    assert flagged(look(session=("app",), actor="agent")) == {"account": "confirm", "secrets": "confirm"} | expected
 
 
 def test_a_policy_that_the_job_could_replace_fails(look, tmp_path):
