@@ -5,7 +5,7 @@ import httpx
 import pytest
 from anyio.from_thread import start_blocking_portal
 
-from browser_runner.approvals.approver import QueueApprover
+from browser_runner.approvals.approver import QueueApprover, Whose
 from browser_runner.audit.log import open_log
 from browser_runner.console.local import LocalConsole
 from browser_runner.run.spec import RunSpec
@@ -40,7 +40,7 @@ class Office:
     ):
         """A future of the answer."""
         approver = QueueApprover(
-            self.store, run_id, actor, task, "session gitea", 300, session="gitea", policy="digest"
+            self.store, run_id, actor, task, None, 300, whose=lambda _: Whose("session gitea", "gitea", "digest")
         )
         return self._start(
             approver.ask, ApprovalRequest(kind, "POST", url, "no rule covers this request", tuple(fields), **more)
