@@ -56,9 +56,6 @@ class Report:
         """Be told of each problem as it happens, repeats included, with the request that it is about."""
         self._listeners.append(listener)
 
-    def note(self, line: str) -> None:
-        self.add(Problem("note", line))
-
     def watch(self, flow: Flow) -> None:
         if flow.stage is Stage.ALLOWED:
             self._counts["allowed"] += 1
