@@ -2,11 +2,12 @@
 
 import base64
 import json
+import os
 import shutil
 import signal
 import sys
 from collections.abc import Mapping
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import asdict
 from typing import IO, TYPE_CHECKING, Any
 
@@ -20,7 +21,7 @@ from browser_runner.client.server import LOCAL, Server
 from browser_runner.errors import InputError, RunnerError, Stopped
 from browser_runner.installation import layout
 from browser_runner.run.spec import OPTIONS, RunSpec
-from browser_runner.sandbox.output import terminal_writer
+from browser_runner.sandbox.output import progress_bar, terminal_writer
 from browser_runner.settings import Settings, load_settings
 from browser_runner.signals import STOP_SIGNALS
 from browser_runner.terminal import say
@@ -33,14 +34,23 @@ if TYPE_CHECKING:
 class _Output:
     def __init__(self, file: IO[bytes]) -> None:
         self._write = terminal_writer(file)
-        self._in_a_line = False
+        self._file = file
+        self.in_a_line = False
+        self._status = ""
 
     def write(self, text: str) -> None:
         self._write(text.encode(errors="surrogateescape"))
-        self._in_a_line = not text.endswith("\n")
+        self.in_a_line = not text.endswith("\n")
+
+    def show_status(self, text: str) -> None:
+        """On a terminal, show a line such as a progress bar in place of the last one. Clear it before any output."""
+        if text != self._status and self._file.isatty() and not (text and self.in_a_line):
+            self._status = text
+            with suppress(OSError):
+                os.write(self._file.fileno(), f"\r\x1b[K{text}".encode())
 
     def end_line(self) -> None:
-        if self._in_a_line:
+        if self.in_a_line:
             self.write("\n")
 
 
@@ -53,6 +63,7 @@ def run_remotely(server: Server, spec: RunSpec, settings: Settings) -> int:
     run = RemoteRun(server, spec, settings, unattended=not sys.stderr.isatty())
     outputs = _outputs()
     is_live = False
+    items, done = spec.job.items if spec.job else None, 0
 
     def interrupt(*_: object) -> None:
         """The first time, read on, for the end of the audit log and the summary."""
@@ -63,13 +74,20 @@ def run_remotely(server: Server, spec: RunSpec, settings: Settings) -> int:
         run.stop()
 
     def show(event: Event) -> None:
-        nonlocal is_live
+        nonlocal is_live, done
+        if event["type"] in ("audit", "ping"):
+            return
+        outputs["stderr"].show_status("")
         if event["type"] in ("started", "end"):
             is_live = event["type"] == "started"
         elif event["type"] in outputs:
             outputs[event["type"]].write(event["text"])
         elif event["type"] == "waiting":
             say(f"runner: run {run.id} waits for a person, who can answer at {server.console}")
+        if items and event["type"] == "stdout":
+            done += event["text"].count("\n")
+            if not outputs["stdout"].in_a_line:
+                outputs["stderr"].show_status(progress_bar(done, len(items)))
 
     for number in STOP_SIGNALS:
         signal.signal(number, interrupt)

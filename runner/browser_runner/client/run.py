@@ -22,6 +22,7 @@ from browser_runner.sandbox.host_files import (
     Obstacle,
     Saved,
     collect_inputs,
+    collect_modules,
     not_copied,
     saving,
     why_reserved,
@@ -80,16 +81,13 @@ class RemoteRun:
             self._request |= ({"command": job.args} if job.source is None else program) | {"trace": job.trace}
             if job.items is not None:
                 self._request |= {"each": list(map(json.loads, job.items)), "parallel": job.parallel}
-            if job.folder:
-                raise InputError(
-                    f"{job.folder}: a service takes one file. Pass modules with --in and --env PYTHONPATH=in."
-                )
         check_outputs(spec.out, spec.audit, spec.result)
-        secret = key_files(settings) if spec.inputs or spec.out else []
+        secret = key_files(settings) if spec.inputs or spec.out or (job and job.folder) else []
         self._reserved = [*secret, settings.home, *filter(None, [spec.audit])]
         self._inputs = collect_inputs(spec.inputs, secret)
+        self._inputs += collect_modules(job.folder, secret) if job and job.folder else []
         if bad := next((one for one in self._inputs if why_unsafe(one.name)), None):
-            raise InputError(f"--in {one_line(str(bad.path))}: {why_unsafe(bad.name)}. Rename it.")
+            raise InputError(f"{one_line(str(bad.path))}: {why_unsafe(bad.name)}. Rename it.")
         self._following = Connection(server)
         self._left_behind: set[str] = set()
 
@@ -244,7 +242,8 @@ def _form(boundary: str, request: bytes, inputs: Sequence[Input]) -> Iterator[by
         try:
             with one.path.open("rb") as file:
                 kind = EXECUTABLE if one.path.stat().st_mode & 0o111 else "application/octet-stream"
-                yield f'\r\n{head}"in"; filename="{quote_name(one.name)}"\r\nContent-Type: {kind}\r\n\r\n'.encode()
+                part = "module" if one.is_module else "in"
+                yield f'\r\n{head}"{part}"; filename="{quote_name(one.name)}"\r\nContent-Type: {kind}\r\n\r\n'.encode()
                 while data := file.read(CHUNK):
                     yield data
         except OSError as error:

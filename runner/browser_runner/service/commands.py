@@ -29,7 +29,7 @@ class RunCommand(Strict):
     request: RunRequest = RunRequest()
     # It is an agent's browser, which has one run after another.
     browser: BrowserOptions | None = None
-    inputs: tuple[tuple[Path, str], ...] = ()
+    inputs: tuple[Input, ...] = ()
     # The run is a person's sign-in, which clients cannot see.
     sign_in: SignInRequest | None = None
     # Which client it is for, if that has sent its key.
@@ -68,7 +68,7 @@ def plan_command(command: RunCommand, offer: Offer | None, config: Config, store
         plan,
         policy=policy,
         api_keys=[key for key in plan.api_keys if any(map(key.site.overlaps, policy.allow))],
-        inputs=[Input(path, name) for path, name in command.inputs],
+        inputs=command.inputs,
         task=_task(plan.task, request.task),
         timeout=_at_most(plan.timeout, request.timeout, "--timeout"),
         approval_timeout=_at_most(plan.approval_timeout, request.approval_timeout, "--approval-timeout"),

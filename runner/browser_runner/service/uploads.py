@@ -11,7 +11,7 @@ from starlette.requests import Request
 
 from browser_runner.client.connection import EXECUTABLE, unquote_name
 from browser_runner.errors import InputError, RunnerError
-from browser_runner.sandbox.host_files import MAX_BYTES, MAX_FILES, why_unsafe
+from browser_runner.sandbox.host_files import MAX_BYTES, MAX_FILES, Input, why_unsafe
 from browser_runner.service.commands import RunCommand
 from browser_runner.service.disk import Disk
 from browser_runner.service.models import RunRequest
@@ -20,7 +20,10 @@ from browser_runner.web.guard import BODY_LIMIT
 from browser_runner.web.refusals import Refusal, invalid
 
 MAX_JSON = 16 * 1024 * 1024
-_FORM = "A form has one part `run`, with the JSON, and a part `in`, with a filename, for each input file."
+_FORM = (
+    "A form has one part `run`, with the JSON, and a part `in`, with a filename, for each input file. "
+    "A part `module` is a file that goes beside the job."
+)
 
 
 async def read_command(request: Request, disk: Disk, place: ExitStack) -> RunCommand:
@@ -42,10 +45,10 @@ async def read_command(request: Request, disk: Disk, place: ExitStack) -> RunCom
         raise RunnerError(f"The service could not keep an input file: {error.strerror}.") from None
     if not form.is_whole or form.json is None:
         raise InputError(f"The form is not complete. {_FORM}")
-    folders = {str(folder) for name in form.files for folder in Path(name).parents}
+    folders = {str(folder) for place in form.files for folder in Path(place).parents}
     if both := folders & form.files.keys():
-        raise InputError(f"in/{min(both)} would be both a file and a folder. Rename one.")
-    return RunCommand(request=_parse(form.json), inputs=tuple((path, name) for name, path in form.files.items()))
+        raise InputError(f"{min(both)} would be both a file and a folder. Rename one.")
+    return RunCommand(request=_parse(form.json), inputs=tuple(form.files.values()))
 
 
 def _parse(data: bytes | bytearray) -> RunRequest:
@@ -60,7 +63,8 @@ class _Form:
 
     def __init__(self, disk: Disk, place: ExitStack) -> None:
         self.json: bytearray | None = None
-        self.files: dict[str, Path] = {}
+        # By their paths from the job's folder.
+        self.files: dict[str, Input] = {}
         self.is_whole = False
         self._disk = disk
         self._folder = place.enter_context(disk.input_folder())
@@ -96,18 +100,23 @@ class _Form:
         options = parse_options_header(headers.get(b"content-disposition"))[1]
         if options.get(b"name") == b"run" and self.json is None:
             self.json = bytearray()
-        elif options.get(b"name") == b"in" and b"filename" in options:
+        elif options.get(b"name") in (b"in", b"module") and b"filename" in options:
             name = unquote_name(options[b"filename"].decode(errors="surrogateescape"))
-            self._begin_file(name, is_executable=headers.get(b"content-type") == EXECUTABLE.encode())
+            is_module = options[b"name"] == b"module"
+            self._begin_file(
+                name, is_module=is_module, is_executable=headers.get(b"content-type") == EXECUTABLE.encode()
+            )
         else:
             raise InputError(_FORM)
 
-    def _begin_file(self, name: str, *, is_executable: bool) -> None:
-        if why := "it is given twice" if name in self.files else why_unsafe(name):
-            raise InputError(f"in/{one_line(name[:200])}: {why}. Rename it.")
+    def _begin_file(self, name: str, *, is_module: bool, is_executable: bool) -> None:
+        place = name if is_module else f"in/{name}"
+        if why := "it is given twice" if place in self.files else why_unsafe(name):
+            raise InputError(f"{one_line(place[:200])}: {why}. Rename it.")
         if len(self.files) >= MAX_FILES:
             raise Refusal(413, f"A run takes {MAX_FILES:,} input files. Name only what the job needs.")
-        path = self.files[name] = self._folder / str(len(self.files))
+        path = self._folder / str(len(self.files))
+        self.files[place] = Input(path, name, is_module)
         path.touch(0o700 if is_executable else 0o600)
         self._file = path.open("wb")
 

@@ -108,3 +108,14 @@ def test_the_vaults_key_is_not_uploaded(runner, site):
     result = runner("run", *options, "--", "true", env={"RUNNER_TOKEN": "token"}).check(2)
     assert "holds a real login or key" in result.stderr
     assert not server.requests
+
+
+@pytest.mark.container
+def test_a_folder_runs_for_each_item_with_a_progress_bar(service, runner, tmp_path):
+    (tmp_path / "tool").mkdir()
+    (tmp_path / "tool/maths.py").write_text("def double(number): return 2 * number")
+    (tmp_path / "tool/job.py").write_text("import maths\ndef run(page, item): return maths.double(item)")
+    (tmp_path / "items.jsonl").write_text("20\n21\n")
+    options = ["--policy", "plain", "--each", "items.jsonl"]
+    shown = runner.start("run", *options, "tool", env=service.env, terminal=True).wait().check().stdout
+    assert re.search(r"(?s)40\r.*1/2.*42\r.*2/2\r\x1b\[K", shown)

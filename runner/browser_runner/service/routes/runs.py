@@ -32,7 +32,7 @@ router = APIRouter(prefix="/v1", tags=["runs"])
 _TIME_TO_END = 15.0
 _REQUEST = {"$ref": "#/components/schemas/RunRequest"}
 _FILES = {"type": "array", "items": {"type": "string", "format": "binary"}}
-_FORM = {"type": "object", "required": ["run"], "properties": {"run": _REQUEST, "in": _FILES}}
+_FORM = {"type": "object", "required": ["run"], "properties": {"run": _REQUEST, "in": _FILES, "module": _FILES}}
 _BODY = {"content": {"application/json": {"schema": _REQUEST}, "multipart/form-data": {"schema": _FORM}}}
 _STREAM: dict[int | str, dict[str, Any]] = {
     200: {

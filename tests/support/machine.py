@@ -55,8 +55,7 @@ class Machine:
 
 @pytest.fixture
 def machine(tmp_path):
-    if os.getuid() != 0:
-        pytest.skip("it makes accounts, which takes root")
+    assert os.getuid() == 0, "This test makes accounts, which takes root."
     (layers := tmp_path / "layers").mkdir()
     command = ["unshare", "--mount", "sh", "-c", _OVERLAYS, "sh", layers]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as namespace:

@@ -12,6 +12,7 @@ from playwright.sync_api import expect
 
 from tests.support.cli import RUNNER
 from tests.support.console import LINK, button, chromium, visit, wait_for_page  # noqa: F401
+from tests.support.machine import machine  # noqa: F401
 from tests.support.mcp import Reply
 from tests.support.service import connect_stdio
 
@@ -39,7 +40,6 @@ def setup_findings(machine, exit_code):
 
 
 @pytest.mark.docker
-@pytest.mark.container
 @pytest.mark.timeout(600)
 @pytest.mark.threat("agent-with-a-shell", "service-code")
 def test_an_agent_with_the_persons_shell_uses_the_login_and_no_more(machine, site, visit):  # noqa: F811
