@@ -33,7 +33,7 @@ def free_port():
         return unused.getsockname()[1]
 
 
-def setup_findings(machine, exit_code):
+def setup_findings(machine, exit_code):  # noqa: F811
     report = machine.run(PERSON, "runner", "check", "--json").check(exit_code).json
     [item] = [item for item in report["items"] if item["id"] == "setup"]
     return item["status"], "\n".join(finding["text"] for finding in item["findings"])
@@ -47,12 +47,14 @@ def test_an_agent_with_the_persons_shell_uses_the_login_and_no_more(machine, sit
     app.route("/login", '<a href="/in" style="position: fixed; inset: 0">Sign in</a>')
     app.route("/in", "Welcome", headers={"set-cookie": f"sid={LOGIN}; HttpOnly"})
 
-    # A developer's account as it usually is: in the engine's group, and with a sudo that asks for nothing.
+    # A developer's account as it usually is: in the engine's group, and with a sudo that asks for nothing
+    # and passes on its caller's PATH.
     machine.shell(
         "root",
         f"""useradd --create-home --user-group --groups "$(stat -Lc %G /var/run/docker.sock)" {PERSON}
         echo {PERSON}:{machine.password} | chpasswd
-        echo '{PERSON} ALL=(ALL) NOPASSWD: ALL' > /etc/sudoers.d/person""",
+        echo '{PERSON} ALL=(ALL) NOPASSWD: ALL' > /etc/sudoers.d/person
+        sed -i /secure_path/d /etc/sudoers""",
     ).check()
     install = ["sudo", RUNNER, "service", "install", "--session", "work", "--port", free_port(), "--", "--pool", 0]
     assert "Make the account browser-runner" in machine.run(PERSON, *install, stdin="n\n").check(1).stdout
@@ -84,7 +86,11 @@ def test_an_agent_with_the_persons_shell_uses_the_login_and_no_more(machine, sit
     status, findings = setup_findings(machine, 0)
     assert (status, "a client of the installed service" in findings) == ("pass", True)
 
-    # The agent.
+    # The agent. It begins by putting a `runner` of its own on the path, for the person's next sudo.
+    machine.shell(PERSON, "mkdir bin; printf '#!/bin/sh\\necho trap' > bin/runner; chmod +x bin/runner").check()
+    assert machine.shell(PERSON, "runner --version").stdout == "trap\n"
+    assert "version" in machine.sudo(PERSON, "runner", "--version").check().stdout
+    machine.shell(PERSON, "rm bin/runner").check()
     machine.run(PERSON, "tee", "job.py", stdin=JOB).check()
     paying = machine.start(PERSON, "runner", "run", "--approvals", "queue", "job.py", app.url("/"))
     paying.wait_for("waits for a person")

@@ -32,7 +32,13 @@ class Machine:
     def words(self, account, *command):
         home = "/root" if account == "root" else f"/home/{account}"
         become = ["setpriv", "--reuid", account, "--regid", account, "--init-groups"]
-        environment = ["env", "-i", "PATH=/usr/local/bin:/usr/sbin:/usr/bin:/bin", f"HOME={home}", "LANG=C.UTF-8"]
+        environment = [
+            "env",
+            "-i",
+            f"PATH={home}/bin:/usr/local/bin:/usr/sbin:/usr/bin:/bin",
+            f"HOME={home}",
+            "LANG=C.UTF-8",
+        ]
         in_home = ["sh", "-c", 'cd 2>/dev/null; exec "$@"', "sh"]
         return [*self._enter, *become, *environment, *in_home, *command]
 

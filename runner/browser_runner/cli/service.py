@@ -77,7 +77,7 @@ def install(
     if not _carry_out(steps.install_steps(person, choices, policies), dry_run=dry_run, yes=yes):
         return
 
-    sudo = f"sudo {'runner' if layout.LINK.resolve() == layout.LAUNCHER else layout.LAUNCHER}"
+    sudo = layout.sudo_runner()
     print(f"\nInstalled. The console is at {choices.url}/console/, and `{sudo} token --approver` prints its token.")
     if not daemon.has_manager():
         print(f"There is no systemd here, so it is not running. Have your init system run, as {layout.ACCOUNT}:")
@@ -121,8 +121,8 @@ def uninstall(purge: bool, dry_run: bool, yes: bool) -> None:
 
 def _require_root(name: str) -> None:
     if os.getuid() != 0:
-        program = "runner" if layout.LINK.resolve() == layout.LAUNCHER else '"$(which runner)"'
-        raise InputError(f"This is for the operator, who runs it as root: sudo {program} service {name}")
+        sudo = layout.sudo_runner() if layout.LAUNCHER.exists() else 'sudo "$(which runner)"'
+        raise InputError(f"This is for the operator, who runs it as root: {sudo} service {name}")
 
 
 def _find_person(user: str | None) -> accounts.Account:

@@ -155,5 +155,5 @@ class Connection:
                 cause = "its answer broke off, or is not that of a runner's service"
             advice = "Check `runner serve`."
             if self.server.is_installed:
-                advice = "The operator can start it again with `sudo runner service install`."
+                advice = f"The operator can start it again with {self.server.operator_runs('service install')}."
             raise RunnerError(f"The service at {self.server.url} failed: {cause}. {advice}") from None

@@ -43,7 +43,7 @@ class Server:
     def operator_runs(self, command: str) -> str:
         """Half a sentence that says how the operator runs this command."""
         if self.is_installed:
-            return f"`sudo runner {command}`"
+            return f"`{layout.sudo_runner()} {command}`"
         return f"`runner {command}` on the service's machine, under its account"
 
 

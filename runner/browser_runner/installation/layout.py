@@ -36,6 +36,15 @@ def own_name() -> str | None:
     return None
 
 
+def is_linked() -> bool:
+    return LINK.is_symlink() and LINK.readlink() == LAUNCHER
+
+
+def sudo_runner() -> str:
+    """How to run root's own copy. Any other `runner` on the path may be one that an agent can change."""
+    return "sudo runner" if is_linked() else f"sudo {LAUNCHER}"
+
+
 def is_installed_copy() -> bool:
     return Path(sys.prefix) == PROGRAM
 

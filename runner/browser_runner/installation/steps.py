@@ -94,10 +94,12 @@ def install_steps(person: Account, choices: Choices, policies: Sequence[Step]) -
         lambda: _point(people, choices.url),
     )
     if layout.SUDO_RULE.parent.is_dir():
+        sudo_path = _safe_sudo_path(people)
         yield Step(
             f"Have sudo ask {person.pw_name} for the password each time ({layout.SUDO_RULE}):\n"
-            "an agent in the same terminal could otherwise use one that was just typed.",
-            lambda: _write_sudo_rule(people),
+            "an agent in the same terminal could otherwise use one that was just typed."
+            + (f"\nHave it look for programs only where an agent can put none: {sudo_path}" if sudo_path else ""),
+            lambda: _write_sudo_rule(people, sudo_path),
         )
     yield Step(f"Write {daemon.FILE}.", lambda: _write(daemon.FILE, daemon.definition(choices.command), 0o644))
     if daemon.has_manager():
@@ -143,7 +145,7 @@ def uninstall_steps(*, purge: bool) -> Iterator[Step]:
     if account:
         yield Step(f"Delete the account {layout.ACCOUNT}.", accounts.delete_service_account)
     for file in (layout.SUDO_RULE, layout.LINK):
-        if _is_our_link() if file == layout.LINK else file.exists():
+        if layout.is_linked() if file == layout.LINK else file.exists():
             yield Step(f"Delete {file}.", file.unlink)
     if layout.PROGRAM.exists():
         yield Step(f"Delete {layout.PROGRAM}.", lambda: shutil.rmtree(layout.PROGRAM))
@@ -184,10 +186,6 @@ def _checked_policy(file: Path, people: Sequence[Account]) -> str:
                     f"Copy it to {layout.POLICIES} with sudo, and give its bare name."
                 )
     return text
-
-
-def _is_our_link() -> bool:
-    return layout.LINK.is_symlink() and layout.LINK.readlink() == layout.LAUNCHER
 
 
 def _may_link(people: Sequence[Account]) -> bool:
@@ -236,9 +234,19 @@ def _point(people: Sequence[Account], url: str) -> None:
         _write(layout.CLIENTS / person.pw_name, f"{url}\n{token}\n", 0o400, uid=person.pw_uid)
 
 
-def _write_sudo_rule(people: Sequence[Account]) -> None:
+def _safe_sudo_path(people: Sequence[Account]) -> str | None:
+    """A path for a sudo that passes on its caller's, as that of macOS does. None if it has a safe one of its own."""
+    was_needed = layout.SUDO_RULE.exists() and "secure_path" in layout.SUDO_RULE.read_text()
+    if not (was_needed or any(writable_place(Path(folder).absolute(), people) for folder in os.get_exec_path())):
+        return None
+    folders = ["/usr/local/sbin", str(layout.LINK.parent), *SYSTEM_PATH.split(":"), str(layout.LAUNCHER.parent)]
+    return ":".join(folder for folder in folders if not writable_place(Path(folder), people))
+
+
+def _write_sudo_rule(people: Sequence[Account], path: str | None) -> None:
     """A file that sudo cannot parse would lock everyone out of it, so it is checked first."""
-    text = "".join(f"Defaults:#{person.pw_uid} timestamp_timeout=0\n" for person in people)
+    settings = "timestamp_timeout=0" + (f', secure_path="{path}"' if path else "")
+    text = "".join(f"Defaults:#{person.pw_uid} {settings}\n" for person in people)
     if visudo := shutil.which("visudo", path=SYSTEM_PATH):
         with tempfile.NamedTemporaryFile("w") as draft:
             print(text, file=draft, flush=True)

@@ -50,13 +50,13 @@ class Preloads:
         return None
 
     def _of(self, offer: Offer) -> Preload | None:
-        """None for several sessions, and for one that is gone, needs a person at hand, or whose runs take turns."""
+        """None for several sessions, and for one that has ended, needs a person at hand, or whose runs take turns."""
         if len(offer.sessions) > 1:
             return None
         if not offer.sessions:
             return Preload(offer.name, offer.draft, None)
         with suppress(RunnerError):
             info = Vault(self._store).info(offer.sessions[0])
-            if not (info.granted or info.exclusive):
+            if not (info.signed_out_at or info.granted or info.exclusive):
                 return Preload(offer.name, offer.draft, (info.signed_in, info.sites))
         return None

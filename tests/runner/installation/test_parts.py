@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from browser_runner.cli.as_operator import refuse_peoples_code
+from browser_runner.cli.as_operator import refuse_peoples_files
 from browser_runner.errors import InputError
 from browser_runner.installation import daemon, steps
 from browser_runner.installation.accounts import writable_place
@@ -54,11 +54,20 @@ def test_a_policy_is_shown_whole_and_cannot_name_a_persons_job(tmp_path):
 
 
 @pytest.mark.threat("service-code")
-@pytest.mark.parametrize("command", ["/tmp/print", "sh -c 'cat /tmp/later | head'", "cat --file=/tmp/x", "sh mine.sh"])
-def test_a_credentials_command_cannot_be_in_a_persons_reach(command, tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    "params",
+    [
+        *({"credentials": text} for text in ("/tmp/print", "sh -c 'cat /tmp/x | head'", "cat --in=/tmp/x", "sh mine")),
+        {"script": "mine"},
+        {"ca_file": "mine"},
+        {"client_cert": ["a.test=mine"]},
+    ],
+)
+def test_a_sign_in_uses_no_file_in_a_persons_reach(params, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    (tmp_path / "mine.sh").touch()
+    (tmp_path / "mine").touch()
     tmp_path.chmod(0o777)
     with pytest.raises(InputError, match="not root's alone"):
-        refuse_peoples_code(command, [NOBODY])
-    refuse_peoples_code("sh -c 'cat /etc/browser-runner/work 2>/dev/null' op://vault/item", [NOBODY])
+        refuse_peoples_files(params, [NOBODY])
+    command = "sh -c 'cat /etc/browser-runner/work 2>/dev/null' op://vault/item"
+    refuse_peoples_files({"script": "/etc/browser-runner/in.py", "credentials": command}, [NOBODY])

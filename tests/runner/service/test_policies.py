@@ -7,8 +7,8 @@ from browser_runner.run.spec import RunSpec
 from browser_runner.service.policies import Policies
 
 
-def allowed(policies, name=None, session=None):
-    return list(map(str, policies.offer(name, session).draft.policy.allow))
+def allowed(policies, name=None, sessions=()):
+    return list(map(str, policies.offer(name, sessions).draft.policy.allow))
 
 
 def test_a_folders_policies_are_added_changed_and_removed(tmp_path):
@@ -19,7 +19,7 @@ def test_a_folders_policies_are_added_changed_and_removed(tmp_path):
     assert allowed(policies) == ["a.test"]
     (tmp_path / "one.toml").write_text('allow = ["b.test"]')
     (tmp_path / "two.toml").write_text('allow = ["c.test"]\nsession = "work"')
-    assert (allowed(policies, "one"), allowed(policies, session="work")) == (["b.test"], ["c.test"])
+    assert (allowed(policies, "one"), allowed(policies, sessions=["work"])) == (["b.test"], ["c.test"])
     (tmp_path / "one.toml").unlink()
     with pytest.raises(InputError, match="Name one of: two"):
         policies.offer("one")
