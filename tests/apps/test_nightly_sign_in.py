@@ -1,5 +1,6 @@
 """A nightly job on Roundcube, which answers a dead session with its sign-in form, at any address and with a 200."""
 
+import base64
 import sqlite3
 from contextlib import closing
 
@@ -15,7 +16,8 @@ JOB = """
     import sys
 
     def run(page):
-        page.goto(sys.argv[1], wait_until="networkidle")
+        page.goto(sys.argv[1])
+        page.wait_for_selector("#messagelist tr.message, #rcmloginuser")
         return page.locator("#messagelist td.subject span.subject").all_inner_texts()
 """
 
@@ -26,9 +28,9 @@ def delete_sessions(roundcube):
 
 
 def signed_in_sessions(roundcube):
-    """Roundcube keeps a row for each visitor too, but only a user's has a mailbox's state, and is long."""
+    """Roundcube keeps a row for each visitor too."""
     with closing(sqlite3.connect(roundcube.data / "rc.db")) as database:
-        return database.execute("SELECT COUNT(*) FROM session WHERE LENGTH(vars) > 600").fetchone()[0]
+        return sum(b"user_id|" in base64.b64decode(row) for (row,) in database.execute("SELECT vars FROM session"))
 
 
 def test_four_runs_survive_a_deleted_session_by_one_sign_in(runner, roundcube, tmp_path, site):
@@ -46,7 +48,8 @@ def test_four_runs_survive_a_deleted_session_by_one_sign_in(runner, roundcube, t
 
     delete_sessions(roundcube)
     runs = [start() for _ in range(4)]
-    assert [run.wait(300).check().value for run in runs] == [subjects] * 4
+    ended = [run.wait(300).check() for run in runs]
+    assert [each.value for each in ended] == [subjects] * 4, "\n".join(map(str, ended))
     assert signed_in_sessions(roundcube) == 1
     assert not runner("session", "list", "--json").json[0]["signed_out"]
 

@@ -4,16 +4,17 @@ The script gets the credentials as its environment. What it prints or returns go
 """
 
 import asyncio
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
 from dataclasses import replace
 from pathlib import Path
 
 from browser_runner.errors import SignInNeeded
 from browser_runner.run.operator_plan import plan_for_operator
 from browser_runner.run.plan import Plan
+from browser_runner.run.run import Run
 from browser_runner.run.sign_in_browser import SignInBrowser, open_sign_in
 from browser_runner.run.spec import RunSpec
-from browser_runner.run.start import start_run
 from browser_runner.sandbox.job import Job
 from browser_runner.sandbox.sandbox import Sink
 from browser_runner.sessions.login.incomplete_login import find_doubt
@@ -58,7 +59,13 @@ async def run_script(browser: SignInBrowser, output: Sink) -> tuple[Login, Login
     return login, report
 
 
-async def sign_in_automatically(store: Store, session: str, script: SignInScript, sites: Sequence[Site]) -> Login:
+async def sign_in_automatically(
+    start_run: Callable[[Plan, Store], AbstractAsyncContextManager[Run]],
+    store: Store,
+    session: str,
+    script: SignInScript,
+    sites: Sequence[Site],
+) -> Login:
     """Run the stored script with nobody at hand. Raises RunnerError.
 
     Nothing comes from the run that found the session signed out: not its image, its addresses or its trusted CA.

@@ -6,7 +6,7 @@ does, or the run ends. The run's own browser never signs in.
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from typing import Protocol
 
@@ -17,10 +17,13 @@ from browser_runner.run.person import Person
 from browser_runner.run.plan import Plan
 from browser_runner.run.report import Report
 from browser_runner.sessions.manage import Sessions
+from browser_runner.sessions.script import SignInScript
 from browser_runner.sessions.vault_lease import LeasedLogin
 from browser_runner.store.clock import iso_time
 from browser_runner.store.database import Store
 from browser_runner_proxy.interfaces import ApprovalRequest, Problem
+from browser_runner_proxy.policy.sites import Site
+from browser_runner_proxy.secrets.login import Login
 from browser_runner_proxy.secrets.store import LoginEnded, LoginStore
 from browser_runner_proxy.transport.streams import first_of
 
@@ -28,6 +31,8 @@ _POLL = 0.1
 
 # Asks the session's probe, or else the given URL. None means that it cannot tell.
 type IsSignedIn = Callable[[str | None], Awaitable[bool | None]]
+# Runs a session's script in a run of its own, and returns the login for these sites. Raises RunnerError.
+type SignInByScript = Callable[[Store, str, SignInScript, Sequence[Site]], Awaitable[Login]]
 
 
 class _SignedOutRun(Protocol):
@@ -45,10 +50,13 @@ class _SignedOutRun(Protocol):
 
 
 class SignInWaiter:
-    def __init__(self, run: _SignedOutRun, login: LoginStore | None, is_signed_in: IsSignedIn) -> None:
+    def __init__(
+        self, run: _SignedOutRun, login: LoginStore | None, is_signed_in: IsSignedIn, sign_in_by_script: SignInByScript
+    ) -> None:
         self._run = run
         self._session = login if isinstance(login, LeasedLogin) else None
         self._is_signed_in = is_signed_in
+        self._sign_in_by_script = sign_in_by_script
         self._webhooks = Webhook.of(run.store.settings)
         self._known = self._current()
         self._renewed_at = 0.0
@@ -139,13 +147,11 @@ class SignInWaiter:
         return None
 
     async def _sign_in(self, session: LeasedLogin) -> None:
-        from browser_runner.run.sign_in_script import sign_in_automatically
-
         run, name = self._run, session.info.name
         script, login = session.begin_script(), None
         self._script_is_running = self._owes_news = True
         try:
-            login = await sign_in_automatically(run.store, name, script, session.read().login.sites)
+            login = await self._sign_in_by_script(run.store, name, script, session.read().login.sites)
         finally:
             self._script_is_running = False
             with suppress(LoginEnded):

@@ -9,7 +9,6 @@ from types import SimpleNamespace
 import pytest
 
 from browser_runner.errors import SignInNeeded
-from browser_runner.run import sign_in_script
 from browser_runner.run.clock import Clock
 from browser_runner.run.login import PlannedLogin
 from browser_runner.run.report import Report
@@ -70,7 +69,7 @@ class World:
     async def run(self, person=None):
         run = FakeRun(self.store, person)
         lease = await self._stack.enter_async_context(self.vault.lease("work", "agent", run.id))
-        run.waiter = SignInWaiter(run, lease, self._probe)
+        run.waiter = SignInWaiter(run, lease, self._probe, self.script)
         return run
 
     async def meet_sign_out(self):
@@ -91,11 +90,9 @@ class World:
 
 
 @pytest.fixture
-async def world(sqlite_store, monkeypatch):  # noqa: F811
+async def world(sqlite_store):  # noqa: F811
     async with AsyncExitStack() as stack:
-        world = World(sqlite_store, stack)
-        monkeypatch.setattr(sign_in_script, "sign_in_automatically", world.script)
-        yield world
+        yield World(sqlite_store, stack)
 
 
 async def test_requests_share_one_question_which_only_a_new_sign_in_settles(world):
