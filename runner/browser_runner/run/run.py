@@ -25,7 +25,7 @@ from browser_runner.run.plan import Plan
 from browser_runner.run.report import Report
 from browser_runner.run.result import EXIT_CODES, Result
 from browser_runner.run.shielding import shielded
-from browser_runner.run.signed_out import SignInWaiter
+from browser_runner.run.signed_out import SignInByScript, SignInWaiter
 from browser_runner.run.transfers import copy_in, copy_out, note_where_it_stood
 from browser_runner.run.view.view import View
 from browser_runner.sandbox.files import Copied
@@ -68,7 +68,14 @@ class Run:
     facts: RunFacts
     result: Result
 
-    def __init__(self, plan: Plan, store: Store, pending: PendingSandbox, clients: Sequence[Client]) -> None:
+    def __init__(
+        self,
+        plan: Plan,
+        store: Store,
+        pending: PendingSandbox,
+        clients: Sequence[Client],
+        sign_in_by_script: SignInByScript,
+    ) -> None:
         self.id = pending.run_id
         self.plan = plan
         self.store = store
@@ -80,6 +87,7 @@ class Run:
         # Is given the result while the run still counts as live, so that it can be stored before anyone asks for it.
         self.on_result: Callable[[Result], object] = lambda result: None
         self._pending = pending
+        self._sign_in_by_script = sign_in_by_script
         self._gate: Gate | None = None
         self._clients: list[Client] = [*clients, *Webhook.of(store.settings)]
         self._stack = AsyncExitStack()
@@ -271,7 +279,7 @@ class Run:
                 report=self.report.add,
                 shields=planned.shields,
             )
-            self._sign_ins[injector] = SignInWaiter(self, login, injector.is_signed_in)
+            self._sign_ins[injector] = SignInWaiter(self, login, injector.is_signed_in, self._sign_in_by_script)
         self.injectors = Injectors(list(self._sign_ins))
         self._gate = gate = Gate(
             plan.policy,

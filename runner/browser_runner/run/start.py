@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import ExitStack, asynccontextmanager
 from dataclasses import replace
 from importlib import import_module
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from browser_runner.approvals.approver import Client
 from browser_runner.run.pending import PendingSandbox, prestart_sandbox
@@ -16,6 +16,7 @@ from browser_runner.store.retention import output_folder
 
 if TYPE_CHECKING:
     from browser_runner.run.run import Run
+    from browser_runner_proxy.secrets.login import Login
 
 
 @asynccontextmanager
@@ -60,7 +61,14 @@ async def start_run(
         if keep_files:
             out = plan.spec.out or output_folder(store, sandbox.run_id) / "out"
             plan = replace(plan, spec=replace(plan.spec, out=out.absolute()))
-        async with Run(plan, store, sandbox, clients).running() as run:
+        async with Run(plan, store, sandbox, clients, _sign_in_by_script).running() as run:
             yield run
     finally:
         await shielded(asyncio.to_thread(cleanup.close))
+
+
+async def _sign_in_by_script(*arguments: Any) -> "Login":
+    """A run whose login has ended starts another run, for its session's script."""
+    from browser_runner.run.sign_in_script import sign_in_automatically
+
+    return await sign_in_automatically(start_run, *arguments)
