@@ -111,7 +111,11 @@ class _Visit:
     def __init__(self, store: Store, name: str) -> None:
         self._store = store
         self._name = name
-        self._login = Vault(store).export(name)
+        snapshot = Vault(store).snapshot(name)
+        self._login = snapshot.login.at_sign_in()
+        # Version 0.1.0 kept no copy of the sign-in's storage when a job saved over it.
+        was_saved = any(isinstance(key, str) and key.startswith("storage of ") for key in snapshot.changed)
+        self._has_a_jobs_storage = was_saved and snapshot.login.first_origins is None
         self._flows: list[Flow] = []
         self._page = _Page()
         self._result = CheckResult(self._login)
@@ -154,6 +158,10 @@ class _Visit:
         known = {each.url for each in (*Snapshot.first(self._login).token_endpoints, *run.injector.new_token_endpoints)}
         issuers = [each for each in seen.token_endpoints if each.url not in known]
         self._result.unconfirmed = [*run.injector.new_places, *run.injector.new_token_endpoints, *issuers]
+        if self._has_a_jobs_storage and self._result.unconfirmed:
+            self._result.unconfirmed = []
+            message = "the page sends a secret to a new place, but a job has saved over the sign-in's storage"
+            self._result.faults.append(Problem("storage_saved_over", message, "Sign in again, or import it again."))
         readable = {value.name for value in values_of(self._login) if not value.shielded}
         self._result.newly_shielded = (seen.sent - self._login.learned.sent) & readable
 
@@ -260,7 +268,7 @@ class _Visit:
 
 def _stand_ins_by_item(run: Run) -> Iterator[tuple[str, str]]:
     """Each stand-in that a script can read, and the cookie or storage key that holds it."""
-    state = run.injector.storage_state()
+    state = run.injector.storage_state(as_signed_in=True)
     items = [("cookie", cookie) for cookie in state["cookies"] if not cookie["httpOnly"]]
     for origin in state["origins"]:
         items += [(kind, item) for kind in ("localStorage", "sessionStorage") for item in origin.get(kind, ())]

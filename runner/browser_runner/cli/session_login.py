@@ -26,7 +26,7 @@ from browser_runner.sessions.manage import Sessions
 from browser_runner.sessions.options import SessionOptions
 from browser_runner.sessions.script import SignInScript, parse_command
 from browser_runner.store.database import Store
-from browser_runner.terminal import say
+from browser_runner.terminal import one_line, say
 
 if TYPE_CHECKING:
     from browser_runner.sessions.report import LoginReport
@@ -95,6 +95,7 @@ def login(
         store_login(sessions, name, found, report, options, "login", stored_script)
         if stored_script:
             print("When the site ends the login, the script signs in again, until the session expires.")
+            print(one_line(f"No job can read or replace: {', '.join(stored_script.files)}"))
         if not no_check:
             _check(store, sessions, name, reach)
         _teach(store, sessions, name, report, by_hand=stored_script is None)

@@ -9,7 +9,7 @@ from contextlib import AbstractAsyncContextManager
 from dataclasses import replace
 from pathlib import Path
 
-from browser_runner.errors import SignInNeeded
+from browser_runner.errors import SignInNeeded, Stopped
 from browser_runner.run.operator_plan import plan_for_operator
 from browser_runner.run.plan import Plan
 from browser_runner.run.run import Run
@@ -77,7 +77,9 @@ async def sign_in_automatically(
     async with start_run(plan, store) as run, open_sign_in(run, script.url, sites) as browser:
         found, _ = await run_script(browser, lambda output: None)
     if found is None:
-        raise SignInNeeded(f"{run.result.problem} (run {run.id})")
+        raise (Stopped if run.result.outcome == Stopped.outcome else SignInNeeded)(
+            f"{run.result.problem} (run {run.id})"
+        )
     return found
 
 

@@ -11,7 +11,7 @@ from contextlib import suppress
 from typing import Protocol
 
 from browser_runner.approvals.webhook import Webhook
-from browser_runner.errors import RunnerError, SignInNeeded, internal_error
+from browser_runner.errors import RunnerError, SignInNeeded, Stopped, internal_error
 from browser_runner.run.clock import Clock
 from browser_runner.run.person import Person
 from browser_runner.run.plan import Plan
@@ -138,7 +138,7 @@ class SignInWaiter:
                         await self._sign_in(session)
                     except RunnerError as error:
                         if session.info.script == "running":
-                            session.end_script(None)
+                            session.end_script("failed")
                         if self._owes_news:
                             self._tell(session.info.name, by_script=False)
                         return str(error)
@@ -148,19 +148,24 @@ class SignInWaiter:
 
     async def _sign_in(self, session: LeasedLogin) -> None:
         run, name = self._run, session.info.name
-        script, login = session.begin_script(), None
+        script = session.begin_script()
         self._script_is_running = self._owes_news = True
         try:
-            login = await self._sign_in_by_script(run.store, name, script, session.read().login.sites)
+            session.end_script(await self._sign_in_by_script(run.store, name, script, session.read().login.sites))
+        except (asyncio.CancelledError, Stopped):
+            # Being stopped says nothing against the credentials, so the script may run again when the hour is up.
+            with suppress(LoginEnded):
+                session.end_script("ready")
+            self._tell(name, by_script=False)
+            self._owes_news = False
+            raise
         finally:
             self._script_is_running = False
-            with suppress(LoginEnded):
-                session.end_script(login)
         # A wrong password must not pass for a sign-in, or it would be tried again each hour.
         if await self._is_signed_in(session.read().login.start_url) is False:
             self._known = self._ended = session.info.signed_in
             session.mark(self._ended, signed_out=True)
-            session.end_script(None)
+            session.end_script("failed")
             raise SignInNeeded("the site does not accept the login that it made")
         Sessions(run.store, "the sign-in script").record_sign_in(name)
 

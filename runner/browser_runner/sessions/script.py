@@ -3,9 +3,11 @@
 Only the command line makes one. The credentials are read anew for each sign-in, and are never stored.
 """
 
+import os
 import re
 import shlex
 import shutil
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -16,7 +18,7 @@ MIN_INTERVAL = 3600.0
 _COMMAND_TIME = 120.0
 _MAX_OUTPUT = 64 * 1024
 _VARIABLE = re.compile(r"(?:export )?([A-Za-z_]\w*)=([^\0]*)", re.ASCII)
-_PATH_IN_TEXT = re.compile(r"""(?<![\w./])~?/[^\s'"`;|&<>()]+""")
+_MODULE_SUFFIXES = (".py", ".js", ".mjs", ".cjs", ".ts", ".rb", ".pl", ".php", ".lua")
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,10 +40,33 @@ class SignInScript:
 
     @property
     def files(self) -> tuple[str, ...]:
-        """The files that the command names, also inside a shell's argument. No job may read or replace them."""
-        inside = (_in_home(path) for word in self.command for path in _PATH_IN_TEXT.findall(word))
+        """The files that the command names, also inside a shell's argument. No job may read or replace them.
+
+        A program among them may import from its own folder, so `FOLDER/*.py` and the like stand for such modules.
+        """
+        inside = (_in_home(os.path.expandvars(word)) for word in _inner_words(self.command))
         named = [*self.command, *inside, self.ca_file or "", *(option.partition("=")[2] for option in self.client_cert)]
-        return tuple(dict.fromkeys(path for path in named if path.startswith("/") and _is_file(path)))
+        files = [path for path in named if path.startswith("/") and _is_file(path)]
+        return tuple(dict.fromkeys([*files, *filter(None, map(_modules_beside, files))]))
+
+
+def _inner_words(command: Sequence[str]) -> list[str]:
+    """The words of each argument, read as a shell's command line."""
+    words: list[str] = []
+    for argument in command[1:]:
+        lexer = shlex.shlex(argument, posix=True, punctuation_chars="();<>|&`")
+        lexer.whitespace_split = True
+        with suppress(ValueError):
+            words += [part for word in lexer for part in (word, *re.findall(r"[^\s()`=]+", word))]
+    return words
+
+
+def _modules_beside(file: str) -> str | None:
+    path = Path(file).resolve()
+    suffix = path.suffix
+    with suppress(OSError), path.open("rb") as program:
+        suffix = ".py" if re.match(rb"#!.*python", program.readline(200)) else suffix
+    return str(path.with_name(f"*{suffix}")) if suffix in _MODULE_SUFFIXES else None
 
 
 def parse_command(text: str) -> tuple[str, ...]:
@@ -50,6 +75,10 @@ def parse_command(text: str) -> tuple[str, ...]:
         words = shlex.split(text)
     if operator := next((word for word in words if word in ("|", "&&", "||", ";", "<", ">")), None):
         raise InputError(f"--credentials: no shell runs the command, so {operator} would be an argument. Use a script.")
+    if "cd" in _inner_words(words):
+        raise InputError(
+            "--credentials: after a cd, its files cannot be told, or kept from jobs. Give their full paths."
+        )
     if not (words and (program := shutil.which(_in_home(words[0])))):
         raise InputError('--credentials: the program was not found. Give a command, such as "pass show work/wiki".')
     return (str(Path(program).absolute()), *map(_with_absolute_file, words[1:]))

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from browser_runner.sessions.vault_lease import LeasedLogin
     from browser_runner_proxy.policy.sites import Site
     from browser_runner_proxy.secrets.login import Login
+    from browser_runner_proxy.secrets.store import Snapshot
 
 
 class Vault:
@@ -102,8 +103,11 @@ class Vault:
 
         return tuple(map(Site.parse, self.info(name).sites))
 
+    def snapshot(self, name: str) -> "Snapshot":
+        return rows.load(self._store, name).snapshot
+
     def export(self, name: str) -> "Login":
-        return rows.load(self._store, name).snapshot.login
+        return self.snapshot(name).login
 
     def lease(
         self, name: str, actor: str | None, run_id: str, on_wait: Callable[[str], None] | None = None

@@ -3,6 +3,7 @@
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, contextmanager
 from dataclasses import replace
+from typing import Literal
 
 from browser_runner.errors import InputError, RunnerError, SignInNeeded
 from browser_runner.sessions import vault_rows as rows
@@ -81,15 +82,15 @@ class LeasedLogin:
         self._change(lambda row: replace(row, info=replace(row.info, script="running", script_ran_at=now)))
         return script
 
-    def end_script(self, login: Login | None) -> None:
-        """Store the script's login, or its failure. The expiry stays, and a sign-in by a person meanwhile wins."""
+    def end_script(self, outcome: Login | Literal["failed", "ready"]) -> None:
+        """Store the script's login, or else its new state. The expiry stays, and a sign-in by a person meanwhile wins."""
 
         def ended(row: rows.SessionRow) -> rows.SessionRow:
             if row.info.script is None or row.info.script_ran_at is None:
                 return row
-            if login is None:
-                return replace(row, info=replace(row.info, script="failed"))
-            snapshot = Snapshot.first(carried_over(row.snapshot.login, login))
+            if isinstance(outcome, str):
+                return replace(row, info=replace(row.info, script=outcome))
+            snapshot = Snapshot.first(carried_over(row.snapshot.login, outcome))
             info = replace(row.info, script="ready", signed_out_at=None, signed_in=snapshot.version.sign_in)
             return replace(row, info=info, snapshot=snapshot)
 

@@ -135,27 +135,37 @@ async def test_one_sign_in_serves_all_runs_and_the_next_waits_an_hour(world):
 
 
 @pytest.mark.threat("script-lockout")
-@pytest.mark.parametrize("how", ["the script fails", "the probe refuses its login", "its run is stopped"])
+@pytest.mark.parametrize("how", ["the script fails", "the probe refuses its login"])
 async def test_after_a_failure_only_a_person_can_try_again(world, how):
     world.save(SCRIPT)
     world.script_works, world.probe_says = how != "the script fails", False if "probe" in how else None
-    run = await world.run()
-    if how == "its run is stopped":
-        world.may_finish.clear()
-        meeting = asyncio.create_task(run.meet_sign_out())
-        await eventually(lambda: world.attempts)
-        run.stop("stopped")
-        await asyncio.gather(run.waiter.aclose(), meeting)
-    else:
-        assert "its script did not sign in" in await run.meet_sign_out()
+    assert "its script did not sign in" in await world.meet_sign_out()
     assert "its script failed" in world.vault.info("work").trouble(time.time())
 
     world.script_works, world.probe_says = True, None
-    world.may_finish.set()
     world.an_hour_passes()
     assert "only a person" in await world.meet_sign_out() and world.attempts == 1
     Sessions(world.store, "admin").sign_in_again("work", login("by hand"), 3600)
     assert (await world.meet_sign_out(), world.attempts) == (None, 2)
+
+
+@pytest.mark.threat("script-lockout")
+async def test_a_stop_uses_up_the_hour_and_a_crash_counts_as_a_failure(world):
+    world.save(SCRIPT)
+    world.may_finish.clear()
+    run = await world.run()
+    meeting = asyncio.create_task(run.meet_sign_out())
+    await eventually(lambda: world.attempts)
+    run.stop("stopped")
+    await asyncio.gather(run.waiter.aclose(), meeting)
+    assert "at most once an hour" in await world.meet_sign_out()
+
+    world.an_hour_passes()
+    async with world.vault.lease("work", "agent", "crashes") as lease:
+        lease.begin_script()
+    world.an_hour_passes()
+    assert "only a person" in await world.meet_sign_out()
+    assert (world.attempts, world.vault.info("work").script) == (1, "failed")
 
 
 @pytest.mark.threat("script-tampering")

@@ -1,8 +1,10 @@
 import shutil
+from pathlib import Path
 
 import pytest
 
 from browser_runner.errors import InputError, SignInNeeded
+from browser_runner.sandbox.host_files import why_reserved
 from browser_runner.sessions.script import SignInScript, parse_command, read_credentials
 
 
@@ -18,8 +20,35 @@ def test_a_command_is_absolute_and_names_its_files(tmp_path, monkeypatch):
     assert set(files) == {command[0], *(f"{tmp_path}/{name}" for name in ("my creds", "key", "inner"))}
 
 
+@pytest.mark.threat("script-tampering")
+@pytest.mark.parametrize("inner", ['cat "$HOME/my creds"', 'echo "A=$(cat ~/creds)"', "echo A=`cat ${HOME}/creds`"])
+def test_files_are_found_inside_a_shells_argument(tmp_path, monkeypatch, inner):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (file := tmp_path / ("my creds" if "my" in inner else "creds")).touch()
+    assert str(file) in SignInScript("a.py", "", ("/bin/sh", "-c", inner), "").files
+
+
+@pytest.mark.threat("script-tampering")
+def test_a_job_can_add_no_module_beside_the_command_nor_put_back_a_missing_file(tmp_path):
+    (tmp_path / "creds.py").touch()
+    (tmp_path / "key").touch()
+    reserved = list(
+        map(Path, SignInScript("a.py", "", parse_command(f"sh {tmp_path}/creds.py {tmp_path}/key"), "").files)
+    )
+    (tmp_path / "key").unlink()
+    names = ["getpass.py", "json/__init__.py", "key", "report.csv"]
+    assert [name for name in names if not why_reserved(tmp_path, name, reserved, replace=True)] == ["report.csv"]
+
+
 @pytest.mark.parametrize(
-    ("text", "said"), [("", "not found"), ("no-such-program", "not found"), ("cat a | cat", "no shell"), ("'", "quot")]
+    ("text", "said"),
+    [
+        ("sh -c 'cd /a && cat b'", "full paths"),
+        ("", "not found"),
+        ("no-such-program", "not found"),
+        ("cat a | cat", "no shell"),
+        ("'", "quot"),
+    ],
 )
 def test_bad_commands(text, said):
     with pytest.raises(InputError, match=said):

@@ -1,12 +1,13 @@
 import pytest
 
 from browser_runner.errors import SignInNeeded
-from browser_runner.sessions.addresses import site_of
+from browser_runner.sessions.addresses import site_of, start_url
 from browser_runner.sessions.login.incomplete_login import find_doubt
 from browser_runner.sessions.login.recording import LoginRecording
 from browser_runner.sessions.login.traffic import Traffic
 from browser_runner_proxy.http import HttpRequest
 from browser_runner_proxy.policy.sites import Site, parse_url
+from browser_runner_proxy.secrets.login import Login, OriginStorage
 from tests.support.state import cookie
 
 APP, IDP = "https://app.example.com", "https://id.example.org"
@@ -122,3 +123,10 @@ def test_what_was_not_seen_is_doubted(recording, first_cookies, at_form, doubts_
 )
 def test_the_site_of_an_address(url, expected):
     assert str(site_of(url)) == expected
+
+
+@pytest.mark.threat("check-places")
+def test_a_jobs_storage_does_not_choose_the_start_page():
+    signed_in, saved = (OriginStorage(parse_url(url)[0], {"a": "b"}) for url in (APP, "https://pages.example.com"))
+    login = Login((Site.parse("*.example.com"),), origins=(saved,), first_origins=(signed_in,))
+    assert start_url(login) == f"{APP}/"
