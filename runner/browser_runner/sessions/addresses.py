@@ -37,7 +37,7 @@ def start_url(login: Login) -> str:
     if login.start_url and login.covers(parse_url(login.start_url)[0]):
         return login.start_url
     site = login.sites[0]
-    # The origins of the sign-in, and no job's, tell the scheme, the port and the subdomain, which a site may leave open.
+    # A site may leave the scheme, port and subdomain open. The sign-in's origins tell them; a job's must not.
     known = (storage.origin for storage in login.at_sign_in().origins if site.matches(storage.origin))
     return f"{next(known, None) or front_page(site)}/"
 

@@ -83,7 +83,7 @@ class LeasedLogin:
         return script
 
     def end_script(self, outcome: Login | Literal["failed", "ready"]) -> None:
-        """Store the script's login, or else its new state. The expiry stays, and a sign-in by a person meanwhile wins."""
+        """Store the script's login, or else its new state. The expiry stays, and a person's sign-in meanwhile wins."""
 
         def ended(row: rows.SessionRow) -> rows.SessionRow:
             if row.info.script is None or row.info.script_ran_at is None:
