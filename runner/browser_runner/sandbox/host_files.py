@@ -118,8 +118,16 @@ def why_unsafe(name: str) -> str | None:
 
 
 def why_reserved(out: Path, name: str, reserved: Sequence[Path], *, replace: bool) -> str | None:
-    """With `--out .`, a job could otherwise rewrite its own policy for the next run, or this run's audit log."""
-    parts = name.split("/")
+    """With `--out .`, a job could otherwise rewrite its own policy for the next run, or this run's audit log.
+
+    A reserved `FOLDER/*.py` stands for every file of that suffix below the folder.
+    """
+    parts, target = name.split("/"), out.resolve() / name
+    for path in reserved:
+        if path.stem == "*" and target.suffix.lower() == path.suffix and target.is_relative_to(path.parent):
+            return f"a session's credentials command could import it from {path.parent}"
+        if replace and target == Path(os.path.realpath(path)):
+            return f"it would change {path}, which the runner itself uses"
     # A file that replaces nothing can do harm only by the folder that it lands in.
     for place in (out.joinpath(*parts[:depth]) for depth in range(1, len(parts) + replace)):
         for path in reserved:
