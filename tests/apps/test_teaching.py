@@ -16,6 +16,7 @@ def read_prefect(page, url, item):
     for path in ("/dashboard", "/flows", "/deployments", "/runs"):
         page.goto(url + path)
         settle(page)
+    page.get_by_text("Page 1 of").scroll_into_view_if_needed()
     page.locator("a[href*='/runs/flow-run/']").nth(item).click()
     settle(page)
     return page.url

@@ -120,6 +120,28 @@ def test_a_signed_out_run_goes_on_after_a_sign_in_with_totp(runner, runner_home,
     assert_no_container(sign_in_id)
 
 
+def test_a_scripts_sign_in_is_handed_to_a_person_for_the_code(runner, gitea, visit, tmp_path):
+    secret = enrol(gitea, "scripted")
+    (tmp_path / "credentials").write_text(f"PASSWORD={gitea.password}")
+    script = runner.job("""
+        import os
+
+        def run(page):
+            page.fill("#user_name", "scripted")
+            page.fill("#password", os.environ["PASSWORD"])
+            page.keyboard.press("Enter")
+    """)
+    options = ["--script", script, "--credentials", "cat credentials", "--no-check"]
+    command = runner.start("session", "login", "work", gitea.url("/user/login"), *options, env=NO_SCREEN, terminal=True)
+    page = visit(command.wait_for(LINK)[0])
+    wait_for_page(page, "/user/two_factor")
+    page.get_by_label("Keyboard for the page").focus()
+    page.keyboard.type(totp(secret) + "\n")
+    expect(page.locator(".where")).to_have_text(gitea.url("/"))
+    button(page, "Save sign-in").click()
+    assert "cookie i_like_gitea" in command.wait().check().stdout
+
+
 def test_with_no_screen_a_phone_signs_in_through_a_single_sign_on_pop_up(runner, site, visit):
     app, sso = site(), site()
     start = f"""<button style="width: 100%; height: 90%; opacity: 0"

@@ -81,7 +81,7 @@ class SignInBrowser:
             prompt, now = await self.prompt(), time.monotonic()
             is_waiting = any(each.response is None and each.request.method != "GET" for each in traffic.recorded)
             quiet = 0 if is_waiting else now - max(started, traffic.last_at)
-            if quiet > (1 if prompt == "nothing" else 5) or now - started > _TIME_TO_LOOK:
+            if quiet > (5 if prompt == "password" else 1) or now - started > _TIME_TO_LOOK:
                 return prompt
             await asyncio.sleep(_LOOK_INTERVAL)
 

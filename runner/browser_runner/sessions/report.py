@@ -34,7 +34,7 @@ class LoginReport:
         lines = [
             *(f"Sign-in page: {one_line(pattern)}" for pattern in login.signed_out_patterns),
             *(f"Token endpoint: {one_line(url)}" for url in endpoints if url),
-            *(f"Sent by the app: {one_line(str(place))}" for place in login.learned.places),
+            *(f"Sent by the app: {one_line(place)}" for place in dict.fromkeys(map(str, login.learned.places))),
             *([f"Taken from {one_line(self.source)}."] if self.source else []),
             f"Kept, shielded (jobs get stand-ins): {listed(description.shielded, most=200)}",
             f"Kept, readable (jobs get these as they are): {listed(description.readable, most=200)}",

@@ -107,7 +107,10 @@ def _after_sign_in(observations: Sequence[Observation]) -> list[Observation]:
     ]
     proofs = [at for at, it in posts if is_sign_in_path(it.request.path) or _PROOF_OF_IDENTITY.search(it.request.body)]
     with_cookie = [at for at, each in posts if each.response and each.response.headers.get("set-cookie")]
-    return list(observations[max([-1, *proofs, *with_cookie[:1]]) + 1 :])
+    last = max([-1, *proofs, *with_cookie[:1]])
+    while 0 <= last < len(observations) and (answer := observations[last].response) and answer.headers.get("location"):
+        last += 1  # Where the sign-in redirects to is still part of it.
+    return list(observations[last + 1 :])
 
 
 def _step(url: str, method: str = "GET", status: int = 200) -> Navigation | None:
