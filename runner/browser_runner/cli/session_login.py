@@ -18,7 +18,7 @@ from browser_runner.cli.session_options import (
     site_option,
 )
 from browser_runner.cli.session_teach import lesson_from, offer_lesson
-from browser_runner.errors import InputError, RunnerError, SignInNeeded, Stopped
+from browser_runner.errors import InputError, RunnerError, SignInNeeded, Stopped, as_runner_error
 from browser_runner.run.spec import RunSpec
 from browser_runner.sandbox.forms import Form
 from browser_runner.sandbox.job import Job
@@ -146,10 +146,10 @@ def _check(store: Store, sessions: Sessions, name: str, reach: RunSpec) -> None:
             raise RunnerError("the sandbox's image is not built yet.")
         say("Checking it in a sandbox...")
         print(as_text(name, run_check(store, sessions, name, reach, yes=False)), flush=True)
-    except Stopped:
+    except (Stopped, click.Abort):
         raise
-    except RunnerError as error:
-        say(f"Warning: the session was not checked: {error}\nTo try again: runner session check {name}")
+    except Exception as error:
+        say(f"Warning: the session was not checked: {as_runner_error(error)}\nTo try again: runner session check {name}")
 
 
 def _teach(store: Store, sessions: Sessions, name: str, report: "LoginReport", *, by_hand: bool) -> None:
