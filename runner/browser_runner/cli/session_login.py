@@ -149,7 +149,8 @@ def _check(store: Store, sessions: Sessions, name: str, reach: RunSpec) -> None:
     except (Stopped, click.Abort):
         raise
     except Exception as error:
-        say(f"Warning: the session was not checked: {as_runner_error(error)}\nTo try again: runner session check {name}")
+        say(f"Warning: the session was not checked: {as_runner_error(error)}")
+        say(f"To try again: runner session check {name}")
 
 
 def _teach(store: Store, sessions: Sessions, name: str, report: "LoginReport", *, by_hand: bool) -> None:
