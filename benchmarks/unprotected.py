@@ -3,6 +3,8 @@
 import json
 import subprocess
 
+# The host's network reaches a server on loopback, and spares the baseline the cost of a bridge.
+DOCKER_RUN = ["docker", "run", "--rm", "--interactive", "--network", "host", "--entrypoint", "python"]
 # The same image, and so the same Chromium and Playwright, as a sandbox has. Nothing else of the sandbox is used.
 LAUNCHER = """
 import json, sys
@@ -17,7 +19,5 @@ with sync_playwright() as playwright:
 
 def run_unprotected(image, job, state, *args, flags=(), options=()):
     """Call the `run(page)` of the source `job`, signed in with the file `state`, and return its value."""
-    # The host's network reaches a server on loopback, and spares the baseline the cost of a bridge.
-    docker = ["docker", "run", "--rm", "--interactive", "--network", "host", "--entrypoint", "python"]
-    argv = [*docker, *options, image, "-c", f"{job}\nFLAGS = {list(flags)}{LAUNCHER}", *args]
+    argv = [*DOCKER_RUN, *options, image, "-c", f"{job}\nFLAGS = {list(flags)}{LAUNCHER}", *args]
     return json.loads(subprocess.run(argv, input=state.read_bytes(), stdout=subprocess.PIPE, check=True).stdout)

@@ -1,5 +1,6 @@
 """Large inputs, each beside a tenth of its size. A ratio over 10 means that the cost grows faster than the input."""
 
+import json
 import secrets
 import shutil
 import time
@@ -22,7 +23,7 @@ from browser_runner_proxy.secrets.login import Login
 from tests.support.cli import Runner
 from tests.support.mcp import connect
 from tests.support.site import Site as Server
-from tests.support.state import cookie, write_state
+from tests.support.state import cookie, storage_state, write_state
 
 REQUESTS_JOB = """
 import sys
@@ -50,7 +51,7 @@ def run(page):
 def rows(folder):
     with closing(Runner(folder)) as runner, closing(Server("wide.localhost")) as site:
         runner("image", "build", timeout=3600).check()
-        for subject in (_rules, _cookies, _sessions, _files, _messages, _nodes, _events):
+        for subject in (_rules, _cookies, _storage, _sessions, _files, _messages, _nodes, _events):
             yield from subject(runner, site, folder)
 
 
@@ -97,6 +98,20 @@ def _cookies(runner, site, folder):
 
     yield _row("`session import`", "cookies", 5000, store)
     yield _row("a run of 100 requests", "cookies", 5000, run, rounds=2)
+
+
+def _storage(runner, site, folder):
+    def run(size):
+        notes = [
+            {"id": number, "title": f"Note {number}", "etag": secrets.token_hex(16)} for number in range(13 * size)
+        ]
+        state = storage_state(
+            site, local_storage={"notes": json.dumps(notes, separators=(",", ":")), "token": secrets.token_hex(20)}
+        )
+        options = ["--allow", site.name, "--state", write_state(folder / f"storage{size}.json", state)]
+        return _expect("100\n", runner, "run", *options, runner.job(REQUESTS_JOB), site.url("/"))
+
+    yield _row("a run of 100 requests", "KB of storage", 4800, run, rounds=2)
 
 
 def _sessions(runner, site, folder):
