@@ -207,6 +207,10 @@ class Agent:
                 os.close(fd)
         return {"urls": [url[:2000] for url in json.loads(_take(layout.EVIDENCE, LARGE_MESSAGE) or "[]")]}
 
+    async def op_finish_downloads(self, request: Message, stream: Stream) -> Message:
+        await self._downloads.finish()
+        return {}
+
     async def op_put_files(self, request: Message, stream: Stream) -> Message:
         await files.receive_inputs(stream)
         return {}

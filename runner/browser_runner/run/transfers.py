@@ -2,6 +2,8 @@
 
 import asyncio
 from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
 
 from browser_runner.run.own_files import own_files
 from browser_runner.run.plan import Plan
@@ -10,7 +12,52 @@ from browser_runner.sandbox.files import Copied, Outputs, Receiver, site_and_pat
 from browser_runner.sandbox.host_files import Input
 from browser_runner.sandbox.sandbox import Sandbox
 from browser_runner.store.database import Store
+from browser_runner_proxy.gate.flow import Flow, Stage
 from browser_runner_proxy.interfaces import Approval, ApprovalRequest, Approver, AuditLog, Event, Problem
+
+_ANSWER_WAIT = 10.0
+_TIME_TO_BEGIN = 0.5  # For Chromium to take an answer for a download.
+
+
+class LateDownloads:
+    """A watcher of the gate. Chromium tells of a download only once it is answered, which can be after the job ends."""
+
+    def __init__(self) -> None:
+        self._unanswered: set[Flow] = set()
+        self._changed = asyncio.Event()
+
+    def watch(self, flow: Flow) -> None:
+        if flow.stage is Stage.ALLOWED and (flow.request.destination == "document" or _is_download_link(flow)):
+            self._unanswered.add(flow)
+        elif flow.stage in (Stage.ANSWERED, Stage.DONE) and flow in self._unanswered:
+            self._unanswered.remove(flow)
+            self._changed.set()
+
+    async def wait(self, sandbox: Sandbox, report: Report) -> None:
+        """Let the links that a job followed last be answered, and any download among them finish."""
+        if not self._unanswered:
+            return
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_ANSWER_WAIT):
+                while self._unanswered:
+                    self._changed.clear()
+                    await self._changed.wait()
+        for flow in self._unanswered:
+            http, fix = flow.request.http, "Have the job wait for it, with expect_download() or expect_popup()."
+            late = f"it had no answer {_ANSWER_WAIT:g} s after the job ended"
+            problem = Problem("page_unanswered", late, fix, "ok", http.method, str(http.origin.site), http.path)
+            if _is_download_link(flow):
+                problem = replace(problem, kind="download_lost", outcome="incomplete")
+            report.add(problem)
+        await asyncio.sleep(_TIME_TO_BEGIN)
+        await sandbox.finish_downloads()
+
+
+def _is_download_link(flow: Flow) -> bool:
+    """Chromium's request for `<a download>` has no Accept. Where there are Sec-Fetch headers, it is a navigation."""
+    headers = flow.request.http.headers
+    is_navigation = headers.get("sec-fetch-mode") in (None, "navigate") and flow.request.method == "GET"
+    return is_navigation and headers.get("accept") is None and "Mozilla/" in (headers.get("user-agent") or "")
 
 
 async def copy_in(sandbox: Sandbox, inputs: Sequence[Input], log: AuditLog) -> None:

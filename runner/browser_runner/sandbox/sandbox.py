@@ -152,6 +152,10 @@ class Sandbox:
             await _give(on_stderr, f"The page was at {url}\n".encode())
         return result
 
+    async def finish_downloads(self) -> None:
+        """Wait for the downloads that are still moving, as the end of a job does."""
+        await self._call("finish_downloads")
+
     async def save_evidence(self, *, is_running: bool) -> list[str]:
         """Put a screenshot and a snapshot of the open pages in out/. Returns their URLs, as the sandbox tells them."""
         with suppress(TimeoutError):
