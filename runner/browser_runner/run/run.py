@@ -26,7 +26,7 @@ from browser_runner.run.report import Report
 from browser_runner.run.result import EXIT_CODES, Result
 from browser_runner.run.shielding import shielded
 from browser_runner.run.signed_out import SignInByScript, SignInWaiter
-from browser_runner.run.transfers import copy_in, copy_out, note_where_it_stood
+from browser_runner.run.transfers import LateDownloads, copy_in, copy_out, note_where_it_stood
 from browser_runner.run.view.view import View
 from browser_runner.sandbox.files import Copied
 from browser_runner.sandbox.job import Job, JobResult
@@ -94,6 +94,7 @@ class Run:
         self._is_open = False
         self._ending: RunnerError | None = None
         self._interrupter: asyncio.Timeout | None = None
+        self._late_downloads = LateDownloads()
         self._files: Sequence[Copied] = ()
 
     @asynccontextmanager
@@ -165,6 +166,8 @@ class Run:
         assert job
         await self.open()
         self.job = await self.sandbox.run_job(job, on_stdout, on_stderr)
+        if self.job.exit_code == 0 and self.plan.spec.out:
+            await self._late_downloads.wait(self.sandbox, self.report)
         return self.job
 
     def stop(self, why: RunnerError | None = None) -> None:
@@ -231,6 +234,8 @@ class Run:
                     with suppress(TimeoutError, RunnerError):
                         await note_where_it_stood(self.sandbox, self.report)
                         await asyncio.wait_for(self._copy_out(None), _SALVAGE_TIME)
+                elif self._is_open and self._ending and self.plan.spec.out and self.plan.spec.job:
+                    self.report.add(Problem("files_dropped", "the run ended early, so nothing in out/ was copied"))
         except Exception as error:
             self.stop(_as_ending(error))
 
@@ -292,7 +297,7 @@ class Run:
             facts=self.facts.current,
         )
         self.watch_requests(self._note_read, self._record_fields, Journal(self.store, self.id, plan).watch)
-        self.watch_requests(self.report.watch, self.view.addresses.watch)
+        self.watch_requests(self.report.watch, self.view.addresses.watch, self._late_downloads.watch)
         gate.stopped.add_done_callback(lambda stopped: self.stop(_as_ending(stopped.result())))
         self._proxy = Proxy(gate, self._pending.authority, self.store.settings.home)
         closed_last_first: list[_Closable] = [sites, *self.injectors.all, *self._sign_ins.values(), self._proxy]
