@@ -253,6 +253,7 @@ class Agent:
                 return {"exit_code": 127 if isinstance(error, FileNotFoundError) else 126}
         exit_code = await process.attend(*stdio, control=stream)
         if exit_code == 0:
+            self._browser.keep_allowing_downloads()
             await self._downloads.finish()
         text = None if exit_code else await value if value else _take(layout.VALUE, MAX_RETURNED)
         stream.write(encode({"exit_code": exit_code, "has_value": text is not None}))

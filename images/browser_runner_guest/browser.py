@@ -55,10 +55,19 @@ class Browser:
             await self._devtools.call("Target.setAutoAttach", **_AUTO_ATTACH)
             await self._devtools.call("Browser.getVersion")  # By now the first page's own commands have been taken.
 
+    def keep_allowing_downloads(self) -> None:
+        """Chromium denies them again when a job's Playwright disconnects, soon after the job ends, and tells no one."""
+        for delay in (0, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 4):
+            asyncio.get_running_loop().call_later(delay, self._allow_downloads)
+
+    def _allow_downloads(self) -> None:
+        behavior = {"behavior": "allowAndName", "downloadPath": layout.DOWNLOADS, "eventsEnabled": True}
+        self._devtools.send("Browser.setDownloadBehavior", **behavior)
+
     async def _set_up(self) -> str:
         send = self._devtools.send
         send("Target.setDiscoverTargets", discover=True)
-        send("Browser.setDownloadBehavior", behavior="allowAndName", downloadPath=layout.DOWNLOADS, eventsEnabled=True)
+        self._allow_downloads()
         for name in layout.PERMISSIONS:
             send("Browser.setPermission", permission={"name": name}, setting="granted")
         while True:

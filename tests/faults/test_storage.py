@@ -48,15 +48,14 @@ def test_a_full_disk_under_the_vault_and_the_database(ledger, runner, state_file
 def test_a_full_disk_under_the_audit_file_alone(ledger, runner, tmp_path):
     padding = 64 << 20  # Longer than the database, so that the limit stops only this file.
     with (copy := tmp_path / "copy.jsonl").open("w") as file:
-        file.write('{"run_id": "earlier"}\n')
-        file.truncate(padding)
-    running = ledger.start(10, f"--audit={copy}")
+        file.write('{"run_id": "earlier"}'.ljust(padding - 1) + "\n")
+    running = ledger.start(10, "--audit", copy)
     ledger.before_write = lambda number: number == 2 and stop_growth(running.pid, padding)
     result = running.wait().check(125)
     assert_plain(result.stderr)
     assert f"Cannot write the audit log {copy}" in result.stderr
     assert len(ledger.writes) == 3
-    ledger.assert_sound(list(map(json.loads, copy.read_bytes()[padding:].split(b"\n")[1:-1])))
+    ledger.assert_sound(list(map(json.loads, copy.read_bytes()[padding:].split(b"\n")[:-1])))
     assert "intact" in runner("audit", "verify").check().stdout
 
 

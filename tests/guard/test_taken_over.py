@@ -28,7 +28,7 @@ def image(tmp_path_factory):
 
 
 def test_a_well_formed_reply_is_taken_but_not_obeyed(runner, image, tmp_path):
-    result = runner("run", "--image", image, "--out", "deep/out", "--", "honest").check()
+    result = runner("run", "--image", image, "--out", "deep/out", "--", "honest").check(5)
     assert result.stdout == '"\\u001b[2J"\n'
     assert [path.relative_to(tmp_path) for path in tmp_path.rglob("*.txt")] == [Path("deep/out/fine.txt")]
 

@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import re
 import stat
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -11,7 +10,8 @@ from pathlib import Path
 from typing import IO
 
 from browser_runner.errors import InputError
-from browser_runner.terminal import one_line
+from browser_runner.sandbox.forms import JAVASCRIPT_SUFFIXES
+from browser_runner.terminal import one_line, say
 from browser_runner_guest.protocol.names import MAX_NAME, numbered_names
 from browser_runner_proxy.interfaces import Problem
 
@@ -55,32 +55,37 @@ def collect_inputs(paths: Iterable[Path], secret: Iterable[Path] = ()) -> list[I
 
 
 def collect_modules(folder: Path, secret: Iterable[Path]) -> list[Input]:
-    """The files of a job's folder. Hidden ones, environments and logins stay behind, and so does an old out/."""
+    """The code in a job's folder. Any other file stays behind, since people keep logins and keys beside their jobs."""
     kept_out = [path.stat() for path in secret if os.path.isfile(path)]  # noqa: PTH113 - it never raises
-    modules, total = [], 0
+    modules, left, total = [], [], 0
     try:
         for found in _walk(folder, option="", skip=_is_no_module):
-            status = found.path.stat()
-            if not (any(os.path.samestat(status, one) for one in kept_out) or _looks_like_a_login(found.path)):
-                modules.append(Input(found.path, found.name.partition("/")[2], is_module=True))
+            status, name = found.path.stat(), found.name.partition("/")[2]
+            # A link goes by what it leads to.
+            is_code = _is_code(found.path.resolve().relative_to(folder.resolve()))
+            if not is_code or any(os.path.samestat(status, one) for one in kept_out):
+                left.append(name)
+                continue
+            modules.append(Input(found.path, name, is_module=True))
             total += status.st_size
             if len(modules) > MAX_FILES or total > MAX_BYTES:
                 raise InputError(f"{folder}: more than {LIMITS}. Give the job a folder of its own.")
     except OSError as error:
         raise InputError(f"{error.filename or folder}: {error.strerror}.") from None
+    if left:
+        names = ", ".join(left[:3]) + (f" and {len(left) - 3:,} more" if left[3:] else "")
+        say(one_line(f"runner: only the code in {folder} goes in, not {names}. Pass data with --in."))
     return modules
+
+
+def _is_code(path: Path) -> bool:
+    return path.suffix in (".py", *JAVASCRIPT_SUFFIXES) or path.name == "package.json" or "node_modules" in path.parts
 
 
 def _is_no_module(path: Path, root: Path) -> bool:
     is_playwright = path.parent.name == "node_modules" and path.name in ("playwright", "playwright-core")
     is_python_cache = path.name == "__pycache__" or (path / "pyvenv.cfg").exists()
     return path.name.startswith(".") or is_playwright or is_python_cache or path in (root / "in", root / "out")
-
-
-def _looks_like_a_login(path: Path) -> bool:
-    """Playwright's guide has people keep a storageState file beside their tests."""
-    with path.open("rb") as file:
-        return bool(re.match(rb'\s*\{\s*"cookies"\s*:\s*\[|# (Netscape )?HTTP Cookie File', file.read(100)))
 
 
 def _walk(given: Path, option: str = "--in ", skip: Callable[[Path, Path], bool] = lambda *_: False) -> Iterator[Input]:

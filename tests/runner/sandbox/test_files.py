@@ -208,19 +208,12 @@ def test_inputs_that_cannot_go_in_are_named(tmp_path):
 
 
 @pytest.mark.threat("in-leak")
-def test_a_jobs_folder_goes_in_without_its_logins_and_environments(tmp_path):
-    kept = ["data.json", "job.py", "lib/pages.py", "node_modules/left-pad/index.js"]
-    left = [
-        ".env",
-        ".git/config",
-        "env/pyvenv.cfg",
-        "lib/__pycache__/a.pyc",
-        "node_modules/playwright/a.js",
-        "out/a",
-        "key",
-    ]
+def test_only_the_code_of_a_jobs_folder_goes_in(tmp_path, capsys):
+    kept = ["job.py", "lib/pages.py", "node_modules/left-pad/data.json", "package.json"]
+    left = [".env", "env/pyvenv.cfg", "env/a.py", "node_modules/playwright/a.js", "out/a.js", "auth.json", "key.py"]
     for name in (*kept, *left):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text("{}")
-    (tmp_path / "auth.json").write_text('{\n  "cookies": [], "origins": []}')
-    assert sorted(one.name for one in host_files.collect_modules(tmp_path, [tmp_path / "key"])) == kept
+    (tmp_path / "settings.py").symlink_to(".env")
+    assert sorted(one.name for one in host_files.collect_modules(tmp_path, [tmp_path / "key.py"])) == kept
+    assert "not auth.json, key.py, settings.py. Pass data with --in" in capsys.readouterr().err

@@ -163,6 +163,7 @@ def run(playwright):
     shared = playwright.chromium.connect_over_cdp(os.environ["SANDBOX_CDP_URL"]).contexts[0].pages[0]
     shared.goto("http://app.test/")
     print(json.dumps([page.evaluate({READ_STORAGE!r}) for page in (own, shared)]))
+    shared.goto("about:blank")
 
 with sync_playwright() as playwright:
     run(playwright)

@@ -2,6 +2,7 @@
 
 import fcntl
 import io
+import json
 import os
 import shutil
 import ssl
@@ -38,6 +39,8 @@ _PROXY_VARIABLES = ("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "http_proxy", "http
 
 
 # The same two stages as the sandbox image's: only the first sees the host's CA bundle and package index.
+# uv, because pip follows a URL in a wheel's own requirements, and builds what it finds there.
+# The image keeps its own Playwright, which is patched.
 _WITH_PACKAGES = """
 ARG BASE
 FROM ${BASE} AS system
@@ -47,9 +50,14 @@ RUN [ -z "$APT" ] || { export DEBIAN_FRONTEND=noninteractive && apt-get update \
 
 FROM system AS packages
 COPY host /host
+RUN pip freeze > /kept.txt && PIP_CONFIG_FILE=/host/pip.conf pip install --no-cache-dir --target /uv uv
 COPY requirements.txt /
-RUN mkdir /added && pip freeze > /kept.txt \\
- && PIP_CONFIG_FILE=/host/pip.conf pip install --no-cache-dir --prefix /added -c /kept.txt -r /requirements.txt
+ARG UV_FLAGS
+RUN if [ -f /host/ca.pem ]; then export SSL_CERT_FILE=/host/ca.pem; fi && mkdir /added \\
+ && /uv/bin/uv pip install --config-file /host/uv.toml --python /opt/venv/bin/python --prefix /added $UV_FLAGS \\
+        -c /kept.txt -r /requirements.txt \\
+ && rm -rf /added/lib/*/site-packages/playwright /added/bin/playwright \\
+ && { python -I -m compileall -qq /added || true; }
 
 FROM system
 COPY --from=packages /added /opt/venv
@@ -75,9 +83,9 @@ def add_packages(api: docker.APIClient, base: str, packages: Packages) -> str:
     base = image_id(api, base) or base
     if not image_id(api, name := packages.image_name(base)):
         say(f"Building the image {name}, with {', '.join(packages.apt + packages.pip)}.")
-        lines = ["--only-binary :all:"] * packages.wheels_only + list(packages.pip)
-        files = {"Dockerfile": _WITH_PACKAGES.encode(), "requirements.txt": "\n".join(lines).encode()}
-        build(api, name, files, {"BASE": base, "APT": " ".join(packages.apt)}, refresh=False)
+        files = {"Dockerfile": _WITH_PACKAGES.encode(), "requirements.txt": "\n".join(packages.pip).encode()}
+        arguments = {"BASE": base, "APT": " ".join(packages.apt), "UV_FLAGS": "--no-build" * packages.wheels_only}
+        build(api, name, files, arguments, refresh=False)
     return name
 
 
@@ -147,14 +155,15 @@ def _archive(files: dict[str, bytes]) -> io.BytesIO:
 
 
 def _host_files() -> dict[str, bytes]:
-    """What pip needs behind a company's proxy or mirror."""
+    """What pip and uv need behind a company's proxy or mirror."""
     settings = ["[global]"]
-    files = {}
+    files = {"host/uv.toml": b""}
     if bundle := _host_certificates():
         files["host/ca.pem"] = bundle
         settings.append("cert = /host/ca.pem")
     if index := os.environ.get("PIP_INDEX_URL"):
         settings.append(f"index-url = {index}")
+        files["host/uv.toml"] = f"index-url = {json.dumps(index)}".encode()
     return files | {"host/pip.conf": "".join(f"{line}\n" for line in settings).encode()}
 
 
