@@ -97,7 +97,9 @@ def _unreachable(login: Login, values: Sequence[Value]) -> Iterator[Obstacle]:
     if refresh and not endpoints:
         why = "its token endpoint is not known, so the login ends when its access token expires"
         yield Obstacle(refresh.name, why, "Name the endpoint with --token-endpoint URL.")
-    needed = [parse_url(place.origin)[0] for place in library_places(snapshot.issuers)]
+    # An app may reach its library through a host of its own.
+    seen = {place.field for place in login.learned.places}
+    needed = [parse_url(place.origin)[0] for place in library_places(snapshot.issuers) if place.field not in seen]
     if endpoints and not any(map(login.covers, endpoints)) and (refresh or login.learned.token_endpoints):
         needed.append(endpoints[0])
     for origin in (origin for origin in needed if not login.covers(origin)):

@@ -102,6 +102,7 @@ class ShieldedExchange(Exchange):
             cookies, takes_login = self.sent.cookies, secrets.takes_login(request.origin)
             self.has_rotated = any(key in secrets.store.read().changed for key in cookies.carried)
         self.request = self.sent.request
+        misplaced.report_sent(request, self.sent)
         self.visit = visits.begin(
             request, takes_login=takes_login, carries_login=cookies.carries_login, lacks_login=cookies.lacks_login
         )

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from http import HTTPStatus
+from itertools import combinations
 from urllib.parse import unquote
 
 from browser_runner_proxy.http import HttpRequest, HttpResponse
@@ -13,11 +14,18 @@ from browser_runner_proxy.secrets.oauth.grants import REFRESH, role_in_grant
 from browser_runner_proxy.secrets.oauth.token_replies import TokenReply, issued_by, key_of
 from browser_runner_proxy.secrets.oauth.token_requests import TokenRequest, endpoint_of, endpoint_seen_in
 from browser_runner_proxy.secrets.places import Spot, field_spots, header_spots, message_spots
-from browser_runner_proxy.secrets.signed_out import has_sign_in_form, is_html, is_sign_in_target
+from browser_runner_proxy.secrets.signed_out import has_sign_in_form, is_html, is_lasting, is_sign_in_target
 from browser_runner_proxy.secrets.values.classify import Classifier, Value, Why, values_of
-from browser_runner_proxy.secrets.values.guesses import is_anti_csrf, is_flag_or_time, is_identifier, is_opaque
+from browser_runner_proxy.secrets.values.guesses import (
+    claims_of,
+    is_anti_csrf,
+    is_flag_or_time,
+    is_identifier,
+    is_opaque,
+)
 
 MAX_PLACES = 500
+_MAX_RENEWALS = 50
 _MIN_LENGTH = 4
 _WORD = re.compile(r"[\w.~+=:|-]{16,}", re.ASCII)
 _INPUT = re.compile(r"<input\s[^<>]*+>", re.I)
@@ -74,12 +82,18 @@ def _with_routes(
         if role_in_grant(value) != REFRESH:
             names.setdefault(value.leaf.text, []).append(value.name)
     secret = credentials | {value.leaf.text for value in values if value.is_credential}
+    access_tokens = []
     for each, reply in replies:
         if endpoint := _endpoint(each.request, reply, secret, login):
+            access_tokens += [reply.tokens[role] for role in ("access", "id") if role in reply.tokens][:1]
             login = login.with_token_endpoints([endpoint])
             for text in {*reply.tokens.values(), *(leaf.text for leaf in reply.leaves if leaf.text in secret)}:
                 if text != reply.tokens.get(REFRESH):
                     names.setdefault(text, []).append(issued_by(endpoint.url))
+    # An access token that was renewed during the sign-in leaves its places to the next one for its audience.
+    for text, later in reversed(list(combinations(access_tokens[-_MAX_RENEWALS:], 2))):
+        if claims_of(text).get("aud") == claims_of(later).get("aud"):
+            names[text] = list(dict.fromkeys((*names.get(text, ()), *names.get(later, ()))))
     unusual = [spot for spot in spots if not spot.is_usual and _covers(login, spot.place.origin)]
     places = dict.fromkeys(spot.place_for(name) for spot in unusual for name in names.get(spot.text, ()))
     return login.with_places(list(places)[:MAX_PLACES])
@@ -155,8 +169,7 @@ def probe_candidates(login: Login, observations: Iterable[Observation]) -> list[
         if each.request.method == "GET"
         and login.covers(each.request.origin)
         and not is_sign_in_target(each.request.target)
-        # A query may hold a code that works only once.
-        and not any(map(is_opaque, re.split(r"[/?&=]", each.request.target)))
+        and is_lasting(each.request.target)
         and each.response
         and each.response.status == HTTPStatus.OK
         and is_html(each.response)

@@ -6,14 +6,15 @@ from dataclasses import replace
 from itertools import islice
 
 from browser_runner_proxy.http import HttpRequest
-from browser_runner_proxy.secrets.api_keys import with_keys
+from browser_runner_proxy.secrets.api_keys import USUAL_HEADERS, with_keys
 from browser_runner_proxy.secrets.login import Place, TokenEndpoint
 from browser_runner_proxy.secrets.notices import Notices
 from browser_runner_proxy.secrets.oauth.grants import REFRESH
 from browser_runner_proxy.secrets.oauth.token_requests import TokenRequest, endpoint_seen_in
 from browser_runner_proxy.secrets.places import Spot, field_spots, header_spots, message_spots
-from browser_runner_proxy.secrets.run_secrets import RunSecrets
+from browser_runner_proxy.secrets.run_secrets import RunSecrets, Sent
 from browser_runner_proxy.secrets.scrubbing.codings import Decoder, Withheld
+from browser_runner_proxy.secrets.signed_out import is_lasting
 from browser_runner_proxy.secrets.values.classify import Why
 
 MAX_NEW_PLACES = 200
@@ -53,14 +54,33 @@ class Misplaced:
         secrets = self._secrets
         if request.method != "OPTIONS" and (found := self.find(request)):
             spots = [*header_spots(request, secrets.is_stand_in), *field_spots(request, secrets.is_stand_in)]
-            learnable = {*self._note_places(request, spots), *self._note_endpoint(request)}
+            learnable, refreshed = set(self._note_places(request, spots)), set(self._note_endpoint(request))
             for name, where in found:
-                self._notices.misplaced(request, name, where, can_learn=name in learnable)
+                if name in refreshed:
+                    url = f"{request.origin}{request.path}" if is_lasting(request.path) else "URL"
+                    self._notices.unknown_endpoint(request, name, url)
+                else:
+                    self._notices.misplaced(request, name, where, can_learn=name in learnable)
         if secrets.takes_login(request.origin):
             readable = secrets.token_jar.stored().readable
             for spot in header_spots(request, lambda text: len(text) >= 8 and text in readable):
                 if spot.is_usual and (value := readable[spot.text]).why not in (Why.READABLE, Why.ANTI_CSRF):
                     self._notices.readable_credential(request.origin, value.name, spot.place.field)
+
+    def report_sent(self, asked: HttpRequest, sent: Sent) -> None:
+        """Report what only the swap shows: stand-ins left in cookies, and what was taken out at a key's site."""
+        origin, headers = asked.origin, sent.request.headers
+        for name in self._secrets.index.names_in((headers.get("cookie") or "").encode("latin-1")):
+            self._notices.misplaced_in_cookie(origin, name)
+        if self._secrets.keys_for(origin):
+            removed = [
+                f"the header {name}" for name in USUAL_HEADERS if asked.headers.get(name) and not headers.get(name)
+            ]
+            removed += [f"the cookie {name}" for name in sent.cookies.unknown]
+            if asked.query.count("=") > sent.request.query.count("="):
+                removed.append("a key in the query")
+            for what in removed:
+                self._notices.credential_removed(origin, what)
 
     def swap_message(self, handshake: HttpRequest, message: bytes, *, is_read: bool) -> bytes | None:
         """The WebSocket message with its real token in, or None if it must be dropped."""

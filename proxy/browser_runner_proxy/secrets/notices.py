@@ -5,9 +5,11 @@ from collections.abc import Sequence
 
 from browser_runner_proxy.http import HttpRequest, Origin
 from browser_runner_proxy.interfaces import Problem, ReportProblem
+from browser_runner_proxy.secrets.values.guesses import role_of
 
-_CHECK = "`runner session check NAME`"
+_CHECK = "`runner session check`"
 _MAX_NAME = 100
+_MAX_SAID = 10_000
 
 
 def option_for(option: str, name: str) -> str:
@@ -17,7 +19,11 @@ def option_for(option: str, name: str) -> str:
 
 def _if_readable(name: str) -> str | None:
     is_stored = name.startswith(("cookie ", "localStorage ", "sessionStorage ", "IndexedDB "))
-    return f"If it is no secret, or the job may see it: {option_for('--readable', name)}" if is_stored else None
+    return (
+        f"If it is no secret, or the job may see it: {option_for('--readable', name)}"
+        if is_stored and role_of(name) != "refresh"
+        else None
+    )
 
 
 class Notices:
@@ -26,7 +32,7 @@ class Notices:
         self._said: set[Problem] = set()
 
     def _once(self, problem: Problem) -> None:
-        if problem not in self._said:
+        if problem not in self._said and len(self._said) < _MAX_SAID:
             self._said.add(problem)
             self._report(problem)
 
@@ -47,6 +53,21 @@ class Notices:
         message = f"{where} holds the stand-in for {name[:_MAX_NAME]}, which is not swapped there"
         learn = f"If the app itself sends it there, {_CHECK} can add that place." if can_learn else None
         self._about(request, "stand_in_misplaced", message, learn, _if_readable(name))
+
+    def unknown_endpoint(self, request: HttpRequest, name: str, url: str) -> None:
+        message = f"it holds the stand-in for the refresh token {name[:_MAX_NAME]}, and is no known token endpoint"
+        fix = f"If the app renews its login there, give the session: --token-endpoint {shlex.quote(url)}"
+        self._about(request, "stand_in_misplaced", message, fix)
+
+    def misplaced_in_cookie(self, origin: Origin, name: str) -> None:
+        message = f"a script copied the stand-in for {name[:_MAX_NAME]} into a cookie, where it is not swapped"
+        self._once(Problem("stand_in_misplaced", message, _if_readable(name), site=origin.site))
+
+    def credential_removed(self, origin: Origin, what: str) -> None:
+        message = f"{what[:_MAX_NAME]} was not sent: the site of a --secret takes no other credential"
+        self._once(
+            Problem("credential_removed", message, "If it is a key, give it with --secret too.", site=origin.site)
+        )
 
     def message_dropped(self, request: HttpRequest) -> None:
         message = "a WebSocket message was dropped: the site would have stored the stand-in in it"

@@ -22,6 +22,7 @@ from browser_runner_proxy.secrets.signed_out import (
     Address,
     Visit,
     has_sign_in_form,
+    is_lasting,
     is_sign_in_target,
     is_signed_out_page,
     posts_to,
@@ -135,8 +136,8 @@ class Prober:
 
     def note_success(self, asked: HttpRequest, sent: Sent) -> None:
         """Remember a call that worked with the login. In a single-page app, only such a call can be the probe."""
-        is_call = asked.method == "GET" and not asked.query and asked.headers.get("sec-fetch-dest") in ("empty", None)
-        if is_call and len(self._candidates) < _MAX_CANDIDATES and not self._secrets.index.names_in(asked.url.encode()):
+        is_call = asked.method == "GET" and asked.headers.get("sec-fetch-dest") in ("empty", None)
+        if is_call and len(self._candidates) < _MAX_CANDIDATES and is_lasting(asked.target):
             probe = Probe(asked.url, _NO_ANSWER)
             for spot, token in sent.tokens:
                 if spot.place.kind == "header" and token.jar is self._secrets.token_jar:

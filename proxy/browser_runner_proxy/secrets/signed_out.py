@@ -10,6 +10,7 @@ from browser_runner_proxy.policy.globs import Glob
 from browser_runner_proxy.policy.sites import parse_url
 from browser_runner_proxy.secrets.cookies.swap import is_navigation
 from browser_runner_proxy.secrets.login import Login
+from browser_runner_proxy.secrets.values.guesses import is_opaque
 
 # How much of a page is searched for a sign-in form.
 MAX_PAGE = 512 * 1024
@@ -31,6 +32,11 @@ def is_sign_in_target(target: str) -> bool:
     """By its path, or by a query such as `?action=login`."""
     path, _, query = target.partition("?")
     return is_sign_in_path(path) or any(_SIGN_IN_PATH.fullmatch(f"/{value}") for _, value in parse_qsl(query))
+
+
+def is_lasting(target: str) -> bool:
+    """Whether a URL can be kept as a probe: an opaque part may be a token, or a code that works only once."""
+    return not any(map(is_opaque, re.split(r"[/?&=]", target)))
 
 
 def is_html(response: HttpResponse) -> bool:

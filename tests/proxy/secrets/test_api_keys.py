@@ -51,6 +51,10 @@ async def test_the_site_takes_no_other_credential():
     sent = browser.seen[-1]
     assert sent.target == "/v1?n=1"
     assert dict(sent.headers.without("accept-encoding")) == {"x-api-key": SECRET, "cookie": "balancer=1"}
+    removed = {
+        problem.message.partition(" was")[0] for problem in browser.problems if problem.kind == "credential_removed"
+    }
+    assert removed == {"the header authorization", "the header api-key", "the cookie sid", "a key in the query"}
 
 
 @pytest.mark.parametrize(("value", "pair"), [("demo:pässword", "{}"), (SECRET, "demo:{}"), (SECRET, "{}:")])

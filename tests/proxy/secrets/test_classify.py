@@ -46,6 +46,7 @@ def treatment(*cookies, **more):
         ("author", "someone", REAL),
         ("lastAssessment", "draft", REAL),
         ("layout", "dashboard-sidebarCollapsed-v2", REAL),
+        ("aPath", "cm9vdA==.c2hvcA==.Y3VzdG9tZXJz", REAL),
         ("draft", f"see commit {SECRET}", REAL),
     ],
 )

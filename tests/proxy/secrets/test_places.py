@@ -276,7 +276,7 @@ async def test_whatever_hands_the_page_its_token_is_learned_and_its_replies_are_
         answer = await browser.go(APP + path, {}, site=response({"x": random_text(30) + "z" * 9, "sessionId": "7"}))
         assert b"z" * 9 not in answer.body and json.loads(answer.body)["sessionId"] == "7"
     await browser.go(APP, {"cookie": f'comment_author={{"token":"{shown["x"]}"}}; back=/?token={shown["x"]}'})
-    assert fresh not in browser.sent_cookies
+    assert fresh not in browser.sent_cookies and any("into a cookie" in p.message for p in browser.problems)
 
 
 @pytest.mark.parametrize(
@@ -345,3 +345,24 @@ def test_a_token_that_the_site_writes_into_its_forms_is_an_anti_csrf_token(is_al
     seen = Observation(call("/index.php")(""), page), Observation(post, response({"token": SECRET}))
     browser = after_seeing(*seen, login=Login(LOGIN.sites, LOGIN.cookies, (local(token=SECRET),)))
     assert (items(browser.state)["token"] == SECRET) != is_also_a_bearer
+
+
+async def test_a_place_outlasts_a_renewal_during_the_sign_in():
+    own, first = call("/lookup", JSON, '{"idToken": "@"}'), random_text(40)
+    seen = [
+        Observation(call("/in", JSON, '{"password": "pw"}')(""), response({"idToken": first})),
+        Observation(own(first)),
+        Observation(
+            call("/token", FORM, "grant_type=refresh_token&refresh_token=r")(""), response({"access_token": SECRET})
+        ),
+    ]
+    assert SECRET in await sent_by(after_seeing(*seen), own)
+
+
+async def test_a_refresh_at_an_unknown_url_is_told_with_the_option_that_names_it():
+    browser = Browser(SerialisingStore(Login(LOGIN.sites, origins=(local(refresh_token=SECRET),))))
+    body = json.dumps(items(browser.state))
+    await browser.go(f"{APP}/session/refresh", JSON, method="POST", body=body)
+    [problem] = browser.problems
+    assert problem.fix.endswith(f"--token-endpoint {APP}/session/refresh") and browser.seen[-1].body == body.encode()
+    assert [endpoint.url for endpoint in browser.injector.new_token_endpoints] == [f"{APP}/session/refresh"]

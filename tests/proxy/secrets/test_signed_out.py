@@ -111,10 +111,10 @@ async def test_signs_that_come_together_share_a_probe_and_a_stream_of_them_is_sl
 async def test_a_single_page_apps_own_call_is_its_probe():
     store, app = store_of(origins=(local(token=SECRET),)), App("401")
     browser = Browser(store, app)
-    await browser.go(f"{APP}/me", {**FETCH, "authorization": f"Basic {items(browser.state)['token']}"})
+    await browser.go(f"{APP}/me?fields=name", {**FETCH, "authorization": f"Basic {items(browser.state)['token']}"})
     probe = await browser.injector.find_probe([f"{APP}/public"])
     store.update(lambda old: old.advanced(replace(old.login, probe=probe)))
-    assert (probe.url, await Browser(store, app).injector.is_signed_in()) == (f"{APP}/me", True)
+    assert (probe.url, await Browser(store, app).injector.is_signed_in()) == (f"{APP}/me?fields=name", True)
     app.session = "ended"
     assert await Browser(store, app).injector.is_signed_in() is False
 

@@ -45,9 +45,9 @@ class Rewritten(NamedTuple):
 class CookieSwap:
     """`login` is the shared jar, and `own` has what sites have set for this run alone.
 
-    Unless `signed_in`, the origin is not one that the login may go to. With `known_only`, a cookie that
-    is in neither jar is left out. `has_token` says that the request carries the login's access token.
-    `rewritten` has the real values of cookies that scripts wrote, by the pair that the browser sent.
+    Unless `signed_in`, the origin is not one that the login may go to. With `known_only`, a cookie that is in
+    neither jar is left out, and named in `unknown`. `has_token` says that the request carries the login's access
+    token. `rewritten` has the real values of cookies that scripts wrote, by the pair that the browser sent.
     """
 
     def __init__(
@@ -73,9 +73,12 @@ class CookieSwap:
         self._reach = self._browser_reach()
         if signed_in:
             self._add_news()
+        self.unknown: list[str] = []
         if known_only:
             known = _pairs(cookie for cookies in self._fitting.values() for cookie in cookies.values())
-            self.pairs = [pair for pair in self.pairs if pair in known or pair in self._changed]
+            known |= self._changed
+            self.unknown = [name for name, value in self.pairs if (name, value) not in known]
+            self.pairs = [pair for pair in self.pairs if pair in known]
         self._secrets = {key: c for key, c in self._fitting[login].items() if c.value and login.shields(c)}
         self._drop_rivals()
         # Some servers read an open quote on through the cookies after it, and would take them for its value.

@@ -125,8 +125,17 @@ def is_opaque(text: str) -> bool:
         return False
     if UUID.search(text):
         return True
-    return sum(len(run) for run in re.findall(r"[A-Za-z0-9]{4,}", text) if not _is_words(run)) >= min(
-        12, len(text) * 0.55
+    runs = re.findall(r"[A-Za-z0-9]{4,}", text)
+    # One word in base64 may be a password. Several are a path or a list.
+    if len(runs) > 1 and all(map(_is_encoded_word, runs)):
+        return False
+    return sum(len(run) for run in runs if not _is_words(run)) >= min(12, len(text) * 0.55)
+
+
+def _is_encoded_word(run: str) -> bool:
+    return (
+        len(run) % 4 != 1
+        and re.fullmatch(rb"[A-Za-z][a-z_ ]{2,63}[0-9]{0,4}", base64.b64decode(run + "==")) is not None
     )
 
 
