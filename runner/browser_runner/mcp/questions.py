@@ -32,7 +32,7 @@ class Questions:
     def __init__(self) -> None:
         self.open: list[OpenQuestion] = []
         self.client_has_forms = self.may_use_forms = False
-        self.in_console = False
+        self.in_console = self.had_takeover = False
         self.calls_in_line = 0
         self._hold_until = 0.0
 
@@ -44,6 +44,7 @@ class Questions:
         """A client of the approval queue, which cancels it when the question is settled elsewhere."""
         reply: asyncio.Future[Reply] = asyncio.get_running_loop().create_future()
         waiting = OpenQuestion(_without_link(question), reply, time.monotonic() + _TIME_FOR_A_BURST)
+        self.had_takeover |= question.kind == "takeover"
         say(waiting_notice(question))
         if self.client_asks:  # Some clients declare forms and draw none.
             waiting.console_at = time.monotonic() + _TIME_FOR_A_FORM

@@ -1,7 +1,8 @@
 """The reader: a signed-out sandbox that opens one address of the open web, and gives its text.
 
 An address is all that leaves through it, so under a login the agent may not choose one freely. It may search, which
-only the policy's provider sees, and open a result by its number. Any other address is shown whole to a person.
+only the policy's provider sees, and open a result by its number. Any other address is shown whole to a person, and so
+is a result that the provider may have made from the query.
 """
 
 import hashlib
@@ -15,8 +16,17 @@ from browser_runner.mcp.arguments import Arguments, web_url
 from browser_runner.mcp.confirm import ask_for_consent, origin_of
 from browser_runner.mcp.gate_notes import GateNotes
 from browser_runner.mcp.playwright_client import BrowserError, ExtractedText, PageView, PlaywrightMcp
+from browser_runner.mcp.questions import Questions
 from browser_runner.mcp.reply import CallRefused, Outcome
-from browser_runner.mcp.search_results import SearchResult, echoes, find_results
+from browser_runner.mcp.search_results import (
+    SearchResult,
+    find_results,
+    is_plain_words,
+    lists,
+    may_come_from,
+    repeats_code,
+    reworded,
+)
 from browser_runner.mcp.settle import Settler
 from browser_runner.mcp.snapshots import bounded, describe_tabs
 from browser_runner.mcp.traffic import StepTraffic
@@ -50,31 +60,54 @@ class WebVisit:
 
 
 class WebReader:
-    def __init__(self, run: "Run") -> None:
-        self._run = run
+    def __init__(self, run: "Run", questions: Questions) -> None:
+        self._run, self._questions = run, questions
         self._query = ""
         self._results: list[SearchResult] = []
-        plan = run.plan
-        self._has_login = bool(plan.login != PlannedLogin() or plan.api_keys or plan.client_certificates)
+        self._reworded_page: PageView | None = None
 
-    def plan_visit(self, arguments: Arguments) -> WebVisit:
+    @property
+    def _has_login(self) -> bool:
+        """A person who took over the page may have signed in."""
+        plan = self._run.plan
+        given = any(login != PlannedLogin() for login in plan.logins) or plan.api_keys or plan.client_certificates
+        return bool(given) or self._questions.had_takeover
+
+    async def plan_visit(self, arguments: Arguments) -> WebVisit:
         """Raises CallRefused. A result that may go unasked is counted against the day's cap."""
         if len(arguments.keys() & {"url", "search", "result"}) != 1:
             raise CallRefused("browser_read_web takes one of url, search and result.")
         if query := arguments.get("search"):
-            if (template := self._run.plan.policy.search) is None:
-                raise CallRefused("The policy names no search provider. The operator can set its `search`.")
-            return self._visit(template.replace("{}", quote(query, safe="", errors="replace")), query=query)
+            return self._search_for(query)
         if "url" in arguments:
             return self._visit(web_url(arguments["url"]), why_ask="the agent wrote this address itself")
         if (number := int(arguments["result"])) > len(self._results):
             raise CallRefused(f"The last search has {len(self._results)} result(s).")
-        url = self._results[number - 1].url
-        if echoes(url, self._query):
-            return self._visit(url, why_ask="this search result's address repeats what the agent searched for")
-        if self._has_login and not self._count_follow():
-            return self._visit(url, why_ask=f"the agent has opened {FOLLOWS_A_DAY} search results today")
-        return self._visit(url)
+        visit = self._visit(self._results[number - 1].url)
+        return self._visit(visit.url, why_ask=await self._doubt_about(visit)) if self._has_login else visit
+
+    def _search_for(self, query: str) -> WebVisit:
+        if (template := self._run.plan.policy.search) is None:
+            raise CallRefused("The policy names no search provider. The operator can set its `search`.")
+        return self._visit(template.replace("{}", quote(query, safe="", errors="replace")), query=query)
+
+    async def _doubt_about(self, result: WebVisit) -> str | None:
+        """Why a person must see this result's address first, if they must.
+
+        An address from the provider's index is not the agent's writing, even if it has the query's words. What shows
+        that it is from there is that a search in other words lists it too.
+        """
+        if not is_plain_words(self._query):
+            return "the search was not for plain words, so the agent may have written this result's address"
+        repeats = "this result's address may repeat what the agent searched for"
+        if repeats_code(result.url, self._query):
+            return repeats
+        again = self._search_for(reworded(self._query))
+        if may_come_from(result.url, self._query) or result.origin.host == again.origin.host:
+            page = self._reworded_page = self._reworded_page or (await self._open(again, links=False))[1]
+            if not lists(page.nodes or [], page.url, result.url):
+                return repeats
+        return None if self._count_follow() else f"the agent has opened {FOLLOWS_A_DAY} search results today"
 
     def _visit(self, url: str, *, query: str | None = None, why_ask: str | None = None) -> WebVisit:
         if (origin := origin_of(url)) is None:
@@ -84,7 +117,9 @@ class WebReader:
             raise CallRefused("The reader opens only public sites.")
         if visit.why_ask and self._run.person is None:
             self._run.log.write(Event(origin.site, "reader", "", "denied", reason="nobody_to_ask"))
-            raise CallRefused(f"Not opened: {visit.why_ask}, and there is nobody to ask. Search, and open a result.")
+            raise CallRefused(
+                f"Not opened: {visit.why_ask}, and there is nobody to ask. Search for plain words, and open a result."
+            )
         return visit
 
     async def ask(self, visit: WebVisit) -> None:
@@ -97,20 +132,9 @@ class WebReader:
 
     async def read(self, visit: WebVisit, *, links: bool) -> tuple[Outcome, ExtractedText | None]:
         """What to say about the page, and its text. A search has no text, but a list of results."""
-        run = self._run
         if visit.query:
-            self._query, self._results = visit.query, []
-        async with start_run(self._plan_for(visit), run.store) as reader:
-            details = {"reader_run": reader.id, "search": bool(visit.query)}
-            run.log.write(Event(visit.origin.site, "reader.open", "", details=details))
-            await reader.open()
-            with closing(await PlaywrightMcp.start(reader.sandbox, None, reader.stop)) as playwright:
-                outcome, view, text = await _load(reader, playwright, visit.url, links=links)
-            reader.job = JobResult(0, None)
-        if reader.result.outcome == Stopped.outcome:
-            run.stop()
-        if reader.result.problem:
-            raise BrowserError(f"The reader failed: {reader.result.problem}")
+            self._query, self._results, self._reworded_page = visit.query, [], None
+        outcome, view, text = await self._open(visit, links=links)
         if outcome.failed or not visit.query:
             return outcome, text
         self._results = find_results(view.nodes or [], view.url)
@@ -120,6 +144,21 @@ class WebReader:
         listed = bounded("\n".join(["### Results", *lines]))
         return listed.noting("Open one with browser_read_web and its number as result."), None
 
+    async def _open(self, visit: WebVisit, *, links: bool) -> tuple[Outcome, PageView, ExtractedText | None]:
+        run = self._run
+        async with start_run(self._plan_for(visit), run.store) as reader:
+            details = {"reader_run": reader.id, "search": bool(visit.query)}
+            run.log.write(Event(visit.origin.site, "reader.open", "", details=details))
+            await reader.open()
+            with closing(await PlaywrightMcp.start(reader.sandbox, None, reader.stop)) as playwright:
+                loaded = await _load(reader, playwright, visit.url, links=links)
+            reader.job = JobResult(0, None)
+        if reader.result.outcome == Stopped.outcome:
+            run.stop()
+        if reader.result.problem:
+            raise BrowserError(f"The reader failed: {reader.result.problem}")
+        return loaded
+
     def _policy_for(self, visit: WebVisit) -> Policy:
         """Assets sites get only GET and HEAD, with standard headers. A search can reach nothing but its provider."""
         own = self._run.plan.policy
@@ -127,19 +166,19 @@ class WebReader:
         if visit.query:
             private = tuple(site for site in own.private if site.matches(visit.origin))
             return Policy(assets=(Site.of(visit.origin),), private=private, rules=denials)
-        # A private site that the signed-in browser has no use for can only have been named for the reader.
-        used = (*own.allow, *own.assets, *own.tunnel)
-        private = tuple(site for site in own.private if not any(map(site.overlaps, used)))
-        return Policy(assets=(_EVERY_PUBLIC_SITE, *private), private=private, rules=denials)
+        return Policy(assets=(_EVERY_PUBLIC_SITE,), rules=denials)
 
     def _plan_for(self, visit: WebVisit) -> Plan:
         """Each field is named here, so that no login, key or file of the agent's run comes along by default."""
-        own = self._run.plan
-        # A pinned name may have a private address, so the signed-in browser's own are left out.
+        own, policy = self._run.plan, self._run.plan.policy
+        # A pinned name may have a private address, so those that the policy names are left out.
+        named = [
+            site for site in (*policy.allow, *policy.assets, *policy.private, *policy.tunnel) if not site.is_everything
+        ]
         pins = {
             host: address
             for host, address in own.pins.items()
-            if visit.query or not any(site.matches_host(host) for site in own.policy.allow if not site.is_everything)
+            if visit.query or not any(site.matches_host(host) for site in named)
         }
         return Plan(
             spec=RunSpec(audit=own.spec.audit, image=own.spec.image),
@@ -158,15 +197,21 @@ class WebReader:
         )
 
     def _count_follow(self) -> bool:
-        """The count is stored, so that reconnecting resets nothing. No option that a client can give is in its key."""
-        store, plan = self._run.store, self._run.plan
-        key = "reader:" + hashlib.sha256(repr((plan.account, plan.policy.search)).encode()).hexdigest()
+        """Count it for each session, so that neither reconnecting nor another mix of sessions resets anything.
+
+        Logins that are not stored share one count: they have no name that an agent could not change.
+        """
+        return max(self._count_for(login.session) for login in self._run.plan.logins) <= FOLLOWS_A_DAY
+
+    def _count_for(self, session: str | None) -> int:
+        store = self._run.store
+        key = "reader:" + hashlib.sha256(repr((session, self._run.plan.policy.search)).encode()).hexdigest()
         today = int(store.now() // 86400)
         with store.transaction(key):
             day, count = map(int, (store.meta(key) or "0 0").split())
             count = count + 1 if day == today else 1
             store.set_meta(key, f"{today} {count}")
-        return count <= FOLLOWS_A_DAY
+        return count
 
 
 async def _load(

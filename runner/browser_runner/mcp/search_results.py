@@ -1,6 +1,7 @@
-"""Finds the results on any search provider's page, and tells whether one would carry the query to its site."""
+"""Finds the results on any search provider's page, and tells which may have been made from the query."""
 
 import re
+import unicodedata
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -13,6 +14,10 @@ MAX_RESULTS = 10
 _LONGEST_URL = 1000
 _LONGEST_TEXT = 300
 _FRAME_OF_THE_PAGE = ("navigation", "banner", "contentinfo", "search")
+# A word or a version number, with a sentence's punctuation around it. Nothing of this form holds both a site and data.
+_PLAIN_WORD = re.compile(
+    r"""[-+&("'\u2018\u201c]*(?:\w+(?:['\u2019-]\w+)*|\d\d?(?:\.\d\d?){1,2})?[-+#)"'\u2019\u201d,.?!:]*"""
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,17 +50,43 @@ def find_results(nodes: Sequence[Node], page_url: str) -> list[SearchResult]:
     return results
 
 
-def echoes(url: str, query: str) -> bool:
-    """Whether the address may have been made from the query, as by "did you mean to go to" or "search there too".
+def lists(nodes: Sequence[Node], page_url: str, url: str) -> bool:
+    return any(link.url == url for link in _links(nodes, page_url))
 
-    A plain word in a host or a path is no sign: that is how a result comes to be relevant.
-    """
-    parts = urlsplit(unquote_plus(unquote_plus(url)).casefold())
-    location, rest = parts.netloc + parts.path, f"{parts.query} {parts.fragment}"
-    words = re.findall(r"[^\W_]{3,}", query.casefold())
-    names = re.findall(r"[\w-]+(?:\.[\w-]+)*\.[^\W\d_]{2,}(?=/\S)|[\w-]+(?:\.[\w-]+){2,}", query.casefold())
-    has_code = any(word in location for word in words if len(word) > 4 and re.search(r"\d", word))
-    return has_code or any(word in rest for word in words) or any(name in parts.netloc for name in names)
+
+def is_plain_words(query: str) -> bool:
+    """Whether the query is only words. Any other may spell an address, which a provider could offer as a result."""
+    return all(_PLAIN_WORD.fullmatch(word) for word in _folded(query).split(" "))
+
+
+def repeats_code(url: str, query: str) -> bool:
+    """Whether the address holds a long word of the query that has a digit: providers link such codes to other sites."""
+    address = _letters(url)
+    codes = (_letters(word) for word in query.split() if re.search(r"\d", _folded(word)))
+    return any(len(code) > 4 and code in address for code in codes)
+
+
+def may_come_from(url: str, query: str) -> bool:
+    """Whether the address has a word of the query, or parameters, which could hold it in any encoding."""
+    address = _letters(url.partition("//")[2])
+    words = [word for word in re.findall(r"[^\W_]+", _folded(query)) if len(word) > 2] or [_letters(query)]
+    return "?" in url or "#" in url or any(word in address for word in words)
+
+
+def reworded(query: str) -> str:
+    """A query with the same results, but with another start and end: a link that is made from it comes out changed."""
+    return f"the {query} the"
+
+
+def _folded(text: str) -> str:
+    """In lower case, with no accents or variant forms."""
+    return "".join(
+        each for each in unicodedata.normalize("NFKD", text).casefold() if unicodedata.category(each)[0] != "M"
+    )
+
+
+def _letters(text: str) -> str:
+    return re.sub(r"[\W_]", "", _folded(unquote_plus(unquote_plus(text))))
 
 
 def _links(nodes: Sequence[Node], page_url: str) -> Iterator[_Link]:

@@ -68,7 +68,7 @@ class StepRunner:
         self._traffic = StepTraffic()
         self._settler = Settler(self._traffic, playwright)
         self._files = Files(run, playwright, questions)
-        self._reader = WebReader(run)
+        self._reader = WebReader(run, questions)
         self._deferred: _Deferred | None = None
         self._last_text: tuple[object, list[str]] = (None, [])
         run.watch_requests(self._traffic.watch)
@@ -103,7 +103,7 @@ class StepRunner:
         ):
             self.refuse_if_taken_over(call.tool.name)
             if call.tool == READ_WEB and not self._has_text_for(call):
-                call = replace(call, visit=self._reader.plan_visit(call.arguments))
+                call = replace(call, visit=await self._reader.plan_visit(call.arguments))
             if not (call.tool == ASK_PERSON or (self._confirms and _acts(call)) or (call.visit and call.visit.why_ask)):
                 return await self._carry_out(call)
             self._withdraw()

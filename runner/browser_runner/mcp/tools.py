@@ -90,7 +90,7 @@ ASK_PERSON = Tool(
 READ_WEB = Tool(
     "browser_read_web",
     "Read the open web as text, in a separate, signed-out browser. Give one of search, result and url. "
-    "Search and then open a result: a url of your own may need a person's yes.",
+    "Search for plain words and then open a result: a url of your own may need a person's yes.",
     {
         "search": _text("What to search for. The provider sees it.") | {"minLength": 1, "maxLength": 300},
         "result": _index("The number of a result of the last search") | {"maximum": 10},
