@@ -54,6 +54,7 @@ class _Download:
     name: str
     url: str
     received: float = 0
+    is_stalled: bool = False
     failure: str | None = None
 
 
@@ -97,6 +98,7 @@ class Downloads:
         self._progress.set()
         if download is None:
             return
+        download.is_stalled &= state != "inProgress"
         download.received = max(download.received, received)
         if state == "canceled":
             self._fail(guid, size=max(download.received, event["totalBytes"]))
@@ -109,6 +111,8 @@ class Downloads:
             while self._watched:
                 self._progress.clear()
                 await asyncio.wait_for(self._progress.wait(), STALL_LIMIT)
+        for download in self._missing.values():
+            download.is_stalled = download.failure is None
 
     def take_lost(self, *, final: bool) -> list[Message]:
         """Those that have failed since the last call, and if `final`, those that are still under way."""
@@ -133,5 +137,8 @@ class Downloads:
 
     def _fail(self, guid: str, size: float) -> None:
         """Chromium gives no reason. If what is free would not hold the download, that is one."""
-        if (download := self._missing.get(guid)) and download.failure != "no_room":
+        download = self._missing.get(guid)
+        if download and download.is_stalled:  # It was the end of the run that broke it off.
+            download.failure = "unfinished"
+        elif download and download.failure != "no_room":
             download.failure = "no_room" if shutil.disk_usage(layout.JOB).free <= size else "failed"

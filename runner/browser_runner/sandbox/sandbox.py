@@ -170,10 +170,10 @@ class Sandbox:
         """Start a command with the job's environment. Read both of its outputs, or it will stall."""
         return self._run(Job.from_command(argv))
 
-    async def storage_state(self, report: ReportProblem | None = None) -> dict[str, Any]:
+    async def storage_state(self, report: ReportProblem) -> dict[str, Any]:
         """What the container says that its browser holds.
 
-        A store that is too large or cannot be read stays as it was loaded. `report` hears of it, or else ValueError.
+        A store that is too large or cannot be read stays as it was loaded. `report` is told of each.
         """
         async with self._request(self._send("storage_state")) as stream:
             reply = await _reply(stream)
@@ -181,8 +181,6 @@ class Sandbox:
             left_out += [_OWN_CONTEXT] if reply.get("copied") else []
             state = field({"state": await _job_json(stream, MAX_STORAGE)}, "state", dict)
         for problem in left_out:
-            if report is None:
-                raise ValueError(problem.message)
             report(problem)
         return state
 

@@ -83,7 +83,7 @@ if __name__ == "__main__":
         }
         assert '"日本 \\u009b\\u202e"' in ran.line
         assert (await run(sandbox, ["cat", "out/log.txt"])).stdout == "never closed"
-        saved = await sandbox.storage_state()
+        saved = await sandbox.storage_state(pytest.fail)
     assert web.urls == ["http://app.test/", "http://app.test/api", "http://localhost:8000/", "http://127.0.0.1:8000/"]
     assert all("sid=stand-in" in head for head in web.heads[:2])
     assert all("User-Agent: Agent/1" in web.heads[number] for number in (0, 3))

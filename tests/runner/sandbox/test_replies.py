@@ -44,15 +44,19 @@ async def test_a_browser_that_never_starts_ends_the_sandbox(monkeypatch):
 
 @pytest.mark.threat("hostile-guest")
 async def test_storage_is_measured_before_it_is_parsed():
+    problems = []
+
     async def saved(reply):
         async with Sandbox.open(Guest(storage_state=reply)) as sandbox:
-            return await sandbox.storage_state()
+            return await sandbox.storage_state(problems.append)
 
     assert await saved(encode({"left_out": []}) + encode_text(f'{{"a": "{"," * 2_000_000}"}}')) == {
         "a": "," * 2_000_000
     }
-    with pytest.raises(ValueError, match="longer than"):
-        await saved(encode({"left_out": [{"origin": "o", "store": "s", "why": "longer than"}]}) + encode_text("{}"))
+    await saved(encode({"left_out": [{"origin": "o", "store": "\x1b[2J", "why": "too long"}]}) + encode_text("{}"))
+    assert [problem.message for problem in problems] == [
+        "\\x1b[2J of o was not saved: too long. The other stores were."
+    ]
     with pytest.raises(SandboxLost, match="1,000,000 values"):
         await saved(encode({"left_out": []}) + encode_text('{"a": [' + "{}," * 600_000 + "{}]}"))
     with pytest.raises(SandboxLost, match="no valid state"):
