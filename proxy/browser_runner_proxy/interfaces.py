@@ -56,6 +56,8 @@ class Problem:
     method: str | None = None
     site: str | None = None
     path: str | None = None
+    # What tells apart the requests of an app that has one URL, such as "_action=send".
+    action: str | None = None
 
 
 type ReportProblem = Callable[[Problem], None]

@@ -102,7 +102,10 @@ class Report:
         )
         # One line stands for all else that a site which is not allowed was to get: pages load hundreds of such files.
         self.add(
-            replace(problem, method=None, path=None) if _is_off_site(flow) and not is_lost_write else problem, flow
+            replace(problem, method=None, path=None, action=None)
+            if _is_off_site(flow) and not is_lost_write
+            else problem,
+            flow,
         )
 
     def _done(self, flow: Flow) -> None:
@@ -129,8 +132,9 @@ def _unanswered_write(flow: Flow) -> Problem:
 
 
 def _about(flow: Flow, kind: str, message: str, outcome: Outcome = "ok") -> Problem:
-    http = flow.request.http
-    return Problem(kind, message, None, outcome, flow.request.method, str(http.origin.site), http.path)
+    request = flow.request
+    action = action_suffix(request.audit_details()).strip(" []") or None
+    return Problem(kind, message, None, outcome, request.method, request.http.origin.site, request.http.path, action)
 
 
 def _is_off_site(flow: Flow) -> bool:
@@ -184,7 +188,8 @@ def is_refusal_without_flow(event: Mapping[str, object]) -> bool:
 
 def describe_problem(problem: Problem) -> str:
     """The request that it is about, if any, and its message."""
-    request = " ".join(filter(None, [problem.method, (problem.site or "") + (problem.path or "")]))
+    place, action = (problem.site or "") + (problem.path or ""), problem.action and f"[{problem.action}]"
+    request = " ".join(filter(None, [problem.method, place, action]))
     return f"{request}: {problem.message}" if request else problem.message
 
 

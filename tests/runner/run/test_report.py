@@ -31,9 +31,11 @@ async def test_only_a_write_that_lacked_a_rule_counts_for_the_exit_code(reported
     await client.get("http://other.localhost/")
     assert report.outcome == "ok"
     await client.post("/like?key=PRIVATE")
+    await client.post("/", data={"_action": "save"})
     assert report.outcome == "refused"
     summary = report.summary("r1", "refused", 1)
-    assert "1 allowed (1 write), 4 refused" in summary
+    assert "1 allowed (1 write), 5 refused" in summary
+    assert f"refused POST {s}/ [_action=save]: " in summary
     assert f"POST {s}/note: answered 200" in summary
     assert f"--write 'POST {s}/like'" in summary
     assert "PRIVATE" not in summary
