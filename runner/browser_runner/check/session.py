@@ -5,7 +5,7 @@ The page gets its storage as it was at the sign-in, so nothing that a job has sa
 
 import re
 import shlex
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -34,7 +34,7 @@ from browser_runner_proxy.policy.model import Policy
 from browser_runner_proxy.policy.request import Request
 from browser_runner_proxy.policy.sites import parse_url
 from browser_runner_proxy.secrets.describe import describe
-from browser_runner_proxy.secrets.learning import learn, probe_candidates
+from browser_runner_proxy.secrets.learning import Observation, learn, probe_candidates
 from browser_runner_proxy.secrets.login import Learned, Login, Place, Probe, TokenEndpoint
 from browser_runner_proxy.secrets.signed_out import is_sign_in_target
 from browser_runner_proxy.secrets.store import Snapshot
@@ -71,6 +71,7 @@ class CheckResult:
     probe: Probe | None = None
     # Values that were readable, and that the page turned out to send as credentials.
     newly_shielded: frozenset[str] = frozenset()
+    seen: Sequence[Observation] = field(default=(), repr=False)
     accepted: list[Discovery] = field(default_factory=list)
     unconfirmed: list[Discovery] = field(default_factory=list)
     faults: list[Problem] = field(default_factory=list)
@@ -154,7 +155,8 @@ class _Visit:
 
     def _note_discoveries(self, run: Run) -> None:
         assert run.plan.login.traffic
-        seen = learn(self._login, run.plan.login.traffic.observations()).learned
+        self._result.seen = run.plan.login.traffic.observations()
+        seen = learn(self._login, self._result.seen).learned
         known = {each.url for each in (*Snapshot.first(self._login).token_endpoints, *run.injector.new_token_endpoints)}
         issuers = [each for each in seen.token_endpoints if each.url not in known]
         self._result.unconfirmed = [*run.injector.new_places, *run.injector.new_token_endpoints, *issuers]

@@ -31,6 +31,7 @@ from browser_runner.terminal import one_line, say
 if TYPE_CHECKING:
     from browser_runner.sessions.report import LoginReport
     from browser_runner_proxy.policy.sites import Site
+    from browser_runner_proxy.secrets.learning import Observation
     from browser_runner_proxy.secrets.login import Login
 
 
@@ -96,9 +97,9 @@ def login(
         if stored_script:
             print("When the site ends the login, the script signs in again, until the session expires.")
             print(one_line(f"No job can read or replace: {', '.join(stored_script.files)}"))
-        if not no_check:
-            _check(store, sessions, name, reach)
-        _teach(store, sessions, name, report, by_hand=stored_script is None)
+        # A page that is opened on a stored login may load in another way than it did after the sign-in.
+        seen = [*report.after_sign_in, *(() if no_check else _check(store, sessions, name, reach))]
+        _teach(store, sessions, name, seen, by_hand=stored_script is None)
 
 
 def _read_script(file: Path | None, credentials: str | None, url: str, reach: RunSpec) -> SignInScript | None:
@@ -137,24 +138,27 @@ def _settle_doubt(name: str, found: "Login", report: "LoginReport", stored: "Log
         raise SignInNeeded(left if stored else "Nothing was stored.")
 
 
-def _check(store: Store, sessions: Sessions, name: str, reach: RunSpec) -> None:
-    """The login is stored by now, so nothing here changes the exit code: a machine that signs in may have no engine."""
+def _check(store: Store, sessions: Sessions, name: str, reach: RunSpec) -> Sequence["Observation"]:
+    """Check the stored login, and return what the app sent. A failure is only a warning: there may be no engine."""
     from browser_runner.sandbox.engine import open_engine
 
     try:
         if not (store.settings.image or open_engine(store.settings).built_image()):
             raise RunnerError("the sandbox's image is not built yet.")
         say("Checking it in a sandbox...")
-        print(as_text(name, run_check(store, sessions, name, reach, yes=False)), flush=True)
+        result = run_check(store, sessions, name, reach, yes=False)
     except (Stopped, click.Abort):
         raise
     except Exception as error:
         say(f"Warning: the session was not checked: {as_runner_error(error)}")
         say(f"To try again: runner session check {name}")
+        return ()
+    print(as_text(name, result), flush=True)
+    return result.seen if result.works else ()
 
 
-def _teach(store: Store, sessions: Sessions, name: str, report: "LoginReport", *, by_hand: bool) -> None:
-    lesson = lesson_from(store, name, report.after_sign_in)
+def _teach(store: Store, sessions: Sessions, name: str, seen: Sequence["Observation"], *, by_hand: bool) -> None:
+    lesson = lesson_from(store, name, seen)
     if by_hand and sys.stdin.isatty():
         offer_lesson(sessions, name, lesson)
     elif lesson.reads:
