@@ -84,9 +84,7 @@ def test_a_reading_job_asks_nothing_after_teaching(name, request, runner, tmp_pa
         login.send("\n")
         login.wait_for("Keep them", timeout=180)
         login.send("y\n")
-        said = login.wait().check().stdout
-        print(said)
-        assert "Session work works" in said
+        assert "Session work works" in login.wait().check().stdout
 
     source = "\n".join(map(inspect.getsource, (settle, read)))
     job = f"{source}\ndef run(page):\n    return {read.__name__}(page, {app.url('')!r}, 1)\n"

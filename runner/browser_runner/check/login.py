@@ -91,7 +91,10 @@ def _expiry(plan: Plan, sessions: Sequence[SessionInfo], store: Store) -> Iterat
     for session in sessions:
         left = session.expires_at - store.now()
         text = f"It expires in {rough_span(left)}. To end it sooner: runner session revoke {session.name}"
-        yield confirm(text, "Store it again with a shorter --ttl.") if left > LONG_LIFE else passed(text)
+        shorter = f"runner session set {session.name} --ttl 7d"
+        yield confirm(text, shorter) if left > LONG_LIFE else passed(text)
+        if trouble := session.trouble(store.now()):
+            yield failed(f"Runs may not be able to use it: {trouble}.", f"runner session check {session.name}")
     if plan.login.own and plan.login.granted:
         yield passed("It is lent for one run, and stored nowhere.")
     elif plan.login.own:
