@@ -12,7 +12,7 @@ from browser_runner.sandbox.job import Job
 from browser_runner.service.config import Config
 from browser_runner.service.disk import served_outputs
 from browser_runner.service.models import BrowserOptions, RunRequest
-from browser_runner.service.narrowing import narrow
+from browser_runner.service.narrowing import is_cut_off, narrow
 from browser_runner.service.policies import Offer
 from browser_runner.store.database import Store
 from browser_runner.web.messages import Strict
@@ -68,6 +68,7 @@ def plan_command(command: RunCommand, offer: Offer | None, config: Config, store
         plan,
         policy=policy,
         api_keys=[key for key in plan.api_keys if any(map(key.site.overlaps, policy.allow))],
+        pins={host: at for host, at in plan.pins.items() if not is_cut_off(host, plan.policy, policy)},
         inputs=command.inputs,
         task=_task(plan.task, request.task),
         timeout=_at_most(plan.timeout, request.timeout, "--timeout"),

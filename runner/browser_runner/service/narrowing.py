@@ -27,6 +27,12 @@ def narrow(policy: Policy, wanted: Sequence[str]) -> Policy:
     return replace(policy, allow=tuple(dict.fromkeys(kept))) if wanted else policy
 
 
+def is_cut_off(host: str, whole: Policy, narrowed: Policy) -> bool:
+    """Whether narrowing left no site with this host. Its pin must go too, or the reader would take it for public."""
+    left = (*narrowed.allow, *(site for site in (*narrowed.assets, *narrowed.tunnel) if not site.is_everything))
+    return any(site.matches_host(host) for site in whole.allow) and not any(site.matches_host(host) for site in left)
+
+
 def cut_to(site: Site, own: Site) -> Site | None:
     """`site`, less a scheme or a default port that `own` lacks. None if it is wider than `own` in any other way."""
     if site.subdomains or site.is_everything:

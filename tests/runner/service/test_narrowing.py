@@ -3,7 +3,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from browser_runner.errors import InputError
-from browser_runner.service.narrowing import narrow
+from browser_runner.service.narrowing import is_cut_off, narrow
 from browser_runner_proxy.http import Origin
 from browser_runner_proxy.policy.model import Policy
 from browser_runner_proxy.policy.sites import Site
@@ -63,3 +63,11 @@ def test_a_part_of_a_site_is_kept(own, wanted, kept):
 def test_an_assets_host_cannot_be_promoted():
     with pytest.raises(InputError, match="can only narrow"):
         narrow(policy(["*.example.com"], ["cdn.example.com"]), ["cdn.example.com"])
+
+
+@pytest.mark.threat("reader")
+def test_a_host_that_is_narrowed_away_loses_its_pin():
+    whole = policy(["mail.example", "wiki.example"], assets=["*"])
+    hosts = ["mail.example", "wiki.example", "news.example"]
+    assert [host for host in hosts if is_cut_off(host, whole, narrow(whole, ["mail.example"]))] == ["wiki.example"]
+    assert not any(is_cut_off(host, whole, narrow(whole, [])) for host in hosts)
