@@ -99,9 +99,12 @@ class Gate:
         self._injectors.inspect(request.http)
         decision = self._enforcer.decide(request)
         flow = Flow(request, decision, decision, self._redirects.source_of(request.http), self.watchers)
-        with self._tracking(flow):
+        with self._tracking(flow), contextlib.ExitStack() as stack:
             if flow.decision.verdict is Verdict.ASK:
                 await self._ask(flow)
+            if flow.decision.verdict is Verdict.ALLOWED and flow.is_write:
+                # A plain browser would have sent it by now, so it goes even if its page leaves while we connect.
+                stack.enter_context(client.uninterrupted())
             if flow.decision.verdict is Verdict.ALLOWED:
                 flow.decision = self._check_assets_budget(request.http) or flow.decision
             if flow.decision.verdict is Verdict.ALLOWED:

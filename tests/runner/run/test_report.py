@@ -4,6 +4,7 @@ import httpx
 import pytest
 
 from browser_runner.run.report import Report
+from browser_runner_proxy.gate.flow import Stage
 from browser_runner_proxy.interfaces import Problem
 from browser_runner_proxy.policy.model import Policy
 from browser_runner_proxy.policy.sites import Site
@@ -85,3 +86,16 @@ async def test_a_write_whose_page_leaves_before_it_is_judged_is_a_refused_write(
     ]
     assert told == ([] if s.requests else [("refused", "/note")])
     assert s.requests == [] or declared == sent
+
+
+async def test_an_allowed_write_goes_although_its_page_leaves_before_the_site_is_reached(site):
+    s = site()
+    async with live_gate(s, rule=[{"match": f"POST {s}/note", "tier": "write"}]) as gate:
+        _, writer = await gate.open()
+        stages = asyncio.Queue()
+        gate.gate.watchers += [(report := Report(Policy())).watch, lambda flow: stages.put_nowait(flow.stage)]
+        writer.write(f"POST {s.url('/note')} HTTP/1.1\r\nHost: {s.name}\r\nContent-Length: 0\r\n\r\n".encode())
+        writer.close()
+        while await stages.get() is not Stage.DONE:
+            pass
+    assert (len(s.seen("/note")), report.outcome) == (1, "ok")
