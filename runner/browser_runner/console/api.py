@@ -14,6 +14,7 @@ from starlette.requests import HTTPConnection
 from browser_runner.approvals import queue
 from browser_runner.approvals.display import short_view
 from browser_runner.audit.chain import END
+from browser_runner.audit.overview import overview
 from browser_runner.audit.reading import read_events
 from browser_runner.audit.views import VIEWS, View, with_recorded
 from browser_runner.console import page
@@ -21,6 +22,7 @@ from browser_runner.console.backend import ConsoleBackend
 from browser_runner.console.passes import LONG_LIFE, SHORT_LIFE, PassHolder
 from browser_runner.console.sign_in_form import SignInForm, suggest
 from browser_runner.errors import RunnerError
+from browser_runner.run.view.pictures import events_with_pictures, find_picture
 from browser_runner.sessions.manage import Sessions
 from browser_runner.sessions.vault import Vault
 from browser_runner.store import runs
@@ -36,6 +38,7 @@ VIEW_PROTOCOL = "runner.view.1"
 _RECENT_RUNS = 50
 _TIMELINE_PAGE = 200
 _MOST_SCANNED = 10_000
+_MOST_COUNTED = 100_000
 
 
 async def _backend(connection: HTTPConnection) -> ConsoleBackend:
@@ -183,7 +186,23 @@ def read_timeline(
         if len(events) == _TIMELINE_PAGE:
             break
     more = len(events) == _TIMELINE_PAGE or scanned == _MOST_SCANNED
-    return {"events": list(with_recorded(store, run_id, events)), "after": after, "complete": complete, "more": more}
+    found = {"events": list(with_recorded(store, run_id, events)), "pictures": events_with_pictures(store, run_id)}
+    return found | {"after": after, "complete": complete, "more": more}
+
+
+@router.get("/runs/{run_id}/overview")
+def read_overview(run_id: RunId, backend: Backend) -> Json:
+    """`is_cut` says that the log has more events than were counted."""
+    events = read_events(backend.store, run_id)
+    groups = overview(with_recorded(backend.store, run_id, islice(events, _MOST_COUNTED)))
+    return {"groups": [asdict(group) for group in groups], "is_cut": next(events, None) is not None}
+
+
+@router.get("/runs/{run_id}/pictures/{seq}")
+def read_picture(run_id: RunId, seq: int, backend: Backend) -> Json:
+    if (jpeg := find_picture(backend.store, run_id, seq)) is None:
+        raise Refusal(404, "That event has no picture.")
+    return {"jpeg": jpeg}
 
 
 @router.post("/runs/{run_id}/stop", status_code=204)

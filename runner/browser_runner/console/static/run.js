@@ -2,6 +2,7 @@
 
 import { call } from "./api.js";
 import { empty, fill, h, redrawn } from "./dom.js";
+import { overview } from "./overview.js";
 import { questionList } from "./questions.js";
 import { status, stopButton } from "./runs.js";
 import { text } from "./text.js";
@@ -29,11 +30,11 @@ function summary(run) {
 
 export function runPage(runId) {
   const [header, stage] = [h("header.page-head"), h("div.stage")];
-  const [questions, events] = [questionList(runId), timeline(runId)];
+  const [questions, events, totals] = [questionList(runId), timeline(runId), overview(runId)];
   const drawSummary = redrawn(header, summary);
   const hint = empty("A question waits", "This link cannot answer it. Press Unlock, or use ", h("code", {}, "runner approvals"), ".");
   hint.hidden = true;
-  const element = h("div.stack", {}, header, hint, h("div.columns.beside", {}, stage, questions.element, events.element));
+  const element = h("div.stack", {}, header, hint, totals.element, h("div.columns.beside", {}, stage, questions.element, events.element));
   let view, older;
 
   async function update(state) {
@@ -47,6 +48,7 @@ export function runPage(runId) {
     drawSummary(run);
     hint.hidden = !(state.only_run && run.waits);
     events.update();
+    if (!run.live) totals.load();
     if (run.viewable && element.isConnected) {
       if (!view) fill(stage, (view = new LiveView(runId)).element);
       view.connect();

@@ -2,6 +2,7 @@
 
 import { call } from "./api.js";
 import { fill, h, pill } from "./dom.js";
+import { picture } from "./pictures.js";
 import { text } from "./text.js";
 
 const FILTERS = { notable: "Highlights", writes: "Writes", refused: "Refusals", all: "Everything" };
@@ -79,8 +80,10 @@ class Reading {
   wanted = ROWS_AT_ONCE;
   isComplete = false;
   chains = new Map();
+  withoutPicture = new Map();
 
   constructor(runId, show) {
+    this.runId = runId;
     this.path = `runs/${runId}/events?show=${show}&after=`;
   }
 
@@ -91,12 +94,19 @@ class Reading {
       while (this.rows < this.wanted && this.element.isConnected) {
         const page = await call("GET", this.path + this.after);
         page.events.forEach((event) => this.add(event));
+        page.pictures.forEach((seq) => this.addPicture(seq));
         ({ after: this.after, complete: this.isComplete } = page);
         if (!page.more) break;
       }
     } finally {
       this.isReading = false;
     }
+  }
+
+  // A picture is stored a moment after its event.
+  addPicture(seq) {
+    this.withoutPicture.get(seq)?.append(picture(this.runId, seq));
+    this.withoutPicture.delete(seq);
   }
 
   add(event) {
@@ -111,6 +121,7 @@ class Reading {
     const item = chain ?? this.element.appendChild(h("li"));
     if (chain) item.append(h("span.unseen", {}, "redirected to"));
     this.last = { event, element: item.appendChild(line(event, !chain && source)) };
+    this.withoutPicture.set(event.seq, this.last.element);
     this.chains.delete(source);
     if (event.method) this.chains.set(place(event), item);
     if (this.chains.size > CHAINS_REMEMBERED) this.chains.delete(this.chains.keys().next().value);

@@ -1,6 +1,7 @@
 // The live view: JPEG frames on a canvas, under the address that the gate saw.
 
 import { openView } from "./api.js";
+import { decode } from "./pictures.js";
 import { fill, h, redrawn, textInput } from "./dom.js";
 import { keyboard, pointer } from "./input.js";
 import { steadyButton } from "./steady.js";
@@ -88,8 +89,7 @@ export class LiveView {
 
   async draw(jpeg) {
     const { shown } = this.state;
-    const bytes = Uint8Array.from(atob(jpeg), (character) => character.charCodeAt(0));
-    const image = await createImageBitmap(new Blob([bytes], { type: "image/jpeg" })).catch(() => null);
+    const image = await decode(jpeg);
     if (!image || shown !== this.state.shown || this.hasEnded) return;
     Object.assign(this.canvas, { width: image.width, height: image.height });
     this.canvas.getContext("2d").drawImage(image, 0, 0);

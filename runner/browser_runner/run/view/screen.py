@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -27,9 +28,14 @@ class Tab:
 
 
 class Screen:
-    """It shows each new tab, and goes back when that closes. While `follows`, it also shows a tab that navigates."""
+    """It shows each new tab, and goes back when that closes. While `follows`, it also shows a tab that navigates.
 
-    def __init__(self, devtools: Devtools) -> None:
+    A frame that comes while `keeps_frames` says no is dropped.
+    """
+
+    def __init__(
+        self, devtools: Devtools, longest_side: int = MAX_SIDE, keeps_frames: Callable[[], bool] = lambda: True
+    ) -> None:
         self.tabs: dict[str, Tab] = {}
         self.shown: Tab | None = None
         self.frame: Frame | None = None
@@ -37,6 +43,8 @@ class Screen:
         self.follows = True
         self.takes_new_tabs = True
         self._devtools = devtools
+        self._longest_side = longest_side
+        self._keeps_frames = keeps_frames
         self._numbers = itertools.count(1)
         self._session: str | None = None
         self._fit: Fit | None = None
@@ -65,6 +73,11 @@ class Screen:
             may_be_stale |= len(numbers) > 1
             for number in numbers:
                 await self._tell_page("Page.screencastFrameAck", sessionId=number)
+
+    def tab_at(self, url: str) -> Tab | None:
+        """A tab that claims to be at this URL, or else at its origin. Among equals, the one that is shown."""
+        tabs = sorted(self.tabs.values(), key=lambda tab: (tab.url.partition("#")[0] != url, tab is not self.shown))
+        return next((tab for tab in tabs if tab.url.split("/", 3)[:3] == url.split("/", 3)[:3]), None)
 
     async def show(self, tab: Tab | None) -> None:
         if tab is self.shown:
@@ -108,7 +121,7 @@ class Screen:
                 self._unanswered = [*self._unanswered[-8:], number]
                 self._frame_came.set()
                 with suppress(ValueError):
-                    self.frame = Frame.parse(params)
+                    self.frame = Frame.parse(params) if self._keeps_frames() else None
             case "Page.javascriptDialogOpening", {"type": str(kind), "message": str(text)}:
                 self.dialog = {"text": text[:_LONGEST_TEXT], "asks_for_text": kind == "prompt"}
             case "Page.javascriptDialogClosed", _:
@@ -136,7 +149,8 @@ class Screen:
     async def _start_frames(self) -> None:
         await self._tell_page("Page.stopScreencast")
         await self.fit(self._fit)
-        await self._tell_page("Page.startScreencast", format="jpeg", quality=75, maxWidth=MAX_SIDE, maxHeight=MAX_SIDE)
+        side = self._longest_side
+        await self._tell_page("Page.startScreencast", format="jpeg", quality=75, maxWidth=side, maxHeight=side)
 
     async def _tell_page(self, method: str, /, **params: object) -> None:
         if self._session:
