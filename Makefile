@@ -8,11 +8,12 @@ WORKERS ?= 3
 
 export PATH := $(CURDIR)/.cache/bin:$(PATH)
 
-.PHONY: help demo stack stack-down stack-setup compose test test-fast test-newest test-apps heavy-apps threats soak fuzz test-cluster lint bench bench-cluster install image service-image apps test-setup lock
+.PHONY: help demo demo-mail stack stack-down stack-setup compose test test-fast test-newest test-apps heavy-apps threats soak fuzz test-cluster lint bench bench-cluster install image service-image apps test-setup lock
 .DELETE_ON_ERROR:
 
 help:
 	@echo "make demo      run a signed-in job against a real app, and show its audit trail"
+	@echo "make demo-mail file an issue for each of 30 support mails and reply, with two logins and one injection"
 	@echo "make stack     start the service, an app and an agent with compose (stack-down removes them)"
 	@echo "make test      lint, then run every test (ARGS go to pytest)"
 	@echo "make test-fast the tests that need no container and no browser"
@@ -31,6 +32,9 @@ help:
 
 demo: image apps
 	$(BIN)/python -m examples.demo
+
+demo-mail: image .cache/gitea/bin/gitea
+	$(BIN)/python -m examples.support-mail
 
 stack: stack-setup
 	examples/compose/up

@@ -32,14 +32,18 @@ def runner(*args, expect=0):
         sys.exit(f"The demo expected exit code {expect}, and got {code}.")
 
 
+def use_own_state(folder):
+    """The demo keeps its log and its key to itself: your state folder and keyring are not touched."""
+    os.environ.pop("RUNNER_KEY_FILE", None)
+    os.environ.pop("RUNNER_DATABASE_URL", None)
+    os.environ["RUNNER_HOME"] = str(folder / "runner-home")
+    os.environ["RUNNER_KEY"] = subprocess.run([RUNNER, "key"], capture_output=True, text=True).stdout.strip()
+
+
 def main():
     step("1. Start a shop (Django's admin) on this machine, and sign in")
     with DjangoAdmin() as shop, closing(Site("elsewhere.localhost")) as elsewhere:
-        # The demo keeps its log and its key to itself: your state folder and keyring are not touched.
-        os.environ.pop("RUNNER_KEY_FILE", None)
-        os.environ.pop("RUNNER_DATABASE_URL", None)
-        os.environ["RUNNER_HOME"] = str(shop.folder / "runner-home")
-        os.environ["RUNNER_KEY"] = subprocess.run([RUNNER, "key"], capture_output=True, text=True).stdout.strip()
+        use_own_state(shop.folder)
         cookies = {cookie["name"]: cookie["value"] for cookie in json.loads(shop.state.read_text())["cookies"]}
         console.print(f"{shop.origin} gave {shop.username} the login cookie {cookies['sessionid']}")
 

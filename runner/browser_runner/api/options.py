@@ -47,6 +47,7 @@ class Options(TypedDict, total=False):
     env: Mapping[str, str]
     audit: StrPath | None
     result: StrPath | None
+    record: bool
 
     timeout: float | None
     approval_timeout: float | None

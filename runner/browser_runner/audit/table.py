@@ -1,10 +1,11 @@
 """A log for people to read: what the run did in a few lines, and then its events, a line each."""
 
 import json
-from collections import Counter
 from collections.abc import Iterable, Iterator
+from itertools import chain
 
-from browser_runner.audit.views import Json, action_suffix, is_page, is_refusal, is_write
+from browser_runner.audit.overview import overview, quoted
+from browser_runner.audit.views import Json, action_suffix, is_refusal, is_write
 from browser_runner.terminal import one_line
 
 _ROW = "{:<12}  {:<8}  {:<7}  {:<14}  {}".format
@@ -12,27 +13,19 @@ _SHOWN_IN_COLUMNS = frozenset(
     {"run_id", "actor", "site", "action", "resource", "decision", "human_approval", "timestamp"}
     | {"method", "tier", "reason", "redirected_from", "session", "key_id", "v", "seq", "mac"}
 )
-_GROUPS_SHOWN = 8
-_GROUPS_KEPT = 1000
-_LONGEST_VALUE = 100
 
 
 def overview_lines(events: Iterable[Json]) -> Iterator[str]:
-    """Whose log it is, and its writes, refusals and pages, with equal requests counted together."""
-    groups: dict[str, Counter[str]] = {"wrote": Counter(), "refused": Counter(), "opened": Counter()}
-    totals: Counter[str | None] = Counter()
-    for number, event in enumerate(events):
-        if number == 0:
-            yield _title(event)
-        totals[label := _group_of(event)] += 1
-        if label and ((request := _request(event)) in groups[label] or len(groups[label]) < _GROUPS_KEPT):
-            groups[label][request] += 1
-    for label, requests in groups.items():
-        commonest = requests.most_common(_GROUPS_SHOWN)
-        for request, count in commonest:
-            yield one_line(f"  {label:<8}{count:>5} x {request}")
-        if others := totals[label] - sum(count for _, count in commonest):
-            yield f"  {label:<8}{others:>5} others"
+    """Whose log it is, and its overview."""
+    events = iter(events)
+    if (first := next(events, None)) is None:
+        return
+    yield _title(first)
+    for group in overview(chain([first], events)):
+        yield one_line(
+            f"  {group.label:<8}{group.count:>5} x {group.request}{f'  ({group.rule})' if group.rule else ''}"
+        )
+        yield from (one_line(f"{'':<20}{line}") for line in group.values)
 
 
 def table_lines(events: Iterable[Json]) -> Iterator[str]:
@@ -56,18 +49,6 @@ def _title(first: Json) -> str:
     about = [first.get("job"), f"actor {first.get('actor')}", first.get("timestamp")]
     kind = "Run" if first.get("action") == "run.start" else "Log"
     return one_line(f"{kind} {first.get('run_id')}, {', '.join(map(str, filter(None, about)))}")
-
-
-def _group_of(event: Json) -> str | None:
-    if is_refusal(event):
-        return "refused"
-    return "wrote" if is_write(event) else "opened" if is_page(event) else None
-
-
-def _request(event: Json) -> str:
-    if event.get("reason") == "site_not_allowed":
-        return f"{event.get('site')}, which is not allowed"
-    return f"{event.get('method') or event.get('action')} {_place(event)}{action_suffix(event)}"
 
 
 def _place(event: Json) -> str:
@@ -94,7 +75,7 @@ def _with_outcomes(events: Iterable[Json]) -> Iterator[Json]:
 
 def _notes(event: Json) -> Iterator[str]:
     for name, value in event.get("recorded", ()):
-        yield f"{name}={json.dumps(value[:_LONGEST_VALUE] + '…' * (len(value) > _LONGEST_VALUE), ensure_ascii=False)}"
+        yield f"{name}={quoted(value)}"
     is_plain_read = event.get("decision") == "allowed" and event.get("tier") == "read"
     if not is_plain_read and (why := ": ".join(str(event[key]) for key in ("tier", "reason") if event.get(key))):
         yield why

@@ -49,7 +49,7 @@ def show(run: str | None, all_logs: bool, writes: bool, everything: bool, as_jso
 
 
 def _for_people(store: Store, run_id: str, view: View) -> Iterator[str]:
-    yield from overview_lines(read_events(store, run_id))
+    yield from overview_lines(with_recorded(store, run_id, read_events(store, run_id)))
     yield from table_lines(with_recorded(store, run_id, filter(VIEWS[view], read_events(store, run_id))))
 
 

@@ -26,7 +26,7 @@ _SHARED |= {
     "resolve",
     "image",
 }
-_SHARED |= {"timezone", "locale", "device"}
+_SHARED |= {"timezone", "locale", "device", "record"}
 
 
 def _shared_options() -> list[click.Parameter]:

@@ -154,6 +154,13 @@ class Run:
         )
         self.injector.note_refused_cookies(refused)
         await stack.enter_async_context(self.view.showing(self.sandbox))
+        if plan.spec.record:
+            from browser_runner.run.view.recorder import recording
+
+            pictures = recording(
+                self.sandbox, self.view, self.store, self.id, lambda: self.log.last_seq, self.report.add
+            )
+            self.watch_requests((await stack.enter_async_context(pictures)).watch)
         self.restart_clock()
         stack.callback(self.clock.cancel)
         await copy_in(self.sandbox, plan.inputs, self.log)
@@ -314,7 +321,7 @@ class Run:
     def _record_fields(self, flow: Flow) -> None:
         """Keep the values that a rule's `record` names, for the event that the gate has just written."""
         if flow.stage in (Stage.ALLOWED, Stage.REFUSED):
-            rules = filter(None, [flow.asked.rule, *flow.asked.counted])
+            rules = filter(None, [flow.asked.rule, flow.asked.near, *flow.asked.counted])
             if fields := dict.fromkeys(pair for rule in rules for pair in recorded_fields(rule, flow.request)):
                 records.add(self.store, self.id, RECORDED, {"seq": self.log.last_seq, "fields": list(fields)})
 

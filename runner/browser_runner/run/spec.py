@@ -66,6 +66,7 @@ class RunSpec:
     env: dict[str, str] = _option({}, "KEY=VALUE", "Set a variable. None of yours goes in.", secret=True)
     audit: Path | None = _option(None, "FILE", "Also append this run's audit events to a file.", Path)
     result: Path | None = _option(None, "FILE", "Write the outcome, the job's value and the problems as JSON.", Path)
+    record: bool = _option(False, None, "Keep a picture of each page and each write, for the console's timeline.")
 
     timeout: float | None = _option(None, "SECONDS", "End the run after this long. [default: 600]", float)
     approval_timeout: float | None = _option(None, "SECONDS", "How long a question waits. [default: 300]", float)

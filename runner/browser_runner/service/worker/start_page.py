@@ -74,7 +74,9 @@ async def load_start_page(offer: Offer, store: Store, pending: PendingSandbox, i
 
 
 def _plan(offer: Offer, store: Store) -> tuple[Plan, str]:
-    spec = replace(offer.spec, approvals="deny", save_storage=False, task=f"Preload: {offer.name}", timeout=60.0)
+    spec = replace(
+        offer.spec, approvals="deny", save_storage=False, record=False, task=f"Preload: {offer.name}", timeout=60.0
+    )
     plan = make_plan(spec, store, caller=Caller.PROGRAM, draft=offer.draft)
     named = tuple(site for site in plan.policy.allow if not site.is_everything)
     login = Vault(store).export(plan.login.session) if plan.login.session else Login(named)
