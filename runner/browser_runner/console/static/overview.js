@@ -9,7 +9,7 @@ const PILLS = { wrote: ["Wrote", "live"], refused: ["Refused", "bad"] };
 function row({ label, count, request, rule, values }) {
   return h("li", {},
     pill(...PILLS[label]),
-    h("b.count", {}, `${count} ×`),
+    h("b.times", {}, `${count} ×`),
     h("div.what", {},
       rule && h("span.happening", {}, text(rule), " "),
       h("span.address", {}, text(request)),

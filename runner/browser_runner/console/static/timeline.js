@@ -25,8 +25,8 @@ const REASONS = {
 };
 const PLAIN_ACTIONS = new Set(["read", "navigate", "write", "websocket"]);
 const NOT_DETAILS = new Set(
-  "run_id actor site action resource decision human_approval timestamp method tier reason redirected_from session key_id v seq mac count"
-    .split(" "));
+  `run_id actor site action resource decision human_approval timestamp method tier reason redirected_from
+   session other_sessions policy_digest key_id v seq mac count`.split(/\s+/));
 
 const place = (event) => `${event.site}${event.resource}`;
 
@@ -37,14 +37,15 @@ function plain(value) {
 }
 
 function notes(event) {
-  const isPlainRead = event.decision === "allowed" && ["safe_method", "assets"].includes(event.reason);
+  const isNamed = event.method && !PLAIN_ACTIONS.has(event.action);
+  const isPlain = event.decision === "allowed" && ["safe_method", "assets", isNamed && "rule"].includes(event.reason);
   const details = event.method ? [] : Object.entries(event).filter(([key, value]) => !NOT_DETAILS.has(key) && `${value ?? ""}`);
   return [
     ...Object.entries(event.actions ?? {}).map(([name, value]) => `${name}=${value}`),
     ...event.graphql ?? [],
     ...(event.recorded ?? []).map(([name, value]) => `${name}: “${value}”`),
-    event.method && !PLAIN_ACTIONS.has(event.action) && `rule “${event.action}”`,
-    event.reason && !isPlainRead && (REASONS[event.reason] ?? event.reason.replaceAll("_", " ")),
+    isNamed && `rule “${event.action}”`,
+    event.reason && !isPlain && (REASONS[event.reason] ?? event.reason.replaceAll("_", " ")),
     event.human_approval && `answered by ${event.human_approval.by}`,
     ...details.map(([key, value]) => `${key.replaceAll("_", " ")}: ${plain(value)}`),
   ];

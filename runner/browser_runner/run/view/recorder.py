@@ -25,20 +25,33 @@ from browser_runner_proxy.transport.streams import first_of
 MAX_PICTURES = 1000
 MAX_MEGABYTES = 100
 _LONGEST_SIDE = 1280
-# A page's picture is taken this long after its answer, unless the next page or write comes first.
-_TIME_TO_DRAW = 1.0
-_LONGEST_WAIT = 5.0
+# A picture is taken this long after a page's answer or a write, unless the next page or write comes first.
+_PAGE_DELAY = 5.0
+_WRITE_DELAY = 0.3
+_LAST_PAGE_DELAY = 0.5
+_LONGEST_WAIT = 3.0
 _TICK = 0.05
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class _Wanted:
-    """The picture of event `seq` is of the tab at `url`. `old` is a frame from before that page came."""
+    """The picture for event `seq`, of the tab at `url`. `frame` is the best so far.
+
+    A page's is of a later `Screen.page` than `after_page`. A write's stays with the page that sent it.
+    """
 
     seq: int
     url: str
     due: float
-    old: Frame | None = None
+    after_page: int | None = None
+    frame: Frame | None = None
+    page: int = 0
+
+    def consider(self, screen: Screen) -> None:
+        is_right = screen.page > self.after_page if self.after_page is not None else self.page in (0, screen.page)
+        is_drawn = screen.frame and screen.drawn_page == screen.page
+        if is_right and is_drawn and screen.tab_at(self.url) in (None, screen.shown):
+            self.frame, self.page = screen.frame, screen.page
 
 
 @asynccontextmanager
@@ -78,18 +91,17 @@ class Recorder:
         if flow.stage in (Stage.ALLOWED, Stage.REFUSED) and self._is_on() and (flow.is_write or request.is_navigation):
             self._take()
             if flow.is_write:
-                # The page that sent it, as it is now: with the form filled in.
                 sender = request.http.headers.get("referer") or request.http.url
-                self._wanted = _Wanted(self._last_seq(), sender, time.monotonic())
-                if self._frame():
-                    self._take()
+                self._wanted = _Wanted(self._last_seq(), sender, time.monotonic() + _WRITE_DELAY)
+                self._look()
             else:
                 self._loading[flow] = self._last_seq()
-        elif flow.stage in (Stage.ANSWERED, Stage.DONE) and (seq := self._loading.pop(flow, None)) is not None:
+        elif flow.stage in (Stage.ANSWERED, Stage.DONE) and flow in self._loading:
+            seq = self._loading.pop(flow)
             if self._is_on() and not (response and response.headers.get("location")):
                 self._take()
-                old = self._screen.frame if self._screen else None
-                self._wanted = _Wanted(seq, request.http.url, time.monotonic() + _TIME_TO_DRAW, old)
+                page = self._screen.page if self._screen else 0
+                self._wanted = _Wanted(seq, request.http.url, time.monotonic() + _PAGE_DELAY, page)
 
     async def follow(self, sandbox: Sandbox) -> None:
         """Keep the newest frame at hand. Returns when the browser has gone."""
@@ -103,7 +115,9 @@ class Recorder:
 
     async def finish(self, following: asyncio.Task[None]) -> None:
         """Give the last page a moment to appear."""
-        deadline = time.monotonic() + 2 * _TIME_TO_DRAW
+        if self._wanted:
+            self._wanted.due = min(self._wanted.due, time.monotonic() + _LAST_PAGE_DELAY)
+        deadline = time.monotonic() + _LONGEST_WAIT
         while self._wanted and not following.done() and time.monotonic() < deadline:
             await asyncio.sleep(_TICK)
         self._take()
@@ -120,23 +134,22 @@ class Recorder:
             if not self._is_on():
                 self._wanted = screen.frame = None
             elif wanted := self._wanted:
-                await screen.show(screen.tab_at(wanted.url) or screen.shown)
-                late = time.monotonic() - wanted.due
-                if wanted is self._wanted and late >= 0 and (self._frame() or late > _LONGEST_WAIT):
+                self._look()
+                if time.monotonic() >= wanted.due + (0 if wanted.frame else _LONGEST_WAIT):
                     self._take()
+                else:
+                    await screen.show(screen.tab_at(wanted.url) or screen.shown)
 
-    def _frame(self) -> Frame | None:
-        """The newest frame, if it can be of the page that is wanted."""
-        screen, wanted = self._screen, self._wanted
-        if not (screen and wanted) or screen.frame is wanted.old:
-            return None
-        return screen.frame if screen.tab_at(wanted.url) in (None, screen.shown) else None
+    def _look(self) -> None:
+        if self._wanted and self._screen:
+            self._wanted.consider(self._screen)
 
     def _take(self) -> None:
-        frame, wanted, self._wanted = self._frame(), self._wanted, None
+        self._look()
+        wanted, self._wanted = self._wanted, None
         if not (wanted and self._is_on()):
             return
-        if not frame:
+        if not (frame := wanted.frame):
             self._missed += 1
             return
         try:

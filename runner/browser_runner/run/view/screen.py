@@ -30,7 +30,8 @@ class Tab:
 class Screen:
     """It shows each new tab, and goes back when that closes. While `follows`, it also shows a tab that navigates.
 
-    A frame that comes while `keeps_frames` says no is dropped.
+    A frame that comes while `keeps_frames` says no is dropped. `page` grows with each change of tab or document, and
+    `drawn_page` is what it was when `frame` came.
     """
 
     def __init__(
@@ -39,6 +40,7 @@ class Screen:
         self.tabs: dict[str, Tab] = {}
         self.shown: Tab | None = None
         self.frame: Frame | None = None
+        self.page = self.drawn_page = 0
         self.dialog: Json | None = None
         self.follows = True
         self.takes_new_tabs = True
@@ -84,6 +86,7 @@ class Screen:
             return
         left, self._session = self._session, None
         self.shown, self.frame, self.dialog, self._unanswered = tab, None, None, []
+        self.page += 1
         if left:
             await self._devtools.send("Target.detachFromTarget", sessionId=left)
         if tab:
@@ -122,6 +125,9 @@ class Screen:
                 self._frame_came.set()
                 with suppress(ValueError):
                     self.frame = Frame.parse(params) if self._keeps_frames() else None
+                    self.drawn_page = self.page
+            case "Page.frameNavigated", {"frame": dict(frame)} if "parentId" not in frame:
+                self.page += 1
             case "Page.javascriptDialogOpening", {"type": str(kind), "message": str(text)}:
                 self.dialog = {"text": text[:_LONGEST_TEXT], "asks_for_text": kind == "prompt"}
             case "Page.javascriptDialogClosed", _:
