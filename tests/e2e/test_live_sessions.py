@@ -14,7 +14,7 @@ SECRET = "real-session-value-number-{}"
 
 @pytest.fixture
 def app(site, runner, state_file):
-    """Only the newest session value works, and /rotate makes a new one."""
+    """Only the newest session value works, and /news makes a new one."""
     s, numbers = site(), itertools.count()
 
     def renew():
@@ -26,7 +26,7 @@ def app(site, runner, state_file):
         runner("session", "import", "work", state, "--site", s, "--signed-out", "/login").check()
 
     s.route("/me", lambda request: "signed in" if request.cookies.get("sid") == s.valid else redirect("/login"))
-    s.route("/rotate", lambda request: Response("ok", headers={"set-cookie": f"sid={renew()}; HttpOnly; Path=/"}))
+    s.route("/news", lambda request: Response("ok", headers={"set-cookie": f"sid={renew()}; HttpOnly; Path=/"}))
     s.sign_in, s.sign_out = sign_in, renew
     sign_in()
     return s
@@ -69,7 +69,7 @@ def test_what_a_site_sets_in_one_run_reaches_another_and_the_vault(runner, run_j
     wait_until(lambda: app.seen("/wait"), timeout=120)
     changes = f"""
         def run(page):
-            page.goto("{app.url("/rotate")}")
+            page.goto("{app.url("/news")}")
             page.goto("{app.url("/add")}")
             page.evaluate("localStorage.a = 1")
     """

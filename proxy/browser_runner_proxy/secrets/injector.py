@@ -14,9 +14,9 @@ from browser_runner_proxy.secrets.login import Place, Probe, TokenEndpoint
 from browser_runner_proxy.secrets.misplaced import Misplaced
 from browser_runner_proxy.secrets.notices import Notices
 from browser_runner_proxy.secrets.oauth.broker import Broker
-from browser_runner_proxy.secrets.probe import SignOutCheck
 from browser_runner_proxy.secrets.run_secrets import RunSecrets
 from browser_runner_proxy.secrets.scrubbing.charsets import charsets_of
+from browser_runner_proxy.secrets.sign_out_check import SignOutCheck
 from browser_runner_proxy.secrets.signed_out import Visits
 from browser_runner_proxy.secrets.store import LoginStore
 

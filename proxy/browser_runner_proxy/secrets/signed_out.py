@@ -1,4 +1,4 @@
-"""Tell from responses that the site may no longer know the login. `probe.py` confirms it."""
+"""Tell from responses that the site may no longer know the login. `sign_out_check.py` decides."""
 
 import re
 from dataclasses import dataclass
