@@ -40,13 +40,13 @@ def rootless_podman():
         podman = ["unshare", "--mount", "sh", "-ec", _AS_NOBODY, "sh", *podman]
     options = {"cwd": home, "env": {"PATH": os.environ["PATH"], "HOME": home, "XDG_RUNTIME_DIR": home, "TMPDIR": home}}
     host = f"unix://{home}/podman.sock"
-    service = subprocess.Popen([*podman, "system", "service", "--time=0", host], **options)
+    service = subprocess.Popen([*podman, "system", "service", "--time=0", host], process_group=0, **options)
     try:
         wait_until(lambda: (home / "podman.sock").exists() or service.poll(), 60)
         list(docker.APIClient(host, timeout=600).load_image(engine().api.get_image(image)))
         yield host
     finally:
-        service.terminate()
+        os.killpg(service.pid, signal.SIGKILL)  # It has forked, into its user namespace.
         service.wait()
         with suppress(FileNotFoundError):
             pause = int((home / "libpod/tmp/pause.pid").read_text())
