@@ -104,6 +104,7 @@ GET /index.php?route=/orders/cancel&id=7
 GET /unsubscribe/kQzXwPvTrmNbGhJdYsLa
 GET /requests?approve=7
 GET /my/api_key
+GET /api/keys/rotate
 GET /api/current-user/token
 GET /dashboards/7/generate-token
 GET /boards/7/public-link
@@ -154,6 +155,7 @@ PAGE_VIEWS = """
 /load.php?modules=mediawiki.action.delete /shop?sort_method=buy /api/items?include_deleted=true /catalog/blog/design
 /cart?shipping_method=send /api/sessions /acme/app/issues?labels=logout /users?delete=false
 /wp-admin/users.php?delete_count=1&update=del
+/rotate /photos/7/rotate
 /wiki/Delete /tags/remove /blog/how-to-delete /thumb?rotate=90&truncate=80 /pay?cancel_url=/cart
 /auth/me?t=1700000000000 /tokens/create /api/csrf_token
 /reports/7/export /share/0123456789abcdef0123 /admin/auth/user/0f8fad5b-d9cb-469f-a165-70867728950e/change

@@ -204,16 +204,16 @@ TEXT_FIELDS = (
 # A GET trips on one of these as its whole last step, or as the name of a field...
 GET_VERBS = (
     "delete del destroy remove purge erase wipe truncate revoke unsubscribe approve reject cancel refund disable "
-    "deactivate suspend ban terminate kill shutdown restart reboot uninstall publish unpublish regenerate rotate"
+    "deactivate suspend ban terminate kill shutdown restart reboot uninstall publish unpublish regenerate"
 )
-# ...though as names these more often size a text or turn a picture...
-GET_PARAMETERS = "truncate rotate"
+# ...though as a name this one more often sizes a text...
+GET_PARAMETERS = "truncate"
 # ...and on a name that starts with one of these, as `delete_all` does.
 GET_NAME_STARTS = "delete del destroy remove purge erase revoke logout signout logoff"
 # A GET also trips on a step that issues a key or a link: by naming one of these, or one of the next with a verb.
 ISSUED_BY_NAME = "apikey apitoken publiclink sharelink"
-ISSUED = "key token secret share"
-ISSUING = "create generate issue reset"
+ISSUED = "key keys token tokens secret secrets share"
+ISSUING = "rotate create generate issue reset"
 # A token that follows one of these in a path, or is in its query, signs the browser in.
 SIGN_IN_STEPS = "login signin logon autologin magic magiclink passwordless auth authenticate sso session"
 SIGN_IN_TOKENS = "token key ticket otp code hash jwt signature t"
