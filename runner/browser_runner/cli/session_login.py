@@ -25,6 +25,8 @@ from browser_runner.sandbox.job import Job
 from browser_runner.sessions.manage import Sessions
 from browser_runner.sessions.options import SessionOptions
 from browser_runner.sessions.script import SignInScript, parse_command
+from browser_runner.sessions.vault import Vault
+from browser_runner.store import runs
 from browser_runner.store.database import Store
 from browser_runner.terminal import one_line, say
 
@@ -143,6 +145,11 @@ def _check(store: Store, sessions: Sessions, name: str, reach: RunSpec) -> Seque
     from browser_runner.sandbox.engine import open_engine
 
     try:
+        # The run that has waited for this sign-in may keep its turn for hours.
+        if Vault(store).info(name).exclusive and any(
+            name in (run.session or "").split(", ") for run in runs.live(store)
+        ):
+            raise RunnerError("it is exclusive, and a run has it.")
         if not (store.settings.image or open_engine(store.settings).built_image()):
             raise RunnerError("the sandbox's image is not built yet.")
         say("Checking it in a sandbox...")

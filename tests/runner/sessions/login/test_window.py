@@ -12,7 +12,9 @@ from playwright.sync_api import Error
 from browser_runner.sessions.importers.read import read_login
 from browser_runner.sessions.vault import Vault
 from browser_runner.settings import load_settings
+from browser_runner.store import runs
 from browser_runner.store.database import Store
+from browser_runner.store.ids import new_id
 from browser_runner_proxy.policy.sites import Site
 from tests.support.desktop import Desktop
 from tests.support.site import Response, redirect
@@ -35,8 +37,8 @@ def desktop(tmp_path_factory):
 
 @pytest.fixture
 def begin(runner, desktop):
-    def begin(url, **options):
-        command = runner.start("session", "login", "work", url, env=desktop.env, **options)
+    def begin(url, *flags, **options):
+        command = runner.start("session", "login", "work", url, *flags, env=desktop.env, **options)
         command.wait_for("press Enter")
         return command
 
@@ -179,6 +181,17 @@ def test_giving_up_leaves_the_earlier_login_and_no_profile(begin, desktop, site,
     result = command.wait().check({"window": 4, signal.SIGINT: 130, signal.SIGKILL: -9}[ending])
     assert "Traceback" not in result.stderr
     assert [each.value for each in stored().cookies] == ["earlier"]
+
+
+def test_a_sign_in_does_not_wait_for_the_run_that_has_an_exclusive_session(begin, desktop, site):
+    app = site()
+    app.route("/", "<p>Inbox", headers={"set-cookie": "sid=abc"})
+    with Store.open(load_settings()) as store, runs.register(store, new_id(), "agent", "work"):
+        command = begin(app.url("/"), "--exclusive")
+        with desktop.person() as tab:
+            tab.wait_for_selector("text=Inbox")
+        command.send("\n")
+        assert "not checked: it is exclusive" in command.wait().check().stderr
 
 
 def test_a_browser_that_quits_stores_nothing(begin, desktop, site):
