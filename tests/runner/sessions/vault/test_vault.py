@@ -222,7 +222,7 @@ def test_the_refresh_lock_and_updates_hold_across_processes(vault, python):
                 now = held.read().login.user_agent or ""
                 await asyncio.sleep(0.002)
                 held.update(lambda old: old.advanced(replace(old.login, user_agent=now + "x")))
-            held.update(lambda old: old.advanced(replace(old.login, signed_out=(old.login.signed_out or "") + "y")))
+            held.update(lambda old: old.advanced(replace(old.login, start_url=(old.login.start_url or "") + "y")))
     async def main():
         async with vault.lease("app", "agent", str(os.getpid())) as held:
             await asyncio.gather(count(held), count(held))
@@ -230,7 +230,7 @@ def test_the_refresh_lock_and_updates_hold_across_processes(vault, python):
     asyncio.run(main())
     """)
     process.stdout.read()
-    assert (vault.export("app").user_agent, vault.export("app").signed_out) == ("x" * 40, "y" * 40)
+    assert (vault.export("app").user_agent, vault.export("app").start_url) == ("x" * 40, "y" * 40)
 
 
 async def test_a_killed_holder_frees_its_locks_at_once(sqlite_store, python, monkeypatch):
