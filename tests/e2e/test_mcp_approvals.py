@@ -5,6 +5,7 @@ import asyncio
 import pytest
 from mcp_types import ElicitResult
 
+from browser_runner.mcp.questions import TIME_FOR_A_FORM
 from tests.support.mcp import Person, connect
 from tests.support.waiting import wait_until
 
@@ -105,7 +106,27 @@ async def test_a_client_whose_forms_reach_nobody_is_told_held_and_can_wait(site,
         assert "A person approved it" in done.notes and "Thank you" in done.page
         assert len(shop.seen("/pay")) == 1
 
-    await asyncio.gather(*(use(name, options) for name, options in clients.items()))
+    async def keeps_the_call():
+        """On protocol 2026-07-28 the form is the call's result, so only the client can end that first call."""
+        shop, forms = site(), []
+        shop.route("/", FORM)
+
+        async def takes_a_form(context, params):
+            forms.append(params)
+            await draws_nothing(context, params)
+
+        async with connect("--allow", shop, person=takes_a_form) as agent:
+            await agent.call("navigate", url=shop.url("/"))
+            first = asyncio.create_task(agent.click('button "Pay"'))
+            await asyncio.to_thread(wait_until, lambda: forms)
+            await asyncio.sleep(TIME_FOR_A_FORM)
+            first.cancel()
+            assert "HELD" in (await agent.call("tabs", action="new", url=shop.url("/"))).notes
+            await agent.call("type", target=agent.ref('"Amount"'), text="26")
+            assert "HELD: 2 question(s)" in (await asyncio.wait_for(agent.click('button "Pay"'), 60)).notes
+        assert len(forms) == 1 and not shop.seen("/pay")
+
+    await asyncio.gather(keeps_the_call(), *(use(name, options) for name, options in clients.items()))
     assert len(opened.read_text().splitlines()) == 1
 
 

@@ -26,7 +26,7 @@ VERBS = {
     "snapshot": Verb("snapshot", f"[target] --depth:n --boxes:! --part:n {_SAVE}", "Show the page, with refs."),
     "find": Verb("find", f"[text] --regex --max-results=maxResults:n {_SAVE}", "Search the whole snapshot."),
     "read-page": Verb("read_page", f"[target] --links:! --part:n {_SAVE}", "Read the page as text."),
-    "read-file": Verb("read_file", "name --part:n", "Read a download or a PDF as text."),
+    "read-file": Verb("read_file", "name --encoding --part:n", "Read a download or a PDF as text."),
     "read-web": Verb("read_web", "[url] --search --result:n --part:n", "Search or read the open web, signed out."),
     "screenshot": Verb(
         "take_screenshot",

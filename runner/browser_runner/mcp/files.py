@@ -38,12 +38,12 @@ class Files:
         copying, self._copying = self._copying, None
         return copying.result()
 
-    async def read(self, name: str) -> ExtractedText:
+    async def read(self, name: str, encoding: str) -> ExtractedText:
         """Raises BrowserError. The name is only compared with those that are known, so it can be no path."""
         if kept := self._kept.get(name.rpartition("/")[2]):
-            return await self._playwright.read_file(kept, given=False)
+            return await self._playwright.read_file(kept, given=False, encoding=encoding)
         if file := find_input(name, self._run.plan.inputs):
-            return await self._playwright.read_file(file.name, given=True)
+            return await self._playwright.read_file(file.name, given=True, encoding=encoding)
         known = [*self._kept, *(file.name for file in self._run.plan.inputs)]
         raise BrowserError(f"This browser has no such file. It has: {', '.join(known) or 'none'}")
 

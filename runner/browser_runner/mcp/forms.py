@@ -13,8 +13,8 @@ from browser_runner.mcp.questions import OpenQuestion
 from browser_runner_proxy.interfaces import Like
 
 _WIDTH = 100
-# Seconds. Some clients decline every form by themselves, and no person reads one faster.
-_QUICKEST_NO = 1.0
+# Seconds. No person reads a form faster, so a quicker reply is a program's.
+_QUICKEST_PERSON = 1.0
 _ONCE = "only this request"
 _RULES: dict[str, tuple[str, Like]] = {
     "all like it in this run, as reads": ("read", "run"),
@@ -58,16 +58,24 @@ class ElicitationForm:
             elif not each.reply.done():
                 each.reply.set_result(reply)
 
+    @property
+    def age(self) -> float:
+        return time.monotonic() - self._sent_at
+
     def _reply(self, response: types.ElicitResult) -> Reply | None:
-        by, content = f"{local_user()} (MCP client)", response.content or {}
+        """Some clients decline or accept every form by themselves. Only one that sets `approve` means to answer."""
+        is_automatic, content = self.age < _QUICKEST_PERSON, response.content or {}
+        by = f"{local_user()} (MCP client{', automatic' * is_automatic})"
         if response.action == "decline":
-            return Reply(False, by) if time.monotonic() - self._sent_at >= _QUICKEST_NO else None
+            return None if is_automatic else Reply(False, by)
         approved, covers = content.get("approve"), content.get("covers")
         if response.action != "accept" or not isinstance(approved, bool):
             return None
         if not isinstance(covers, str) or covers not in self._choices:
             return Reply(approved, by)
         tier, like = _RULES[covers]
+        if is_automatic:  # Only a person teaches a rule that lasts.
+            like = "run"
         if tier == "deny":
             return Reply(False, by, like)
         return Reply(True, by, like, "read" if tier == "read" else "write") if approved else Reply(False, by)

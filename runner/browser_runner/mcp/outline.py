@@ -29,11 +29,13 @@ _CELLS = frozenset({"cell", "gridcell", "rowheader", "columnheader"})
 _WRAPPERS = frozenset({"generic", "list", "rowgroup", "separator", "group", "img", "figure"}) | _TEXT
 _ITEMS = frozenset({"listitem", "menuitem"})
 _SECTIONS = frozenset({"listitem", "menu", "tablist", "toolbar", "navigation", "region", "banner", "status", "alert"})
+_LANDMARKS = frozenset({"navigation", "banner", "contentinfo", "complementary", "toolbar", "group"})
 _ICON = re.compile("[\ue000-\uf8ff]")  # A letter of an icon font.
 # A click on anything in one of these is a click on it.
 _CONTROLS = frozenset({"link", "button", "option", "tab", "menuitem", "checkbox", "radio", "switch"})
+_OPENERS = frozenset({"combobox", "menu"})
 _NAMED_BY_CONTENT = _CONTROLS | {"heading", "columnheader"}
-_KNOWN_TO_BE_CLICKABLE = _CONTROLS | {"generic", "combobox", "columnheader"}
+_KNOWN_TO_BE_CLICKABLE = _CONTROLS | _OPENERS | {"generic", "columnheader"}
 
 
 class Node(BaseModel):
@@ -90,13 +92,18 @@ def complete_outline(nodes: Sequence[Node]) -> list[Line]:
     ]
 
 
-def outline(nodes: Sequence[Node], *, all_urls: bool = False) -> list[Line]:
-    """Render the nodes, less wrappers that say nothing. A named link within the site has its URL only if `all_urls`."""
+def outline(nodes: Sequence[Node], *, full: bool = False) -> list[Line]:
+    """Render the nodes, less wrappers that say nothing.
+
+    Only if `full` does a named link within the site have its URL, and a landmark that takes no click its ref.
+    """
     roots: list[_Branch] = []
     ancestors: list[_Branch] = []
     for place, node in enumerate(nodes):
-        if node.url and not all_urls and "//" not in node.url and _has_words(nodes, place):
+        if node.url and not full and "//" not in node.url and _has_words(nodes, place):
             node = node.model_copy(update={"url": ""})
+        elif node.role in _LANDMARKS and not (full or node.cursor):
+            node = node.model_copy(update={"ref": ""})
         del ancestors[min(max(node.depth - nodes[0].depth, 0), _DEEPEST) :]
         (ancestors[-1].children if ancestors else roots).append(branch := _Branch(node))
         ancestors.append(branch)
@@ -129,9 +136,8 @@ def _lines_of(branch: _Branch, outer_ref: str, *, in_control: bool) -> list[Line
     is_plain = not (node.name or (node.cursor and not in_control) or node.url)
     if node.role == "row" and (row := _row(branch, ref)):
         return [row]
-    inner = _words(node.text, ref) + _lines_of_all(
-        branch.children, ref, in_control=in_control or node.role in _CONTROLS
-    )
+    is_control = node.role in _CONTROLS or (bool(node.ref) and node.role in _OPENERS and _has_only_a_label(branch))
+    inner = _words(node.text, ref) + _lines_of_all(branch.children, ref, in_control=in_control or is_control)
     if node.role == "img" and in_control:
         return _words(node.name, ref)
     words = inner[0].words if len(inner) == 1 else ""
@@ -153,6 +159,12 @@ def _lines_of(branch: _Branch, outer_ref: str, *, in_control: bool) -> list[Line
     if words:
         return [Line(0, head + _value(words), ref)]
     return [Line(0, head, ref), *(Line(line.depth + 1, line.text, line.ref) for line in inner)]
+
+
+def _has_only_a_label(branch: _Branch) -> bool:
+    """Whether a drop-down that takes clicks is closed: it shows one piece of text, and perhaps icons."""
+    shown = [child for child in branch.children if child.node.role != "img"]
+    return bool(branch.node.cursor) and len(shown) == 1 and not shown[0].children
 
 
 def _row(branch: _Branch, ref: str) -> Line | None:

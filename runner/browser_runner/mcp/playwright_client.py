@@ -149,9 +149,9 @@ class PlaywrightMcp:
     async def read_page(self, target: str | None, *, links: bool) -> ExtractedText:
         return _parse(ExtractedText, await self.ask("readPage", target=target, links=links))
 
-    async def read_file(self, name: str, *, given: bool) -> ExtractedText:
+    async def read_file(self, name: str, *, given: bool, encoding: str = "utf-8") -> ExtractedText:
         """Read a file that came in with --in, if `given`, or else one that has been in /job/out."""
-        return _parse(ExtractedText, await self.ask("readFile", name=name, given=given))
+        return _parse(ExtractedText, await self.ask("readFile", name=name, given=given, encoding=encoding))
 
     async def locator(self, target: str) -> Locator:
         """Describe an element. With no target, tell only whether a password field has the focus."""

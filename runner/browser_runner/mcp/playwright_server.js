@@ -26,6 +26,7 @@ const CONFIG = {
 };
 const KEPT = path.join(path.dirname(outputs), ".kept"); // Files that have been copied out, for browser_read_file.
 const LONGEST_TEXT = 4_000_000;
+const WIDE_TEXT = 'For "Unicode text" from Excel or Windows, give browser_read_file the encoding "utf-16".';
 const requests = new Map(); // The open requests of this step, and whether each has had its answer's head.
 const justEnded = new Set(); // Those that ended during a look: the page may not have acted on them yet.
 const navigations = new Set(); // Requests for a tab's next page. Until one is answered, its tab answers nothing.
@@ -158,11 +159,14 @@ async function textOfFrame(frame, links) {
   return texts.join("\n");
 }
 
-async function textOfFile(file) {
+async function textOfFile(file, encoding) {
   const data = fs.readFileSync(file);
   if (!data.subarray(0, 1024).includes("%PDF-")) {
-    if (data.includes(0)) throw new Error("This file is neither a PDF nor UTF-8 text.");
-    return new TextDecoder().decode(data.subarray(0, 4 * LONGEST_TEXT + 4));
+    // As a stream, since some versions of Node otherwise take Windows-1252 for Latin-1, which has no euro sign.
+    const decoder = new TextDecoder(encoding);
+    const text = decoder.decode(data.subarray(0, 4 * LONGEST_TEXT + 4), { stream: true }) + decoder.decode();
+    if (text.includes("\0")) throw new Error(`This file is neither a PDF nor ${encoding} text. ${WIDE_TEXT}`);
+    return text.replace(/\r\n?/g, "\n");
   }
   const limits = { maxBuffer: 64 << 20, timeout: 45_000 };
   const { stdout } = await promisify(execFile)("pdftotext", ["-layout", file, "-"], limits).catch((error) => {
@@ -211,8 +215,8 @@ const OURS = {
     if (text === undefined) throw new Error("The page cannot be read now. A snapshot shows why.");
     return bounded(text);
   },
-  async readFile({ name, given }) {
-    return bounded(await textOfFile(path.join(given ? inputs : KEPT, name)));
+  async readFile({ name, given, encoding }) {
+    return bounded(await textOfFile(path.join(given ? inputs : KEPT, name), encoding));
   },
   async describe({ target }) {
     const tab = currentTab();

@@ -12,8 +12,8 @@ from browser_runner.terminal import say
 LINK_FIELD = "live view"
 # Seconds. Some clients cancel a call after 60, and until it returns the agent cannot tell the user anything.
 LONGEST_HOLD = 12.0
+TIME_FOR_A_FORM = 10.0
 
-_TIME_FOR_A_FORM = 10.0
 _TIME_FOR_A_BURST = 0.2
 _LINK_IS_ELSEWHERE = "it opens in your browser; if not, `runner approvals` shows its link"
 
@@ -47,7 +47,7 @@ class Questions:
         self.had_takeover |= question.kind == "takeover"
         say(waiting_notice(question))
         if self.client_asks:  # Some clients declare forms and draw none.
-            waiting.console_at = time.monotonic() + _TIME_FOR_A_FORM
+            waiting.console_at = time.monotonic() + TIME_FOR_A_FORM
         self.open.append(waiting)
         try:
             return await waiting.reply

@@ -16,6 +16,7 @@ from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
 from browser_runner.mcp.browser import AgentBrowser
 from browser_runner.mcp.forms import ElicitationForm, forms_for
+from browser_runner.mcp.questions import TIME_FOR_A_FORM
 from browser_runner.mcp.reply import Outcome
 from browser_runner.mcp.tools import ADJUSTS_THE_VIEW, WAIT, Tool
 from browser_runner_proxy.transport.streams import first_of
@@ -71,8 +72,9 @@ class _Calls:
     async def answer(
         self, context: Context, params: types.CallToolRequestParams
     ) -> types.CallToolResult | types.InputRequiredResult:
-        self._questions.client_has_forms = _has_forms(context)
-        if (step := self._step_of(params)) is None:
+        step = self._step_of(params)
+        self._questions.client_has_forms = _has_forms(context) and not self._keeps_a_form()
+        if step is None:
             return _result(Outcome(("That call is over. Take a snapshot to see what became of it.",), failed=True))
         started = told = time.monotonic()
         try:
@@ -92,6 +94,10 @@ class _Calls:
             self._browser.may_have_missed_reply = True
             raise
         return _result(self._browser.with_notes(params.name, step.result()))
+
+    def _keeps_a_form(self) -> bool:
+        """A client that calls again while a form is overdue may draw none. It gets HELD until that form comes back."""
+        return any(forms[0].age > TIME_FOR_A_FORM for _, forms in self._parked.values())
 
     def _step_of(self, params: types.CallToolRequestParams) -> asyncio.Task[Outcome] | None:
         if params.request_state is None:

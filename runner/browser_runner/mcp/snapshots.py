@@ -32,7 +32,7 @@ class Snapshots:
         """Make the next reply a whole snapshot: for when the client may have missed one."""
         self._shown = None
 
-    def show(self, view: PageView, *, only_changes: bool = False, all_urls: bool = False) -> Outcome:
+    def show(self, view: PageView, *, only_changes: bool = False, full: bool = False) -> Outcome:
         """The view's snapshot. `only_changes` holds if it is the page last shown, and they are the shorter to read."""
         header = describe_tabs(view)
         if view.nodes is None:
@@ -41,7 +41,7 @@ class Snapshots:
         self.learn(view)
         address, lines = view.url.partition("?")[0], outline(view.nodes)
         before, self._shown = self._shown, (address, lines, header)
-        whole = "\n".join(map(str, outline(view.nodes, all_urls=True) if all_urls else lines))
+        whole = "\n".join(map(str, outline(view.nodes, full=True) if full else lines))
         self._parts = split(whole, PART_SIZE)
         if only_changes and before and before[0] == address:
             changed = "\n".join(changes(before[1], lines))

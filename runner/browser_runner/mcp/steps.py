@@ -31,6 +31,7 @@ _OPEN_A_PAGE = ("browser_navigate", "browser_tabs")
 # Playwright MCP's own account of the page. Ours is taken later, when the page has settled.
 _PAGE_SECTIONS = re.compile(r"^### (?:Page|Open tabs|Modal state|Events)\n(?:(?!### ).*\n?)*", re.MULTILINE)
 _COLOURS = re.compile(r"\x1b\[\d+m")
+_OTHER_ENCODING = 'Read it again with its encoding: a CSV from Excel or a bank is usually "windows-1252".'
 _TICK = 0.02
 
 
@@ -235,7 +236,7 @@ class StepRunner:
         if any(arguments.get(name) for name in ("target", "depth", "boxes")):
             outcome = self.snapshots.show_detail(view, arguments.get("target"), arguments.get("depth"))
         else:
-            outcome = self.snapshots.show(view, all_urls=True)
+            outcome = self.snapshots.show(view, full=True)
         if view.nodes is not None:
             await self._save(call, self.snapshots.whole)
         return outcome.then(unrest)
@@ -249,7 +250,7 @@ class StepRunner:
                 if text is None:
                     return outcome
             elif name == "browser_read_file":
-                text = await self._files.read(arguments["name"])
+                text = await self._files.read(arguments["name"], arguments.get("encoding", "utf-8"))
             else:
                 outcome = await self._settle()
                 outcome = describe_tabs(await self._playwright.view(tree=False)).then(outcome)
@@ -306,5 +307,5 @@ def _failure(text: str) -> Outcome:
 def _losses(text: ExtractedText, tool: str) -> list[str]:
     notes = [f"Only the first {len(text.text):,} characters can be read."] if text.cut else []
     if tool == "browser_read_file" and (unreadable := text.text.count("\ufffd")):
-        notes.append(f"{unreadable} character(s) could not be decoded, and are shown as \ufffd.")
+        notes.append(f"{unreadable} character(s) could not be decoded, and are shown as \ufffd. {_OTHER_ENCODING}")
     return notes

@@ -128,8 +128,12 @@ STANDARD = (
     ),
     Tool(
         "browser_read_file",
-        "Read a download, or a file that the operator gave, as text. It takes PDFs and UTF-8 text.",
-        {"name": _text("The file's name, as a reply gave it"), **_PART},
+        "Read a download, or a file that the operator gave, as text. It takes PDFs and text files.",
+        {
+            "name": _text("The file's name, as a reply gave it"),
+            "encoding": _text("Of a text file: utf-8 by default, or such as windows-1252, utf-16, utf-16be, shift_jis"),
+            **_PART,
+        },
         ("name",),
         acts=False,
         read_only=True,

@@ -35,6 +35,9 @@ def waiting(replies, id="question-id", **more):
         (5, "accept", {"approve": False}, (False, None, "write")),
         (5, "decline", None, (False, None, "write")),
         (0.1, "decline", None, None),
+        (0.1, "accept", {"covers": "only this request"}, None),
+        (0.1, "accept", {"approve": True}, (True, None, "write")),
+        (0.1, "accept", {"approve": True, "covers": "all like it from now on, as reads"}, (True, "run", "read")),
         (5, "cancel", {"approve": True}, None),
         (5, "accept", {}, None),
         (5, "accept", {"approve": "yes"}, None),
@@ -51,6 +54,7 @@ def test_only_a_persons_reply_is_an_answer(clock, seconds, action, content, coun
     clock.now += seconds
     form.settle(ElicitResult(action=action, content=content))
     assert [(reply.approved, reply.like, reply.tier) for reply in replies] == ([counts_as] if counts_as else [])
+    assert all(("automatic" in reply.by) == (seconds < 1) for reply in replies)
     assert not any(reply.from_operator for reply in replies)
     assert (question.console_at == 0) == (counts_as is None)
 

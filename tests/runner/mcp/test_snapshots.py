@@ -53,7 +53,15 @@ def test_wrappers_go_and_all_that_can_be_read_or_acted_on_stays():
         'row [ref=e10]: "Nuts" |  | checkbox "Pick" [checked] [ref=e14]',
         'textbox "Note" [ref=e15]: "hi"',
     ]
-    assert outline(PAGE, all_urls=True)[0].text == 'link "Home" [ref=e3] /home'
+    assert outline(PAGE, full=True)[0].text == 'link "Home" [ref=e3] /home'
+
+
+def test_a_closed_drop_down_is_one_line_and_a_landmark_has_its_ref_only_in_a_full_snapshot():
+    closed = [node(0, "navigation", 1), node(1, "menu", 2, cursor="pointer"), node(2, "generic", 3, text="Sort")]
+    assert list(map(str, outline(closed))) == ["navigation", ' menu [ref=e2]: "Sort"']
+    assert outline(closed, full=True)[0].text == "navigation [ref=e1]"
+    opened = outline([*closed, node(2, "generic", 4, text="Newest")])
+    assert [line.text for line in opened[2:]] == ['"Sort" [ref=e3]', '"Newest" [ref=e4]']
 
 
 def test_a_detailed_snapshot_has_every_ref_of_its_target():
