@@ -35,6 +35,7 @@ async def test_pages_and_files_are_read_as_text(site, tmp_path):
     given.write_text("".join(f"line {number}\n" for number in range(3000)))
     app.route("/", PAGE)
     files = {"invoice.pdf": pdf("Total due: 812"), "broken.pdf": b"%PDF-1.4 no more", "data.zip": b"PK\3\4\0\0"}
+    files["stray.txt"] = b"Total\0 due"
     encodings = ("utf-8-sig", "utf-16", "windows-1252")
     files |= {f"{name}.csv": "Payee;Sum\r\nCafé;€5\r\n".encode(name) for name in encodings}
     for name, data in files.items():
@@ -62,8 +63,9 @@ async def test_pages_and_files_are_read_as_text(site, tmp_path):
             read = await agent.call("read_file", name=f"{name}.csv", **encoding)
             assert read.page == "### Text\nPayee;Sum\nCafé;€5\n"
         assert '"windows-1252"' in (await agent.call("read_file", name="windows-1252.csv")).notes
+        assert (await agent.call("read_file", name="stray.txt")).page.endswith("Total\ufffd due")
         problems = {
-            "utf-16.csv": 'the encoding "utf-16"',
+            "utf-16.csv": 'is "utf-16"',
             "broken.pdf": "could not be read",
             "data.zip": "neither a PDF nor utf-8 text",
             "../../tmp/sandbox/state.json": "no such file. It has: rows.csv",

@@ -1,6 +1,7 @@
 """A reply shows the page that a step led to, whatever schedules the work, or says that the page is still changing."""
 
 import asyncio
+import time
 
 import pytest
 
@@ -78,3 +79,20 @@ async def test_a_reply_is_never_stale(site):
         assert "keeps changing" in (await agent.click('button "Tick"')).notes
         quiet = await agent.click('button "Quiet"')
         assert "keeps changing" in quiet.notes and "Pressed" in quiet.page
+
+
+async def test_a_saved_job_waits_for_a_single_page_app_to_draw(site, runner, tmp_path):
+    """Both views have a Next button, and the URL changes before the view does."""
+    app, job = site(), tmp_path / "job.py"
+    script = """let shown = 1; async function next() {
+        history.pushState(0, '', `/${shown + 1}`);
+        shown = await (await fetch(`/view?n=${shown + 1}`)).json();
+        document.querySelector('h1').textContent = `View ${shown}`; }"""
+    app.route("/", f'<h1>View 1</h1><button onclick="next()">Next</button><script>{script}</script>')
+    app.route("/view", lambda request: time.sleep(0.8) or request.query["n"])
+    async with connect("--allow", app, "--save-job", job) as agent:
+        await agent.call("navigate", url=app.url("/"))
+        for _ in range(2):
+            await agent.click('button "Next"')
+    assert "View 3" in runner("run", "--allow", app, job).check().stdout
+    assert [request.query["n"] for request in app.seen("/view")] == ["2", "3"] * 2

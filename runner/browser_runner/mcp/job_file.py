@@ -16,6 +16,27 @@ from browser_runner.mcp.playwright_client import BrowserError, PageView, Playwri
 from browser_runner.terminal import say
 
 _HEAD = '''"""The steps that an agent took. Give it to `runner run`, with the options that its browser had."""\n\n'''
+_SETTLE = '''\
+def run(page):
+    context, requests = page.context, set()
+    context.on('request', lambda request: request.resource_type in ('fetch', 'xhr', 'script') and requests.add(request))
+    context.on('requestfinished', lambda request: requests.discard(request))
+    context.on('requestfailed', lambda request: requests.discard(request))
+
+    def settled_text():
+        """A single-page app draws after its URL has changed. Wait up to 10 s for its requests and its text to rest."""
+        page.wait_for_load_state()
+        text = None
+        for _ in range(40):
+            before, text = text, None if requests else page.locator(':root').inner_text()
+            if text is not None and text == before:
+                return text
+            page.wait_for_timeout(250)
+        print('The page was still changing after 10 s.', file=sys.stderr)
+        requests.clear()
+        return page.locator(':root').inner_text()
+
+'''
 _LOCATOR_PARTS = frozenset(
     {"locator", "filter", "nth", "first", "last", "content_frame", "frame_locator"}
     | {f"get_by_{way}" for way in ("role", "text", "label", "placeholder", "alt_text", "title", "test_id")}
@@ -127,6 +148,8 @@ class JobFile:
             step.after.append(f"page = context.{'new_page()' if current is None else f'pages[{current}]'}")
         elif effects.used_messages:
             step.after.append("page.wait_for_timeout(1000)  # For a WebSocket or a worker.")
+        elif "page.expect_navigation()" in step.waits and not after.dialogs:
+            step.after.append("settled_text()")
         self._steps.append(step)
         self._write()
 
@@ -184,11 +207,11 @@ class JobFile:
 
     def _write(self) -> None:
         body = [line for step in self._steps for line in step.source()]
-        if any("context." in line for line in body):
-            body.insert(0, "context = page.context")
-        body += ["page.wait_for_load_state()", "return page.locator(':root').inner_text()"]
+        if body[-1:] == ["settled_text()"]:
+            body.pop()
+        body.append("return settled_text()")
         imports = "".join(f"{line}\n" for use, line in _IMPORTS.items() if any(use in each for each in body))
-        source = f"{_HEAD}{imports}".rstrip() + "\n\n\ndef run(page):\n" + "".join(f"    {line}\n" for line in body)
+        source = f"{_HEAD}import sys\n{imports}\n\n{_SETTLE}" + "".join(f"    {line}\n" for line in body)
         try:
             with tempfile.NamedTemporaryFile("w", encoding="utf-8", dir=self._path.parent, delete=False) as file:
                 file.write(source)

@@ -19,6 +19,7 @@ _STATES = ("checked", "disabled", "expanded", "active", "invalid", "level", "pre
 _DEEPEST = 100
 _LONGEST_ROW = 1000
 _LONGEST_URL = 100
+_LONG_NAME = 40
 _REMOVED_LINES_SHOWN = 3
 _REMINDER = 80  # How much is shown of a line that the reader has seen before.
 
@@ -30,6 +31,7 @@ _WRAPPERS = frozenset({"generic", "list", "rowgroup", "separator", "group", "img
 _ITEMS = frozenset({"listitem", "menuitem"})
 _SECTIONS = frozenset({"listitem", "menu", "tablist", "toolbar", "navigation", "region", "banner", "status", "alert"})
 _LANDMARKS = frozenset({"navigation", "banner", "contentinfo", "complementary", "toolbar", "group"})
+_QUOTED = re.compile(r'"([^"]*)"')
 _ICON = re.compile("[\ue000-\uf8ff]")  # A letter of an icon font.
 # A click on anything in one of these is a click on it.
 _CONTROLS = frozenset({"link", "button", "option", "tab", "menuitem", "checkbox", "radio", "switch"})
@@ -155,10 +157,18 @@ def _lines_of(branch: _Branch, outer_ref: str, *, in_control: bool) -> list[Line
         return []
     if words and node.role in _NAMED_BY_CONTENT and (not node.name or words in node.name):
         return [Line(0, _head(node.model_copy(update={"name": node.name or words}), _LONGEST_URL), ref)]
+    if len(node.name) > _LONG_NAME and node.role in ("heading", "generic") and _spell_out(inner, node.name):
+        node = node.model_copy(update={"name": ""})
     head = _head(node, _LONGEST_URL)
     if words:
         return [Line(0, head + _value(words), ref)]
     return [Line(0, head, ref), *(Line(line.depth + 1, line.text, line.ref) for line in inner)]
+
+
+def _spell_out(lines: Sequence[Line], name: str) -> bool:
+    """Whether the lines quote the whole name, piece by piece, as they do when it was made from them."""
+    pieces = (first[1] for line in lines[:20] if (first := _QUOTED.search(line.text)))
+    return " ".join(pieces) == name
 
 
 def _has_only_a_label(branch: _Branch) -> bool:

@@ -26,7 +26,7 @@ const CONFIG = {
 };
 const KEPT = path.join(path.dirname(outputs), ".kept"); // Files that have been copied out, for browser_read_file.
 const LONGEST_TEXT = 4_000_000;
-const WIDE_TEXT = 'For "Unicode text" from Excel or Windows, give browser_read_file the encoding "utf-16".';
+const OTHER_ENCODING = 'If it is text, give browser_read_file its encoding: Excel\'s "Unicode text" is "utf-16".';
 const requests = new Map(); // The open requests of this step, and whether each has had its answer's head.
 const justEnded = new Set(); // Those that ended during a look: the page may not have acted on them yet.
 const navigations = new Set(); // Requests for a tab's next page. Until one is answered, its tab answers nothing.
@@ -165,8 +165,9 @@ async function textOfFile(file, encoding) {
     // As a stream, since some versions of Node otherwise take Windows-1252 for Latin-1, which has no euro sign.
     const decoder = new TextDecoder(encoding);
     const text = decoder.decode(data.subarray(0, 4 * LONGEST_TEXT + 4), { stream: true }) + decoder.decode();
-    if (text.includes("\0")) throw new Error(`This file is neither a PDF nor ${encoding} text. ${WIDE_TEXT}`);
-    return text.replace(/\r\n?/g, "\n");
+    if (text.replace(/[\0\ufffd]/g, "").length < 0.75 * text.length)
+      throw new Error(`This file is neither a PDF nor ${encoding} text. ${OTHER_ENCODING}`);
+    return text.replace(/\r\n?/g, "\n").replaceAll("\0", "\ufffd");
   }
   const limits = { maxBuffer: 64 << 20, timeout: 45_000 };
   const { stdout } = await promisify(execFile)("pdftotext", ["-layout", file, "-"], limits).catch((error) => {

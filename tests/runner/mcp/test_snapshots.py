@@ -64,6 +64,13 @@ def test_a_closed_drop_down_is_one_line_and_a_landmark_has_its_ref_only_in_a_ful
     assert [line.text for line in opened[2:]] == ['"Sort" [ref=e3]', '"Newest" [ref=e4]']
 
 
+def test_a_long_name_is_left_out_only_if_its_lines_say_all_of_it():
+    said = "commented on the rotation of the backup keys"
+    inner = [node(1, "link", 2, name="Ann"), node(1, "text", text=said)]
+    assert outline([node(0, "heading", 1, name=f"Ann {said}"), *inner])[0].text == "heading [ref=e1]"
+    assert "today" in outline([node(0, "heading", 1, name=f"Ann {said} today"), *inner])[0].text
+
+
 def test_a_detailed_snapshot_has_every_ref_of_its_target():
     shown = Snapshots().show_detail(view(PAGE), "e10", None).page
     assert [number for number in range(1, 16) if f"[ref=e{number}]" in shown] == [10, 11, 12, 13, 14]
