@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Self
 
+from browser_runner.errors import InputError
 from browser_runner.sandbox.emulation import Emulation, choose_emulation
 from browser_runner.sandbox.engine import open_engine
 from browser_runner.sandbox.forms import Form
@@ -23,6 +24,14 @@ class PendingSandbox:
     authority: "Authority"
     # Set by a pool, which has connected to the sandbox to warm it, and which removes it.
     opened: "Sandbox | None" = None
+    has_job_packages: bool = False
+
+    def ignores_header(self, job: Job) -> bool:
+        """Whether the job's `# /// script` header asks for packages that were not added to this sandbox's image."""
+        try:
+            return not self.has_job_packages and job.packages is not None
+        except InputError:  # A header that is not used may name what we would refuse to install, such as a URL.
+            return True
 
     def __enter__(self) -> Self:
         return self
@@ -39,7 +48,9 @@ def prestart_sandbox(
     run_id = new_id()
     form = job.form if job else Form.SYNC  # With the job still unknown, the commonest.
     warmed = form if harness and form in (Form.SYNC, Form.ASYNC) else None
-    spec = SandboxSpec(run_id, image, warmed, emulation or choose_emulation(), job.packages if job else None)
+    can_add_packages = settings.engine == "docker" and not (image or settings.image)
+    packages = job.packages if job and can_add_packages else None
+    spec = SandboxSpec(run_id, image, warmed, emulation or choose_emulation(), packages)
     launch = open_engine(settings).launch(spec)
     try:
         from browser_runner_proxy.transport.authority import Authority
@@ -49,4 +60,4 @@ def prestart_sandbox(
     except BaseException:
         launch.discard()
         raise
-    return PendingSandbox(run_id, launch, authority)
+    return PendingSandbox(run_id, launch, authority, has_job_packages=packages is not None)

@@ -1,12 +1,16 @@
 """Packages that the operator or a job adds to the image."""
 
 import json
+from dataclasses import replace
+from unittest.mock import Mock
 
 import pytest
 
 from browser_runner.errors import InputError
+from browser_runner.run import pending
 from browser_runner.sandbox.job import Job
 from browser_runner.sandbox.packages import Packages
+from browser_runner.settings import load_settings
 
 
 def packages_of(*dependencies):
@@ -30,3 +34,25 @@ def test_a_jobs_header_names_wheels_other_than_playwright():
 def test_a_header_can_name_no_option_path_or_url(text):
     with pytest.raises(InputError, match=r"job\.py, in its"):
         packages_of(text)
+
+
+@pytest.mark.parametrize(
+    ("dependency", "image", "settings", "is_pooled", "is_ignored"),
+    [
+        ("lxml", None, {}, False, False),
+        ("lxml", "mine", {}, False, True),
+        ("lxml", None, {"image": "mine"}, False, True),
+        ("lxml", None, {"engine": "kubernetes"}, False, True),
+        ("lxml", None, {}, True, True),
+        ("a @ https://files.test/a.zip", "mine", {}, False, True),
+        ("playwright", "mine", {}, False, False),
+    ],
+)
+def test_a_sandbox_knows_when_it_ignores_a_header(monkeypatch, dependency, image, settings, is_pooled, is_ignored):
+    engine = Mock()
+    monkeypatch.setattr(pending, "open_engine", lambda _: engine)
+    job = Job.from_source(f'# /// script\n# dependencies = ["{dependency}"]\n# ///\nprint()')
+    settings = replace(load_settings(), **settings)
+    sandbox = pending.prestart_sandbox(settings, image, None if is_pooled else job, harness=True)
+    assert sandbox.ignores_header(job) is is_ignored
+    assert bool(engine.launch.call_args.args[0].packages) is (dependency == "lxml" and not is_ignored)
