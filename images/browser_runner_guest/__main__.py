@@ -8,10 +8,10 @@ import sys
 from browser_runner_guest import boot
 
 pipe_in, pipe_out = boot.take_pipe()
-order = boot.read_order(pipe_in)
-boot.prepare_files(order["ca_pem"])
-browser = boot.start_chromium(order)
-driver = boot.start_driver() if order["harness"] else None
+config = boot.read_config(pipe_in)
+boot.prepare_files(config["ca_pem"])
+browser = boot.start_chromium(config)
+driver = boot.start_driver() if config["harness"] else None
 
 import asyncio  # noqa: E402 - before the fork, so that the harness has it too
 
@@ -19,8 +19,8 @@ harness = boot.fork_harness(driver) if driver else None
 if isinstance(harness, boot.InHarness):
     from browser_runner_guest.harness import serve
 
-    sys.exit(serve(order["harness"], harness))
+    sys.exit(serve(config["harness"], harness))
 
 from browser_runner_guest.agent import Agent  # noqa: E402
 
-asyncio.run(Agent.main(pipe_in, pipe_out, order, browser, harness))
+asyncio.run(Agent.main(pipe_in, pipe_out, config, browser, harness))

@@ -19,7 +19,7 @@ from browser_runner_guest.browser import Browser, read_log
 from browser_runner_guest.downloads import Downloads
 from browser_runner_guest.emulation import UnknownName, check_timezone, find_device
 from browser_runner_guest.hold import HoldClock
-from browser_runner_guest.processes import Harness, Process, Reaper
+from browser_runner_guest.processes import Harness, Reaper, RelayedProcess
 from browser_runner_guest.protocol import layout
 from browser_runner_guest.protocol.messages import (
     LARGE_MESSAGE,
@@ -53,9 +53,9 @@ def _take(name: str, limit: int) -> str | None:
 
 class Agent:
     def __init__(
-        self, order: Message, browser: Browser, downloads: Downloads, reaper: Reaper, harness: Harness | None
+        self, config: Message, browser: Browser, downloads: Downloads, reaper: Reaper, harness: Harness | None
     ) -> None:
-        self._order = order
+        self._config = config
         self._downloads = downloads
         self._reaper = reaper
         self._harness = harness
@@ -71,23 +71,23 @@ class Agent:
 
     @classmethod
     async def main(
-        cls, pipe_in: int, pipe_out: int, order: Message, chromium: boot.Chromium, forked: boot.ForkedHarness | None
+        cls, pipe_in: int, pipe_out: int, config: Message, chromium: boot.Chromium, forked: boot.ForkedHarness | None
     ) -> None:
         loop = asyncio.get_running_loop()
         reaper, downloads = Reaper(), Downloads()
-        process = forked and Process(forked.child, reaper)
+        process = forked and RelayedProcess(forked.child, reaper)
         browser = await Browser.attach(chromium, reaper, downloads)
         harness = None
         if forked and process:
             harness = Harness(process, await asyncio.open_connection(sock=socket.socket(fileno=forked.control)))
         await downloads.listen()
-        agent = cls(order, browser, downloads, reaper, harness)
+        agent = cls(config, browser, downloads, reaper, harness)
         with suppress(OSError):  # Only for speed.
             fcntl.fcntl(pipe_in, fcntl.F_SETPIPE_SZ, GUEST_WINDOW // 4)
         async with await relay.serve_proxy(agent._pipe):
             await loop.connect_write_pipe(lambda: agent._pipe, os.fdopen(pipe_out, "wb", 0))
             await loop.connect_read_pipe(lambda: agent._pipe, os.fdopen(pipe_in, "rb", 0))
-            leave(await agent._watch(order["heartbeat_limit"]))
+            leave(await agent._watch(config["heartbeat_limit"]))
 
     async def _watch(self, silence_limit: float) -> str:
         """Wait until the container is to end, and say why.
@@ -124,13 +124,13 @@ class Agent:
         if self._harness:
             await self._harness.ask(op="connect")
 
-    async def _restart_browser(self, order: Message) -> None:
+    async def _restart_browser(self, config: Message) -> None:
         """Chromium takes its zone and language as it starts. Overrides would miss its shared and service workers."""
         await self._warm
         self._browser.exited.remove_done_callback(self._on_browser_exit)
         await self._browser.kill()
-        self._order = order
-        self._use(await Browser.attach(boot.start_chromium(order), self._reaper, self._downloads))
+        self._config = config
+        self._use(await Browser.attach(boot.start_chromium(config), self._reaper, self._downloads))
 
     def _accept(self, stream: Stream) -> None:
         task = asyncio.create_task(self._answer(stream))
@@ -172,15 +172,15 @@ class Agent:
         boot.write_file(layout.HOLD_CLOCK, str(self._clock))
 
     async def op_claim(self, request: Message, stream: Stream) -> Message:
-        order = self._order | request["emulation"]
+        config = self._config | request["emulation"]
         try:
-            check_timezone(order["timezone"])
-            device = find_device(order["device"]) if order["device"] else None
+            check_timezone(config["timezone"])
+            device = find_device(config["device"]) if config["device"] else None
         except UnknownName as error:
             return {"bad_input": str(error)}
-        if any(order[name] != self._order[name] for name in ("timezone", "locale")):
-            await self._restart_browser(order)
-        self._environment = request["env"] | {"TZ": order["timezone"]}
+        if any(config[name] != self._config[name] for name in ("timezone", "locale")):
+            await self._restart_browser(config)
+        self._environment = request["env"] | {"TZ": config["timezone"]}
         boot.write_file(layout.STATE, json.dumps(request["state"]))
         if device:
             boot.write_file(layout.DEVICE, json.dumps(device))
@@ -261,8 +261,8 @@ class Agent:
             stream.write(encode_text(text))
         return None
 
-    def _start(self, argv: list[str], environment: dict[str, str]) -> Process:
+    def _start(self, argv: list[str], environment: dict[str, str]) -> RelayedProcess:
         program = argv[0] if "/" in argv[0] else shutil.which(argv[0], path=environment["PATH"])
         if program is None:
             raise FileNotFoundError(errno.ENOENT, "no such command in the sandbox")
-        return Process(boot.start([program, *argv[1:]], environment), self._reaper)
+        return RelayedProcess(boot.start([program, *argv[1:]], environment), self._reaper)

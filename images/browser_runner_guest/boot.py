@@ -39,7 +39,7 @@ def take_pipe() -> tuple[int, int]:
     return pipe
 
 
-def read_order(pipe_in: int) -> dict:  # type: ignore[type-arg]  # typing is slow to import
+def read_config(pipe_in: int) -> dict:  # type: ignore[type-arg]  # typing is slow to import
     def read(size: int) -> bytes:
         data = b""
         while len(data) < size:
@@ -49,10 +49,10 @@ def read_order(pipe_in: int) -> dict:  # type: ignore[type-arg]  # typing is slo
             data += more
         return data
 
-    order = dict(json.loads(read(int.from_bytes(read(4)))))
-    if order["version"] != layout.PIPE_VERSION:
+    config = dict(json.loads(read(int.from_bytes(read(4)))))
+    if config["version"] != layout.PIPE_VERSION:
         sys.exit("this image's guest is of another version than the runner: build the image again")
-    return order
+    return config
 
 
 def prepare_files(ca_pem: str) -> None:
@@ -83,12 +83,12 @@ def write_file(path: str, text: str) -> None:
     os.replace(draft, path)
 
 
-def start_chromium(order: dict) -> Chromium:  # type: ignore[type-arg]
+def start_chromium(config: dict) -> Chromium:  # type: ignore[type-arg]
     """Start the signed-in browser, and leave its flags for those that a job launches."""
-    shared = chromium.shared_flags(order["ca_spki"], order["locale"], sandboxed=order["chromium_sandbox"])
-    variables = {"TZ": order["timezone"], "LANGUAGE": order["locale"].replace("-", "_")}
+    shared = chromium.shared_flags(config["ca_spki"], config["locale"], sandboxed=config["chromium_sandbox"])
+    variables = {"TZ": config["timezone"], "LANGUAGE": config["locale"].replace("-", "_")}
     write_file(layout.CHROMIUM_FLAGS, "".join(f"{line}\n" for line in (*shared, *map("=".join, variables.items()))))
-    add_locale(order["locale"])
+    add_locale(config["locale"])
     log = _private(os.open(layout.CHROMIUM_LOG, os.O_WRONLY | os.O_CREAT | os.O_TRUNC))
     (their_commands, commands), (replies, their_replies) = _pipe(), _pipe()
     argv = [chromium.BINARY, *shared, *chromium.FLAGS, "about:blank"]

@@ -21,7 +21,7 @@ _MOST_EVIDENCE = 10
 _EVIDENCE_TIMEOUT = 3000
 
 
-class Batch:
+class ItemRunner:
     def __init__(self, context: Any, items: list[str]) -> None:
         """From here on, what the job prints goes to stderr."""
         self.failures = 0

@@ -113,9 +113,9 @@ def _run_job(client: PlaywrightClient, job: Message, control: BinaryIO) -> int:
 
 
 def _run_each(client: PlaywrightClient, path: str, items: list[str], parallel: int) -> int:
-    from browser_runner_guest.each import Batch
+    from browser_runner_guest.each import ItemRunner
 
-    batch = Batch(client.context, items)
+    batch = ItemRunner(client.context, items)
     client.wait((batch.run_async if client.form == "async" else batch.run_sync)(_load(path), parallel))
     if batch.failures:
         print(f"{batch.failures} of {len(items)} items failed.", file=sys.stderr)

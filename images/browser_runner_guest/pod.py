@@ -19,7 +19,7 @@ import time
 from browser_runner_guest import boot
 from browser_runner_guest.protocol import layout
 
-_DOOR = "/tmp/pipe"
+_HANDOVER_SOCKET = "/tmp/pipe"
 _RUNNER_WAIT = 120
 _PR_CAPBSET_DROP = 24
 _SIOCSIFFLAGS, _IFF_UP = 0x8914, 1
@@ -49,13 +49,13 @@ def become_guest(pids: int) -> None:
 def lend() -> None:
     """Stays until the Pod ends, because the runtime closes the streams of a process that has gone."""
     boot.set_dumpable(False)
-    with socket.socket(socket.AF_UNIX) as door:
+    with socket.socket(socket.AF_UNIX) as handover:
         deadline = time.monotonic() + _RUNNER_WAIT
-        while door.connect_ex(_DOOR):
+        while handover.connect_ex(_HANDOVER_SOCKET):
             if time.monotonic() > deadline:
                 sys.exit("its guest does not answer")
             time.sleep(0.005)
-        socket.send_fds(door, [b"\0"], [0, 1, 2])
+        socket.send_fds(handover, [b"\0"], [0, 1, 2])
     os.closerange(0, 3)
     while True:
         time.sleep(3600)
@@ -74,15 +74,15 @@ def writable_on_disk(mounts: str) -> list[str]:
 
 
 def _take_streams() -> None:
-    with socket.socket(socket.AF_UNIX) as door:
-        door.settimeout(_RUNNER_WAIT)
-        door.bind(_DOOR)
-        door.listen()
+    with socket.socket(socket.AF_UNIX) as handover:
+        handover.settimeout(_RUNNER_WAIT)
+        handover.bind(_HANDOVER_SOCKET)
+        handover.listen()
         try:
-            lender = door.accept()[0]
+            lender = handover.accept()[0]
         except TimeoutError:
             sys.exit("no runner came")
-    os.unlink(_DOOR)
+    os.unlink(_HANDOVER_SOCKET)
     with lender:
         for target, fd in zip(range(3), socket.recv_fds(lender, 1, 3)[1], strict=True):
             os.dup2(fd, target)

@@ -34,7 +34,7 @@ class Reaper:
                     exited.set_result(code if code >= 0 else 128 - code)
 
 
-class Process:
+class RelayedProcess:
     def __init__(self, child: Child, reaper: Reaper) -> None:
         self.child = child
         self.exited = reaper.watch(child.pid)
@@ -89,7 +89,7 @@ class Process:
 class Harness:
     """The guest's handle on harness.py."""
 
-    def __init__(self, process: Process, control: tuple[asyncio.StreamReader, asyncio.StreamWriter]) -> None:
+    def __init__(self, process: RelayedProcess, control: tuple[asyncio.StreamReader, asyncio.StreamWriter]) -> None:
         self.process = process
         self._reader, self._writer = control
         self._turn = asyncio.Lock()

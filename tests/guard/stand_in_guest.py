@@ -49,5 +49,5 @@ async def main():
 
 
 pipe_in, pipe_out = boot.take_pipe()
-boot.read_order(pipe_in)
+boot.read_config(pipe_in)
 asyncio.run(main())

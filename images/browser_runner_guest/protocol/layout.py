@@ -9,7 +9,7 @@ HEARTBEAT_LIMIT = 30.0  # The silence that ends a sandbox which has no deadline.
 
 PYTHON = "/opt/venv/bin/python"
 GUEST_COMMAND = (PYTHON, "-I", "-m", "browser_runner_guest")
-POD_GREETING = b"\n"  # A Pod's first byte on the pipe, once its walls stand: see pod.py.
+POD_GREETING = b"\n"  # A Pod's first byte on the pipe, once it is isolated: see pod.py.
 
 # Below 1024, a port would need a capability; these two stay clear of what jobs and their tools listen on.
 PROXY_PORT = 19080

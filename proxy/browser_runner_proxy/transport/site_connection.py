@@ -18,7 +18,7 @@ from browser_runner_proxy.transport.interfaces import CutShort, ExplainedFailure
 from browser_runner_proxy.transport.limits import MemoryBudget, Share, Throttle
 from browser_runner_proxy.transport.link import Inbox, Link, new_context
 from browser_runner_proxy.transport.messages import MAX_HEAD, read_response_headers, write_request
-from browser_runner_proxy.transport.site_layers import STREAM_WINDOW, PassedOn, Refused, SiteHttp1, SiteHttp2
+from browser_runner_proxy.transport.site_layers import STREAM_WINDOW, PassedOn, SiteHttp1, SiteHttp2, StreamRefused
 from browser_runner_proxy.transport.streams import READ_SIZE, SocketStream, first_of
 from browser_runner_proxy.transport.tls import explain_failure
 
@@ -229,7 +229,7 @@ class SiteResponse:
             self.is_framed = self._connection.http2 or any(name in event.response.headers for name in framing)
             self._answered.set()
         elif isinstance(event, http.ResponseProtocolError):
-            self._refused = isinstance(event, Refused)
+            self._refused = isinstance(event, StreamRefused)
             self.break_off()
         elif isinstance(event, http.ResponseEndOfMessage) and self.status != HTTPStatus.SWITCHING_PROTOCOLS:
             self._received = True

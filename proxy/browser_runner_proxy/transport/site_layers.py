@@ -29,7 +29,7 @@ _NOT_PROCESSED = (ErrorCodes.REFUSED_STREAM, ErrorCodes.HTTP_1_1_REQUIRED)
 _PSEUDO_ORDER = {b":method": 0, b":authority": 1, b":scheme": 2, b":path": 3}
 
 
-class Refused(http.ResponseProtocolError):
+class StreamRefused(http.ResponseProtocolError):
     """The site says that it has not looked at the request."""
 
 
@@ -182,4 +182,4 @@ class SiteHttp2(http.Http2Client):
     def _refuse(self, stream_ids: list[int]) -> CommandGenerator[None]:
         for ours in stream_ids:
             if self.streams.pop(ours, None):
-                yield http.ReceiveHttp(Refused(ours, "refused", http.ErrorCode.CANCEL))
+                yield http.ReceiveHttp(StreamRefused(ours, "refused", http.ErrorCode.CANCEL))

@@ -86,7 +86,7 @@ class RemoteBrowser:
         return notes, lost > 0
 
     def close(self) -> None:
-        """End the browser's run in good order, and wait for its last events."""
+        """End the browser's run normally, and wait for its last events."""
         if not (self._following and self._following.is_alive()):
             return
         with suppress(RunnerError), closing(Connection(self.server)) as connection:

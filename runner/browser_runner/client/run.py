@@ -19,7 +19,7 @@ from browser_runner.sandbox.destinations import check_outputs
 from browser_runner.sandbox.emulation import choose_emulation
 from browser_runner.sandbox.host_files import (
     Input,
-    Obstacle,
+    NotSaved,
     Saved,
     collect_inputs,
     collect_modules,
@@ -115,7 +115,7 @@ class RemoteRun:
             connection.send("POST", self.path("/stop"))
 
     def finish(self, has_failed: bool) -> None:
-        """End a run that has no job in good order."""
+        """End normally a run that has no job."""
         self._ask("POST", "/finish", "&failed=true" if has_failed else "")
 
     def cdp_url(self) -> str | None:
@@ -179,7 +179,7 @@ class RemoteRun:
         for name in names:
             try:
                 file = self._fetch(out, name, replace=name not in keep)
-            except (Obstacle, RunnerError) as error:
+            except (NotSaved, RunnerError) as error:
                 fix = "The service keeps it for a day, and the approver can fetch it."
                 problems.append(replace(not_copied(name, str(error)), fix=fix))
             else:
@@ -189,7 +189,7 @@ class RemoteRun:
 
     def _fetch(self, out: Path, name: str, *, replace: bool) -> Saved:
         if why := why_unsafe(name) or why_reserved(out, name, self._reserved, replace=replace):
-            raise Obstacle(why)
+            raise NotSaved(why)
         with closing(Connection(self._server)) as connection:
             reply = connection.request("GET", self.path(f"/files/{name}"))
             executable = reply.getheader("content-type") == EXECUTABLE

@@ -63,7 +63,7 @@ def _after(earlier: Future[None] | None, work: Callable[[], object]) -> Future[N
     done: Future[None] = Future()
     done.set_running_or_notify_cancel()
 
-    def carry_out() -> None:
+    def run_in_turn() -> None:
         try:
             if earlier:
                 earlier.exception()
@@ -73,7 +73,7 @@ def _after(earlier: Future[None] | None, work: Callable[[], object]) -> Future[N
         else:
             done.set_result(None)
 
-    threading.Thread(target=carry_out, name="job-output", daemon=True).start()
+    threading.Thread(target=run_in_turn, name="job-output", daemon=True).start()
     return done
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from browser_runner.errors import RunnerError
 from browser_runner.sandbox.executables import HEAD_SIZE, why_executable
-from browser_runner.sandbox.host_files import MAX_FILES, Input, Obstacle, not_copied, saving, why_reserved, why_unsafe
+from browser_runner.sandbox.host_files import MAX_FILES, Input, NotSaved, not_copied, saving, why_reserved, why_unsafe
 from browser_runner.terminal import one_line
 from browser_runner_guest.protocol import messages
 from browser_runner_guest.protocol.pipe import MAX_FRAME, ProtocolError, Stream
@@ -122,17 +122,17 @@ class Receiver:
         replace = not from_site and name.casefold() not in self._written
         try:
             if why := why_unsafe(name) or why_reserved(out, name, self._reserved, replace=replace):
-                raise Obstacle(why)
+                raise NotSaved(why)
             kind = why_executable(name, head, has_mode_bit=executable)
             if kind and not (self._admit and await self._admit(name, size, kind)):
-                raise Obstacle(f"{kind}, and that was not approved")
+                raise NotSaved(f"{kind}, and that was not approved")
             digest = hashlib.sha256(head)
             with saving(out, name, executable=executable, replace=replace) as saved:
                 saved.file.write(head)
                 async for data in rest:
                     digest.update(data)
                     saved.file.write(data)
-        except Obstacle as obstacle:
+        except NotSaved as obstacle:
             self._skip(name, str(obstacle))
             async for _ in rest:
                 pass

@@ -146,7 +146,7 @@ def not_copied(name: str, why: str) -> Problem:
     return Problem("file_not_copied", f"out/{one_line(name[:200])} was not copied: {why}", outcome="incomplete")
 
 
-class Obstacle(Exception):
+class NotSaved(Exception):
     """Why a file cannot be put in --out."""
 
 
@@ -184,11 +184,11 @@ def saving(out: Path, name: str, *, executable: bool, replace: bool) -> Iterator
                 with suppress(FileNotFoundError):
                     os.unlink(draft, dir_fd=folder)
     except IsADirectoryError:
-        raise Obstacle("--out has a folder of that name") from None
+        raise NotSaved("--out has a folder of that name") from None
     except ConnectionError:
         raise
     except OSError as error:
-        raise Obstacle(f"it could not be written to {out}: {error.strerror}") from None
+        raise NotSaved(f"it could not be written to {out}: {error.strerror}") from None
 
 
 def _create(folder: int, name: str, mode: int) -> int:
@@ -235,7 +235,7 @@ def _open_folder(out: Path, parts: Sequence[str]) -> Iterator[int]:
             with suppress(FileExistsError):
                 os.mkdir(part, 0o700, dir_fd=folder)
             if not stat.S_ISDIR(os.lstat(part, dir_fd=folder).st_mode):
-                raise Obstacle(f"in --out, {part} is a link or a file, not a folder")
+                raise NotSaved(f"in --out, {part} is a link or a file, not a folder")
             parent, folder = folder, os.open(part, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=folder)
             os.close(parent)
         yield folder

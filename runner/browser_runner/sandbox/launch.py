@@ -52,7 +52,7 @@ class Discarded(RunnerError):
 
 
 class BaseLaunch:
-    """The thread resolves `_started` with a socket to the guest, on which the boot order comes first."""
+    """The thread resolves `_started` with a socket to the guest, on which the boot config comes first."""
 
     def __init__(self, settings: Settings, spec: SandboxSpec) -> None:
         self._settings = settings
@@ -69,7 +69,7 @@ class BaseLaunch:
         with suppress(InvalidStateError):
             self._authority.set_result(authority)
 
-    def _boot_order(self) -> bytes:
+    def _boot_config(self) -> bytes:
         """Waits for the CA."""
         if (authority := self._authority.result()) is None:
             raise Discarded

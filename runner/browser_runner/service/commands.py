@@ -13,7 +13,7 @@ from browser_runner.service.config import Config
 from browser_runner.service.disk import served_outputs
 from browser_runner.service.models import BrowserOptions, RunRequest
 from browser_runner.service.narrowing import is_cut_off, narrow
-from browser_runner.service.policies import Offer
+from browser_runner.service.policies import OfferedPolicy
 from browser_runner.store.database import Store
 from browser_runner.web.messages import Strict
 from browser_runner.web.refusals import without_places
@@ -38,7 +38,7 @@ class RunCommand(Strict):
     is_followed: bool = False
 
 
-def plan_command(command: RunCommand, offer: Offer | None, config: Config, store: Store, run_id: str) -> Plan:
+def plan_command(command: RunCommand, offer: OfferedPolicy | None, config: Config, store: Store, run_id: str) -> Plan:
     if command.sign_in:
         return plan_sign_in(command.sign_in, config.spec, store)
     assert offer

@@ -18,7 +18,7 @@ from browser_runner.service.feed import Feed
 from browser_runner.service.live import WORKER_DIED, LiveRun
 from browser_runner.service.metrics import Metrics
 from browser_runner.service.models import RunState
-from browser_runner.service.policies import Offer, Policies
+from browser_runner.service.policies import OfferedPolicy, Policies
 from browser_runner.service.pool import Pool
 from browser_runner.service.preloading import Preloads
 from browser_runner.service.wire import RESULT_RECORD, pack
@@ -115,14 +115,16 @@ class Service:
         self.spawn(self._follow(command, run, stream, started, place.pop_all(), all_events))
         return run
 
-    def _offer_for(self, command: RunCommand) -> Offer | None:
+    def _offer_for(self, command: RunCommand) -> OfferedPolicy | None:
         return None if command.sign_in else self.policies.offer(command.request.policy, command.request.sessions)
 
     def key_of(self, run_id: str) -> str:
         """Clients share a token, and ids are in logs and chats. So only the client that starts a run is told this."""
         return self.store.keys.derive(f"service run key/{run_id}").hex()[:32]
 
-    def _register(self, worker: Worker, started: Message, offer: Offer | None, has_owner: bool = False) -> LiveRun:
+    def _register(
+        self, worker: Worker, started: Message, offer: OfferedPolicy | None, has_owner: bool = False
+    ) -> LiveRun:
         run = LiveRun(started["run_id"], worker, Feed(has_owner=has_owner), offer)
         self.runs[run.id] = run
         return run
@@ -131,7 +133,7 @@ class Service:
         if self.closing:
             raise Refusal(503, "The service is shutting down. Try again.")
 
-    async def _hand_over(self, command: RunCommand, offer: Offer | None) -> tuple[Worker, Stream, Message]:
+    async def _hand_over(self, command: RunCommand, offer: OfferedPolicy | None) -> tuple[Worker, Stream, Message]:
         """A worker that is lost before its run has started has done nothing, so the command goes to the next."""
         for _ in range(len(self.pool) + 1):
             self._check_open()

@@ -11,7 +11,7 @@ from browser_runner.errors import RunnerError
 from browser_runner.run.cdp import Channel
 from browser_runner.service.admission import Slots
 from browser_runner.service.feed import Feed
-from browser_runner.service.policies import Offer
+from browser_runner.service.policies import OfferedPolicy
 from browser_runner.service.wire import MCP_REQUESTS, TextChannel
 from browser_runner.service.workers import Worker
 from browser_runner.web.refusals import Refusal
@@ -26,7 +26,7 @@ WORKER_DIED = {
 
 
 class LiveRun:
-    def __init__(self, run_id: str, worker: Worker, feed: Feed, offer: Offer | None) -> None:
+    def __init__(self, run_id: str, worker: Worker, feed: Feed, offer: OfferedPolicy | None) -> None:
         self.id = run_id
         self.offer = offer
         self.feed = feed

@@ -20,7 +20,7 @@ _DEFAULT = "default"
 
 
 @dataclass(frozen=True, slots=True)
-class Offer:
+class OfferedPolicy:
     """A policy that clients may name, and the operator's options that go with it."""
 
     name: str
@@ -38,13 +38,13 @@ class Policies:
     def __init__(self, sources: Sequence[Path], spec: RunSpec) -> None:
         self._sources = sources
         self._spec = spec
-        self._read: dict[str, tuple[bytes | None, Offer]] = {}
+        self._read: dict[str, tuple[bytes | None, OfferedPolicy]] = {}
         self._logged: dict[str, str] = {}
 
     def names(self) -> list[str]:
         return list(self._files())
 
-    def offer(self, name: str | None, sessions: Sequence[str] = ()) -> Offer:
+    def offer(self, name: str | None, sessions: Sequence[str] = ()) -> OfferedPolicy:
         """The named policy; else the only one; else the one with those sessions. Errors are worded for a client."""
         files = self._files()
         if name is None and len(files) == 1:
@@ -108,7 +108,7 @@ class Policies:
                 files[file.stem] = file
         return files
 
-    def _offer(self, name: str, file: Path | None) -> Offer:
+    def _offer(self, name: str, file: Path | None) -> OfferedPolicy:
         known_text, offer = self._read.get(name, (None, None))
         text = _text_of(file)
         if offer is None or text is None or text != known_text:
@@ -117,7 +117,7 @@ class Policies:
                 file, allow=spec.allow, assets=spec.assets, private=spec.private, read=spec.read, write=spec.write
             )
             is_alone = len(self._sources) < 2 and not self._has_folder()
-            offer = Offer(name, draft, spec if is_alone else _with_own_secrets(spec, draft))
+            offer = OfferedPolicy(name, draft, spec if is_alone else _with_own_secrets(spec, draft))
             self._read[name] = (text, offer)
             self._logged.pop(name, None)
         return offer
@@ -143,7 +143,7 @@ def _with_own_secrets(spec: RunSpec, draft: PolicyDraft) -> RunSpec:
     return replace(spec, secret=tuple(text for text, key in keys if is_named(key.site)), client_cert=certificates)
 
 
-def _try_out(offer: Offer, store: Store) -> None:
+def _try_out(offer: OfferedPolicy, store: Store) -> None:
     try:
         McpOptions.of(make_plan(offer.spec, store, caller=Caller.ATTENDED_PROGRAM, draft=offer.draft))
     except SignInNeeded as error:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from browser_runner.errors import RunnerError
 from browser_runner.policy_tools.load import PolicyDraft
 from browser_runner.service.commands import RunCommand
-from browser_runner.service.policies import Offer, Policies
+from browser_runner.service.policies import OfferedPolicy, Policies
 from browser_runner.sessions.vault import Vault
 from browser_runner.store.database import Store
 
@@ -29,7 +29,7 @@ class Preloads:
         self._policies = policies
         self._store = store
 
-    def choose(self, others: Sequence[Preload | None]) -> tuple[Preload, Offer] | None:
+    def choose(self, others: Sequence[Preload | None]) -> tuple[Preload, OfferedPolicy] | None:
         """The policy that the fewest other sandboxes have loaded."""
         found = [pair for name in self._policies.names() if (pair := self._of_policy(name))]
         return min(found, key=lambda pair: others.count(pair[0]), default=None)
@@ -37,19 +37,19 @@ class Preloads:
     def is_current(self, preload: Preload) -> bool:
         return (now := self._of_policy(preload.policy)) is not None and now[0] == preload
 
-    def wanted_by(self, command: RunCommand, offer: Offer | None) -> Preload | None:
+    def wanted_by(self, command: RunCommand, offer: OfferedPolicy | None) -> Preload | None:
         """The preload that this run may have. The job's tab is told its device only once, at the first load."""
         if offer is None or command.request.allow or command.request.device:
             return None
         return self._of(offer)
 
-    def _of_policy(self, name: str) -> tuple[Preload, Offer] | None:
+    def _of_policy(self, name: str) -> tuple[Preload, OfferedPolicy] | None:
         with suppress(RunnerError):
             offer = self._policies.offer(name)
             return (preload, offer) if (preload := self._of(offer)) else None
         return None
 
-    def _of(self, offer: Offer) -> Preload | None:
+    def _of(self, offer: OfferedPolicy) -> Preload | None:
         """None for several sessions, and for one that has ended, needs a person at hand, or whose runs take turns."""
         if len(offer.sessions) > 1:
             return None

@@ -79,12 +79,12 @@ async def _serve(make_service: Callable[[], Service], sock: socket.socket, urls:
     gc.freeze()
     try:
         service.open()
-        await _Server(options, service).serve([sock])
+        await _ApiServer(options, service).serve([sock])
     finally:
         await service.pool.aclose()
 
 
-class _Server(uvicorn.Server):
+class _ApiServer(uvicorn.Server):
     def __init__(self, options: uvicorn.Config, service: Service) -> None:
         super().__init__(options)
         self._service = service

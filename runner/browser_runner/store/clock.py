@@ -28,22 +28,22 @@ class ClockHistory(NamedTuple):
     """The last reading that was believed, and the first since then that was ahead of it."""
 
     believed: Reading
-    doubted: Reading | None = None
+    unconfirmed: Reading | None = None
 
     def after(self, now: Reading) -> "ClockHistory":
         """A jump forward is believed once it has lasted for a day, or through a restart."""
-        believed, doubted = self
-        if doubted and now.time < doubted.earliest_at(now.uptime) - _SLACK:
-            doubted = None
-        if doubted and not doubted.uptime <= now.uptime < doubted.uptime + _PROBATION:
-            believed, doubted = doubted, None
+        believed, unconfirmed = self
+        if unconfirmed and now.time < unconfirmed.earliest_at(now.uptime) - _SLACK:
+            unconfirmed = None
+        if unconfirmed and not unconfirmed.uptime <= now.uptime < unconfirmed.uptime + _PROBATION:
+            believed, unconfirmed = unconfirmed, None
         if now.time > believed.earliest_at(now.uptime) + _SLACK:
-            return ClockHistory(believed, doubted or now)
+            return ClockHistory(believed, unconfirmed or now)
         is_steady = now.uptime >= believed.uptime and now.time > believed.earliest_at(now.uptime) - _SLACK
         return ClockHistory(believed if is_steady else now)
 
     def confirmed(self, now: Reading) -> float:
-        return self.believed.earliest_at(now.uptime) if self.doubted else now.time
+        return self.believed.earliest_at(now.uptime) if self.unconfirmed else now.time
 
 
 def confirmed_time(database: Connection) -> float:
@@ -52,8 +52,8 @@ def confirmed_time(database: Connection) -> float:
         return float(database.execute("SELECT extract(epoch FROM clock_timestamp())")[0][0])
     now = Reading(database.now(), _uptime())
     if stored := database.meta("clock"):
-        believed, doubted = json.loads(stored)
-        before = ClockHistory(Reading(*believed), doubted and Reading(*doubted))
+        believed, unconfirmed = json.loads(stored)
+        before = ClockHistory(Reading(*believed), unconfirmed and Reading(*unconfirmed))
     else:
         [(last_logged,)] = database.execute("SELECT MAX(started_at) FROM logs")
         before = ClockHistory(Reading(last_logged or now.time, now.uptime))

@@ -110,7 +110,7 @@ class DockerLaunch(BaseLaunch):
         try:
             with explained():
                 sock = self._start_with_image()
-                sock.sendall(self._boot_order())
+                sock.sendall(self._boot_config())
         except Exception as error:
             self._started.set_exception(error)
             return

@@ -20,7 +20,7 @@ _EXEC_PROTOCOL = "v4.channel.k8s.io"
 _ACCESS = "Apply deploy/kubernetes, and check RUNNER_KUBERNETES_NAMESPACE."
 
 
-class Refused(RunnerError):
+class ApiRefused(RunnerError):
     def __init__(self, status: int, message: str) -> None:
         advice = {401: "Check that `kubectl get pods` works.", 403: _ACCESS, 404: _ACCESS}.get(status, "")
         if "exceeded quota" in message:
@@ -59,7 +59,7 @@ class Api:
         """None once it is gone, even if another Pod has taken its name."""
         try:
             now = await self._request("GET", self._path(pod))
-        except Refused as error:
+        except ApiRefused as error:
             if error.status != 404:
                 raise
             return None
@@ -74,7 +74,7 @@ class Api:
         options = {"preconditions": {"uid": pod["metadata"]["uid"]}}
         try:
             await self._request("DELETE", self._path(pod), json=options)
-        except Refused as error:
+        except ApiRefused as error:
             if error.status not in (404, 409):
                 raise
 
@@ -90,7 +90,7 @@ class Api:
                     **self._access(),
                 )
             except aiohttp.WSServerHandshakeError as error:
-                raise Refused(error.status, f"an exec in the sandbox's Pod got the status {error.status}") from None
+                raise ApiRefused(error.status, f"an exec in the sandbox's Pod got the status {error.status}") from None
         return websocket
 
     def _path(self, pod: Json) -> str:
@@ -117,7 +117,7 @@ class Api:
                 await asyncio.sleep(attempt + 1)
             else:
                 break
-        raise Refused(reply.status, str(body.get("message") or reply.reason))
+        raise ApiRefused(reply.status, str(body.get("message") or reply.reason))
 
     @contextmanager
     def _explained(self) -> Iterator[None]:

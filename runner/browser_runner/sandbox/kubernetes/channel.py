@@ -11,7 +11,7 @@ from browser_runner_guest.protocol.pipe import MAX_FRAME
 _STDIN, _STDOUT, _STDERR, _STATUS = (bytes([number]) for number in range(4))
 
 
-class Channel:
+class ExecChannel:
     """The guest's stdout is the pipe. Of its stderr, only the end is kept; `status` is the runtime's last word."""
 
     def __init__(self, websocket: aiohttp.ClientWebSocketResponse[bool]) -> None:

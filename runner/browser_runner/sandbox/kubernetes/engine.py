@@ -11,7 +11,7 @@ from contextlib import AsyncExitStack, suppress
 from browser_runner.errors import RunnerError
 from browser_runner.sandbox import recipe
 from browser_runner.sandbox.kubernetes.api import Api, Json
-from browser_runner.sandbox.kubernetes.channel import Channel
+from browser_runner.sandbox.kubernetes.channel import ExecChannel
 from browser_runner.sandbox.kubernetes.start import create_pod, reach_guest
 from browser_runner.sandbox.kubernetes.status import is_abandoned
 from browser_runner.sandbox.launch import SWEEP_INTERVAL, BaseLaunch, Discarded, SandboxSpec
@@ -77,7 +77,7 @@ class PodLaunch(BaseLaunch):
     def __init__(self, engine: KubernetesEngine, spec: SandboxSpec) -> None:
         super().__init__(engine.settings, spec)
         self._engine = engine
-        self._channel: Channel | None = None
+        self._channel: ExecChannel | None = None
         self._loop = asyncio.new_event_loop()
         self._discarded = self._loop.create_future()
         self._thread = threading.Thread(target=self._launch, name="sandbox-launch", daemon=True)
@@ -122,7 +122,7 @@ class PodLaunch(BaseLaunch):
     async def _carry(self, api: Api, pod: Json) -> None:
         self._channel = channel = await reach_guest(api, pod)
         await asyncio.wrap_future(self._authority)
-        await channel.write(self._boot_order())
+        await channel.write(self._boot_config())
         ours, self._socket = socket.socketpair()
         streams = await asyncio.open_connection(sock=ours, limit=MAX_FRAME)
         self._started.set_result(self._socket)

@@ -5,8 +5,8 @@ import time
 
 from browser_runner.errors import RunnerError
 from browser_runner.sandbox.kubernetes import status
-from browser_runner.sandbox.kubernetes.api import Api, Json, Refused
-from browser_runner.sandbox.kubernetes.channel import Channel
+from browser_runner.sandbox.kubernetes.api import Api, ApiRefused, Json
+from browser_runner.sandbox.kubernetes.channel import ExecChannel
 from browser_runner.sandbox.kubernetes.pod import CONTAINER, LEND_COMMAND, pod_manifest
 from browser_runner.sandbox.launch import SandboxSpec
 from browser_runner.sandbox.ownership import NAME_TRIES, UIDS, pick_uid
@@ -22,13 +22,13 @@ async def create_pod(api: Api, settings: Settings, spec: SandboxSpec) -> Json:
     for _ in range(NAME_TRIES):
         try:
             return await api.create(pod_manifest(settings, spec, pick_uid(settings.kubernetes_uids or UIDS)))
-        except Refused as error:
+        except ApiRefused as error:
             if error.status != 409:  # Else another run has that uid.
                 raise
     raise RunnerError("Nearly every uid of RUNNER_KUBERNETES_UIDS belongs to a live run. Give a wider range.")
 
 
-async def reach_guest(api: Api, pod: Json) -> Channel:
+async def reach_guest(api: Api, pod: Json) -> ExecChannel:
     """The kubelet reports a container up to a second after it has started, so this knocks and does not wait to hear."""
     name, began = pod["metadata"]["name"], time.monotonic()
     limit, has_spoken = status.START_LIMIT, False
@@ -39,7 +39,7 @@ async def reach_guest(api: Api, pod: Json) -> Channel:
         else:
             why, limit = _SLOW_NODE.format(pod["metadata"]["namespace"]), status.START_LIMIT
             if latest["spec"].get("nodeName"):
-                if isinstance(answer := await _knock(api, pod), Channel):
+                if isinstance(answer := await _knock(api, pod), ExecChannel):
                     return answer
                 if latest["status"]["phase"] == "Running":
                     why = f"{answer}."
@@ -52,11 +52,11 @@ async def reach_guest(api: Api, pod: Json) -> Channel:
     raise RunnerError(f"The sandbox's Pod, {name}, was deleted as it started.")
 
 
-async def _knock(api: Api, pod: Json) -> Channel | str:
+async def _knock(api: Api, pod: Json) -> ExecChannel | str:
     """The line to the guest, or why there is none yet."""
     try:
-        channel = Channel(await api.exec(pod, CONTAINER, LEND_COMMAND))
-    except Refused as error:
+        channel = ExecChannel(await api.exec(pod, CONTAINER, LEND_COMMAND))
+    except ApiRefused as error:
         if error.status in (401, 403):
             raise
         return f"the API server cannot exec in it (status {error.status})"

@@ -23,29 +23,29 @@ _UIDS = "If the nodes are rootless, give a range that they have, such as RUNNER_
 
 
 @dataclass(frozen=True, slots=True)
-class Obstacle:
+class NotRunning:
     """Why a Pod does not run, and for how many seconds that is worth waiting out."""
 
     why: str
     patience: float
 
 
-def obstacle(pod: Pod) -> Obstacle | None:
+def obstacle(pod: Pod) -> NotRunning | None:
     status = pod["status"]
     state = _state(pod)
     if ended := state.get("terminated"):
         message = ended.get("message") or f"its guest ended with the code {ended['exitCode']} ({ended.get('reason')})"
-        return Obstacle(_with_advice(message, NOT_OUR_IMAGE), 0)
+        return NotRunning(_with_advice(message, NOT_OUR_IMAGE), 0)
     if has_ended(pod):
-        return Obstacle(_with_advice(status.get("message") or "it was ended"), 0)
+        return NotRunning(_with_advice(status.get("message") or "it was ended"), 0)
     if (waiting := state.get("waiting")) and waiting.get("reason") != "ContainerCreating":
         reason = waiting.get("reason", "")
         patience = 0 if reason in ("ErrImageNeverPull", "InvalidImageName") else RETRY_LIMIT
-        return Obstacle(_with_advice(waiting.get("message") or reason, _IMAGE if "Image" in reason else ""), patience)
+        return NotRunning(_with_advice(waiting.get("message") or reason, _IMAGE if "Image" in reason else ""), patience)
     for condition in status.get("conditions", ()):
         if (condition["type"], condition["status"]) == ("PodScheduled", "False"):
             advice = "Add nodes, or lower RUNNER_MEMORY or RUNNER_CPUS."
-            return Obstacle(_with_advice(f"no node takes it: {condition.get('message')}", advice), START_LIMIT)
+            return NotRunning(_with_advice(f"no node takes it: {condition.get('message')}", advice), START_LIMIT)
     return None
 
 

@@ -21,7 +21,7 @@ from browser_runner.run.spec import OPTIONS, RunSpec
 from browser_runner.service.auth import EitherService, client_of, require, role_of
 from browser_runner.service.core import Service
 from browser_runner.service.feed import Feed
-from browser_runner.service.policies import Offer
+from browser_runner.service.policies import OfferedPolicy
 from browser_runner.service.streaming import EventResponse, while_connected
 from browser_runner.web.guard import BODY_LIMIT
 from browser_runner.web.messages import Strict
@@ -122,7 +122,7 @@ def _as_params(spec: RunSpec) -> Params:
     return {"approvals": "queue"} | {name: as_text(value) for name in OPTIONS if (value := getattr(spec, name))}
 
 
-def _places(service: Service, offer: Offer | None) -> dict[str, str]:
+def _places(service: Service, offer: OfferedPolicy | None) -> dict[str, str]:
     """What a client is shown in place of each path and address of the server."""
     settings = service.config.settings
     hidden = [service.store.location, settings.home, *key_files(settings), os.environ.get("DOCKER_HOST")]

@@ -139,7 +139,7 @@ async def finish_run(
     request: Request,
     failed: Annotated[bool, Query(description="End it as `failed`.")] = False,
 ) -> Response:
-    """End a run that has no job in good order, so that its downloads are kept."""
+    """End normally a run that has no job, so that its downloads are kept."""
     if not (run := _here(service, run_id)).ended.is_set():
         await run.call("finish", failed=failed)
     return await get_run(run_id, service, request, _TIME_TO_END)

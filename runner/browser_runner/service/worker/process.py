@@ -1,4 +1,4 @@
-"""A worker's life: start a pending sandbox, wait for one command, run it, and remove the sandbox.
+"""A worker process starts a pending sandbox, waits for one command, runs it, and removes the sandbox.
 
 Whenever the pipe to the service closes, the run is stopped, so a service that crashes leaves nothing running.
 """
@@ -20,7 +20,7 @@ from browser_runner.run.plan import Plan
 from browser_runner.sandbox.sandbox import Sandbox, SandboxLost
 from browser_runner.service.commands import RunCommand, plan_command
 from browser_runner.service.config import Config
-from browser_runner.service.policies import Offer
+from browser_runner.service.policies import OfferedPolicy
 from browser_runner.service.stderr import drop_what_cannot_be_logged
 from browser_runner.service.wire import HEARTBEAT_INTERVAL, error_message, unpack
 from browser_runner.service.worker.served_agent import ServedAgent
@@ -42,11 +42,11 @@ class _Process:
     def __init__(self, config: Config, keys: Keys) -> None:
         self._config = config
         self._keys = keys
-        self._commands: asyncio.Queue[tuple[RunCommand, Offer | None, Stream] | None] = asyncio.Queue()
+        self._commands: asyncio.Queue[tuple[RunCommand, OfferedPolicy | None, Stream] | None] = asyncio.Queue()
         self._served: ServedRun | ServedAgent | None = None
         self._may_rehearse = asyncio.Event()
         self._is_needed = asyncio.Event()
-        self._to_preload: Offer | None = None
+        self._to_preload: OfferedPolicy | None = None
         self._is_leaving = False
         self._tasks: set[asyncio.Task[Any]] = set()
 
@@ -82,7 +82,7 @@ class _Process:
     async def _serve(
         self,
         command: RunCommand,
-        offer: Offer | None,
+        offer: OfferedPolicy | None,
         get_plan: Callable[[], Plan],
         stream: Stream,
         store: Store,
@@ -97,7 +97,7 @@ class _Process:
 
     async def _wait_for_command(
         self, store: Store, pending: PendingSandbox, sandbox: Sandbox
-    ) -> tuple[RunCommand, Offer | None, Callable[[], Plan], Stream] | None:
+    ) -> tuple[RunCommand, OfferedPolicy | None, Callable[[], Plan], Stream] | None:
         """A refused command has not touched the sandbox, which goes on waiting."""
         sandbox.lost.add_done_callback(lambda _: self._commands.put_nowait(None))
         warming = asyncio.create_task(self._warm(store, replace(pending, opened=sandbox)))

@@ -16,7 +16,7 @@ from browser_runner.run.plan import Caller, Plan, make_plan
 from browser_runner.run.start import start_run
 from browser_runner.run.view.devtools import Devtools
 from browser_runner.sandbox.sandbox import Sandbox, SandboxLost
-from browser_runner.service.policies import Offer
+from browser_runner.service.policies import OfferedPolicy
 from browser_runner.sessions.addresses import start_url
 from browser_runner.sessions.vault import Vault
 from browser_runner.store.database import Store
@@ -31,7 +31,9 @@ _TIME_TO_RESET = 20.0
 _QUIET = 1.0
 
 
-async def load_start_page(offer: Offer, store: Store, pending: PendingSandbox, is_needed: asyncio.Event) -> None:
+async def load_start_page(
+    offer: OfferedPolicy, store: Store, pending: PendingSandbox, is_needed: asyncio.Event
+) -> None:
     """Load the page, until it is quiet or the sandbox is needed. Raises SandboxLost if the browser cannot be reset."""
     assert pending.opened
     try:
@@ -73,7 +75,7 @@ async def load_start_page(offer: Offer, store: Store, pending: PendingSandbox, i
     pending.opened.set_deadline(None)
 
 
-def _plan(offer: Offer, store: Store) -> tuple[Plan, str]:
+def _plan(offer: OfferedPolicy, store: Store) -> tuple[Plan, str]:
     spec = replace(
         offer.spec, approvals="deny", save_storage=False, record=False, task=f"Preload: {offer.name}", timeout=60.0
     )
