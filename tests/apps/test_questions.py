@@ -1,5 +1,6 @@
 """How often real apps make the gate ask, for a person at a terminal who has taught it nothing beforehand."""
 
+import asyncio
 import re
 
 import pytest
@@ -83,6 +84,44 @@ def test_a_reading_task_takes_at_most_three_prompts(runner, request, name):
     assert expected in result.check().stdout
     assert prompts <= 3
     assert not [event for event in result.requests if event["tier"] == "write"]
+
+
+DASHBOARD = """
+    page.goto(origin + "/dashboard")
+    page.get_by_text("nightly-report").first.wait_for()
+    page.get_by_text("no active work pools").wait_for()
+    page.wait_for_load_state("networkidle")
+"""
+
+
+def relay_to(port):
+    async def copy(reader, writer):
+        while data := await reader.read(1 << 16):
+            writer.write(data)
+            await writer.drain()
+        writer.close()
+
+    async def relay(reader, writer):
+        from_app, to_app = await asyncio.open_connection("127.0.0.1", port)
+        await asyncio.gather(copy(reader, to_app), copy(from_app, writer), return_exceptions=True)
+
+    return relay
+
+
+# Chromium sends a plain HTTP site only six requests at once, so there the gate gets the page's one burst in waves.
+@pytest.mark.parametrize(("tls", "most"), [(True, 3), (False, 4)], ids=["https", "http"])
+def test_prefects_dashboard_takes_three_prompts_or_four_on_plain_http(
+    runner, prefect, raw_site, state_file, ca_file, tls, most
+):
+    front = raw_site(relay_to(prefect.port), tls=tls)
+    state = state_file(front, local_storage=prefect.log_in(None))
+    options = ["--allow", front, "--state", state, "--ca-file", ca_file, "--timeout", 400]
+    running = runner.start_job(job(front, DASHBOARD), options, terminal=True)
+    prompts = teach_reads(running)
+    result = running.wait()
+    print(f"{front.scheme}: {prompts} prompts")
+    assert "Task Runs" in result.check().stdout
+    assert prompts <= most
 
 
 CLICKS = """

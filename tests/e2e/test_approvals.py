@@ -102,5 +102,5 @@ def test_an_executable_comes_out_only_with_approval(runner, tmp_path, answer):
     command = ["sh", "-c", "echo notes > out/notes.txt; cp /bin/true out/tool"]
     running = runner.start("run", "--out", "out", "--approvals", "queue", "--", *command)
     runner(answer, waiting(runner)[0]["id"]).check()
-    running.wait().check()
+    running.wait().check(0 if answer == "approve" else 5)
     assert {path.name for path in (tmp_path / "out").iterdir()} == {"notes.txt", *["tool"] * (answer == "approve")}
