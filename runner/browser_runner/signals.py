@@ -1,4 +1,4 @@
-"""The signals that stop a run in good order."""
+"""The signals that stop a run cleanly."""
 
 import signal
 from collections.abc import Callable

@@ -15,7 +15,7 @@ from browser_runner_proxy.interfaces import Problem, ReportProblem
 from browser_runner_proxy.policy.decision import Reason
 from browser_runner_proxy.policy.drafts import toml_value
 from browser_runner_proxy.policy.messages import admits_message, send_pattern
-from browser_runner_proxy.transport.interfaces import Channel
+from browser_runner_proxy.transport.interfaces import ByteChannel
 from browser_runner_proxy.transport.limits import MemoryBudget, Share, Throttle
 from browser_runner_proxy.transport.streams import first_of
 
@@ -33,7 +33,7 @@ type Filter = Callable[[bytes], bytes | None]
 class _End:
     """One side of a relay, with the filters for what it sends: messages, and the reason in a close frame."""
 
-    def __init__(self, channel: Channel, role: ConnectionType, check_message: Filter, check_reason: Filter) -> None:
+    def __init__(self, channel: ByteChannel, role: ConnectionType, check_message: Filter, check_reason: Filter) -> None:
         self.channel = channel
         self.check_message = check_message
         self.check_reason = check_reason
@@ -76,7 +76,7 @@ class WebSockets:
         self._memory = memory
 
     async def relay(
-        self, flow: Flow, client: Channel, site: Channel, scrub: Filter, swap: Filter = lambda message: message
+        self, flow: Flow, client: ByteChannel, site: ByteChannel, scrub: Filter, swap: Filter = lambda message: message
     ) -> None:
         """`scrub` is applied to what comes in, and `swap` to what goes out, once it has been admitted."""
         counts = flow.messages

@@ -6,8 +6,7 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from browser_runner_proxy.policy.rules import Rule, Tier
-from browser_runner_proxy.policy.schema import rule_to_table
+from browser_runner_proxy.policy.rules import Tier
 from browser_runner_proxy.policy.shape import Shape
 from browser_runner_proxy.policy.tripwires import table
 from browser_runner_proxy.policy.tripwires.trip import ACTS, SQL_WORDS
@@ -56,11 +55,6 @@ def draft_rule(shape: Shape, tier: Tier, tripwires: Collection[str], *, exact: b
     if "upload" in tripwires and tier.lets_through:
         rule["uploads"] = True
     return rule | ({"exact": True} if exact else {}) | ({"token_ids": True} if exact and shape.token_ids else {})
-
-
-def rule_toml(rule: Rule) -> str:
-    """The rule as it would stand in a policy file."""
-    return "\n".join(rule_lines(rule_to_table(rule)))
 
 
 def rule_lines(rule: Mapping[str, object]) -> list[str]:

@@ -20,7 +20,7 @@ from browser_runner_proxy.policy.sites import Site, parse_url
 from browser_runner_proxy.policy.toml_table import PolicyError, Table, nearest
 from browser_runner_proxy.policy.tripwires.trip import RETIRED, WAIVABLE
 from browser_runner_proxy.policy.undo.schema import METHODS, undo_from_table
-from browser_runner_proxy.policy.undo.template import BLANK, UndoJob, UndoRequest
+from browser_runner_proxy.policy.undo.template import PLACEHOLDER, UndoJob, UndoRequest
 
 MAX_RULES = 10_000
 
@@ -128,7 +128,7 @@ def rule_from_table(values: object, prefix: str = "") -> Rule:
     )
     _check_keys_agree(rule, table)
     for index, entry in enumerate(rule.undo.sends if isinstance(rule.undo, UndoJob) else ()):
-        sample = entry | {"match": BLANK.sub("1", entry["match"]).replace(" ", f" {site}", 1), "tier": "write"}
+        sample = entry | {"match": PLACEHOLDER.sub("1", entry["match"]).replace(" ", f" {site}", 1), "tier": "write"}
         rule_from_table(sample, f"{prefix}undo.sends[{index}].")
     return rule
 

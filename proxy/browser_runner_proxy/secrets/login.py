@@ -183,13 +183,6 @@ class Login:
             "origins": [storage.to_playwright() for storage in self.origins],
         }
 
-    @classmethod
-    def from_storage_state(cls, state: Mapping[str, Any], sites: Iterable[Site]) -> "Login":
-        """Read a state as Playwright itself writes it, keeping only what belongs to the sites."""
-        cookies = tuple(Cookie.from_playwright(entry) for entry in state.get("cookies", ()))
-        origins = tuple(OriginStorage.from_playwright(entry) for entry in state.get("origins", ()))
-        return cls((), cookies, origins).for_sites(sites)
-
     def to_json(self) -> dict[str, Any]:
         """Unlike a storageState, this loses nothing."""
         return {

@@ -31,7 +31,7 @@ class CutShort(ConnectionResetError):
     """The site's response broke off after its head."""
 
 
-class Channel(Protocol):
+class ByteChannel(Protocol):
     """A body to read or write; after a 101, the connection's bytes. Both raise OSError once the peer is gone."""
 
     async def read(self) -> bytes:
@@ -41,7 +41,7 @@ class Channel(Protocol):
         """Return when the peer has room for more."""
 
 
-class Client(Channel, Protocol):
+class Client(ByteChannel, Protocol):
     """Who asked. When it leaves, the task that serves it is cancelled."""
 
     def respond(self, status: int, headers: Headers) -> None: ...
@@ -53,7 +53,7 @@ class Client(Channel, Protocol):
         """Within the block, the client's leaving cancels nothing. It does so after the block, or a long wait."""
 
 
-class Response(Channel, Protocol):
+class Response(ByteChannel, Protocol):
     status: int
     headers: Headers
     # False if only the closing of the connection ends the body, so that a cut cannot be told from its end.

@@ -10,7 +10,7 @@ from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 
 from browser_runner_proxy.policy.decision import Reason
 from browser_runner_proxy.policy.parsing.bodies import MAX_READ
-from browser_runner_proxy.transport.interfaces import Channel, Malformed
+from browser_runner_proxy.transport.interfaces import ByteChannel, Malformed
 from browser_runner_proxy.transport.limits import MemoryBudget, Share
 
 # For all of a run's uploads that are under way, and so for each.
@@ -52,7 +52,7 @@ class RequestBody:
         self._memory = memory
         self._in_memory, self._on_disk = Share(memory), Share(disk)
 
-    async def receive(self, client: Channel, head_size: int, *, declared: int, is_compressed: bool) -> None:
+    async def receive(self, client: ByteChannel, head_size: int, *, declared: int, is_compressed: bool) -> None:
         """`declared` is the Content-Length, or 0. Raises Malformed past a limit."""
         if declared > MAX_ON_DISK:
             raise _too_large()
@@ -81,7 +81,7 @@ class RequestBody:
             limit = f"{self._memory.limit >> 20} MiB of memory"
             raise Malformed(f"the requests that are under way are too large (the limit is {limit})", Reason.TOO_LARGE)
 
-    async def _spool_rest(self, client: Channel, pending: bytearray) -> None:
+    async def _spool_rest(self, client: ByteChannel, pending: bytearray) -> None:
         await self._write(pending)
         while chunk := await client.read():
             pending += chunk

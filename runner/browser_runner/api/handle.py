@@ -148,7 +148,7 @@ class LocalHandle(RunHandle):
             from browser_runner.run.cdp import serve_cdp
 
             await run.open()
-            async with serve_cdp(run) as cdp_url:
+            async with serve_cdp(run.sandbox, run.store.settings.home) as cdp_url:
                 url.set_result(cdp_url)
                 await asyncio.shield(has_failed)
             if has_failed.result():

@@ -16,7 +16,7 @@ type State = Literal["intact", "unfinished", "altered"]
 
 
 @dataclass(slots=True)
-class Finding:
+class ChainStatus:
     """What is known of one chain. `run_id` is None for lines that belong to none."""
 
     run_id: str | None
@@ -30,38 +30,38 @@ class Finding:
             self.state, self.why = "altered", why
 
 
-def overall(findings: Iterable[Finding]) -> State:
+def overall(findings: Iterable[ChainStatus]) -> State:
     states = {finding.state for finding in findings}
     return "altered" if "altered" in states else "unfinished" if "unfinished" in states else "intact"
 
 
-def verify_file(keys: Keys, file: IO[str]) -> list[Finding]:
+def verify_file(keys: Keys, file: IO[str]) -> list[ChainStatus]:
     """The file may hold several runs, interleaved."""
     lines = iter(lambda: file.readline(2 * MAX_LINE_BYTES), "")
-    return verify_lines(keys, lines) or [Finding(None, why="the file has no events")]
+    return verify_lines(keys, lines) or [ChainStatus(None, why="the file has no events")]
 
 
-def verify_stored(store: Store, run_ids: Iterable[str] | None = None) -> Iterator[Finding]:
+def verify_stored(store: Store, run_ids: Iterable[str] | None = None) -> Iterator[ChainStatus]:
     """One finding for each of these logs, or for each stored one."""
     for run_id in log_ids(store) if run_ids is None else run_ids:
         findings = verify_lines(store.keys, (f"{line}\n" for line in read_lines(store, run_id)))
         own = next((finding for finding in findings if finding.run_id == run_id), None)
         if own is None:
-            own = Finding(run_id, "altered", "its events are gone")
+            own = ChainStatus(run_id, "altered", "its events are gone")
         elif len(findings) > 1:
             own.mark_altered("it holds a line that is not one of its events")
         yield own
 
 
-def verify_lines(keys: Keys, lines: Iterable[str]) -> list[Finding]:
+def verify_lines(keys: Keys, lines: Iterable[str]) -> list[ChainStatus]:
     chain = Chain(keys)
-    findings: dict[str | None, Finding] = {}
+    findings: dict[str | None, ChainStatus] = {}
     for number, line in enumerate(lines, 1):
         if not line.strip():
             continue
         event = _parse(line)
         run_id = event["run_id"] if event else None
-        finding = findings.get(run_id) or findings.setdefault(run_id, Finding(run_id))
+        finding = findings.get(run_id) or findings.setdefault(run_id, ChainStatus(run_id))
         if event is None:
             if line.endswith("\n") or not line.startswith('{"run_id"') or len(line) > MAX_LINE_BYTES:
                 finding.mark_altered(f"line {number} is not an event (a log has one JSON object a line, in UTF-8)")
@@ -72,7 +72,7 @@ def verify_lines(keys: Keys, lines: Iterable[str]) -> list[Finding]:
     return list(findings.values())
 
 
-def _extend(finding: Finding, event: dict[str, Any], chain: Chain, key_id: str) -> str | None:
+def _extend(finding: ChainStatus, event: dict[str, Any], chain: Chain, key_id: str) -> str | None:
     """Add the event to its chain, or say what is wrong with it."""
     mac = event.pop("mac", None)
     if finding.state == "intact":

@@ -17,7 +17,7 @@ from browser_runner_proxy.policy.tripwires.words import words_in
 from browser_runner_proxy.secrets.describe import describe
 from browser_runner_proxy.secrets.login import Login
 
-LONG_LIFE = 30 * 86400
+LONG_LIFETIME = 30 * 86400
 
 _PRIVILEGED = {"admin", "administrator", "root", "superuser", "owner"}
 _ONE_TIME_CODES = re.compile(r"(?<![a-z])([th]?otp|2fa|mfa|two_?factor)(?![a-z])", re.IGNORECASE)
@@ -92,7 +92,7 @@ def _expiry(plan: Plan, sessions: Sequence[SessionInfo], store: Store) -> Iterat
         left = session.expires_at - store.now()
         text = f"It expires in {rough_span(left)}. To end it sooner: runner session revoke {session.name}"
         shorter = f"runner session set {session.name} --ttl 7d"
-        yield confirm(text, shorter) if left > LONG_LIFE else passed(text)
+        yield confirm(text, shorter) if left > LONG_LIFETIME else passed(text)
         if trouble := session.trouble(store.now()):
             yield failed(f"Runs may not be able to use it: {trouble}.", f"runner session check {session.name}")
     if plan.login.own and plan.login.granted:

@@ -18,7 +18,7 @@ from browser_runner.store.retention import sweep
 from browser_runner.terminal import one_line
 
 if TYPE_CHECKING:
-    from browser_runner.audit.verify import Finding
+    from browser_runner.audit.verify import ChainStatus
 
 
 @click.group()
@@ -76,7 +76,7 @@ def verify(file: str | None) -> None:
     sys.exit(0 if state == "intact" else 1)
 
 
-def _findings(store: Store, file: str | None) -> list["Finding"]:
+def _findings(store: Store, file: str | None) -> list["ChainStatus"]:
     from browser_runner.audit.verify import verify_file, verify_stored
 
     if file is None:

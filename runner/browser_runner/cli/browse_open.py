@@ -138,10 +138,10 @@ async def _take_local_calls(listener: socket.socket, browser: "AgentBrowser") ->
 def _take_remote_calls(listener: socket.socket, browser: "RemoteBrowser") -> None:
     import asyncio
 
-    from browser_runner.client.connection import Connection
+    from browser_runner.client.connection import ServiceConnection
 
     async def answer(tool: str, arguments: dict[str, Any]) -> dict[str, Any]:
-        with closing(Connection(browser.server)) as connection:
+        with closing(ServiceConnection(browser.server)) as connection:
             try:
                 return await asyncio.to_thread(browser.call, tool, arguments, connection)
             finally:

@@ -15,7 +15,7 @@ import click
 
 from browser_runner.cli.params import named_file
 from browser_runner.client.commands import MAX_INPUT, SERVED, Params
-from browser_runner.client.connection import Connection, client_key
+from browser_runner.client.connection import ServiceConnection, client_key
 from browser_runner.client.run import Event, RemoteRun, refused_option, sign_in_advice
 from browser_runner.client.server import LOCAL, Server
 from browser_runner.errors import InputError, RunnerError, Stopped
@@ -159,7 +159,7 @@ def _forward(server: Server, name: str, params: Params, **more: object) -> int:
     request["columns"] = shutil.get_terminal_size((1000, 0)).columns
     if served.takes_policy and (session := load_settings().sessions):
         request["params"] = {"session": list(session)} | params
-    with closing(Connection(server, (Role.APPROVER, Role.CLIENT))) as connection:
+    with closing(ServiceConnection(server, (Role.APPROVER, Role.CLIENT))) as connection:
         # The service decides that too, but a client's login file should not travel to be refused.
         if (role := connection.role()) is Role.CLIENT:
             _check_client_may(server, name)
@@ -197,7 +197,7 @@ def _check_client_may(server: Server, name: str) -> None:
         )
 
 
-def _show(connection: Connection, request: Mapping[str, Any]) -> int:
+def _show(connection: ServiceConnection, request: Mapping[str, Any]) -> int:
     outputs = _outputs()
     body = json.dumps(request).encode()
     for event in connection.events(

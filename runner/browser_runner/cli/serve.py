@@ -141,7 +141,7 @@ def token(approver: bool, rotate: bool) -> None:
 
 def _token_of(service: Server, role: tokens.Role, *, rotate: bool) -> str:
     """The token that this account has for that service. One that the service does not take is not printed."""
-    from browser_runner.client.connection import Connection
+    from browser_runner.client.connection import ServiceConnection
     from browser_runner.store.database import Store
 
     settings = load_settings()
@@ -150,7 +150,7 @@ def _token_of(service: Server, role: tokens.Role, *, rotate: bool) -> str:
         with suppress(InputError), Store.open(settings) as store:
             candidates.append(store.meta("key") and tokens.find_token(store, role))
     for candidate in filter(None, () if rotate else candidates):
-        with suppress(InputError), closing(Connection(service, token=candidate)) as connection:
+        with suppress(InputError), closing(ServiceConnection(service, token=candidate)) as connection:
             if connection.role() is role:
                 return candidate
     command = "token --rotate" if rotate else role.command.removeprefix("runner ")

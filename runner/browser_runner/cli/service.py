@@ -74,7 +74,7 @@ def install(
     earlier = steps.Choices.earlier()
     choices = replace(earlier, port=port or earlier.port, options=options or earlier.options)
     policies = list(steps.policy_steps(files, sessions, [*accounts.people(), person]))
-    if not _carry_out(steps.install_steps(person, choices, policies), dry_run=dry_run, yes=yes):
+    if not _apply(steps.install_steps(person, choices, policies), dry_run=dry_run, yes=yes):
         return
 
     sudo = layout.sudo_runner()
@@ -102,7 +102,7 @@ def policy(files: Sequence[Path], sessions: Sequence[str], dry_run: bool, yes: b
         raise InputError("No service is installed. Run `sudo runner service install` first.")
     if not (files or sessions):
         raise click.UsageError("Give a policy's file, or --session NAME.")
-    _carry_out(steps.policy_steps(files, sessions, accounts.people()), dry_run=dry_run, yes=yes)
+    _apply(steps.policy_steps(files, sessions, accounts.people()), dry_run=dry_run, yes=yes)
 
 
 @service.command()
@@ -114,7 +114,7 @@ def uninstall(purge: bool, dry_run: bool, yes: bool) -> None:
 
     _require_root("uninstall")
     if plan := list(steps.uninstall_steps(purge=purge)):
-        _carry_out(plan, dry_run=dry_run, yes=yes)
+        _apply(plan, dry_run=dry_run, yes=yes)
     else:
         print("No service is installed.")
 
@@ -136,7 +136,7 @@ def _find_person(user: str | None) -> accounts.Account:
     return person
 
 
-def _carry_out(plan: Iterable["Step"], *, dry_run: bool, yes: bool) -> bool:
+def _apply(plan: Iterable["Step"], *, dry_run: bool, yes: bool) -> bool:
     """Show the plan, ask, and take its steps. False if it was only to be shown."""
     steps = list(plan)
     print("This will:")

@@ -94,7 +94,7 @@ def login(
                 found, report = asyncio.run(
                     sign_in(url, sites, browser, chromium_sandbox=store.settings.chromium_sandbox)
                 )
-                _settle_doubt(name, found, report, sessions.find_login(name))
+                _confirm_if_incomplete(name, found, report, sessions.find_login(name))
         store_login(sessions, name, found, report, options, "login", stored_script)
         if stored_script:
             print("When the site ends the login, the script signs in again, until the session expires.")
@@ -124,11 +124,11 @@ def _read_script(file: Path | None, credentials: str | None, url: str, reach: Ru
     )
 
 
-def _settle_doubt(name: str, found: "Login", report: "LoginReport", stored: "Login | None") -> None:
+def _confirm_if_incomplete(name: str, found: "Login", report: "LoginReport", stored: "Login | None") -> None:
     """Ask before a doubtful login replaces a stored one, or one that ended at the form is stored at all."""
-    from browser_runner.sessions.login.incomplete_login import find_doubt
+    from browser_runner.sessions.login.incomplete_login import why_incomplete
 
-    if not (doubt := find_doubt(found, report, stored)):
+    if not (doubt := why_incomplete(found, report, stored)):
         return
     if not stored and report.ended_at_form != "yes":
         report.warnings.append(f"The sign-in may be unfinished. {doubt}")

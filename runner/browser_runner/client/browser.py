@@ -7,7 +7,7 @@ from contextlib import closing, suppress
 from typing import Any
 from urllib.parse import urlencode
 
-from browser_runner.client.connection import Connection
+from browser_runner.client.connection import ServiceConnection
 from browser_runner.client.run import Event, RemoteRun, refused_option
 from browser_runner.client.server import Server
 from browser_runner.errors import RunnerError
@@ -58,7 +58,7 @@ class RemoteBrowser:
         if following := self._following:
             following.join(_TIME_TO_CLOSE)
 
-    def call(self, tool: str, arguments: Mapping[str, Any], connection: Connection) -> dict[str, Any]:
+    def call(self, tool: str, arguments: Mapping[str, Any], connection: ServiceConnection) -> dict[str, Any]:
         """Call a tool, and return the reply that `runner browse` prints."""
         body = json.dumps({"tool": tool, "arguments": arguments}).encode()
         try:
@@ -89,7 +89,7 @@ class RemoteBrowser:
         """End the browser's run normally, and wait for its last events."""
         if not (self._following and self._following.is_alive()):
             return
-        with suppress(RunnerError), closing(Connection(self.server)) as connection:
+        with suppress(RunnerError), closing(ServiceConnection(self.server)) as connection:
             connection.request("DELETE", self._run.path("", "browsers"))
             self.wait_until_closed()
 

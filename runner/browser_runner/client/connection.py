@@ -59,7 +59,7 @@ def client_key() -> str | None:
     return None
 
 
-class Connection:
+class ServiceConnection:
     """One connection, for one request at a time. It sends the token of the first of `roles` that has one."""
 
     def __init__(self, server: Server, roles: Iterable[Role] = (Role.CLIENT,), token: str | None = None) -> None:

@@ -8,7 +8,7 @@ from contextlib import closing
 from typing import Any
 
 from browser_runner.client.browser import RemoteBrowser
-from browser_runner.client.connection import Connection, error_of
+from browser_runner.client.connection import ServiceConnection, error_of
 from browser_runner.client.run import RemoteRun
 from browser_runner.errors import RunnerError
 from browser_runner.sandbox.output import terminal_writer
@@ -31,7 +31,7 @@ class StdioBridge:
     def __init__(self, browser: RemoteBrowser) -> None:
         self._browser = browser
         # The requests that await an answer, by their id as JSON.
-        self._pending: dict[str, Connection] = {}
+        self._pending: dict[str, ServiceConnection] = {}
         self._handshake: Message | None = None
         self._session: dict[str, str] = {}
         self._session_run: RemoteRun | None = None
@@ -50,7 +50,7 @@ class StdioBridge:
                     self._accept(message)
 
     def _accept(self, message: Message) -> None:
-        connection = Connection(self._browser.server)
+        connection = ServiceConnection(self._browser.server)
         match message:
             case {"method": "notifications/cancelled", "params": {"requestId": request_id}}:
                 # Since 2026-07-28, a request over HTTP is cancelled by closing its connection.
@@ -66,7 +66,7 @@ class StdioBridge:
         elif "id" in message or self._session:
             self._pass_on(message, connection)
 
-    def _pass_on(self, message: Message, connection: Connection) -> None:
+    def _pass_on(self, message: Message, connection: ServiceConnection) -> None:
         is_call, problem = message.get("method") == "tools/call", _NO_ANSWER
         try:
             with closing(connection):
@@ -94,12 +94,12 @@ class StdioBridge:
             elif self._handshake and run is not self._session_run:
                 self._session = {}
                 for earlier in (self._handshake, _INITIALIZED):
-                    with closing(Connection(self._browser.server)) as connection:
+                    with closing(ServiceConnection(self._browser.server)) as connection:
                         list(self._send(earlier, connection, run))
             self._session_run = run
             return run
 
-    def _send(self, message: Message, connection: Connection, run: RemoteRun) -> Iterator[Message]:
+    def _send(self, message: Message, connection: ServiceConnection, run: RemoteRun) -> Iterator[Message]:
         """Send a JSON-RPC message, and yield those that come back for it."""
         body = json.dumps(message).encode()
         connection.send("POST", run.path("/mcp", "browsers"), body, _headers(message, self._session))

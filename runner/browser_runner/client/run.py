@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from browser_runner.client.connection import CHUNK, EVENTS, EXECUTABLE, Connection, quote_name
+from browser_runner.client.connection import CHUNK, EVENTS, EXECUTABLE, ServiceConnection, quote_name
 from browser_runner.client.server import Server
 from browser_runner.errors import InputError, RunnerError, SignInNeeded
 from browser_runner.run.own_files import key_files
@@ -88,7 +88,7 @@ class RemoteRun:
         self._inputs += collect_modules(job.folder, secret) if job and job.folder else []
         if bad := next((one for one in self._inputs if why_unsafe(one.name)), None):
             raise InputError(f"{one_line(str(bad.path))}: {why_unsafe(bad.name)}. Rename it.")
-        self._following = Connection(server)
+        self._following = ServiceConnection(server)
         self._left_behind: set[str] = set()
 
     def follow(self, on_event: Callable[[Event], object], out: Callable[[], Path] | None = None) -> Result:
@@ -111,7 +111,7 @@ class RemoteRun:
         if not self.id:
             self._following.abort()
             return
-        with closing(Connection(self._server)) as connection:
+        with closing(ServiceConnection(self._server)) as connection:
             connection.send("POST", self.path("/stop"))
 
     def finish(self, has_failed: bool) -> None:
@@ -156,7 +156,7 @@ class RemoteRun:
         return problems
 
     def _ask(self, method: str, part: str, query: str = "") -> Any:
-        with closing(Connection(self._server)) as connection:
+        with closing(ServiceConnection(self._server)) as connection:
             return connection.json(connection.request(method, self.path(part) + query))
 
     def path(self, part: str, kind: str = "runs") -> str:
@@ -164,7 +164,7 @@ class RemoteRun:
 
     def _delete(self, part: str) -> None:
         # If this fails, the service deletes them itself in time.
-        with suppress(RunnerError), closing(Connection(self._server)) as connection:
+        with suppress(RunnerError), closing(ServiceConnection(self._server)) as connection:
             connection.request("DELETE", self.path(part))
 
     def _fetch_files(self, result: Result) -> Result:
@@ -190,7 +190,7 @@ class RemoteRun:
     def _fetch(self, out: Path, name: str, *, replace: bool) -> Saved:
         if why := why_unsafe(name) or why_reserved(out, name, self._reserved, replace=replace):
             raise NotSaved(why)
-        with closing(Connection(self._server)) as connection:
+        with closing(ServiceConnection(self._server)) as connection:
             reply = connection.request("GET", self.path(f"/files/{name}"))
             executable = reply.getheader("content-type") == EXECUTABLE
             with saving(out, name, executable=executable, replace=replace) as saved:

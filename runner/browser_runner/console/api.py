@@ -19,7 +19,7 @@ from browser_runner.audit.reading import read_events
 from browser_runner.audit.views import VIEWS, View, with_recorded
 from browser_runner.console import page
 from browser_runner.console.backend import ConsoleBackend
-from browser_runner.console.passes import LONG_LIFE, SHORT_LIFE, PassHolder
+from browser_runner.console.passes import LONG_LIFETIME, SHORT_LIFETIME, PassHolder
 from browser_runner.console.sign_in_form import SignInForm, suggest
 from browser_runner.errors import RunnerError
 from browser_runner.run.view.pictures import events_with_pictures, find_picture
@@ -99,13 +99,13 @@ async def unlock(given: Unlock, backend: Backend) -> Json:
         if (invitation := backend.passes.spend_ticket(given.ticket)) is None:
             raise Refusal(401, "That link has been used, or has expired. The approver token unlocks the console too.")
         only_run = invitation.run_id if invitation.only_this_run else ""
-        issued = backend.passes.issue(queue.local_user(), SHORT_LIFE, only_run)
+        issued = backend.passes.issue(queue.local_user(), SHORT_LIFETIME, only_run)
         return {"pass": issued, "keep": kept_for(not only_run), "run_id": invitation.run_id}
     if not backend.passes.is_token(given.token):
         raise Refusal(401, "That is not the approver token.")
     keep = kept_for(given.remember)
     return {
-        "pass": backend.passes.issue(given.name.strip(), LONG_LIFE if keep == "device" else SHORT_LIFE),
+        "pass": backend.passes.issue(given.name.strip(), LONG_LIFETIME if keep == "device" else SHORT_LIFETIME),
         "keep": keep,
     }
 

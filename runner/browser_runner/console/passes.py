@@ -9,8 +9,8 @@ import secrets
 import time
 from dataclasses import dataclass
 
-SHORT_LIFE = 12 * 3600
-LONG_LIFE = 30 * 86400
+SHORT_LIFETIME = 12 * 3600
+LONG_LIFETIME = 30 * 86400
 
 
 @dataclass(frozen=True, slots=True)

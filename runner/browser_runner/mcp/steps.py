@@ -106,7 +106,7 @@ class StepRunner:
             if call.tool == READ_WEB and not self._has_text_for(call):
                 call = replace(call, visit=await self._reader.plan_visit(call.arguments))
             if not (call.tool == ASK_PERSON or (self._confirms and _acts(call)) or (call.visit and call.visit.why_ask)):
-                return await self._carry_out(call)
+                return await self._perform(call)
             self._withdraw()
             self._deferred = deferred = await self._ask(call)
         while not deferred.consent.done() and self._worth_waiting(on_request=True):
@@ -126,7 +126,7 @@ class StepRunner:
             raise CallRefused(
                 "The page has gone to another site since the person was asked, so the action was not taken."
             )
-        return await self._carry_out(deferred.call)
+        return await self._perform(deferred.call)
 
     async def _ask(self, call: _Call) -> _Deferred:
         origin = await self._origin(call)
@@ -156,7 +156,7 @@ class StepRunner:
     def _worth_waiting(self, *, on_request: bool) -> bool:
         return self._questions.are_worth_waiting_for(on_request=on_request)
 
-    async def _carry_out(self, call: _Call) -> Outcome:
+    async def _perform(self, call: _Call) -> Outcome:
         name = call.tool.name
         if _acts(call) or name in ADJUSTS_THE_VIEW:
             return await self._act(call)

@@ -12,7 +12,7 @@ from browser_runner_proxy.interfaces import Answer, ApprovalRequest, Event
 
 if TYPE_CHECKING:
     from browser_runner.run.run import Run
-    from browser_runner.run.view.view import Control
+    from browser_runner.run.view.state import Control
 
 # Makes a run's live view reachable, and gives a link to it where the question should show one.
 type OfferView = Callable[["Run"], AbstractAsyncContextManager[str | None]]
@@ -37,7 +37,7 @@ async def take_over(run: "Run", playwright: PlaywrightMcp, offer_view: OfferView
 
 
 async def _hand_over(run: "Run", reason: str, link: str | None) -> Answer:
-    from browser_runner.run.view.view import Control
+    from browser_runner.run.view.state import Control
 
     control = Control("takeover", "", lambda by: run.log.write(Event("", "takeover.start", "", details={"by": by})))
     fields = (("the agent says", reason), *([(LINK_FIELD, link)] if link else []))

@@ -14,6 +14,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from http import HTTPStatus
 from logging import Logger
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
 from websockets import ConnectionClosed, Frame, Opcode, Request, Response, State
@@ -28,7 +29,6 @@ from browser_runner_guest.protocol import layout
 from browser_runner_proxy.transport.streams import READ_SIZE, ByteStream, first_of
 
 if TYPE_CHECKING:
-    from browser_runner.run.run import Run
     from browser_runner.sandbox.sandbox import Sandbox
 
 MAX_MESSAGE = 64 * 1024 * 1024
@@ -63,7 +63,7 @@ async def relay(one: Channel, other: Channel) -> None:
 
 
 @asynccontextmanager
-async def serve_cdp(run: "Run") -> AsyncIterator[str]:
+async def serve_cdp(sandbox: "Sandbox", home: Path) -> AsyncIterator[str]:
     """A loopback `ws://` URL of the run's browser. Whoever has the URL can drive that browser."""
     path = f"/devtools/browser/{secrets.token_hex(24)}"
     clients: set[asyncio.Task[None]] = set()
@@ -81,7 +81,7 @@ async def serve_cdp(run: "Run") -> AsyncIterator[str]:
 
     async def attend(connection: ServerConnection) -> None:
         with suppress(RunnerError, ConnectionError):
-            async with open_devtools(run.sandbox) as browser:
+            async with open_devtools(sandbox) as browser:
                 await relay(_Client(connection), browser)
 
     async def accept(connection: ServerConnection) -> None:
@@ -95,7 +95,7 @@ async def serve_cdp(run: "Run") -> AsyncIterator[str]:
     ) as server:
         port = next(iter(server.sockets)).getsockname()[1]
         try:
-            with announce(run.store.settings.home, port):
+            with announce(home, port):
                 yield f"ws://127.0.0.1:{port}{path}"
         finally:
             for task in clients:
@@ -107,14 +107,14 @@ async def open_devtools(sandbox: "Sandbox") -> AsyncIterator[Channel]:
     """A connection to the sandbox's browser. Raises ConnectionError if that does not answer as a browser."""
     stream, path = await sandbox.open_cdp()
     try:
-        browser = Browser(stream, path)
+        browser = DevToolsSocket(stream, path)
         await browser.shake_hands()
         yield browser
     finally:
         stream.abort()
 
 
-class Browser:
+class DevToolsSocket:
     """Our own WebSocket to the debugging port. It follows no redirect, and ends at the first message that is no CDP."""
 
     def __init__(self, stream: ByteStream, path: str) -> None:

@@ -52,6 +52,11 @@ _log = logging.getLogger(__name__)
 # The guest ends itself this long after our own time limit, in case this process hangs.
 _BACKSTOP = 30.0
 _SALVAGE_TIME = 10.0
+_HEADER_IGNORED = Problem(
+    "header_ignored",
+    "the job's `# /// script` header adds no packages with --image, a service or Kubernetes",
+    "If the image lacks them, use one from `runner image build --pip NAME`.",
+)
 
 
 class _Closable(Protocol):
@@ -172,6 +177,8 @@ class Run:
         job = job or self.plan.spec.job
         assert job
         await self.open()
+        if self._pending.ignores_header(job):
+            self.report.add(_HEADER_IGNORED)
         self.job = await self.sandbox.run_job(job, on_stdout, on_stderr)
         if self.job.exit_code == 0 and self.plan.spec.out:
             await self._late_downloads.wait(self.sandbox, self.report)

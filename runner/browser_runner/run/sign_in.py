@@ -10,10 +10,10 @@ from browser_runner.run.operator_plan import plan_for_operator
 from browser_runner.run.plan import Plan
 from browser_runner.run.sign_in_browser import SignInBrowser, open_sign_in
 from browser_runner.run.spec import RunSpec
-from browser_runner.run.view.view import Control
+from browser_runner.run.view.state import Control
 from browser_runner.sessions.addresses import site_of
 from browser_runner.sessions.importers.select import check_sites
-from browser_runner.sessions.login.incomplete_login import find_doubt
+from browser_runner.sessions.login.incomplete_login import why_incomplete
 from browser_runner.sessions.manage import Sessions
 from browser_runner.sessions.report import LoginReport
 from browser_runner.sessions.vault_info import check_name
@@ -109,7 +109,7 @@ class SignIn:
             return "The page is not ready." if prompt == "loading" else "The page still asks for a password or a code."
         login, report = await self._browser.read_login()
         if not insists and (
-            doubt := find_doubt(login, report, Sessions(run.store, by).find_login(self._wanted.session))
+            doubt := why_incomplete(login, report, Sessions(run.store, by).find_login(self._wanted.session))
         ):
             return doubt
         run.view.last_words = self._keep(login, report, by)

@@ -17,7 +17,7 @@ from browser_runner.run.sign_in_browser import SignInBrowser, open_sign_in
 from browser_runner.run.spec import RunSpec
 from browser_runner.sandbox.job import Job
 from browser_runner.sandbox.sandbox import Sink
-from browser_runner.sessions.login.incomplete_login import find_doubt
+from browser_runner.sessions.login.incomplete_login import why_incomplete
 from browser_runner.sessions.report import LoginReport
 from browser_runner.sessions.script import SignInScript, read_credentials
 from browser_runner.store.database import Store
@@ -54,7 +54,7 @@ async def run_script(browser: SignInBrowser, output: Sink) -> tuple[Login, Login
         login, report = await browser.read_login()
     except SignInNeeded:
         raise SignInNeeded("the browser holds no login for the session's sites") from None
-    if find_doubt(login, report, None):
+    if why_incomplete(login, report, None):
         raise SignInNeeded("the browser holds nothing that it did not have on the first page")
     return login, report
 

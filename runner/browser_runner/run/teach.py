@@ -4,7 +4,7 @@ import asyncio
 from typing import TYPE_CHECKING
 
 from browser_runner.run.sign_in_browser import browser_at
-from browser_runner.run.view.view import Control
+from browser_runner.run.view.state import Control
 from browser_runner_proxy.interfaces import Event
 from browser_runner_proxy.transport.streams import first_of
 

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from browser_runner_proxy.policy.decide import decide
-from browser_runner_proxy.policy.drafts import rule_toml
+from browser_runner_proxy.policy.drafts import rule_lines
 from browser_runner_proxy.policy.facts import Facts, Taught
 from browser_runner_proxy.policy.messages import admits_message, send_pattern
 from browser_runner_proxy.policy.rules import Tier
@@ -23,7 +23,7 @@ STORED = {"persistedQuery": {"version": 1, "sha256Hash": "ab" * 32}}
 def teach(tier, line, always=False, **how):
     taught = make_offer(policy(), request(line, **how)).rule(tier, always)
     assert rule_from_table(json.loads(json.dumps(rule_to_table(taught)))) == taught
-    assert rule_from_table(tomllib.loads(rule_toml(taught))["rule"][0]) == taught
+    assert rule_from_table(tomllib.loads("\n".join(rule_lines(rule_to_table(taught))))["rule"][0]) == taught
     return taught
 
 

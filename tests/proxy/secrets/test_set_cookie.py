@@ -9,7 +9,7 @@ from browser_runner_proxy.http import Headers, HttpRequest
 from browser_runner_proxy.policy.sites import parse_url
 from browser_runner_proxy.secrets.cookies.cookie import to_wire
 from browser_runner_proxy.secrets.cookies.headers import (
-    MAX_LIFE,
+    MAX_LIFETIME,
     format_set_cookie,
     parse_set_cookie,
     parse_set_cookies,
@@ -104,7 +104,7 @@ def test_a_hosting_suffix_is_not_a_domain():
 
 
 def test_life_is_capped():
-    assert parse_set_cookie("a=1; Max-Age=" + "9" * 400, SECURE, "/", NOW).expires == NOW + MAX_LIFE
+    assert parse_set_cookie("a=1; Max-Age=" + "9" * 400, SECURE, "/", NOW).expires == NOW + MAX_LIFETIME
 
 
 def test_an_expiry_date_is_read_by_the_sites_clock():

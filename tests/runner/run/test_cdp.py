@@ -12,7 +12,7 @@ from websockets import InvalidStatus
 from websockets.asyncio.client import connect
 from websockets.asyncio.server import serve
 
-from browser_runner.run.cdp import Browser, made_safe, serve_cdp
+from browser_runner.run.cdp import DevToolsSocket, made_safe, serve_cdp
 from browser_runner.run.plan import make_plan
 from browser_runner.run.spec import RunSpec
 from browser_runner.run.start import start_run
@@ -31,7 +31,7 @@ async def test_playwright_drives_the_browser_and_nobody_else_can(site):
 
     async def drive(run):
         await run.open()
-        async with serve_cdp(run) as url, async_playwright() as playwright:
+        async with serve_cdp(run.sandbox, run.store.settings.home) as url, async_playwright() as playwright:
             address = urlsplit(url)
             rebound = {"uri": url.replace("127.0.0.1", "rebound.test"), "host": "127.0.0.1", "proxy": None}
             for attempt in ({"uri": url[:-1]}, {"uri": url, "origin": "http://page.test"}, rebound):
@@ -55,7 +55,7 @@ async def test_playwright_drives_the_browser_and_nobody_else_can(site):
 async def browser_at(port):
     stream = SocketStream(*await asyncio.open_connection("127.0.0.1", port))
     try:
-        yield Browser(stream, "/devtools/browser/x")
+        yield DevToolsSocket(stream, "/devtools/browser/x")
     finally:
         stream.close()
 

@@ -56,3 +56,11 @@ def test_a_sandbox_knows_when_it_ignores_a_header(monkeypatch, dependency, image
     sandbox = pending.prestart_sandbox(settings, image, None if is_pooled else job, harness=True)
     assert sandbox.ignores_header(job) is is_ignored
     assert bool(engine.launch.call_args.args[0].packages) is (dependency == "lxml" and not is_ignored)
+
+
+@pytest.mark.container
+def test_a_run_with_an_image_says_that_it_ignored_the_header(runner):
+    job = '# /// script\n# dependencies = ["lxml"]\n# ///\ndef run(page):\n    return 7\n'
+    result = runner.run_job(job, "--image", runner("image", "build").check().stdout.strip()).check()
+    assert result.value == 7
+    assert "header adds no packages" in result.stderr

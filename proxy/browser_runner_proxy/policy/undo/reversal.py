@@ -13,11 +13,11 @@ from browser_runner_proxy.policy.request import Request
 from browser_runner_proxy.policy.rules import Rule
 from browser_runner_proxy.policy.sites import Site
 from browser_runner_proxy.policy.tripwires.in_steps import is_sign_in
-from browser_runner_proxy.policy.undo.template import BLANK, UndoJob, UndoRequest
+from browser_runner_proxy.policy.undo.template import PLACEHOLDER, UndoJob, UndoRequest
 
 MAX_VALUE = 2_000
 # Their meaning is "do it over there", so nothing was done here.
-_NOT_CARRIED_OUT = (307, 308)
+_NOT_PERFORMED = (307, 308)
 
 type _Lookup = Callable[[re.Match[str]], Segments]
 
@@ -57,7 +57,7 @@ def reversal(rule: Rule | None, request: Request, response: HttpResponse) -> dic
 
 
 def why_not_done(response: HttpResponse) -> str | None:
-    if response.status >= 400 or response.status in _NOT_CARRIED_OUT:
+    if response.status >= 400 or response.status in _NOT_PERFORMED:
         return f"the site answered {response.status}"
     if response.status >= 300 and _leads_to_sign_in(response.headers.get("location") or ""):
         return "the site asked for a sign-in"
@@ -73,33 +73,33 @@ def _leads_to_sign_in(location: str) -> bool:
 
 
 def _lookup(rule: Rule, request: Request, response: HttpResponse) -> _Lookup:
-    def find(blank: re.Match[str]) -> Segments:
-        source, _, name = blank["source"].partition(".")
+    def find(slot: re.Match[str]) -> Segments:
+        source, _, name = slot["source"].partition(".")
         if source.isdigit():
             found = rule.path.capture(request.path)[int(source) - 1]
         elif source == "field":
-            found = _single([field.value for field in request.fields if field.name == name], blank)
+            found = _single([field.value for field in request.fields if field.name == name], slot)
         elif source == "json":
-            found = _single(_json_values(response, name), blank)
+            found = _single(_json_values(response, name), slot)
         else:
-            found = _single(response.headers.get_all("location"), blank)
-            if not (blank["number"] or blank["after"]):
+            found = _single(response.headers.get_all("location"), slot)
+            if not (slot["number"] or slot["after"]):
                 found = (unquote(re.split("[?#]", found[0])[0].rstrip("/").rpartition("/")[2]),)
-        if blank["number"]:
+        if slot["number"]:
             # The digits of a host or a port are no id.
             numbers = re.findall("[0-9]+", re.sub(r"^(\w+:)?//[^/]*", "", "/".join(found)))
-            found = _single([Number(number) for number in numbers[-1:]], blank)
-        elif blank["after"]:
-            found = _single("/".join(found).split(blank["after"])[1:], blank)
+            found = _single([Number(number) for number in numbers[-1:]], slot)
+        elif slot["after"]:
+            found = _single("/".join(found).split(slot["after"])[1:], slot)
         return found
 
     return find
 
 
-def _single(values: list[Any], blank: re.Match[str]) -> Segments:
+def _single(values: list[Any], slot: re.Match[str]) -> Segments:
     text = scalar_text(values[0]) if len(values) == 1 else None
     if not text or len(text) > MAX_VALUE or re.search("[\x00\ud800-\udfff]", text):
-        raise _NoReversal(f"there was no single, short value for {blank[0]}")
+        raise _NoReversal(f"there was no single, short value for {slot[0]}")
     return (text,)
 
 
@@ -138,17 +138,17 @@ def _fill_request(undo: UndoRequest, request: Request, lookup: _Lookup) -> dict[
 
 def _fill_target(template: str, lookup: _Lookup) -> str:
     path, mark, query = template.partition("?")
-    path = BLANK.sub(lambda blank: "/".join(map(_as_segment, lookup(blank) or [""])), path)
-    return path + mark + BLANK.sub(lambda blank: quote("/".join(lookup(blank)), safe=""), query)
+    path = PLACEHOLDER.sub(lambda slot: "/".join(map(_as_segment, lookup(slot) or [""])), path)
+    return path + mark + PLACEHOLDER.sub(lambda slot: quote("/".join(lookup(slot)), safe=""), query)
 
 
 def _fill_rule(entry: dict[str, Any], request: Request, lookup: _Lookup) -> dict[str, Any]:
     """The table of a `write` rule for one thing that an undo job sends. Unless it says more, it may go once."""
 
-    def without_wildcards(blank: re.Match[str]) -> Segments:
-        if any("*" in text for text in lookup(blank)):
+    def without_wildcards(slot: re.Match[str]) -> Segments:
+        if any("*" in text for text in lookup(slot)):
             raise _NoReversal("a value would have been read as a wildcard")
-        return lookup(blank)
+        return lookup(slot)
 
     methods, _, path = entry["match"].partition(" ")
     match = f"{methods} {Site.of(request.http.origin)}{_fill_target(path, lookup)}"
@@ -164,7 +164,7 @@ def _as_segment(text: str) -> str:
 
 
 def _fill(template: str, lookup: _Lookup) -> str:
-    return BLANK.sub(lambda blank: "/".join(lookup(blank)), template)
+    return PLACEHOLDER.sub(lambda slot: "/".join(lookup(slot)), template)
 
 
 def _fill_argument(template: str, lookup: _Lookup) -> str:
@@ -181,10 +181,12 @@ def _fill_json(template: Any, lookup: _Lookup, key: str = "") -> Any:
         return [_fill_json(value, lookup, key) for value in template]
     if not isinstance(template, str):
         return template
-    if blank := BLANK.fullmatch(template):
-        found = lookup(blank)
+    if slot := PLACEHOLDER.fullmatch(template):
+        found = lookup(slot)
         if len(found) == 1 and isinstance(found[0], Number) and re.fullmatch("-?[0-9]+", found[0]):
             return int(found[0])
-    elif key == "query" and not all(re.fullmatch(r"[\w=-]+", "/".join(lookup(b))) for b in BLANK.finditer(template)):
+    elif key == "query" and not all(
+        re.fullmatch(r"[\w=-]+", "/".join(lookup(b))) for b in PLACEHOLDER.finditer(template)
+    ):
         raise _NoReversal("a value would have changed the undo's query; pass it in variables")
     return _fill(template, lookup)

@@ -10,7 +10,7 @@ from browser_runner_proxy.policy.parsing.paths import PathPattern
 from browser_runner_proxy.policy.shown_fields import is_secret_field
 from browser_runner_proxy.policy.sites import Site
 from browser_runner_proxy.policy.toml_table import Table
-from browser_runner_proxy.policy.undo.template import BLANK, Undo, UndoJob, UndoRequest
+from browser_runner_proxy.policy.undo.template import PLACEHOLDER, Undo, UndoJob, UndoRequest
 
 METHODS = (
     *("GET", "HEAD", "OPTIONS", "POST", "PUT", "PATCH", "DELETE", "QUERY"),
@@ -36,7 +36,7 @@ def undo_from_table(value: object, key: str, site: Site, path: PathPattern) -> U
     table = Table(value, f"{key}.", _KEYS)
     for name in _KEYS:
         for text in _texts(table.raw(name)):
-            if problem := _problem_with_blanks(text, path, is_strict=name in ("request", "args")):
+            if problem := _problem_with_placeholders(text, path, is_strict=name in ("request", "args")):
                 raise table.error(name, problem)
     for name in ("request", "form", "json", "headers", "csrf") if "job" in table else ("args", "sends"):
         if name in table:
@@ -116,15 +116,15 @@ def _texts(value: object) -> Iterator[str]:
             yield from _texts(item)
 
 
-def _problem_with_blanks(text: str, path: PathPattern, *, is_strict: bool) -> str | None:
-    """Braces that are no blank are a slip in a path, but may be GraphQL's own in a body."""
-    for blank in BLANK.finditer(text):
-        source = blank["source"]
+def _problem_with_placeholders(text: str, path: PathPattern, *, is_strict: bool) -> str | None:
+    """Braces that are no placeholder are a mistake in a path, but may be GraphQL's own in a body."""
+    for slot in PLACEHOLDER.finditer(text):
+        source = slot["source"]
         if source.isdigit() and int(source) > path.wildcards:
-            return f"{blank[0]} has nothing to stand for: the rule's path has {path.wildcards} wildcard(s)."
+            return f"{slot[0]} has nothing to stand for: the rule's path has {path.wildcards} wildcard(s)."
         if "." in source and is_secret_field(source):
-            return f"{blank[0]} would keep a secret with the run's records."
-    stray = re.search(r"\{[^{}]*\}?" if is_strict else r"\{\w+\.[\w.:]+\}", BLANK.sub("", text))
+            return f"{slot[0]} would keep a secret with the run's records."
+    stray = re.search(r"\{[^{}]*\}?" if is_strict else r"\{\w+\.[\w.:]+\}", PLACEHOLDER.sub("", text))
     if stray:
-        return f"{stray[0]} is not a blank. The blanks are {{1}}, {{json.NAME}}, {{field.NAME}} and {{location}}."
+        return f"{stray[0]} is not a placeholder. Use {{1}}, {{json.NAME}}, {{field.NAME}} or {{location}}."
     return None

@@ -1,11 +1,11 @@
-"""How a `write` rule says that it is reversed: a request or a job, with blanks to fill from the write."""
+"""How a `write` rule says that it is reversed: a request or a job, with placeholders to fill from the write."""
 
 import re
 from dataclasses import dataclass, field
 from typing import Any
 
 # {1} is the path's first wildcard. ":number" keeps only the last run of digits, and ":after=TEXT" what follows TEXT.
-BLANK = re.compile(
+PLACEHOLDER = re.compile(
     r"\{(?P<source>[1-9][0-9]?|location|(?:json|field)\.[^{}:]+)(?:(?P<number>:number)|:after=(?P<after>[^{}?]+))?\}"
 )
 

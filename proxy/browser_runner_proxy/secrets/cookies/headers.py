@@ -10,7 +10,7 @@ from browser_runner_proxy.http import DEFAULT_PORTS, Headers, HttpRequest, Origi
 from browser_runner_proxy.policy.sites import canonical_host, registrable_domain
 from browser_runner_proxy.secrets.cookies.cookie import Cookie, SameSite, domain_matches, from_wire, is_secure, to_wire
 
-MAX_LIFE = 400 * 86400
+MAX_LIFETIME = 400 * 86400
 _MAX_ATTRIBUTE = 1024
 _SPACE = " \t"
 _CONTROL_BUT_TAB = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
@@ -96,9 +96,9 @@ def _scope(attribute: str, host: str) -> tuple[str, bool] | None:
 
 def _expiry(attributes: dict[str, str], now: float, lag: float) -> float | None:
     if re.fullmatch(r"[+-]?[0-9]+", attributes.get("max-age", "")):
-        return now + max(-1, min(int(attributes["max-age"]), MAX_LIFE))
+        return now + max(-1, min(int(attributes["max-age"]), MAX_LIFETIME))
     date = parse_date(attributes.get("expires", ""))
-    return None if date is None else min(date + lag, now + MAX_LIFE)
+    return None if date is None else min(date + lag, now + MAX_LIFETIME)
 
 
 def parse_date(text: str) -> float | None:

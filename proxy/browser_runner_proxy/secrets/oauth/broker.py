@@ -16,7 +16,7 @@ from browser_runner_proxy.interfaces import Upstream
 from browser_runner_proxy.policy.sites import parse_url
 from browser_runner_proxy.secrets.budget import size_of
 from browser_runner_proxy.secrets.login import TokenEndpoint
-from browser_runner_proxy.secrets.oauth.grants import COOKIE_GRANT, REFRESH, Grant, Reply
+from browser_runner_proxy.secrets.oauth.grants import COOKIE_GRANT, REFRESH, Grant, KeptReply
 from browser_runner_proxy.secrets.oauth.token_jar import Slot, Token, TokenJar
 from browser_runner_proxy.secrets.oauth.token_replies import Takes, TokenReply
 from browser_runner_proxy.secrets.oauth.token_requests import IN_HEADER, TokenRequest, find_alike, find_endpoint
@@ -69,7 +69,7 @@ class Broker:
     def __init__(self, secrets: RunSecrets, upstream: Upstream) -> None:
         self._secrets, self._upstream = secrets, upstream
         self._tasks: set[asyncio.Task[HttpResponse]] = set()
-        self._answered: dict[tuple[str, str], Reply] = {}
+        self._answered: dict[tuple[str, str], KeptReply] = {}
         self._rejected: dict[Slot, str] = {}
         self.failed_sign_in: str | None = None
 
@@ -140,7 +140,7 @@ class Broker:
     def note_rejected(self, token: Token) -> None:
         self._rejected[token.slot] = token.value
 
-    async def _in_turn(self, refresh: Refresh, known: Reply | None, gone: asyncio.Event) -> HttpResponse:
+    async def _in_turn(self, refresh: Refresh, known: KeptReply | None, gone: asyncio.Event) -> HttpResponse:
         async with refresh.token_jar.store.refresh_lock():
             if gone.is_set():  # A run that was stopped starts nothing new.
                 raise ConnectionRefusedError
@@ -154,7 +154,7 @@ class Broker:
                 return self._sign_in_again(refresh, snapshot.version.sign_in)
             return await self._send(refresh, grant, snapshot.version.sign_in)
 
-    def _is_still_good(self, refresh: Refresh, grant: Grant, reply: Reply) -> bool:
+    def _is_still_good(self, refresh: Refresh, grant: Grant, reply: KeptReply) -> bool:
         role = grant.role_for("access", refresh.request.scope)
         if role in grant.tokens and self._rejected.get(Slot(refresh.grant, role)) == grant.tokens[role]:
             return False
@@ -201,7 +201,7 @@ class Broker:
             _mark(refresh, sign_in, pending=bool(refresh.field))
             raise Withheld(_UNREADABLE)
         fields = [list(field) for field in response.headers.without("set-cookie", "date")]
-        reply = Reply(response.status, fields, body.text, asked_at, body.life(asked_at))
+        reply = KeptReply(response.status, fields, body.text, asked_at, body.life(asked_at))
         rotates = bool(response.headers.get("set-cookie")) and not refresh.field
         scope = refresh.request.scope if _is_own_scope(refresh, grant, body) else grant.scope
         grant = replace(grant, scope=scope, endpoint=refresh.endpoint.url)
@@ -210,7 +210,7 @@ class Broker:
         return renewed
 
     def _answer(
-        self, refresh: Refresh, grant: Grant, reply: Reply, cookies: Headers, life_left: float | None
+        self, refresh: Refresh, grant: Grant, reply: KeptReply, cookies: Headers, life_left: float | None
     ) -> HttpResponse:
         scope, origin = refresh.request.scope, refresh.request.http.origin
         self._answered[refresh.grant, scope] = reply
@@ -279,7 +279,7 @@ def _mark(refresh: Refresh, sign_in: str, *, pending: bool) -> None:
     refresh.token_jar.change(refresh.grant, sign_in, lambda grant: replace(grant, pending=pending))
 
 
-def _renewed(grant: Grant, scope: str, reply: Reply, body: TokenReply, *, rotates_cookie: bool) -> Grant:
+def _renewed(grant: Grant, scope: str, reply: KeptReply, body: TokenReply, *, rotates_cookie: bool) -> Grant:
     tokens = {**grant.tokens, **{grant.role_for(role, scope): value for role, value in body.tokens.items()}}
     # Some servers rotate only now and then.
     has_rotated = grant.rotates and bool(grant.replies)

@@ -15,7 +15,7 @@ COOKIE_GRANT = "refresh cookie"
 
 
 @dataclass(frozen=True, slots=True)
-class Reply:
+class KeptReply:
     """A token endpoint's answer, kept for the next run that asks. `life` is 0 if the answer did not give one."""
 
     status: int
@@ -36,7 +36,7 @@ class Grant:
 
     tokens: Mapping[str, str] = field(default_factory=dict, repr=False)
     endpoint: str | None = None
-    replies: Mapping[str, Reply] = field(default_factory=dict, repr=False)
+    replies: Mapping[str, KeptReply] = field(default_factory=dict, repr=False)
     pending: bool = False
     rotates: bool = True
     scope: str | None = None
@@ -48,7 +48,7 @@ class Grant:
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> "Grant":
         """In format 1, the grant's own scope is the first that was asked for."""
-        replies = {scope: Reply(**reply) for scope, reply in data["replies"].items()}
+        replies = {scope: KeptReply(**reply) for scope, reply in data["replies"].items()}
         return cls(**{"scope": next(iter(replies), None), **data, "replies": replies})
 
 

@@ -54,13 +54,13 @@ class Trust(_Message):
     origin: str
 
 
-class Input(_Message):
+class InputEvent(_Message):
     def command(self, width: float, height: float) -> Command:
         """For a page of this size."""
         raise NotImplementedError
 
 
-class Mouse(Input):
+class Mouse(InputEvent):
     type: Literal["mouse"]
     action: Literal["mousePressed", "mouseReleased", "mouseMoved"]
     x: _Fraction
@@ -75,7 +75,7 @@ class Mouse(Input):
         return "Input.dispatchMouseEvent", {**place, "button": self.button, "buttons": held, "clickCount": self.clicks}
 
 
-class Wheel(Input):
+class Wheel(InputEvent):
     type: Literal["wheel"]
     x: _Fraction
     y: _Fraction
@@ -87,7 +87,7 @@ class Wheel(Input):
         return "Input.dispatchMouseEvent", {**place, "deltaX": self.dx, "deltaY": self.dy}
 
 
-class Key(Input):
+class Key(InputEvent):
     type: Literal["key"]
     down: bool
     key: _Name
@@ -108,7 +108,7 @@ class Key(Input):
         }
 
 
-class Text(Input):
+class Text(InputEvent):
     """Pasted, or from a phone's keyboard."""
 
     type: Literal["text"]
@@ -118,7 +118,7 @@ class Text(Input):
         return "Input.insertText", {"text": self.text}
 
 
-class Step(Input):
+class HistoryStep(InputEvent):
     type: Literal["step"]
     to: Literal["back", "reload"]
 
@@ -126,7 +126,7 @@ class Step(Input):
         return ("Runtime.evaluate", {"expression": "history.back()"}) if self.to == "back" else ("Page.reload", {})
 
 
-class CloseDialog(Input):
+class CloseDialog(InputEvent):
     type: Literal["dialog"]
     accept: bool
     text: _Text = ""
@@ -135,7 +135,7 @@ class CloseDialog(Input):
         return "Page.handleJavaScriptDialog", {"accept": self.accept, "promptText": self.text}
 
 
-type Message = Drawn | ShowTab | Fit | Finish | Trust | Mouse | Wheel | Key | Text | Step | CloseDialog
+type Message = Drawn | ShowTab | Fit | Finish | Trust | Mouse | Wheel | Key | Text | HistoryStep | CloseDialog
 
 _ADAPTER: TypeAdapter[Message] = TypeAdapter(Annotated[Message, Field(discriminator="type")])
 

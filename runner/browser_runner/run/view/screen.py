@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from browser_runner.run.view.devtools import Devtools, Json
 from browser_runner.run.view.frames import MAX_SIDE, Frame
-from browser_runner.run.view.messages import Fit, Input
+from browser_runner.run.view.messages import Fit, InputEvent
 
 MAX_TABS = 30
 _LONGEST_ID = 100
@@ -92,7 +92,7 @@ class Screen:
         if tab:
             await self._devtools.send("Target.attachToTarget", targetId=tab.target, flatten=True)
 
-    async def give(self, given: Input) -> None:
+    async def give(self, given: InputEvent) -> None:
         """Input goes only to a page that the person has seen."""
         if self.frame or self.dialog:
             method, params = given.command(*((self.frame.width, self.frame.height) if self.frame else (0, 0)))

@@ -11,12 +11,12 @@ from browser_runner.errors import RunnerError
 from browser_runner.run.cdp import Channel, open_devtools
 from browser_runner.run.view.devtools import Devtools, Json
 from browser_runner.run.view.frames import Frame
-from browser_runner.run.view.messages import Drawn, Finish, Fit, Input, Message, ShowTab, Trust, parse_message
+from browser_runner.run.view.messages import Drawn, Finish, Fit, InputEvent, Message, ShowTab, Trust, parse_message
 from browser_runner.run.view.screen import Screen, Tab
+from browser_runner.run.view.state import ViewState
 from browser_runner_proxy.transport.streams import first_of
 
 if TYPE_CHECKING:
-    from browser_runner.run.view.view import View
     from browser_runner.sandbox.sandbox import Sandbox
 
 _TICK = 0.04
@@ -24,7 +24,7 @@ _OF_CONTROL = ("kind", "subject", "stage", "notice", "strangers")
 
 
 class Viewer:
-    def __init__(self, view: "View", channel: Channel, by: str) -> None:
+    def __init__(self, view: ViewState, channel: Channel, by: str) -> None:
         self._view = view
         self._channel = channel
         self._by = by
@@ -89,7 +89,7 @@ class Viewer:
                 await screen.show(next((tab for tab in screen.tabs.values() if tab.number == message.id), screen.shown))
             case _ if control is None or not control.takes_input:
                 pass
-            case Input():
+            case InputEvent():
                 control.note_input(self._by)
                 await screen.give(message)
             case Fit() if control.kind != "takeover":

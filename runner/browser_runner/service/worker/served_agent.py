@@ -45,7 +45,7 @@ _FOR_THE_OPERATOR = (
 )
 
 
-class _Call(Strict):
+class _CallBody(Strict):
     tool: str
     arguments: dict[str, Any]
 
@@ -136,7 +136,7 @@ class ServedAgent:
 
         await self._serving.wait()
         try:
-            call = _Call.model_validate_json(request["body"].encode("latin-1"))
+            call = _CallBody.model_validate_json(request["body"].encode("latin-1"))
             with self._requests.visit():
                 stream.write(encode({"status": 200, "headers": {"content-type": EVENTS}}))
                 await first_of(answer(), stream.wait_closing())

@@ -5,7 +5,7 @@ from browser_runner_proxy.secrets.login import Login
 from browser_runner_proxy.secrets.values.classify import values_of
 
 
-def find_doubt(login: Login, report: LoginReport, stored: Login | None) -> str | None:
+def why_incomplete(login: Login, report: LoginReport, stored: Login | None) -> str | None:
     """`stored` is the login that this one would replace."""
     if report.ended_at_form == "yes":
         return "The window was closed at the sign-in form."

@@ -11,7 +11,8 @@ from playwright.sync_api import expect
 
 from browser_runner.run.view import recorder
 from browser_runner.run.view.pictures import events_with_pictures, find_picture
-from browser_runner.run.view.view import Control, View
+from browser_runner.run.view.state import Control
+from browser_runner.run.view.view import View
 from browser_runner.store import runs
 from browser_runner_proxy.gate.flow import Stage
 from browser_runner_proxy.http import Headers

@@ -8,7 +8,7 @@ import pytest
 from browser_runner.run.sign_in import SignInRequest, keep_in_vault, plan_sign_in
 from browser_runner.run.sign_in_browser import page_prompt
 from browser_runner.run.spec import RunSpec
-from browser_runner.sessions.login.incomplete_login import find_doubt
+from browser_runner.sessions.login.incomplete_login import why_incomplete
 from browser_runner.sessions.login.recording import LoginRecording
 from browser_runner.sessions.login.traffic import Traffic
 from browser_runner.sessions.report import LoginReport
@@ -77,7 +77,7 @@ def test_an_unfinished_sign_in_is_doubted(ends_with, doubt):
     recording = LoginRecording(ORDER.url, SITES, Traffic())
     recording.first_cookies = {("sid", "visitor")}
     login, report = recording.login(login_with(**ends_with).to_storage_state(), "", [])
-    found = find_doubt(login, report, login_with(sid="1" * 32, remember="2" * 32, back_to="%2Fuser%2Fsettings"))
+    found = why_incomplete(login, report, login_with(sid="1" * 32, remember="2" * 32, back_to="%2Fuser%2Fsettings"))
     assert doubt in found if doubt else found is None
 
 

@@ -11,7 +11,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from browser_runner.run.view.frames import MAX_BYTES, Frame
-from browser_runner.run.view.view import Control, View
+from browser_runner.run.view.state import Control
+from browser_runner.run.view.view import View
 from tests.support.gate import eventually, live_gate
 
 pytestmark = pytest.mark.anyio

@@ -2,7 +2,7 @@ import pytest
 
 from browser_runner.errors import SignInNeeded
 from browser_runner.sessions.addresses import site_of, start_url
-from browser_runner.sessions.login.incomplete_login import find_doubt
+from browser_runner.sessions.login.incomplete_login import why_incomplete
 from browser_runner.sessions.login.recording import LoginRecording
 from browser_runner.sessions.login.traffic import Traffic
 from browser_runner_proxy.http import HttpRequest
@@ -106,7 +106,7 @@ def test_what_was_not_seen_is_doubted(recording, first_cookies, at_form, doubts_
     recording.first_cookies = first_cookies
     login, report = recording.login(STATE, "agent", [APP])
     report.ended_at_form = at_form
-    assert [bool(find_doubt(login, report, stored)) for stored in (None, login)] == [
+    assert [bool(why_incomplete(login, report, stored)) for stored in (None, login)] == [
         doubts_a_first,
         doubts_a_replacement,
     ]
