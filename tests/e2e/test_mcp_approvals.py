@@ -43,7 +43,7 @@ async def test_a_held_form_goes_only_on_an_explicit_yes(shop, mode):
             replies.append(await agent.click('button "Pay"'))
 
     assert replies[0].failed and "person_denied" in replies[0].notes
-    assert "A person approved it. The site answered 200." in replies[1].notes
+    assert "It was approved. The site answered 200." in replies[1].notes
     assert "Thank you" in replies[1].page
     assert [request.form for request in shop.seen("/pay")] == [{"amount": "25"}]
     assert all(f"POST {shop.url('/pay')}" in text and "amount = 25" in text for text in person.asked)
@@ -103,7 +103,7 @@ async def test_a_client_whose_forms_reach_nobody_is_told_held_and_can_wait(site,
             await asyncio.to_thread(lambda: runner.start("approve", id, terminal=True).wait().check())
             if "HELD" in (done := await waiting).notes:
                 done = await agent.call("wait_for")
-        assert "A person approved it" in done.notes and "Thank you" in done.page
+        assert "It was approved" in done.notes and "Thank you" in done.page
         assert len(shop.seen("/pay")) == 1
 
     async def keeps_the_call():

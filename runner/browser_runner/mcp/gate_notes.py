@@ -58,7 +58,7 @@ class GateNotes:
         elif flow.stage is not Stage.SENT and flow in self._open:
             del self._open[flow]
             if flow.stage is Stage.ANSWERED and flow.response and flow.is_write:
-                approved = "A person approved it. " if flow.approval else ""
+                approved = "It was approved. " if flow.approval else ""
                 self._add("SENT", flow, f"{approved}The site answered {flow.response.status:d}")
         if is_socket and flow.stage is Stage.ANSWERED:
             self._sockets[flow] = 0
