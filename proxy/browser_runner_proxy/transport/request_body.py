@@ -43,7 +43,10 @@ class Spool:
 
 
 class RequestBody:
-    """After `receive`, `data` is the body; or, where `spool` has the body, its first MiB."""
+    """A request's body, in memory or on disk.
+
+    After `receive`, `data` is the body; or, where `spool` has the body, its first MiB.
+    """
 
     def __init__(self, memory: MemoryBudget, disk: MemoryBudget, folder: Path | None) -> None:
         self._folder = folder

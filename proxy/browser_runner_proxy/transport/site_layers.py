@@ -143,7 +143,10 @@ class SiteHttp2(http.Http2Client):
 
     @property
     def has_free_stream(self) -> bool:
-        """Without one, mitmproxy would queue a request, and send it after the last check that the run is live."""
+        """Whether the connection can take another request at once.
+
+        Otherwise mitmproxy would queue it, and send it after the last check that the run is live.
+        """
         limit = self.provisional_max_concurrency or self.h2_conn.remote_settings.max_concurrent_streams
         return len(self.our_stream_id) < limit and not self.is_going_away
 

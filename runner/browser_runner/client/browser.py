@@ -21,7 +21,9 @@ _TIME_TO_CLOSE = 20.0
 
 
 class RemoteBrowser:
-    """It is opened on first use, and again after the service has closed it. Threads may share it.
+    """A browser that the service runs for this client.
+
+    It is opened on first use, and again after the service has closed it. Threads may share it.
 
     A connection stays open for as long as the browser does, so the browser cannot outlive this process.
     """
@@ -54,7 +56,7 @@ class RemoteBrowser:
             return self._run
 
     def wait_until_closed(self) -> None:
-        """After the service has said that the browser is gone."""
+        """Wait for the last events, after the service has said that the browser is gone."""
         if following := self._following:
             following.join(_TIME_TO_CLOSE)
 

@@ -27,7 +27,7 @@ def find_account(name: str) -> Account | None:
 
 
 def people() -> list[Account]:
-    """Those whose commands are pointed at the service."""
+    """The accounts whose commands are pointed at the service."""
     return [account for file in sorted(layout.CLIENTS.glob("*")) if (account := find_account(file.name))]
 
 

@@ -36,7 +36,7 @@ class Exposure:
 
 
 def find_exposures() -> Iterator[Exposure]:
-    """Those of this process's account. It connects to nothing."""
+    """Find the ways in which this process's account could get round the service. It connects to nothing."""
     name = layout.own_name() or f"uid {os.getuid()}"
     if os.getuid() == 0:
         yield Exposure("This account is root, which can reach the engine and read every login.", "Use another.")

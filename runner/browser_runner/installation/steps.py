@@ -107,7 +107,10 @@ def install_steps(person: Account, choices: Choices, policies: Sequence[Step]) -
 
 
 def policy_steps(files: Sequence[Path], sessions: Sequence[str], people: Sequence[Account]) -> Iterator[Step]:
-    """Each policy is shown whole, and what was shown is what is written: an agent may have edited its file."""
+    """The steps that install these policies.
+
+    Each policy is shown whole, and what was shown is what is written: an agent may have edited its file.
+    """
     texts = [(check_name(name), f"session = {json.dumps(name)}\n") for name in sessions]
     texts += [(file.stem, _checked_policy(file, people)) for file in files]
     for name, text in texts:

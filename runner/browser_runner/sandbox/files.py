@@ -155,7 +155,7 @@ class Receiver:
 
 
 def site_and_path(url: str) -> tuple[str, str] | tuple[None, None]:
-    """Of a URL that the sandbox has named, without its password and its query."""
+    """The site and path of a URL that the sandbox has named, without its password and its query."""
     found = re.match(r"https?://(?:[^/?#]*@)?([^/?#]{1,260})([^?#]{0,200})", url)
     return (one_line(found[1]), one_line(found[2])) if found else (None, None)
 

@@ -123,7 +123,9 @@ def why_unsafe(name: str) -> str | None:
 
 
 def why_reserved(out: Path, name: str, reserved: Sequence[Path], *, replace: bool) -> str | None:
-    """With `--out .`, a job could otherwise rewrite its own policy for the next run, or this run's audit log.
+    """Why this file would change one of the runner's own, or None.
+
+    With `--out .`, a job could otherwise rewrite its own policy for the next run, or this run's audit log.
 
     A reserved `FOLDER/*.py` stands for every file of that suffix below the folder.
     """

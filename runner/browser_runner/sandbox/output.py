@@ -63,7 +63,10 @@ def progress_bar(done: int, total: int) -> str:
 
 
 def terminal_writer(file: IO[bytes]) -> Callable[[bytes], None]:
-    """It bypasses the file's buffer, whose lock a stalled write would hold when Python exits."""
+    """A function that writes a job's output to `file`, filtering control codes if that is a terminal.
+
+    It bypasses the file's buffer, whose lock a stalled write would hold when Python exits.
+    """
     controls = ControlFilter() if file.isatty() else None
 
     def write(data: bytes) -> None:

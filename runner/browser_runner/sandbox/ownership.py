@@ -17,7 +17,7 @@ NAME_TRIES = 50
 
 
 def pick_uid(uids: range) -> int:
-    """One that no account here has. The sandbox's name keeps it apart from other live runs."""
+    """Pick a random uid that no account here has. The sandbox's name keeps it apart from other live runs."""
     for _ in range(NAME_TRIES):
         try:
             pwd.getpwuid(uid := secrets.choice(uids))

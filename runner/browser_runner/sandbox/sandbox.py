@@ -202,7 +202,7 @@ class Sandbox:
         self._send("deadline", seconds=seconds).close()
 
     def hold(self, held: bool) -> None:
-        """While a person decides, the deadline and Playwright's time-outs stand still."""
+        """Pause or resume the deadline and Playwright's time-outs, which stand still while a person decides."""
         self._send("hold", held=held).close()
 
     def _run(self, job: Job) -> Process:

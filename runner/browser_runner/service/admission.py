@@ -10,7 +10,7 @@ LONGEST_WAIT = 300.0
 
 
 class Slots:
-    """So many of something at once. The next is refused with 429."""
+    """A limit on how many of something there are at once. The next is refused with 429."""
 
     def __init__(self, most: int, refusal: str) -> None:
         self.taken = 0

@@ -22,12 +22,15 @@ _SERVED = "served"
 
 
 def served_outputs(store: Store, run_id: str) -> Path:
-    """It exists only once the run has brought out a file."""
+    """The folder of a served run's output files. It exists only once the run has brought out a file."""
     return outputs_root(store) / run_id / _SERVED
 
 
 class Disk:
-    """At its limit it takes no more. It never makes room by deleting what another client has yet to fetch."""
+    """Keeps the input and output files of served runs within a limit.
+
+    At its limit it takes no more. It never makes room by deleting what another client has yet to fetch.
+    """
 
     def __init__(self, store: Store, limit: int) -> None:
         self.input_bytes = 0

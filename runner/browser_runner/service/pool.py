@@ -63,7 +63,7 @@ class Pool:
         return worker
 
     def put_back(self, worker: Worker) -> None:
-        """It refused its command, so its sandbox is still unused."""
+        """Return to the pool a worker that refused its command, and whose sandbox is therefore still unused."""
         self._taken_at.pop(worker, None)
         if len(self._waiting) < self._size:
             self._waiting.insert(0, worker)

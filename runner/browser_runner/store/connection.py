@@ -68,7 +68,7 @@ class Connection:
 
     @contextmanager
     def using_reserve(self) -> Iterator[None]:
-        """For revoking and stopping: the block may write to the disk space that is kept for them."""
+        """Let the block write to the disk space that is kept for revoking and stopping."""
         with self._driver.using_reserve():
             yield
 

@@ -48,7 +48,10 @@ class Registration:
         self.finished = False
 
     def stop_requested(self) -> bool:
-        """Also the heartbeat. A run whose entry is gone could no longer be stopped, so it counts as asked."""
+        """Whether the run has been asked to stop. Also records the run's heartbeat.
+
+        A run whose entry is gone could no longer be stopped, so it counts as asked.
+        """
         if (now := self._store.now()) - self._seen_at >= HEARTBEAT_INTERVAL:
             self._store.execute("UPDATE runs SET seen_at = ? WHERE run_id = ?", now, self._run_id)
             self._seen_at = now

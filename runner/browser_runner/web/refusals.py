@@ -39,7 +39,7 @@ def response_to(error: RunnerError) -> JSONResponse:
 
 
 def invalid(errors: Iterable[Mapping[str, Any]]) -> InputError:
-    """From pydantic's errors, of which only the place and the complaint are used: the input may be a secret."""
+    """An InputError for the first of pydantic's errors. It leaves out the input, which may be a secret."""
     first = next(iter(errors))
     place = one_line(".".join(map(str, first["loc"]))[:100]) or "the request"
     if first["type"] == "extra_forbidden":

@@ -49,7 +49,7 @@ def _digest(token: str) -> bytes:
 
 
 def given_token(settings: Settings, role: Role) -> str | None:
-    """From the role's variable, or from the file that the variable with _FILE names."""
+    """Read a role's token from its variable, or from the file that the variable with _FILE names."""
     token, file = (
         (settings.token, settings.token_file)
         if role is Role.CLIENT

@@ -69,7 +69,9 @@ class Api:
         return list((await self._request("GET", self._pods, params=query))["items"])
 
     async def delete(self, pod: Json) -> None:
-        """Never by force: the name must stay taken for as long as the uid is in use, and a forced deletion of a Pod
+        """Delete a Pod, if it is still there.
+
+        Never by force: the name must stay taken for as long as the uid is in use, and a forced deletion of a Pod
         that is starting can crash a kubelet."""
         options = {"preconditions": {"uid": pod["metadata"]["uid"]}}
         try:

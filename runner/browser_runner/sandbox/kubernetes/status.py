@@ -70,7 +70,10 @@ def is_deleted(pod: Pod) -> bool:
 
 
 def is_abandoned(pod: Pod) -> bool:
-    """Of a Pod that is not running. One that runs ends by itself when its pipe closes, falls silent or never comes."""
+    """Whether a Pod that is not running has been left behind by its runner.
+
+    One that runs ends by itself when its pipe closes, falls silent or never comes.
+    """
     if is_deleted(pod):
         return False
     if owner_is_gone(pod["metadata"].get("annotations", {})):

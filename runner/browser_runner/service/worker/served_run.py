@@ -40,7 +40,7 @@ _HEAD_START = 0.03
 
 def approval_clients(stream: Stream) -> list[Client]:
     async def announce(question: Question) -> None:
-        """Without the question's id or its content, which are for the approver."""
+        """Tell the client that a question waits. Its id and its content are only for the approver."""
         stream.write(encode({"type": "waiting", "kind": question.kind}))
 
     return [announce]
