@@ -36,7 +36,7 @@ class Log:
     def __init__(self, store: Store, run_id: str, actor: str, session: str | None, copy: AuditFile | None) -> None:
         self._store = store
         self._chain = Chain(store.keys)
-        self._run_id = run_id
+        self.run_id = run_id
         self._actor = _clip(actor, _MAX_NAME)
         self._session = session and session_hash(store, session)
         self._copy = copy
@@ -80,7 +80,7 @@ class Log:
             entry |= {"v": FORMAT_VERSION, "seq": self._count}
             entry["mac"] = self._chain.mac(self._mac, entry)
             line = _to_json(entry)
-            self._store.execute("INSERT INTO events VALUES (?, ?, ?)", self._run_id, self._count, line)
+            self._store.execute("INSERT INTO events VALUES (?, ?, ?)", self.run_id, self._count, line)
             self._count, self._mac, self.ended = self._count + 1, entry["mac"], last
             self._size += len(line)
             if self._copy:
@@ -91,7 +91,7 @@ class Log:
     def _entry(self, event: Event) -> dict[str, Any]:
         approval = event.human_approval
         entry: dict[str, Any] = {
-            "run_id": self._run_id,
+            "run_id": self.run_id,
             "actor": self._actor,
             "site": _clip(event.site, _MAX_NAME),
             "action": _clip(event.action, _MAX_NAME),

@@ -5,25 +5,20 @@ import logging
 import time
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
-from functools import partial
-from itertools import zip_longest
 from pathlib import Path
-from typing import Protocol, Self
+from typing import Self
 
 from browser_runner.approvals.approver import Client
 from browser_runner.approvals.webhook import Webhook
 from browser_runner.audit.log import Log, open_log, session_hash
-from browser_runner.audit.views import RECORDED
 from browser_runner.errors import RunnerError, SignInNeeded, Stopped, TimedOut, internal_error
 from browser_runner.run.clock import Clock
-from browser_runner.run.head_start import early_origins, open_cache
-from browser_runner.run.journal import Journal
-from browser_runner.run.own_ports import is_ours
 from browser_runner.run.pending import PendingSandbox
 from browser_runner.run.person import Person, RunFacts, find_person
 from browser_runner.run.plan import Plan
 from browser_runner.run.report import Report
 from browser_runner.run.result import EXIT_CODES, Result
+from browser_runner.run.run_gate import RunGate
 from browser_runner.run.shielding import shielded
 from browser_runner.run.signed_out import SignInByScript, SignInWaiter
 from browser_runner.run.transfers import LateDownloads, copy_in, copy_out, note_where_it_stood
@@ -32,20 +27,15 @@ from browser_runner.sandbox.files import Copied
 from browser_runner.sandbox.job import Job, JobResult
 from browser_runner.sandbox.sandbox import Sandbox, SandboxLost, Sink
 from browser_runner.sessions.vault import Vault
-from browser_runner.store import records, runs
+from browser_runner.store import runs
 from browser_runner.store.database import Store
 from browser_runner.terminal import say
-from browser_runner_proxy.gate.egress import Egress
-from browser_runner_proxy.gate.flow import Flow, Stage, Watcher
+from browser_runner_proxy.gate.flow import Watcher
 from browser_runner_proxy.gate.gate import Gate
 from browser_runner_proxy.interfaces import Problem
-from browser_runner_proxy.policy.recording import recorded_fields
 from browser_runner_proxy.secrets.injector import CredentialInjector
 from browser_runner_proxy.secrets.injectors import Injectors
 from browser_runner_proxy.secrets.store import LoginEnded, LoginStore
-from browser_runner_proxy.transport.dial import Dialer
-from browser_runner_proxy.transport.pool import ConnectionPool
-from browser_runner_proxy.transport.proxy import Proxy
 
 _log = logging.getLogger(__name__)
 
@@ -57,10 +47,6 @@ _HEADER_IGNORED = Problem(
     "the job's `# /// script` header adds no packages with --image, a service or Kubernetes",
     "If the image lacks them, use one from `runner image build --pip NAME`.",
 )
-
-
-class _Closable(Protocol):
-    async def aclose(self) -> None: ...
 
 
 class Run:
@@ -107,14 +93,10 @@ class Run:
         """Register the run and open its log. After the block, collect its files, clean up and set `result`."""
         plan, started = self.plan, time.monotonic()
         hashes = [session_hash(self.store, name) for name in plan.sessions[1:]]
-        others = {"other_sessions": hashes} if hashes else {}
+        sessions, facts = ", ".join(plan.sessions) or None, plan.facts | ({"other_sessions": hashes} if hashes else {})
         with (
-            runs.register(
-                self.store, self.id, plan.actor, ", ".join(plan.sessions) or None, plan.task, plan.job_name
-            ) as entry,
-            open_log(
-                self.store, self.id, plan.actor, plan.login.session, plan.spec.audit, plan.facts | others
-            ) as self.log,
+            runs.register(self.store, self.id, plan.actor, sessions, plan.task, plan.job_name) as entry,
+            open_log(self.store, self.id, plan.actor, plan.login.session, plan.spec.audit, facts) as self.log,
         ):
             _log.debug("run %s: started", self.id)
             self.log.subscribe(self.report.watch_log)
@@ -145,10 +127,21 @@ class Run:
         logins = await self._lease_logins(stack)
         self.person = find_person(plan, self.store, self.id, self.clock, self.log, self._clients)
         self.facts = RunFacts(plan, self.store, self.log, on_failure=self.stop)
-        self._build_gate(stack, logins)
-
+        parts = RunGate(
+            *(plan, self.store, self.log, self.report),
+            logins=logins,
+            person=self.person,
+            facts=self.facts,
+            authority=self._pending.authority,
+            make_waiter=lambda login, is_signed_in: SignInWaiter(self, login, is_signed_in, self._sign_in_by_script),
+            stack=stack,
+        )
+        self._gate, self._proxy, self.injectors = parts.gate, parts.proxy, parts.injectors
+        self._gate.stopped.add_done_callback(lambda stopped: self.stop(_as_ending(stopped.result())))
+        self.watch_requests(self.view.addresses.watch, self._late_downloads.watch)
         self.log.conceal_with(self.injectors.conceal)
-        for waiter in self._sign_ins.values():
+
+        for waiter in parts.waiters.values():
             await waiter.settle_mark()
         refused = await self.sandbox.claim(
             state=self.injectors.storage_state(as_signed_in=plan.login.for_operator),
@@ -271,66 +264,6 @@ class Run:
             message = "the sessions were made in different browsers, and all sites are sent the first one's User-Agent"
             self.report.add(Problem("user_agents_differ", message, "If a site minds, sign in to all in one browser."))
         return agents[0] if agents else None
-
-    def _build_gate(self, stack: AsyncExitStack, logins: Sequence[LoginStore]) -> None:
-        plan = self.plan
-        ours = partial(is_ours, self.store.settings.home)
-        dialer = Dialer(
-            plan.policy,
-            pins=plan.pins,
-            extra_ca=plan.extra_ca,
-            is_ours=ours,
-            client_certificates=plan.client_certificates,
-        )
-        dialer.prepare()
-        sites = ConnectionPool(dialer, self.report.add)
-        caches = {each.session: open_cache(self.store, plan, each.session) for each in plan.logins}
-        egress = Egress(
-            plan.login.tapped(sites), self.log, logins, lambda origin: caches[plan.login_at(origin).session]
-        )
-        self._sign_ins: dict[CredentialInjector, SignInWaiter] = {}
-        for planned, login in zip_longest(plan.logins, logins):
-            injector = CredentialInjector(
-                login,
-                api_keys=[key for key in plan.api_keys if plan.login_with(key.site) is planned],
-                policy=plan.policy,
-                upstream=egress,
-                report=self.report.add,
-                shields=planned.shields,
-            )
-            self._sign_ins[injector] = SignInWaiter(self, login, injector.is_signed_in, self._sign_in_by_script)
-        self.injectors = Injectors(list(self._sign_ins))
-        self._gate = gate = Gate(
-            plan.policy,
-            self.injectors,
-            egress,
-            self.report.add,
-            approver=self.person,
-            await_sign_in=lambda injector, since: self._sign_ins[injector].wait(since),
-            history=plan.history,
-            facts=self.facts.current,
-        )
-        self.watch_requests(self._note_read, self._record_fields, Journal(self.store, self.id, plan).watch)
-        self.watch_requests(self.report.watch, self.view.addresses.watch, self._late_downloads.watch)
-        gate.stopped.add_done_callback(lambda stopped: self.stop(_as_ending(stopped.result())))
-        self._proxy = Proxy(gate, self._pending.authority, self.store.settings.home)
-        closed_last_first: list[_Closable] = [sites, *self.injectors.all, *self._sign_ins.values(), self._proxy]
-        for closable in closed_last_first:
-            stack.push_async_callback(closable.aclose)
-        egress.connect_early(origin for login in logins for origin in early_origins(plan, login))
-
-    def _note_read(self, flow: Flow) -> None:
-        if flow.stage is Stage.ALLOWED and len(self.plan.logins) > 1:
-            origin = flow.request.http.origin
-            covering = (each for each in self.plan.logins if any(site.matches(origin) for site in each.sites))
-            self.plan.history.sessions_read.update(each.session for each in covering if each.session)
-
-    def _record_fields(self, flow: Flow) -> None:
-        """Keep the values that a rule's `record` names, for the event that the gate has just written."""
-        if flow.stage in (Stage.ALLOWED, Stage.REFUSED):
-            rules = filter(None, [flow.asked.rule, flow.asked.near, *flow.asked.counted])
-            if fields := dict.fromkeys(pair for rule in rules for pair in recorded_fields(rule, flow.request)):
-                records.add(self.store, self.id, RECORDED, {"seq": self.log.last_seq, "fields": list(fields)})
 
     async def _watch(self, entry: runs.Registration) -> None:
         try:
