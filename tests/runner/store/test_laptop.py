@@ -36,7 +36,7 @@ def test_a_clock_that_is_wrong_deletes_nothing_until_it_has_lasted(runner, state
         return [len(sqlite_store.execute(f"SELECT 1 FROM {table}")) for table in ("sessions", "logs")]
 
     runner("session", "import", "work", *state).check()
-    started, uptime = time.time(), clock._uptime()
+    started, uptime = time.time(), round(clock._uptime())  # Whole seconds add up to exactly a day.
     assert left_after(YEAR, 0) == left_after(YEAR + 3600, 3600) == left_after(7200, 7200) == [1, 1]
     sqlite_store.execute("DELETE FROM meta WHERE name = 'clock'")  # As 0.1.0 left it.
     assert left_after(YEAR, 2 * DAY) == [1, 1]
