@@ -20,7 +20,8 @@ def nearest_rule(rules: Iterable[Rule], request: Request) -> Rule | None:
     def distance(rule: Rule) -> tuple[object, ...]:
         has_method = request.method in rule.methods or ANY_METHOD in rule.methods
         unmet = len(rule.fields) - sum(pattern.match(request) is Match.YES for pattern in rule.fields)
-        return -rule.match_url(request), not has_method, unmet, rule.match, str(rule)
+        is_for_another_action = unmet > len(exceeded_limits(rule, request))
+        return -rule.match_url(request), not has_method, is_for_another_action, unmet, rule.match, str(rule)
 
     return min(near, key=distance, default=None)
 

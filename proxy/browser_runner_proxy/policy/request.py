@@ -341,3 +341,8 @@ def _owner(origin: Origin) -> str:
         domain = registrable_domain(origin.host) or origin.host
         return origin.site.replace(origin.host, domain, 1)
     return registrable_domain(origin.host) or origin.host
+
+
+def any_number(name: str) -> str:
+    """A field's name with `*` for each number, since apps number the items of a list: `n*_path` for `n2_path`."""
+    return re.sub("[0-9]+", "*", name)

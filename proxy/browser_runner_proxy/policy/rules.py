@@ -10,7 +10,7 @@ from browser_runner_proxy.policy.field_patterns import FieldPattern
 from browser_runner_proxy.policy.globs import Glob, Match
 from browser_runner_proxy.policy.parsing.graphql import UNKNOWN, Root
 from browser_runner_proxy.policy.parsing.paths import PathPattern
-from browser_runner_proxy.policy.request import Request
+from browser_runner_proxy.policy.request import Request, any_number
 from browser_runner_proxy.policy.shape import Shape
 from browser_runner_proxy.policy.sites import Site
 from browser_runner_proxy.policy.tripwires.find import SAFE_METHODS
@@ -87,7 +87,7 @@ class Rule:
         """The answer for the site, the path and the fields, which are the same for every step of a request."""
         answer = self.match_url(request)
         if answer and self.only_fields is not None:
-            if not request.top_level_names.issubset(self.only_fields):
+            if any(any_number(name) not in self.only_fields for name in request.top_level_names - {*self.only_fields}):
                 return Match.NO
             answer = answer if request.body.kind == "fields" else Match.CANNOT_TELL
         return answer and min([answer, *(pattern.match(request) for pattern in self.fields)])

@@ -16,7 +16,7 @@ from browser_runner_proxy.policy.drafts import draft_rule, suggested_tier
 from browser_runner_proxy.policy.facts import Background, Facts
 from browser_runner_proxy.policy.messages import send_pattern
 from browser_runner_proxy.policy.model import Policy
-from browser_runner_proxy.policy.request import Request
+from browser_runner_proxy.policy.request import Request, any_number
 from browser_runner_proxy.policy.rules import Rule, Tier
 from browser_runner_proxy.policy.schema import rule_from_table
 from browser_runner_proxy.policy.shape import PLAIN_NAME, NoShape, Shape
@@ -132,8 +132,9 @@ def _table(shape: Shape, tier: Tier, examples: Sequence[Request], messages: Sequ
         table["send"] = sorted(filter(None, patterns))
     if example.body.kind != "fields" or table.get("uploads"):
         raise CannotTeach("it carries a file, so it cannot be told from a write")
-    names = sorted({name for request in examples for name in request.top_level_names})
-    if len(names) > MAX_PINNED_FIELDS or not all(PLAIN_NAME.fullmatch(name) or name in ("", "*") for name in names):
+    seen = {name for request in examples for name in request.top_level_names}
+    names = sorted(set(map(any_number, seen)))
+    if len(names) > MAX_PINNED_FIELDS or not all(PLAIN_NAME.fullmatch(name) or name in ("", "*") for name in seen):
         raise CannotTeach("its fields have no fixed names, so it cannot be told from a write")
     return table | {"only_fields": names}
 

@@ -4,6 +4,7 @@ import os
 import re
 import sys
 from collections.abc import Iterator
+from itertools import chain
 from typing import TYPE_CHECKING
 
 import click
@@ -49,8 +50,10 @@ def show(run: str | None, all_logs: bool, writes: bool, everything: bool, as_jso
 
 
 def _for_people(store: Store, run_id: str, view: View) -> Iterator[str]:
-    yield from overview_lines(with_recorded(store, run_id, read_events(store, run_id)))
-    yield from table_lines(with_recorded(store, run_id, filter(VIEWS[view], read_events(store, run_id))))
+    overview = overview_lines(with_recorded(store, run_id, read_events(store, run_id)))
+    table = table_lines(with_recorded(store, run_id, filter(VIEWS[view], read_events(store, run_id))))
+    # A terminal is left showing the end of a long table, and a file or a pager its start.
+    return chain(table, [""], overview) if sys.stdout.isatty() else chain(overview, table)
 
 
 @audit.command()

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from browser_runner_proxy.policy.decide import decide
 from browser_runner_proxy.policy.drafts import rule_lines
 from browser_runner_proxy.policy.facts import Facts, Taught
+from browser_runner_proxy.policy.hints import hint
 from browser_runner_proxy.policy.messages import admits_message, send_pattern
 from browser_runner_proxy.policy.rules import Tier
 from browser_runner_proxy.policy.schema import policy_digest, rule_from_table, rule_to_table
@@ -270,3 +271,20 @@ def test_a_taught_rule_admits_no_other_shape_and_no_new_tripwire(example, other,
         if reason(taught, other) == "taught":
             assert second.shape == first.shape
             assert {trip.word for trip in second.trips} <= {trip.word for trip in first.trips}
+
+
+@pytest.mark.threat("stretched-shape")
+def test_a_taught_read_takes_other_numbers_in_its_field_names_and_no_other_name():
+    taught = teach(Tier.READ, "POST /tree", form="n0_path=a")
+    assert reason([taught], "POST /tree", form="n0_path=a&n12_path=b") == "taught"
+    assert {reason([taught], "POST /tree", form=form) for form in ("nx_path=a", "n_path=a", "n0_name=a")} == {"no_rule"}
+    written = policy(rule("POST /tree", "read", only_fields=["n0_path"]))
+    assert [reason([], "POST /tree", written, form=f"n{number}_path=a") for number in (0, 1)] == ["rule", "no_rule"]
+
+
+def test_the_nearest_rule_is_the_one_for_the_same_action():
+    poll = rule("POST /", "read", fields={"_action": "refresh"})
+    reply = rule("POST /", "write", name="reply", fields={"_action": "send", "_to": {"emails": ["*@client.example"]}})
+    mail = request("POST /", form="_action=send&_to=a@stranger.example")
+    decision = decide(policy(poll, reply), mail)
+    assert 'the rule "reply" says of "_to"' in decision.why and "*@client.example" in hint(mail, decision)
