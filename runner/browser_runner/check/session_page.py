@@ -24,7 +24,8 @@ for (const name of ["digest", "sign", "importKey", "encrypt", "decrypt", "verify
 }
 """
 _LOOK = """() => {
-    const shown = selector => [...document.querySelectorAll(selector)].filter(each => each.checkVisibility());
+    const seen = {visibilityProperty: true};
+    const shown = selector => [...document.querySelectorAll(selector)].filter(each => each.checkVisibility(seen));
     return {
         has_form: shown("input[type=password]").length == 1 && !shown("input[autocomplete=new-password]").length,
         is_blank: !document.body?.innerText.trim() && !shown("img, svg, canvas, iframe, input").length,

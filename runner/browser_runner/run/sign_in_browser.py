@@ -29,7 +29,8 @@ type Prompt = Literal["password", "code", "loading", "nothing"]
 _TIME_TO_LOOK = 15.0
 _LOOK_INTERVAL = 0.1
 _PROMPT = """(() => {
-    const shows = selector => [...document.querySelectorAll(selector)].some(field => field.checkVisibility());
+    const seen = {visibilityProperty: true};
+    const shows = selector => [...document.querySelectorAll(selector)].some(field => field.checkVisibility(seen));
     if (document.readyState == "loading") return "loading";
     if (shows("input[autocomplete=one-time-code], input[name$=otp i], input[name=passcode i]")) return "code";
     return shows("input[type=password]") ? "password" : "nothing";
