@@ -56,3 +56,10 @@ def test_a_script_that_fails_stores_nothing_and_shows_no_password(runner, site, 
     failed = runner("session", "login", "work", app.url("/"), "--script", script, "--credentials", "cat credentials")
     assert "ValueError" in failed.check(4).stderr and app.password.rpartition("'")[2] not in failed.stderr
     assert runner("session", "list", "--json").json == []
+
+
+def test_a_password_field_in_a_closed_dialog_is_no_sign_in_form(runner, site, tmp_path):
+    app = PasswordSite(site(), home="<h1>Inbox</h1><div style='visibility: hidden'><input type=password></div>")
+    (tmp_path / "credentials").write_text(f"USER_NAME=demo\nPASSWORD={app.password}\n")
+    options = ["--script", runner.job(SCRIPT), "--credentials", "cat credentials"]
+    assert "Session work works" in runner("session", "login", "work", app.url("/"), *options).check().stdout
