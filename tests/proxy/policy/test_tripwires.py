@@ -18,6 +18,8 @@ POST /projects/ops/archive
 POST /projects/ops project[is_public]=1
 POST /orders/3 order[items_attributes][0][_destroy]=1
 POST /wp-admin/post.php action=editpost&post_status=publish
+POST /api/items content_type=merge
+POST /api/items type=items/merge
 POST /wp-admin/user-new.php action=createuser&user_login=a
 POST /wp-admin/options.php option_page=general
 POST /wp-admin/admin-ajax.php action=install-plugin&slug=a
@@ -175,6 +177,7 @@ POST /index.php/login password=a
 POST /wp-login.php log=demo&pwd=a
 POST /issues title=Delete
 POST /api/deployments/filter {"flow_runs":{"state":{"type":"CANCELLED"}},"owners":[1]}
+PATCH /api/v1/metadata/a {"content-type":"application/merge-patch+json","metadata":{"color":"red"}}
 POST /api/chart/data?force=true {"force":true}
 POST /rpc {"method":"user.get","params":[1]}
 POST /?_task=mail&_action=mark _flag=read

@@ -63,6 +63,9 @@ _IDENTIFIER = re.compile(r"[\w$@.\[\]-]{1,100}")
 _NO_RECIPIENT = re.compile(r"now([-+/]\w+)*|\d{13}|\d{1,4}|\d{4}-\d\d-\d\d[\d:.TZ +-]*|/[^@]*")
 _SECRET_VALUE = re.compile(r"\s*(-----BEGIN [A-Z ]*PRIVATE KEY|ssh-(rsa|ed25519) |[\w+]+://[^/:@\s]+:[^/@\s]+@)")
 _CONSTANT = re.compile(r"[A-Za-z0-9]+([_.-][A-Za-z0-9]+)+")
+# `content_type=application/merge-patch+json` names a format, and merges nothing.
+_MEDIA_TYPE_NAMES = (("content", "type"), ("media", "type"), ("mime", "type"))
+_MEDIA_TYPE = re.compile(r"[a-z]{1,20}/[\w.+-]{1,100}")
 # In a call to a language model, each message's `role` says who speaks, and grants nothing.
 _CHAT_FIELDS = ("messages", "input", "contents")
 _SPEAKERS = ("system", "developer", "user", "assistant", "model", "tool")
@@ -152,7 +155,10 @@ def _names_a_step(member: Member) -> bool:
 
 
 def _names_a_state(member: Member) -> bool:
-    return not _STATE_FIELDS.isdisjoint(split_words(member.name)[-1:])
+    words = split_words(member.name)
+    return not _STATE_FIELDS.isdisjoint(words[-1:]) and not (
+        words[-2:] in _MEDIA_TYPE_NAMES and isinstance(member.value, str) and _MEDIA_TYPE.fullmatch(member.value)
+    )
 
 
 def _choices(member: Member) -> list[str]:
