@@ -73,6 +73,14 @@ def test_a_rule_can_spell_out_an_encoded_slash():
     assert tier(under, "POST /projects/acme%2F..%2Fx/notes") == tier(under, "POST /projects/..%2Fx/notes") == "high"
 
 
+def test_a_rule_can_spell_out_a_name_that_starts_with_an_encoded_slash():
+    under = policy(*(rule(f"PUT /queues/{name}/*") for name in ("%2F", "%2Fprod", "%2F..", "*%2Fx")))
+    assert tier(under, "PUT /queues/%2F/jobs") == tier(under, "PUT /queues/%2fprod/jobs") == "write"
+    for path in ("%2F/a%2Fb", "%2F/..;", "%2F../jobs", "%2Fx/jobs"):
+        assert tier(under, f"PUT /queues/{path}") == "high"
+    assert tier(policy(rule("PUT /queues/%2F/*"), rule("PUT /queues/jobs", "deny")), "PUT /queues/%2F/jobs") == "deny"
+
+
 @pytest.mark.threat("path-disguise")
 def test_what_was_judged_is_what_is_sent():
     sent = request("post /a/%2e%2e/b/./c?x=/../y", headers={"X-Original-URL": "/admin", "X_Rewrite_Url": "/admin"}).http

@@ -45,6 +45,7 @@ def test_ids_tokens_and_query_values_stay_out():
         ("POST /x", {"parts": [("file", ("a", "b"))], "headers": {"Origin": "https://example.org"}}),
         ("POST /x", {"json": "{"}),
         ("POST /projects/acme%2Fapp/notes", {}),
+        ("PUT /queues/%2F/jobs", {}),
         ("POST /graphql", {"json": [{"query": "{ me }"}, {"query": "mutation { removeLabel }"}]}),
         ("POST /graphql", {"json": {"doc_id": "7"}}),
     ],

@@ -29,6 +29,10 @@ def decode_fully(text: str) -> str:
     return text
 
 
+def _is_clear(segment: str) -> bool:
+    return not _UNCLEAR.search(unicodedata.normalize("NFKC", segment))
+
+
 class Path:
     """`segments` is the plain reading: split at slashes, decoded once, with no account taken of a last slash."""
 
@@ -40,7 +44,7 @@ class Path:
     @cached_property
     def is_clear(self) -> bool:
         """Whether servers agree on the segments, leaving aside whether an encoded slash divides one."""
-        return not any(_UNCLEAR.search(unicodedata.normalize("NFKC", segment)) for segment in self.segments)
+        return all(map(_is_clear, self.segments))
 
     @cached_property
     def lenient(self) -> Segments:
@@ -113,7 +117,8 @@ class PathPattern:
         if _place(self.runs, path.segments) is not None:
             # An encoded slash is clear only where the pattern has one too.
             has_own_slashes = "".join(path.segments).count("/") == self.text.lower().count("%2f")
-            return Match.YES if path.is_clear and has_own_slashes else Match.CANNOT_TELL
+            is_clear = path.is_clear or all(map(_is_clear_under, self.align(path), path.segments))
+            return Match.YES if is_clear and has_own_slashes else Match.CANNOT_TELL
         if any(_place(self.folded_runs, reading) is not None for reading in path.readings):
             return Match.CANNOT_TELL
         return Match.NO
@@ -136,6 +141,13 @@ class PathPattern:
                 captured += [(text,) for text in glob.capture(segment) or ()]
             end = start + len(self.runs[number])
         return captured
+
+
+def _is_clear_under(glob: Glob | None, segment: str) -> bool:
+    """A name that starts or ends with an encoded slash, or is one, is clear where the pattern spells all of it out."""
+    if glob is not None and glob.is_literal and "/" in segment:
+        return segment == "/" or _is_clear(segment.removeprefix("/").removesuffix("/"))
+    return _is_clear(segment)
 
 
 def _place(runs: Sequence[Sequence[Glob]], segments: Segments) -> list[int] | None:
