@@ -207,6 +207,9 @@ class Agent:
                 os.close(fd)
         return {"urls": [url[:2000] for url in json.loads(_take(layout.EVIDENCE, LARGE_MESSAGE) or "[]")]}
 
+    async def op_sign_in_pages(self, request: Message, stream: Stream) -> Message:
+        return {"urls": await self._browser.sign_in_pages()}
+
     async def op_finish_downloads(self, request: Message, stream: Stream) -> Message:
         await self._downloads.finish()
         return {}

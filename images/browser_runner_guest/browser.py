@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import Self
 
 from browser_runner_guest import boot
-from browser_runner_guest.devtools import DevTools
+from browser_runner_guest.devtools import DevTools, DevToolsError
 from browser_runner_guest.downloads import Downloads
 from browser_runner_guest.emulation import overrides
 from browser_runner_guest.processes import Reaper, pipe_reader, pipe_writer
@@ -17,6 +17,10 @@ from browser_runner_guest.protocol.messages import MAX_STORAGE, Message
 from browser_runner_guest.storage import Storage
 
 _AUTO_ATTACH = {"autoAttach": True, "waitForDebuggerOnStart": True, "flatten": True}
+_TIME_TO_LOOK = 1.0
+_SHOWS_SIGN_IN_FORM = """(fields => fields.length == 1 && fields[0].autocomplete != "new-password")(
+    [...document.querySelectorAll("input[type=password]")]
+        .filter(field => field.checkVisibility({visibilityProperty: true})))"""
 
 
 class Browser:
@@ -47,6 +51,20 @@ class Browser:
     async def shows_a_page(self) -> bool:
         targets = (await self._devtools.call("Target.getTargets"))["targetInfos"]
         return any(target["type"] == "page" and target["url"] != "about:blank" for target in targets)
+
+    async def sign_in_pages(self) -> list[str]:
+        """The URLs of the first tabs, where they show one password field and it is not for a new password."""
+        found = []
+        with suppress(TimeoutError, DevToolsError):  # A tab that is busy or has a dialog open does not answer.
+            async with asyncio.timeout(_TIME_TO_LOOK):
+                targets = (await self._devtools.call("Target.getTargets"))["targetInfos"]
+                for tab in [each for each in targets if each["type"] == "page" and each["url"].startswith("http")][:3]:
+                    attached = await self._devtools.call(
+                        "Target.attachToTarget", targetId=tab["targetId"], flatten=True
+                    )
+                    if await self._devtools.evaluate(attached["sessionId"], _SHOWS_SIGN_IN_FORM):
+                        found.append(tab["url"][:2000])
+        return found
 
     async def prepare_pages(self, user_agent: str | None, device: Message | None) -> None:
         """Give each page, frame and worker its user agent, device and sessionStorage, as it appears."""

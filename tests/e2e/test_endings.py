@@ -73,3 +73,13 @@ def test_debugging_shows_no_secret_and_no_page_content(run_job, site, state_file
     assert {line.split()[2].split(".")[0] for line in lines} == {"browser_runner", "browser_runner_proxy"}
     assert app.seen("/save")[0].cookies["sid"] == secret
     assert [word for word in (secret, "private") if word in result.stderr] == []
+
+
+def test_a_job_that_ends_at_a_sign_in_form_which_a_script_drew_is_told_so(run_job, site, state_file):
+    app = site()
+    draw = "<script>document.write('<input ' + 'type=pass' + 'word %s>')</script>"
+    app.route("/out", draw % "")
+    app.route("/in", draw % "hidden")
+    options = ["--allow", app, "--state", state_file(app, cookies={"sid": "a-real-cookie-of-some-length"})]
+    said = [run_job(SEND, *options, args=[app.url(path), "[]"]).check().stderr for path in ("/out", "/in")]
+    assert ["ended at a sign-in form" in summary for summary in said] == [True, False]

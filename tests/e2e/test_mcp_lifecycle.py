@@ -140,7 +140,7 @@ def test_a_bad_option_is_exit_2_before_anything_is_served(runner, tmp_path, opti
     ("granted", "confirm", "asks"), [(True, None, True), (True, "none", False), (False, None, False)]
 )
 def test_a_granted_login_confirms_actions_by_default(granted, confirm, asks):
-    plan = SimpleNamespace(login=SimpleNamespace(granted=granted), approvals="ask", policy=Policy(), spec=RunSpec())
+    plan = SimpleNamespace(granted=granted, approvals="ask", policy=Policy(), spec=RunSpec())
     options = McpOptions.of(plan, confirm=confirm)
     assert options.confirms(plan) == asks
     assert [tool.read_only for tool in options.tools if tool.name == "browser_wait_for"] == [not asks]

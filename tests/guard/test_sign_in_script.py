@@ -3,6 +3,7 @@
 import pytest
 
 from tests.support.password_site import SCRIPT, PasswordSite
+from tests.support.site import redirect
 from tests.support.stores import on_disk
 
 LOUD = f"""{SCRIPT}
@@ -63,3 +64,16 @@ def test_a_password_field_in_a_closed_dialog_is_no_sign_in_form(runner, site, tm
     (tmp_path / "credentials").write_text(f"USER_NAME=demo\nPASSWORD={app.password}\n")
     options = ["--script", runner.job(SCRIPT), "--credentials", "cat credentials"]
     assert "Session work works" in runner("session", "login", "work", app.url("/"), *options).check().stdout
+
+
+def test_after_an_automatic_sign_in_the_job_gets_the_page_that_it_asked_for(runner, site, tmp_path):
+    app = PasswordSite(site())
+    (tmp_path / "credentials").write_text(f"USER_NAME=demo\nPASSWORD={app.password}\n")
+    options = ["--script", runner.job(SCRIPT), "--credentials", "cat credentials"]
+    runner("session", "login", "work", app.url("/"), *options).check()
+    is_in = lambda request: not app.sessions.isdisjoint(request.cookies.values())  # noqa: E731
+    app.server.route("/report", lambda request: "<h1>Report</h1>" if is_in(request) else redirect("/door"))
+    app.server.route("/door", lambda request: redirect("/") if is_in(request) else "<form><input type=password></form>")
+    app.sessions.clear()
+    job = "import sys\ndef run(page): page.goto(sys.argv[1]); return page.inner_text('h1')"
+    assert runner.run_job(job, "--session", "work", args=[app.url("/report")]).check().value == "Report"

@@ -35,7 +35,13 @@ ROTATION_WAIT = 5.0
 
 
 class SignedInAgain(Exception):
-    """A read found the run signed out, and a person has since signed in. The client has had no answer yet."""
+    """A read found the run signed out, and a person has since signed in. The client has had no answer yet.
+
+    `back_to` is the URL that the client had asked for, if the site has since redirected it.
+    """
+
+    def __init__(self, back_to: str | None) -> None:
+        self.back_to = back_to
 
 
 class Delivery:
@@ -88,7 +94,8 @@ class Delivery:
         if await injector.signs_out(exchange, answer):
             await self._await_sign_in(injector, started)
             if not flow.is_write:
-                raise SignedInAgain
+                first = exchange.first
+                raise SignedInAgain(first.url if first.method == "GET" and first.url != flow.request.http.url else None)
             injector.note_signed_out_during(flow.request.http)
         self._redirects.note(flow.request.http, answer)
 

@@ -11,6 +11,7 @@ import contextlib
 import logging
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from http import HTTPStatus
 
 from browser_runner_proxy.gate.assets import ASSETS_BUDGET, with_standard_headers
 from browser_runner_proxy.gate.bodies import send_whole
@@ -22,7 +23,7 @@ from browser_runner_proxy.gate.history import History
 from browser_runner_proxy.gate.redirects import Redirects
 from browser_runner_proxy.gate.refusal import describe_failure, refusal_page, unjudged_problem
 from browser_runner_proxy.gate.websocket import WebSockets
-from browser_runner_proxy.http import HttpRequest, HttpResponse, Origin
+from browser_runner_proxy.http import Headers, HttpRequest, HttpResponse, Origin
 from browser_runner_proxy.interfaces import Approver, Problem, ReportProblem
 from browser_runner_proxy.policy.decide import TUNNELLED
 from browser_runner_proxy.policy.decision import Decision, Reason, Verdict
@@ -89,8 +90,12 @@ class Gate:
             raise
         try:
             while True:
-                with contextlib.suppress(SignedInAgain):
+                try:
                     return await self._pass(request, client)
+                except SignedInAgain as again:
+                    if again.back_to:
+                        back = Headers([("Location", again.back_to), ("Cache-Control", "no-store")])
+                        return await send_whole(client, HttpResponse(HTTPStatus.FOUND, back))
         except LoginEnded as error:
             self.stop(error)
 

@@ -38,6 +38,8 @@ class Exchange:
         self.may_rotate = self.has_rotated = False
         # Whether the response is a page that would show if the login had ended.
         self.opens_page = False
+        # The request at the start of the redirects that led to this one.
+        self.first = request
 
     def answers_challenge(self, status: int, headers: Headers) -> bool:
         """Whether `request` now has the credentials that the response asks for, and is to be sent again."""
@@ -106,6 +108,7 @@ class ShieldedExchange(Exchange):
         self.visit = visits.begin(
             request, takes_login=takes_login, carries_login=cookies.carries_login, lacks_login=cookies.lacks_login
         )
+        self.first = self.visit.first
         self.may_rotate = bool(cookies.carried) and request.headers.get("sec-fetch-dest") not in _STATIC
         self.opens_page = self.visit.had_login and is_navigation(request)
         self._on_text = secrets.reporter(request)

@@ -33,6 +33,7 @@ from browser_runner.terminal import say
 from browser_runner_proxy.gate.flow import Watcher
 from browser_runner_proxy.gate.gate import Gate
 from browser_runner_proxy.interfaces import Problem
+from browser_runner_proxy.policy.sites import parse_url
 from browser_runner_proxy.secrets.injector import CredentialInjector
 from browser_runner_proxy.secrets.injectors import Injectors
 from browser_runner_proxy.secrets.store import LoginEnded, LoginStore
@@ -223,9 +224,24 @@ class Run:
     async def _finish(self) -> None:
         if not self._is_open or self._ending:
             return
+        if self.plan.spec.job and self.job and self.job.exit_code == 0 and self.plan.account:
+            await self._check_last_pages()
         if self.plan.spec.save_storage and self.job and self.job.exit_code == 0:
             await self._save_storage()
         await self._copy_out(self.person)
+
+    async def _check_last_pages(self) -> None:
+        """Notice a sign-in form that a script has drawn, which the gate cannot see in any answer."""
+        for url in await self.sandbox.sign_in_pages():
+            with suppress(ValueError):
+                origin, _ = parse_url(url)
+                for injector in (each for each in self.injectors.all if each.covers(origin)):
+                    if (is_signed_in := await injector.is_signed_in()) is False:
+                        raise SignInNeeded(f"the job ended at a sign-in form: {origin.site} has signed its login out.")
+                    if is_signed_in is None:
+                        message = "the job ended at a sign-in form, so the site may have signed the login out"
+                        fix = "`runner session check` finds out."
+                        self.report.add(Problem("maybe_signed_out", message, fix, site=origin.site))
 
     async def _copy_out(self, person: Person | None) -> None:
         self._is_open = False

@@ -166,6 +166,11 @@ class Sandbox:
                 return [one_line(str(url)) for url in field(await _reply(stream), "urls", list)]
         return []
 
+    async def sign_in_pages(self) -> list[str]:
+        """The URLs of the tabs that show a sign-in form, as the sandbox tells them."""
+        async with self._request(self._send("sign_in_pages")) as stream:
+            return [str(url) for url in field(await _reply(stream), "urls", list)[:3]]
+
     async def spawn(self, argv: Sequence[str]) -> Process:
         """Start a command with the job's environment. Read both of its outputs, or it will stall."""
         return self._run(Job.from_command(argv))

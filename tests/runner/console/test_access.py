@@ -29,7 +29,7 @@ def unlocked(office, link=None):
 
 
 def routes(run_id, question_id):
-    values = {"run_id": run_id, "question_id": question_id, "answer": "approve", "name": "work"}
+    values = {"seq": 0, "run_id": run_id, "question_id": question_id, "answer": "approve", "name": "work"}
     found = [route for route in api.router.routes if hasattr(route, "methods") and "unlock" not in route.path]
     assert len(found) >= 8
     return [(*route.methods, route.path.format(**values).removeprefix("/console/")) for route in found]
