@@ -145,6 +145,8 @@ class JobFile:
         step.waits += [wait for wait in _waits(step, after, effects) if wait not in step.waits]
         if step.tool == "tabs" or (step.before and len(after.tabs) < len(step.before.tabs)):
             current = next((number for number, tab in enumerate(after.tabs) if tab.current), None)
+            if current:  # A popup may open after the step that asked for it has returned.
+                step.after += [f"while len(context.pages) <= {current}:", "    context.wait_for_event('page')"]
             step.after.append(f"page = context.{'new_page()' if current is None else f'pages[{current}]'}")
         elif effects.used_messages:
             step.after.append("page.wait_for_timeout(1000)  # For a WebSocket or a worker.")
