@@ -233,6 +233,7 @@ class Agent:
     async def op_run(self, request: Message, stream: Stream) -> Message | None:
         """The host has opened the process's stdin, stdout and stderr just before. Ending `stream` kills it."""
         stdio = [self._stdio.pop((request["process"], fd)) for fd in range(3)]
+        self._browser.leave_downloads_to_the_job()
         if request["source"] is not None:
             Path(request["path"]).write_text(request["source"], encoding="utf-8")
         environment = self._environment | {layout.SCRIPT_VARIABLE: "trace" if request["trace"] else "plain"}

@@ -25,6 +25,7 @@ _SHOWS_SIGN_IN_FORM = """(fields => fields.length == 1 && fields[0].autocomplete
 
 class Browser:
     def __init__(self, pid: int, exited: asyncio.Future[int], devtools: DevTools, downloads: Downloads) -> None:
+        self._reminders: list[asyncio.TimerHandle] = []
         self.exited = exited
         self.storage = Storage(devtools)
         self._pid = pid
@@ -75,8 +76,15 @@ class Browser:
 
     def keep_allowing_downloads(self) -> None:
         """Chromium denies them again when a job's Playwright disconnects, soon after the job ends, and tells no one."""
-        for delay in (0, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 4):
-            asyncio.get_running_loop().call_later(delay, self._allow_downloads)
+        delays = (0, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 4)
+        self._reminders += [asyncio.get_running_loop().call_later(delay, self._allow_downloads) for delay in delays]
+
+    def leave_downloads_to_the_job(self) -> None:
+        """A job may choose its own folder for them, which a reminder from the last job would undo."""
+        if self._reminders:
+            self._allow_downloads()
+        while self._reminders:
+            self._reminders.pop().cancel()
 
     def _allow_downloads(self) -> None:
         behavior = {"behavior": "allowAndName", "downloadPath": layout.DOWNLOADS, "eventsEnabled": True}
