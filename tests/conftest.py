@@ -93,8 +93,8 @@ def anyio_backend():
     return "asyncio"
 
 
-def _app_fixture(kind, **options):
-    @pytest.fixture(scope="session")
+def _app_fixture(kind, scope="session", **options):
+    @pytest.fixture(scope=scope)
     def app():
         with kind(**options) as started:
             yield started
@@ -112,9 +112,10 @@ graphql_app = _app_fixture(GraphQLApp)
 # For tests/apps only.
 phpmyadmin = _app_fixture(heavy.PhpMyAdmin)
 prefect = _app_fixture(heavy.Prefect)
-roundcube = _app_fixture(heavy.Roundcube)
-streamlit = _app_fixture(heavy.Streamlit)
 superset = _app_fixture(heavy.Superset)
+# Tests end their logins and change their data.
+roundcube = _app_fixture(heavy.Roundcube, "module")
+streamlit = _app_fixture(heavy.Streamlit, "module")
 
 
 @pytest.hookimpl(tryfirst=True)
