@@ -123,6 +123,10 @@ class HttpRequest:
     def url(self) -> str:
         return f"{self.origin}{self.target}"
 
+    @property
+    def wants_events(self) -> bool:
+        return "text/event-stream" in (self.headers.get("accept") or "")
+
 
 @dataclass(frozen=True, slots=True)
 class HttpResponse:

@@ -110,6 +110,8 @@ class ShieldedExchange(Exchange):
         )
         self.first = self.visit.first
         self.may_rotate = bool(cookies.carried) and request.headers.get("sec-fetch-dest") not in _STATIC
+        if request.wants_events:  # A buffering proxy holds its head back for good, from a plain browser too.
+            self.may_rotate &= self.has_rotated
         self.opens_page = self.visit.had_login and is_navigation(request)
         self._on_text = secrets.reporter(request)
         self._stream: tuple[Decoder, Scrubber] | None = None

@@ -156,8 +156,8 @@ def _is_weighty(flow: Flow) -> bool:
 
 
 def _is_stream(request: Request) -> bool:
-    wants_events = _EVENT_STREAM in (request.http.headers.get("accept") or "")
-    return wants_events or request.method == "WS" or request.is_beacon or request.destination in ("audio", "video")
+    is_media = request.destination in ("audio", "video")
+    return request.http.wants_events or request.method == "WS" or request.is_beacon or is_media
 
 
 def _likeness(request: Request) -> Hashable:

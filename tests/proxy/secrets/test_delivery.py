@@ -5,6 +5,7 @@ import asyncio
 import httpx
 import pytest
 
+from browser_runner_proxy.gate.flow import Stage
 from browser_runner_proxy.secrets.store import LoginEnded
 from tests.support.gate import eventually, live_gate, login_for
 from tests.support.injectors import NAVIGATION, SECRET
@@ -12,6 +13,7 @@ from tests.support.site import Response
 
 pytestmark = pytest.mark.anyio
 
+EVENTS = "text/event-stream"
 NEW = "N3wV4lue9Xk2Lm7Qp5Rs8Tw1"
 
 
@@ -49,6 +51,32 @@ async def test_a_rotation_is_kept_though_the_client_has_left(site):
             await eventually(lambda: flows[0].response)
             await client.get(app.url("/after"))
     assert app.seen("/after")[0].cookies == {"sid": NEW}
+
+
+@pytest.mark.parametrize(("accept", "has_rotated", "is_awaited"), [(EVENTS, 0, 0), (EVENTS, 1, 1), ("*/*", 0, 1)])
+async def test_an_event_stream_is_awaited_only_after_a_rotation(site, monkeypatch, accept, has_rotated, is_awaited):
+    monkeypatch.setattr("browser_runner_proxy.gate.delivery.ROTATION_WAIT", 3600)
+    app, may_answer, flows = site(), [], []
+    app.route("/rotate", lambda request: Response("ok", headers={"set-cookie": f"sid={NEW}; HttpOnly"}))
+
+    @app.route("/events")
+    async def events(request):
+        await eventually(lambda: may_answer)
+        return Response("ok")
+
+    async with live_gate(app, login=login_for(app, SECRET)) as live:
+        async with live.client(headers=live.cookie) as client:
+            await client.get(app.url("/rotate" if has_rotated else "/"))
+            live.gate.watchers.append(lambda flow: flow.request.http.path == "/events" and flows.append(flow))
+            asking = asyncio.create_task(client.get(app.url("/events"), headers={"accept": accept}))
+            await eventually(lambda: app.seen("/events"))
+            asking.cancel()
+        async with live.client(headers=live.cookie) as client:
+            await client.get(app.url("/meanwhile"))
+        may_answer += [True] * is_awaited
+        await eventually(lambda: flows[0].stage is Stage.DONE)
+        may_answer.append(True)
+    assert (flows[0].response is not None) == is_awaited
 
 
 async def test_a_framed_message_arrives_before_the_next_is_sent_and_a_secret_breaks_the_stream_off(site):
