@@ -36,8 +36,9 @@ TASKS = {
         page.click("a.refresh")
         page.wait_for_load_state("networkidle")
         page.fill("#mailsearchform", "Printer")
-        page.press("#mailsearchform", "Enter")
-        page.wait_for_load_state("networkidle")
+        with page.expect_response(lambda response: "_action=search" in response.url):
+            page.press("#mailsearchform", "Enter")
+        page.locator("#messagelist tr.message", has_text="Printer shows error").first.wait_for()
         """,
         "Printer shows error",
     ),
