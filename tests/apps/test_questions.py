@@ -36,8 +36,7 @@ TASKS = {
         page.click("a.refresh")
         page.wait_for_load_state("networkidle")
         page.fill("#mailsearchform", "Printer")
-        with page.expect_response(lambda response: "_action=search" in response.url):
-            page.press("#mailsearchform", "Enter")
+        with page.expect_response("**/*_action=search*"): page.press("#mailsearchform", "Enter")
         page.locator("#messagelist tr.message", has_text="Printer shows error").first.wait_for()
         """,
         "Printer shows error",
