@@ -3,6 +3,7 @@
 All of its values are made up. Its sessions belong to one fixed port, and last until the end of 2036.
 """
 
+import fcntl
 import json
 import shutil
 from pathlib import Path
@@ -56,8 +57,16 @@ def test_it_reads_back_whole(runner):
     assert runner("token").check().stdout.strip() == EXPECTED["client_token"]
 
 
-def test_its_logins_and_records_still_work(runner, site):
-    app = site("app.localhost", port=24871)
+@pytest.fixture
+def port(tmp_path_factory):
+    """Test workers take turns at it. Ask for it before `site`, so that it is held until the site has closed."""
+    with (tmp_path_factory.getbasetemp().parent / "released-port.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield 24871
+
+
+def test_its_logins_and_records_still_work(runner, port, site):
+    app = site("app.localhost", port=port)
     for session in ("txt", "oauth"):
         runner.run_job(JOB, "--session", session, args=[app.url("/")]).check()
     first, second = app.seen("/api")
