@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 DEFAULT_PORTS = {"http": 80, "https": 443}
+EVENT_STREAM = "text/event-stream"
 
 
 @dataclass(frozen=True, slots=True)
@@ -125,7 +126,7 @@ class HttpRequest:
 
     @property
     def wants_events(self) -> bool:
-        return "text/event-stream" in (self.headers.get("accept") or "")
+        return EVENT_STREAM in (self.headers.get("accept") or "")
 
 
 @dataclass(frozen=True, slots=True)

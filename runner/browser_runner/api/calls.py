@@ -10,7 +10,7 @@ from browser_runner.api.handle import Listener, LocalHandle, RemoteHandle, RunHa
 from browser_runner.api.options import Options, StrPath, make_spec, read_job
 from browser_runner.client.server import find_server
 from browser_runner.errors import InputError, RunnerError
-from browser_runner.run.result import Result, RunFailed
+from browser_runner.run.result import Result, RunFailed, refusals_in
 from browser_runner.run.shielding import shielded
 from browser_runner.run.spec import RunSpec
 from browser_runner.sandbox.job import Job
@@ -57,7 +57,7 @@ class OpenRun:
     @property
     def denied(self) -> list[dict[str, Any]]:
         """The audit events of what the gate has refused so far."""
-        return [event for event in self.events if event["decision"] == "denied"]
+        return refusals_in(self.events)
 
     @property
     def result(self) -> Result:

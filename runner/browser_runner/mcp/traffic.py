@@ -12,7 +12,7 @@ from collections.abc import Hashable
 from contextlib import suppress
 
 from browser_runner_proxy.gate.flow import Flow, Stage
-from browser_runner_proxy.http import HttpResponse
+from browser_runner_proxy.http import EVENT_STREAM, HttpResponse
 from browser_runner_proxy.policy.request import Request
 
 # Seconds to wait for a request.
@@ -26,7 +26,6 @@ _POLL_WORDS = re.compile(
     re.IGNORECASE,
 )
 _SHOWN_TYPES = re.compile(r"text/(?!csv)|image/|video/|audio/|application/[\w.+-]*(?:json|xml|javascript)\b", re.I)
-_EVENT_STREAM = "text/event-stream"
 _ROUNDS_OF_A_POLL = 3
 _POLLS_REMEMBERED = 1000
 
@@ -79,7 +78,7 @@ class StepTraffic:
             if flow.is_write and flow.request.method != "WS" and len(self.writes) < _POLLS_REMEMBERED:
                 self.writes.append(flow.request.method)
                 self._wrote_at = self.last_change
-            if flow.request.method == "WS" or _EVENT_STREAM in (headers.get("content-type") or ""):
+            if flow.request.method == "WS" or EVENT_STREAM in (headers.get("content-type") or ""):
                 self._deadlines[flow] = 0.0
         elif flow.stage is Stage.DONE:
             del self._deadlines[flow]

@@ -1,7 +1,7 @@
 """How a run ended. Every way in reports from this one type."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -62,7 +62,7 @@ class Result:
     @property
     def denied(self) -> list[dict[str, Any]]:
         """The audit events of what the gate refused."""
-        return [event for event in self.events if event["decision"] == "denied"]
+        return refusals_in(self.events)
 
     @property
     def report(self) -> str:
@@ -97,3 +97,7 @@ def failure_as_result(path: Path | None) -> Iterator[None]:
         if path and not isinstance(error, InputError):
             Result.of_error(error).write(path)
         raise
+
+
+def refusals_in(events: Iterable[dict[str, Any]]) -> list[dict[str, Any]]:
+    return [event for event in events if event["decision"] == "denied"]

@@ -29,6 +29,7 @@ from browser_runner_proxy.policy.tripwires.trip import (
     trips_of,
 )
 from browser_runner_proxy.policy.tripwires.words import (
+    ACTION_FIELDS,
     is_action_field,
     is_csrf_field,
     is_route,
@@ -45,14 +46,13 @@ MAX_CHOICES = 100
 OFF = frozenset({"0", "false", "off", "no"})
 
 _WHOLE_NAMES = word_set(*(row.fields for row in table.TABLE))
-_ACTION_FIELDS = word_set(table.ACTION_FIELDS)
 _MODULE_FIELDS = word_set(table.MODULE_FIELDS)
 _STATE_FIELDS = word_set(table.STATE_FIELDS)
 _STATES = word_set(table.STATES)
 _HARMFUL_IF_EMPTY = word_set(table.HARMFUL_IF_EMPTY)
 _SWITCHES = word_set(table.SWITCHES)
 _ADDRESS_FIELDS = word_set(table.ADDRESS_FIELDS)
-_ACCOUNTS = word_set(table.ACCOUNTS)
+ACCOUNTS = word_set(table.ACCOUNTS)
 _PAGE_TEXT_FIELDS = word_set(table.PAGE_TEXT_FIELDS)
 _TEXT_FIELDS = word_set(table.TEXT_FIELDS)
 _SIGN_IN_FIELDS = word_set("password passwd pwd pass email mail totp redirecturi")
@@ -151,7 +151,7 @@ def _names_a_step(member: Member) -> bool:
     if is_action_field(member.name) or is_route(Field(member.name, member.value)):
         return True
     last_word = split_words(member.name)[-1:]
-    return not _ACTION_FIELDS.isdisjoint(last_word) or (not member.inner and not _MODULE_FIELDS.isdisjoint(last_word))
+    return not ACTION_FIELDS.isdisjoint(last_word) or (not member.inner and not _MODULE_FIELDS.isdisjoint(last_word))
 
 
 def _names_a_state(member: Member) -> bool:
@@ -207,7 +207,7 @@ def _target(path: Path, method: str, calls: Sequence[Member], fields: Sequence[F
 
 
 def names_account(step: str) -> bool:
-    return not _ACCOUNTS.isdisjoint(words_in(step))
+    return not ACCOUNTS.isdisjoint(words_in(step))
 
 
 def _in_value(member: Member, target: Target) -> Iterator[Trip]:

@@ -10,7 +10,7 @@ from browser_runner_proxy.policy.parsing.fields import MAX_TEXT, Field
 from browser_runner_proxy.policy.parsing.paths import SCRIPT_SUFFIXES, Path, fold
 from browser_runner_proxy.policy.shape import has_token
 from browser_runner_proxy.policy.tripwires import table
-from browser_runner_proxy.policy.tripwires.in_fields import OFF, trips_in_fields, trips_in_sql
+from browser_runner_proxy.policy.tripwires.in_fields import ACCOUNTS, OFF, trips_in_fields, trips_in_sql
 from browser_runner_proxy.policy.tripwires.in_steps import WHOLES, is_about, is_file, is_id, is_passed_over
 from browser_runner_proxy.policy.tripwires.trip import ACTS, CSRF_TOKEN, SIGN_IN_LINK, SIGN_OUT, FoundIn, Trip, trips_of
 from browser_runner_proxy.policy.tripwires.words import (
@@ -29,7 +29,6 @@ _NAME_STARTS = word_set(table.GET_NAME_STARTS)
 _ISSUED_BY_NAME = word_set(table.ISSUED_BY_NAME)
 _ISSUED = word_set(table.ISSUED)
 _ISSUING = word_set(table.ISSUING)
-_ACCOUNTS = word_set(table.ACCOUNTS)
 _SIGN_IN_STEPS = word_set(table.SIGN_IN_STEPS)
 _SIGN_IN_TOKENS = word_set(table.SIGN_IN_TOKENS)
 _CONTENT_FOLDERS = word_set(table.CONTENT_FOLDERS)
@@ -85,7 +84,7 @@ def _acts_of_step(steps: Sequence[str], last: int) -> set[str]:
         found |= _ISSUED_BY_NAME & words_in(steps[last])
         # `create` as a step of its own opens a form.
         issues = _ISSUING.intersection(split_words(steps[last])) and words
-        if issues or (whole == "token" and _ACCOUNTS & nearby):
+        if issues or (whole == "token" and ACCOUNTS & nearby):
             found |= _ISSUED & nearby
     return found
 

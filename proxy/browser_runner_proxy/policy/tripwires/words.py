@@ -17,7 +17,7 @@ def word_set(*texts: str) -> frozenset[str]:
 # Starts the name under which a header that picks an action is read as a field.
 HEADER = "header:"
 
-_ACTION_FIELDS = word_set(table.ACTION_FIELDS)
+ACTION_FIELDS = word_set(table.ACTION_FIELDS)
 ROUTE_FIELDS = frozenset({"route", "r", "controller", "mode", "page"})
 _CSRF_WORDS = word_set(table.CSRF_WORDS)
 _VIEW_FIELDS = word_set(table.VIEW_FIELDS)
@@ -65,7 +65,7 @@ def is_action_field(name: str) -> bool:
     if name.startswith(HEADER):
         return True
     first = split_words(name.partition("[")[0])
-    return split_words(name)[-1:] == ("action",) or (len(first) == 1 and first[0] in _ACTION_FIELDS)
+    return split_words(name)[-1:] == ("action",) or (len(first) == 1 and first[0] in ACTION_FIELDS)
 
 
 def is_route(field: Field) -> bool:
