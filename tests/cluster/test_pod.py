@@ -108,6 +108,8 @@ def test_no_page_content_stand_in_or_secret_reaches_the_nodes_logs(runner, site,
         process.wait_for(lambda: app.seen("/wait") and process.stdout, 120)
         seen, stand_in = json.loads(process.stdout)
         assert (seen, app.seen("/page")[0].cookies["sid"]) == (content, secret)
+        # A run does not wait for the kubelet to report its container, and the kubelet gives no log until it has.
+        wait_until(lambda: pods_of(process.run_id)[0]["status"]["phase"] == "Running", 60, interval=0.3)
         [pod] = pods_of(process.run_id)
         # The kubelet removes a Pod's log with the Pod, so look now as well as afterwards.
         assert kubectl("logs", pod["metadata"]["name"]).stdout == ""
