@@ -23,9 +23,9 @@ MAX_KEPT = 1000
 _LINES_SHOWN = 20
 _LONGEST_PATH = 200
 _WORST_FIRST: tuple[Outcome, ...] = ("incomplete", "refused", "ok")
-# Refusals that the operator or a person has asked for, and that of a copy whose original went.
 _FAILURES = ("no_answer", "answer_cut", "tunnel_failed", "internal_error")
-_INTENDED = (Reason.RULE, Reason.STANDING_NO, Reason.BEACON, Reason.PREFETCH, Reason.ALREADY_SENT)
+# Refusals that the operator or a person has asked for, and those of requests whose answers no page reads.
+_INTENDED = (Reason.RULE, Reason.STANDING_NO, Reason.BEACON, Reason.PREFETCH)
 
 
 class Report:

@@ -8,7 +8,7 @@ from browser_runner_proxy.gate.flow import Stage
 from browser_runner_proxy.interfaces import Problem
 from browser_runner_proxy.policy.model import Policy
 from browser_runner_proxy.policy.sites import Site
-from tests.support.gate import live_gate, login_for
+from tests.support.gate import ScriptedPerson, eventually, live_gate, login_for
 from tests.support.site import Response
 
 pytestmark = pytest.mark.anyio
@@ -40,6 +40,20 @@ async def test_only_a_write_that_lacked_a_rule_counts_for_the_exit_code(reported
     assert f"POST {s}/note: answered 200" in summary
     assert f"--write 'POST {s}/like'" in summary
     assert "PRIVATE" not in summary
+
+
+async def test_the_second_of_two_equal_writes_that_share_a_yes_is_a_refused_write(site):
+    s, person = site(), ScriptedPerson()
+    async with live_gate(s, person=person) as gate, gate.client(base_url=s.origin) as client:
+        stages = []
+        report = Report(Policy(allow=(Site.parse(s.name),)))
+        gate.gate.watchers += [report.watch, lambda flow: stages.append(flow.stage)]
+        posts = [asyncio.create_task(client.post("/cart", data={"item": "7"})) for _ in range(2)]
+        await eventually(lambda: person.open and stages.count(Stage.HELD) == 2)
+        await person.answer("approved")
+        await asyncio.wait(posts)
+    assert (len(s.requests), report.outcome) == (1, "refused")
+    assert [problem["kind"] for problem in report.as_json()] == ["already_sent"]
 
 
 def test_a_flood_of_lines_is_cut_short_and_loses_its_escapes():
