@@ -54,6 +54,7 @@ class _Download:
     name: str
     url: str
     received: float = 0
+    declared_size: float | None = None
     is_stalled: bool = False
     failure: str | None = None
 
@@ -90,6 +91,8 @@ class Downloads:
     def on_progress(self, event: Message) -> None:
         guid, state, received = event["guid"], event["state"], event["receivedBytes"]
         download = self._missing.get(guid)
+        if download and event["totalBytes"]:
+            download.declared_size = event["totalBytes"]
         if state != "inProgress":
             self._watched.discard(guid)
         # Chromium also reports on a download that is standing still.
@@ -130,10 +133,18 @@ class Downloads:
     def _keep(self, guid: str, file: Path) -> None:
         if download := self._missing.get(guid):
             try:
+                size = file.stat().st_size
                 self.site_names.add(_publish(file, download.name))
                 del self._missing[guid]
+                self._forget_failed_tries(download, size)
             except OSError as error:
                 download.failure = "no_room" if error.errno == errno.ENOSPC else "failed"
+
+    def _forget_failed_tries(self, kept: _Download, size: int) -> None:
+        """The size must match too: one URL, such as /export, can give many different files under one name."""
+        for guid, other in list(self._missing.items()):
+            if other.failure and (other.url, other.name, other.declared_size) == (kept.url, kept.name, size):
+                del self._missing[guid]
 
     def _fail(self, guid: str, size: float) -> None:
         """Chromium gives no reason. If what is free would not hold the download, that is one."""

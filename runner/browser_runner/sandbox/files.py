@@ -22,7 +22,10 @@ type Admit = Callable[[str, int, str], Awaitable[bool]]
 
 # The guest's codes for a lost download: why, and what to do.
 _LOSSES = {
-    "failed": ("it was refused, or broken off", "Look for its request among the run's other problems, and try again."),
+    "failed": (
+        "it was refused, or broken off",
+        "Look for its request among the run's other problems. A job that tries again calls cancel() on the failed one.",
+    ),
     "unfinished": ("it had not finished when the job ended", "Have the job wait for it, as download.path() does."),
     "no_room": ("the sandbox has room for {space} of files", "Raise RUNNER_MEMORY."),
 }

@@ -80,3 +80,36 @@ with sync_playwright() as p:
         ]
     )
     assert lost(at_end) == ["the download connected-endless.csv was lost: it had not finished when the job ended"]
+
+
+async def test_a_failed_download_is_made_up_for_only_by_the_same_file_or_by_the_jobs_word(tmp_path):
+    lengths_when_mended, visited = {"same": 4000, "other": 3000, "cancelled": 3000}, []
+
+    async def serve_twice(stream):
+        """Each file is cut short until /mended has been visited. Chromium itself tries several times."""
+        visited.append(name := (await stream.read()).split()[1].decode().rpartition("/")[2])
+        head = "HTTP/1.1 200 OK\r\nconnection: close\r\ncontent-type: text/"
+        if name not in lengths_when_mended:
+            links = " ".join(f"<a href={each}>{each}</a>" for each in lengths_when_mended)
+            stream.write(f"{head}html\r\n\r\n{links}".encode())
+            return
+        declared, sent = [lengths_when_mended[name]] * 2 if "mended" in visited else (4000, 2000)
+        head += f"csv\r\ncontent-length: {declared}\r\ncontent-disposition: attachment; filename={name}.csv"
+        stream.write(f"{head}\r\n\r\n{'a' * sent}".encode())
+
+    job = """
+def run(page):
+    for state in ("broken", "mended"):
+        page.goto(f"http://app.test/{state}")
+        for name in ("same", "other", "cancelled"):
+            with page.expect_download() as started:
+                page.get_by_text(name).click()
+            assert bool(started.value.failure()) == (state == "broken")
+            if (state, name) == ("broken", "cancelled"):
+                started.value.cancel()
+"""
+    async with claimed(serve_twice) as sandbox:
+        assert (await run(sandbox, job)).stderr == ""
+        outputs = await get_files(sandbox, tmp_path)
+    assert sorted(file.name for file in outputs.copied) == ["cancelled.csv", "other.csv", "same.csv"]
+    assert lost(outputs) == ["the download other.csv was lost: it was refused, or broken off"]
