@@ -16,17 +16,11 @@ from browser_runner.terminal import say
 from browser_runner.web import tokens
 
 # The options of `runner run` that an operator can give to every run. The others belong to one run, or one machine.
-_SHARED = {"allow", "assets", "private", "read", "write", "session", "secret", "save_storage", "actor"}
-_SHARED |= {
-    "timeout",
-    "approval_timeout",
-    "ca_file",
-    "client_cert",
-    "no_cache",
-    "resolve",
-    "image",
+_SHARED = {
+    *("allow", "assets", "private", "read", "write", "session", "secret", "save_storage", "actor"),
+    *("timeout", "approval_timeout", "ca_file", "client_cert", "no_cache", "resolve", "image"),
+    *("timezone", "locale", "device", "record"),
 }
-_SHARED |= {"timezone", "locale", "device", "record"}
 
 
 def _shared_options() -> list[click.Parameter]:
@@ -135,7 +129,9 @@ def token(approver: bool, rotate: bool) -> None:
             if tokens.given_token(store.settings, role):
                 raise InputError(f"--rotate: {role.variable} gives this token. Change that, or unset it.")
             tokens.rotate(store)
-            say("Both tokens were replaced. Restart the service: until then, it takes the old ones.")
+            given = next((other for other in tokens.Role if tokens.given_token(store.settings, other)), None)
+            kept = given and f"The {role} token was replaced, but not the {given} token, which {given.variable} gives."
+            say(f"{kept or 'Both tokens were replaced.'} Restart the service: until then, it takes the old ones.")
         print(tokens.find_token(store, role))
 
 

@@ -23,6 +23,9 @@ def copy_state(source: Store, target: Store) -> dict[str, int]:
             target.execute("INSERT INTO meta VALUES ('key', ?) ON CONFLICT DO NOTHING", key)
             if (target.meta("key") or "").split()[0] != key.split()[0]:
                 raise InputError(f"{target.location} was set up with another key. Copy into an empty database.")
+        # Among these is the salt of the service's tokens. Without it, tokens that were replaced would work again.
+        for name, value in source.execute("SELECT name, value FROM meta WHERE name NOT IN ('schema', 'key', 'clock')"):
+            target.set_meta(name, value)
         for table in _TABLES:
             for page in _pages(source, table):
                 target.execute_many(f"INSERT INTO {table} VALUES ({', '.join('?' * len(page[0]))})", page)

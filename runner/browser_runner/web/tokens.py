@@ -72,8 +72,8 @@ def find_token(store: "Store", role: Role) -> str:
 
 
 def rotate(store: "Store") -> None:
-    sql = "INSERT INTO meta VALUES (?, ?) ON CONFLICT (name) DO UPDATE SET value = excluded.value"
-    store.execute(sql, _SALT, os.urandom(16).hex())
+    """Replace the tokens that are derived."""
+    store.set_meta(_SALT, os.urandom(16).hex())
 
 
 def approver_name(by: str | None) -> str:

@@ -106,6 +106,11 @@ def test_replicas_share_the_store_and_a_crash_leaves_nothing(runner, site, runne
     assert runner("token", "--rotate").check().stdout.strip() not in tokens
 
 
+def test_rotating_says_which_token_it_could_not_replace(runner):
+    rotated = runner("token", "--rotate", env={"RUNNER_APPROVER_TOKEN": "the-operators-own-token"}).check()
+    assert "not the approver token" in rotated.stderr
+
+
 @pytest.mark.container
 @pytest.mark.docker
 def test_sandboxes_that_cannot_start_show_in_health_and_in_the_answer(runner):

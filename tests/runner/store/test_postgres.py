@@ -9,6 +9,7 @@ from browser_runner.settings import load_settings
 from browser_runner.store import postgres, records, runs
 from browser_runner.store.database import Store
 from browser_runner.store.driver import StoreError
+from browser_runner.web.tokens import Role, find_token, rotate
 from browser_runner_proxy.interfaces import Event
 from browser_runner_proxy.policy.sites import Site
 from browser_runner_proxy.secrets.login import Login
@@ -67,6 +68,7 @@ def test_a_missing_database_is_a_plain_error():
 def test_copying_sqlite_state(sqlite_store, runner):
     url = shared_server().new_database()
     Vault(sqlite_store).save("app", LOGIN, ttl=3600)
+    rotate(sqlite_store)
     with runs.register(sqlite_store, "a1", "agent", "app"), open_log(sqlite_store, "a1", "agent", "app") as log:
         records.add(sqlite_store, "a1", "undo", {"id": 7})
         for number in range(1200):
@@ -77,4 +79,5 @@ def test_copying_sqlite_state(sqlite_store, runner):
     assert "1,202 events" in runner("audit", "verify", env={"RUNNER_DATABASE_URL": url}).check().stdout
     with Store.open(replace(sqlite_store.settings, database_url=url)) as copy:
         assert Vault(copy).export("app") == LOGIN
+        assert find_token(copy, Role.APPROVER) == find_token(sqlite_store, Role.APPROVER)
         assert records.read(copy, "a1", "undo") == [(1, {"id": 7})]
