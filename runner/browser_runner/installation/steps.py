@@ -117,7 +117,7 @@ def policy_steps(files: Sequence[Path], sessions: Sequence[str], people: Sequenc
         if [other for other, _ in texts].count(name) > 1 or name.startswith("."):
             raise InputError(f"Clients name a policy by its stem, and {name!r} is taken or hidden. Rename it.")
         target = layout.POLICIES / f"{name}.toml"
-        if name in sessions and target.exists():
+        if name in sessions and target.exists() and target.read_bytes() != text.encode():
             raise InputError(f"--session {name}: there is a policy {name} already. Edit {target} with sudo.")
         shown = "".join(f"\n  {line}" for line in text.strip().replace("\r\n", "\n").expandtabs().split("\n"))
         verb = "Replace" if target.exists() else "Offer"

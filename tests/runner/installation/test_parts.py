@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from browser_runner.cli.as_operator import refuse_peoples_files
 from browser_runner.errors import InputError
-from browser_runner.installation import daemon, steps
+from browser_runner.installation import daemon, layout, steps
 from browser_runner.installation.accounts import writable_place
 
 NOBODY = pwd.getpwnam("nobody")
@@ -51,6 +51,16 @@ def test_a_policy_is_shown_whole_and_cannot_name_a_persons_job(tmp_path):
     file.write_text(f'{rule}undo = {{ job = "{tmp_path}/undo.py" }}\n')
     with pytest.raises(InputError, match="undo job"):
         list(steps.policy_steps([file], [], [pwd.getpwuid(os.getuid())]))
+
+
+def test_an_install_with_a_session_can_be_repeated_but_replaces_no_other_policy(tmp_path, monkeypatch):
+    monkeypatch.setattr(layout, "POLICIES", tmp_path)
+    (tmp_path / "work.toml").write_text('session = "work"\n')
+    [step] = steps.policy_steps([], ["work"], [NOBODY])
+    assert step.text.startswith("Replace the policy work")
+    (tmp_path / "work.toml").write_text('session = "work"\nallow = ["a.test"]\n')
+    with pytest.raises(InputError, match="there is a policy work already"):
+        list(steps.policy_steps([], ["work"], [NOBODY]))
 
 
 @pytest.mark.threat("service-code")
