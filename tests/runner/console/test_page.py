@@ -23,6 +23,12 @@ def request(path, decision="allowed", source=None, action="navigate", site="git.
     return Event(site, action, path, decision, method="GET", tier="read", reason=reason, redirected_from=source)
 
 
+def click_once_still(moved):
+    """A button that has just moved takes no click, but shows that only at the page's next look, within 100 ms."""
+    moved.page.evaluate("new Promise((resolve) => setTimeout(resolve, 100))")
+    moved.click()
+
+
 @pytest.mark.threat("console-markup")
 def test_a_question_is_shown_as_text_and_answered_on_a_phone(office, visit):
     run_id, _, _ = office.start_run(actor=MARKUP, task=MARKUP)
@@ -97,12 +103,13 @@ def test_a_list_is_frozen_once_shown_and_teaches_only_what_is_ticked(office, vis
     expect(card.locator(".rule")).to_have_text([re.compile('git.example.com/first.*"read"')])
     expect(button(card, "Always")).to_have_count(0)
     card.get_by_label("At most").fill("7")
-    button(card, "For this run").click()
+    click_once_still(button(card, "For this run"))
     assert first.result(30).rule == {"match": "POST git.example.com/first", "tier": "read", "max": 7}
-    button(card, "Deny").click()
+    expect(card.get_by_role("checkbox", name="first")).to_be_disabled()
+    click_once_still(button(card, "Deny"))
     expect(card).to_contain_text("Tick the requests")
     card.get_by_role("checkbox", name="second").check()
-    button(card, "Deny").click()
+    click_once_still(button(card, "Deny"))
     assert (second.result(30).outcome, late.done()) == ("denied", False)
 
 
