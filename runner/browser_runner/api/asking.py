@@ -9,7 +9,7 @@ import anyio.to_thread
 from browser_runner.approvals.queue import Question, Reply, local_user
 from browser_runner.errors import InputError
 
-# True approves, False denies, and a Reply can teach a rule, and None leaves the question to `runner approve`.
+# True approves, False denies, a Reply can teach a rule, and None leaves the question to `runner approve`.
 type Approver = Callable[[Question], bool | Reply | Awaitable[bool | Reply | None] | None]
 
 

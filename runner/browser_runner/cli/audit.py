@@ -1,7 +1,6 @@
 """`runner audit show` and `runner audit verify`."""
 
 import os
-import re
 import sys
 from collections.abc import Iterator
 from itertools import chain
@@ -15,6 +14,7 @@ from browser_runner.audit.views import VIEWS, View, with_recorded
 from browser_runner.errors import InputError
 from browser_runner.settings import load_store_settings
 from browser_runner.store.database import Store
+from browser_runner.store.ids import looks_like_id
 from browser_runner.store.retention import sweep
 from browser_runner.terminal import one_line
 
@@ -85,7 +85,7 @@ def _findings(store: Store, file: str | None) -> list["ChainStatus"]:
     if file is None:
         sweep(store)
         return list(verify_stored(store))
-    if re.fullmatch("[0-9a-f]{4,12}", file) and not os.path.lexists(file):
+    if looks_like_id(file) and not os.path.lexists(file):
         return list(verify_stored(store, [find_log(store, file)]))
     try:
         with click.open_file(file, encoding="utf-8-sig", errors="replace") as lines:

@@ -70,11 +70,10 @@ def run(
     settings = load_settings()
     if service := find_server(server):
         from browser_runner.cli.remote import run_remotely
+        from browser_runner.client.run import refused_option
 
         if watch:
-            raise InputError(
-                "--watch does not go with --server. The service's own console shows its runs, at /console/."
-            )
+            raise refused_option(service, "--watch")
         sys.exit(run_remotely(service, spec_from(options, job=job), settings))
 
     sys.exit(_run_here(job, options, settings, watch=watch))

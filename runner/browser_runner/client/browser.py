@@ -77,7 +77,7 @@ class RemoteBrowser:
     def after_call(self) -> tuple[list[str], bool]:
         """Save the files that a call has brought out. Returns notes for the agent, and whether any file was lost."""
         with self._lock:
-            notes, self._was_reopened = [REOPENED] * self._was_reopened, False
+            notes, self._was_reopened = [REOPENED] if self._was_reopened else [], False
             problems = self._save_files()
         # A site chose the names, so the agent is shown none outside the fence.
         lost = sum(problem.outcome != "ok" for problem in problems)

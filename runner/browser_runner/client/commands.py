@@ -6,6 +6,7 @@ process sees only the runs that this client has started.
 
 from dataclasses import dataclass
 
+from browser_runner.store.ids import looks_like_id
 from browser_runner.web.tokens import Role
 
 MAX_INPUT = 32 * 1024 * 1024
@@ -63,4 +64,4 @@ SERVED = {
 
 def names_stored_log(command: str, value: str) -> bool:
     """`audit verify` takes a run's id where it takes a file."""
-    return command == "audit verify" and 4 <= len(value) <= 12 and not value.strip("0123456789abcdef")
+    return command == "audit verify" and looks_like_id(value)

@@ -4,7 +4,6 @@ import json
 import os
 import re
 import socket
-import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from http.client import HTTPConnection, HTTPException, HTTPResponse, HTTPSConnection, IncompleteRead
@@ -14,7 +13,7 @@ from urllib.parse import quote, urlsplit
 from browser_runner.client.server import Server
 from browser_runner.errors import InputError, RunnerError, SignInNeeded
 from browser_runner.settings import load_store_settings
-from browser_runner.store.folders import private_folder
+from browser_runner.store.folders import create_key_file
 from browser_runner.web.tokens import Role
 
 EVENTS = "application/x-ndjson"
@@ -51,9 +50,7 @@ def client_key() -> str | None:
     path = load_store_settings().home / "client-key"
     with suppress(OSError, RunnerError):
         if not path.exists():
-            with tempfile.NamedTemporaryFile("w", dir=private_folder(path.parent)) as draft:
-                print(os.urandom(16).hex(), file=draft, flush=True)
-                os.link(draft.name, path)  # Of two commands that start at once, the second fails here.
+            create_key_file(path, os.urandom(16).hex())  # Of two commands that start at once, the second fails here.
     with suppress(OSError):
         return path.read_bytes().strip().hex()
     return None

@@ -104,10 +104,11 @@ class StdioBridge:
         body = json.dumps(message).encode()
         connection.send("POST", run.path("/mcp", "browsers"), body, _headers(message, self._session))
         reply = connection.response()
+        replies: Iterator[Message]
         if reply.getheader("content-type", "").startswith("text/event-stream"):
             replies = (json.loads(line[5:]) for line in connection.lines(reply) if line.startswith(b"data: {"))
         else:
-            replies = (connection.json(reply) for _ in range(reply.status != 202))
+            replies = iter([] if reply.status == 202 else [connection.json(reply)])
         for each in replies:
             if "jsonrpc" not in each:
                 if reply.status == 410:

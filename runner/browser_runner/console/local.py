@@ -23,9 +23,8 @@ from browser_runner.console.passes import Invitation, Passes
 from browser_runner.errors import RunnerError
 from browser_runner.run.cdp import Channel
 from browser_runner.run.own_ports import announce
-from browser_runner.run.result import Result
 from browser_runner.run.run import Run
-from browser_runner.run.sign_in import Keep, SignIn, SignInRequest, keep_in_vault, plan_sign_in
+from browser_runner.run.sign_in import SignIn, SignInRequest, keep_in_vault, plan_sign_in
 from browser_runner.run.spec import RunSpec
 from browser_runner.run.start import start_run
 from browser_runner.run.view.messages import MAX_MESSAGE
@@ -48,7 +47,7 @@ class LocalConsole:
         self.port = port
         self._spec = spec
         self._runs: dict[str, Run] = {}
-        self._sign_ins: set[asyncio.Task[Result]] = set()
+        self._sign_ins: set[asyncio.Task[None]] = set()
         self._viewers = 0
         self._stack = AsyncExitStack()
 
@@ -122,20 +121,15 @@ class LocalConsole:
     async def start_sign_in(self, wanted: SignInRequest) -> str:
         if len(self._sign_ins) >= MAX_SIGN_INS:
             raise Refusal(429, f"{MAX_SIGN_INS} sign-ins are open. Finish or stop one.")
-        run, _ = await self.sign_in(wanted, keep_in_vault(wanted, self.store))
-        return run.id
-
-    async def sign_in(self, wanted: SignInRequest, keep: Keep) -> tuple[Run, asyncio.Task[Result]]:
         plan = plan_sign_in(wanted, self._spec, self.store)
         plan = replace(plan, spec=replace(plan.spec, image=self._spec.image))
         started: asyncio.Future[Run] = asyncio.get_running_loop().create_future()
 
-        async def attend() -> Result:
+        async def attend() -> None:
             async with start_run(plan, self.store) as run:
                 self.add(run)
                 started.set_result(run)
-                await SignIn(wanted, keep).attend(run)
-            return run.result
+                await SignIn(wanted, keep_in_vault(wanted, self.store)).attend(run)
 
         self._sign_ins.add(task := asyncio.create_task(attend()))
         task.add_done_callback(self._sign_ins.discard)
@@ -143,7 +137,7 @@ class LocalConsole:
         await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
         if not started.done():
             task.result()
-        return started.result(), task
+        return started.result().id
 
 
 class _Server(uvicorn.Server):

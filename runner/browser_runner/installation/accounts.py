@@ -48,8 +48,10 @@ def writable_place(path: Path, accounts: Iterable[Account]) -> Path | None:
     return None
 
 
-def run(*command: str | Path, account: Account | None = None, env: Mapping[str, str] = {}) -> str:
-    """Run a program of the system with a clean environment, and return its stdout. With `env`, its stderr too."""
+def run(
+    *command: str | Path, account: Account | None = None, env: Mapping[str, str] = {}, with_stderr: bool = False
+) -> str:
+    """Run a program of the system with a clean environment, and return its stdout."""
     try:
         done = subprocess.run(
             command,
@@ -65,7 +67,7 @@ def run(*command: str | Path, account: Account | None = None, env: Mapping[str, 
             errors="replace",
         )
         if done.returncode == 0:
-            return done.stdout + (done.stderr if env else "")
+            return done.stdout + (done.stderr if with_stderr else "")
         cause = " ".join(done.stderr.strip().splitlines()[-3:]) or f"exit code {done.returncode}"
     except OSError as error:
         cause = str(error.strerror)

@@ -153,7 +153,7 @@ def _make_read_only() -> None:
 
 
 def _check_what_it_loads(people: Sequence[Account]) -> None:
-    trace = run(PYTHON, "-I", "-c", _REHEARSAL, env=_LOADER_TRACE)
+    trace = run(PYTHON, "-I", "-c", _REHEARSAL, env=_LOADER_TRACE, with_stderr=True)
     paths = {
         Path(os.path.normpath(text))
         for text in re.findall(r"(?:^|(?<=[\s=:]))/[^\t\n:]*?(?=:|\t| \[| \(|$)", trace, re.M)

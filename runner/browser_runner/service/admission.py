@@ -35,7 +35,7 @@ class Admission:
         self.running = 0
         busy = f"The service is busy: {max_runs} runs are live and {max_queue} wait. Try again."
         self.slots = Slots(max_runs + max_queue, busy)
-        self._slots = asyncio.Semaphore(max_runs)
+        self._turns = asyncio.Semaphore(max_runs)
 
     @property
     def queued(self) -> int:
@@ -44,11 +44,11 @@ class Admission:
     async def wait_for_turn(self) -> None:
         try:
             async with asyncio.timeout(LONGEST_WAIT):
-                await self._slots.acquire()
+                await self._turns.acquire()
         except TimeoutError:
             raise Refusal(429, f"The service is busy: no run ended in {LONGEST_WAIT:g} s. Try again.") from None
         self.running += 1
 
     def end_turn(self) -> None:
         self.running -= 1
-        self._slots.release()
+        self._turns.release()

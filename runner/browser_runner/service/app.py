@@ -45,9 +45,9 @@ class ServiceBackend:
         async with self._service.runs[run_id].open("view", by=by) as (_, stream):
             await relay(channel, TextChannel(stream))
 
-    async def start_sign_in(self, command: SignInRequest) -> str:
+    async def start_sign_in(self, wanted: SignInRequest) -> str:
         with self._service.admit(is_approver=True) as place:
-            return (await self._service.start(RunCommand(sign_in=command), place)).id
+            return (await self._service.start(RunCommand(sign_in=wanted), place)).id
 
 
 def create_app(service: Service, urls: Sequence[Origin]) -> FastAPI:

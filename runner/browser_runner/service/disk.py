@@ -1,7 +1,5 @@
 """The files that the service holds for runs: inputs until the sandbox has them, outputs until they are fetched."""
 
-import fcntl
-import os
 import shutil
 import tempfile
 import time
@@ -10,7 +8,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from browser_runner.store.database import Store
-from browser_runner.store.folders import private_folder
+from browser_runner.store.folders import locked, private_folder
 from browser_runner.store.retention import outputs_root
 from browser_runner.web.refusals import Refusal
 
@@ -57,7 +55,7 @@ class Disk:
         private_folder(self._inputs.parent)
         folder = Path(tempfile.mkdtemp(dir=private_folder(self._inputs)))
         try:
-            with _locked(folder):
+            with locked(folder):
                 yield folder
         finally:
             shutil.rmtree(folder, ignore_errors=True)
@@ -77,7 +75,7 @@ class Disk:
     def sweep(self) -> None:
         for folder in self._inputs.glob("*"):
             # A folder that is new may be about to get its lock.
-            with suppress(OSError), _locked(folder, fcntl.LOCK_NB):
+            with suppress(OSError), locked(folder, wait=False):
                 if any(folder.iterdir()) or time.time() - folder.stat().st_mtime > 60:
                     shutil.rmtree(folder)
         found = outputs_root(self._store).glob(f"*/{_SERVED}")
@@ -90,13 +88,3 @@ class Disk:
                 self.delete_outputs(run_id)
             elif run_id not in self._output_bytes:
                 self.count_outputs(run_id)
-
-
-@contextmanager
-def _locked(folder: Path, flags: int = 0) -> Iterator[None]:
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | flags)
-        yield
-    finally:
-        os.close(descriptor)

@@ -45,7 +45,7 @@ async def read_command(request: Request, disk: Disk, place: ExitStack) -> RunCom
         raise RunnerError(f"The service could not keep an input file: {error.strerror}.") from None
     if not form.is_whole or form.json is None:
         raise InputError(f"The form is not complete. {_FORM}")
-    folders = {str(folder) for place in form.files for folder in Path(place).parents}
+    folders = {str(folder) for name in form.files for folder in Path(name).parents}
     if both := folders & form.files.keys():
         raise InputError(f"{min(both)} would be both a file and a folder. Rename one.")
     return RunCommand(request=_parse(form.json), inputs=tuple(form.files.values()))
@@ -110,13 +110,13 @@ class _Form:
             raise InputError(_FORM)
 
     def _begin_file(self, name: str, *, is_module: bool, is_executable: bool) -> None:
-        place = name if is_module else f"in/{name}"
-        if why := "it is given twice" if place in self.files else why_unsafe(name):
-            raise InputError(f"{one_line(place[:200])}: {why}. Rename it.")
+        in_job = name if is_module else f"in/{name}"
+        if why := "it is given twice" if in_job in self.files else why_unsafe(name):
+            raise InputError(f"{one_line(in_job[:200])}: {why}. Rename it.")
         if len(self.files) >= MAX_FILES:
             raise Refusal(413, f"A run takes {MAX_FILES:,} input files. Name only what the job needs.")
         path = self._folder / str(len(self.files))
-        self.files[place] = Input(path, name, is_module)
+        self.files[in_job] = Input(path, name, is_module)
         path.touch(0o700 if is_executable else 0o600)
         self._file = path.open("wb")
 

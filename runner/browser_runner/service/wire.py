@@ -36,10 +36,13 @@ def unpack(text: str) -> Any:
 
 def result_message(result: Result) -> Message:
     """A result as the API gives it and the store keeps it, but for `value`, which stays JSON text."""
-    same = {name: getattr(result, name) for name in ("run_id", "outcome", "exit_code", "job_exit", "problem")}
-    files, problems = list(result.file_names), list(result.problems)
-    same["named_by_sites"] = list(result.named_by_sites)
-    return same | {"value": result.value_json, "files": files, "summary": result.summary or None, "problems": problems}
+    return {name: getattr(result, name) for name in ("run_id", "outcome", "exit_code", "job_exit", "problem")} | {
+        "named_by_sites": list(result.named_by_sites),
+        "value": result.value_json,
+        "files": list(result.file_names),
+        "summary": result.summary or None,
+        "problems": list(result.problems),
+    }
 
 
 def to_json(fields: Mapping[str, object]) -> bytes:

@@ -8,8 +8,8 @@ import signal
 import threading
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
-from typing import Self
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from typing import Any, Self
 from weakref import WeakSet
 
 from browser_runner.settings import Settings
@@ -18,7 +18,7 @@ from browser_runner.store.driver import Driver, Params, Row
 
 
 class Connection:
-    def __init__(self, settings: Settings, driver: Driver) -> None:
+    def __init__(self, settings: Settings, driver: Driver[Any]) -> None:
         self.settings = settings
         self.location = driver.location
         self._driver = driver
@@ -66,11 +66,9 @@ class Connection:
                 self._driver.rollback()
                 raise
 
-    @contextmanager
-    def using_reserve(self) -> Iterator[None]:
+    def using_reserve(self) -> AbstractContextManager[None]:
         """Let the block write to the disk space that is kept for revoking and stopping."""
-        with self._driver.using_reserve():
-            yield
+        return self._driver.using_reserve()
 
     def has_table(self, name: str) -> bool:
         with self._lock:

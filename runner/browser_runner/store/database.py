@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 from functools import cached_property
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from browser_runner.errors import InputError
 from browser_runner.settings import Settings
@@ -58,7 +58,7 @@ class Store(Connection):
             self.erase_deleted()
 
 
-def _driver(settings: Settings) -> Driver:
+def _driver(settings: Settings) -> Driver[Any]:
     if not settings.database_url:
         return SqliteDriver(settings.home)
     try:

@@ -1,6 +1,9 @@
-"""Folders that only their owner can enter."""
+"""Folders and files that only their owner can use."""
 
-from contextlib import suppress
+import fcntl
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from browser_runner.errors import RunnerError
@@ -19,3 +22,24 @@ def private_folder(path: Path) -> Path:
         cause = "it is not a folder" if isinstance(error, FileExistsError) else error.strerror
         raise RunnerError(f"Cannot keep state in {path}: {cause}. It must be a folder that you can write to.") from None
     return path
+
+
+@contextmanager
+def locked(folder: Path, *, wait: bool = True) -> Iterator[None]:
+    """Lock a folder against other processes. Unless `wait`, raises OSError if one of them has the lock."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+        yield
+    finally:
+        os.close(descriptor)
+
+
+def create_key_file(path: Path, key: str) -> None:
+    """The file appears whole, with mode 0600, or not at all. Raises FileExistsError if there is one."""
+    import tempfile
+
+    with tempfile.NamedTemporaryFile("w", dir=private_folder(path.parent)) as draft:
+        print(key, file=draft, flush=True)
+        os.fsync(draft.fileno())
+        os.link(draft.name, path)

@@ -10,6 +10,11 @@ def new_id() -> str:
     return os.urandom(6).hex()
 
 
+def looks_like_id(text: str) -> bool:
+    """Whether a word that could also name a file may be an id, or its beginning."""
+    return 4 <= len(text) <= 12 and not text.strip("0123456789abcdef")
+
+
 def like_prefix(prefix: str) -> str:
     """A pattern for `LIKE ? ESCAPE '!'`. An empty prefix, as from an unset shell variable, matches nothing."""
     prefix = prefix.strip()

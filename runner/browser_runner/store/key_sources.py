@@ -4,18 +4,15 @@ The database records the id of the first key that it meets and accepts no other.
 database that has none, and a stored key is never written over.
 """
 
-import fcntl
 import os
-import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
 from browser_runner.errors import InputError
 from browser_runner.settings import APP_NAME, Settings, own_key_file
 from browser_runner.store.connection import Connection
-from browser_runner.store.folders import private_folder
+from browser_runner.store.folders import create_key_file, locked, private_folder
 from browser_runner.store.keys import Keys, KeyUnavailable, new_key
 from browser_runner.terminal import say
 
@@ -66,7 +63,7 @@ def _own_or_new() -> _Found:
     if os.path.lexists(path):
         return _read(path, str(path))
     try:
-        with _locked(private_folder(path.parent)):
+        with locked(private_folder(path.parent)):
             if os.path.lexists(path):
                 return _read(path, str(path))
             if text := _keyring_key():
@@ -74,7 +71,7 @@ def _own_or_new() -> _Found:
             if text := _keyring_key(create=True):
                 _say_new_key(f"{_KEYRING}, under {APP_NAME}")
                 return _parse(text, _KEYRING)
-            _create(path, new_key())
+            create_key_file(path, new_key())
             _say_new_key(str(path))
     except OSError as error:
         raise KeyUnavailable(f"Cannot keep a new key in {path}: {error.strerror}. Set RUNNER_KEY instead.") from None
@@ -94,24 +91,6 @@ def _keyring_key(*, create: bool = False) -> str | None:
         return keyring.get_password(*_KEYRING_ENTRY)  # Read back: some backends store nothing, silently.
     except Exception:  # An absent or locked keyring raises whatever its backend does.
         return None
-
-
-@contextmanager
-def _locked(folder: Path) -> Iterator[None]:
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX)
-        yield
-    finally:
-        os.close(descriptor)
-
-
-def _create(path: Path, key: str) -> None:
-    """The file appears whole, with mode 0600, or not at all."""
-    with tempfile.NamedTemporaryFile("w", dir=path.parent) as draft:
-        print(key, file=draft, flush=True)
-        os.fsync(draft.fileno())
-        os.link(draft.name, path)
 
 
 def _read(path: Path, source: str) -> _Found:

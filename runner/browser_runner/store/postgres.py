@@ -10,7 +10,7 @@ import psycopg
 from psycopg.conninfo import conninfo_to_dict
 
 from browser_runner.errors import InputError
-from browser_runner.store.driver import TIMEOUT, Params, Row, StoreError
+from browser_runner.store.driver import TIMEOUT, Driver, Params, Row, StoreError
 
 _REST_AFTER_LOSS = 2.0  # So that a run's clean-up does not wait out one time-out after another.
 _BAD_URL = (
@@ -25,7 +25,9 @@ class _Connection(psycopg.Connection[Row]):
         return super().wait(gen, interval, timeout or TIMEOUT)
 
 
-class PostgresDriver:
+class PostgresDriver(Driver[_Connection]):
+    _library_error = psycopg.Error
+
     def __init__(self, url: str) -> None:
         try:
             parts = conninfo_to_dict(url)
@@ -36,9 +38,7 @@ class PostgresDriver:
         if not url.startswith(("postgresql://", "postgres://")) or "@" in host + port + name:
             raise InputError(_BAD_URL)
         self.location = f"postgresql://{host}{port and ':'}{port}/{name}"
-        self.clock_offset = 0.0
         self._url = url
-        self._connection: _Connection | None = None
         self._loss: tuple[float, str] = (0.0, "")
 
     def execute(self, sql: str, params: Params = ()) -> list[Row]:
@@ -61,13 +61,6 @@ class PostgresDriver:
         )
         self.execute("SELECT pg_advisory_xact_lock(?)", (zlib.crc32(subject.encode()),))
 
-    def rollback(self) -> None:
-        if self._connection:
-            try:
-                self._connection.rollback()
-            except psycopg.Error:
-                self.close()
-
     def has_table(self, name: str) -> bool:
         sql = "SELECT 1 FROM pg_tables WHERE schemaname = current_schema() AND tablename = ?"
         return bool(self.execute(sql, (name,)))
@@ -80,11 +73,6 @@ class PostgresDriver:
 
     def using_reserve(self) -> AbstractContextManager[None]:
         return nullcontext()
-
-    def close(self) -> None:
-        if self._connection:
-            self._connection.close()
-            self._connection = None
 
     @contextmanager
     def _cursor(self) -> Iterator[psycopg.Cursor[Row]]:

@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 
 from browser_runner.settings import DATABASE_FILE
-from browser_runner.store.driver import TIMEOUT, Params, Row, StoreError
+from browser_runner.store.driver import TIMEOUT, Driver, Params, Row, StoreError
 from browser_runner.store.folders import private_folder
 
 _RESERVE_FILE = "reserve"
@@ -29,14 +29,13 @@ _ADVICE = {
 creating = threading.Lock()
 
 
-class SqliteDriver:
-    clock_offset = 0.0
+class SqliteDriver(Driver[sqlite3.Connection]):
+    _library_error = sqlite3.Error
 
     def __init__(self, home: Path) -> None:
         self._path = private_folder(home).absolute() / DATABASE_FILE
         self._reserve = self._path.with_name(_RESERVE_FILE)
         self.location = str(self._path)
-        self._connection: sqlite3.Connection | None = None
         try:
             # SQLite gives its -wal and -shm files this file's mode.
             with creating, suppress(FileExistsError):
@@ -59,13 +58,6 @@ class SqliteDriver:
 
     def begin(self, subject: str) -> None:
         self.execute("BEGIN IMMEDIATE")
-
-    def rollback(self) -> None:
-        if self._connection:
-            try:
-                self._connection.rollback()
-            except sqlite3.Error:
-                self.close()
 
     def has_table(self, name: str) -> bool:
         return bool(self.execute("SELECT 1 FROM sqlite_master WHERE name = ?", (name,)))
@@ -95,11 +87,6 @@ class SqliteDriver:
             yield
         finally:
             self.fill_reserve()
-
-    def close(self) -> None:
-        if self._connection:
-            self._connection.close()
-            self._connection = None
 
     def _connected(self) -> sqlite3.Connection:
         # A connection to a deleted file would work on, out of reach of `runner stop` and of revocation.

@@ -35,11 +35,7 @@ _SAFE_HEADERS = {
 
 
 def parse_own_url(text: str) -> Origin:
-    try:
-        origin, target = parse_url(text)
-    except ValueError:
-        target = ""
-    if target != "/":
+    if (origin := _parse(text)) is None:
         raise InputError(f"--url {text}: give a scheme and a host, and no path, such as https://runner.example.com.")
     return origin
 

@@ -31,7 +31,7 @@ MAX_BODY = 1024 * 1024
 _SESSION = "mcp-session-id"
 _PASSED_ON = ("accept", "content-type", "last-event-id", "mcp-")
 _INVALID_REQUEST = -32600
-_OF_A_JOB = {"source", "name", "args", "command", "env", "files", "trace"}
+_OF_A_JOB = {"source", "name", "args", "each", "parallel", "command", "env", "files", "trace"}
 POLICY_CHANGED = (
     "The operator has changed the policy, so the browser was closed and this call was not made. "
     "Navigate again: the next call opens a new browser, under the new policy."

@@ -4,7 +4,7 @@ import asyncio
 import hmac
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Path, Query, Request, Response, WebSocket
@@ -186,11 +186,8 @@ def _cdp_url(connection: HTTPConnection, run: LiveRun) -> str:
 
 async def _wait_for_end(service: Service, run_id: str, seconds: float) -> None:
     if run := service.runs.get(run_id):
-        ending = asyncio.create_task(run.ended.wait())
-        try:
-            await asyncio.wait([ending], timeout=seconds)
-        finally:
-            ending.cancel()
+        with suppress(TimeoutError):
+            await asyncio.wait_for(run.ended.wait(), seconds)
         return
     deadline = time.monotonic() + seconds
     while time.monotonic() < deadline and (await asyncio.to_thread(_read_state, service, run_id)).live:
