@@ -63,6 +63,6 @@ def test_each_difference_from_a_desktop_browser_is_in_the_manual(runner, site, t
     assert direct["online, zone and language"][0][0] is True
     assert direct["fullscreen"] == ["TypeError", "done"]
     differences = {name: (direct[name], ours[name]) for name in direct if direct[name] != ours[name]}
-    table = MANUAL.read_text().partition("## What a page sees")[2].partition("The gate makes")[0]
+    table = MANUAL.read_text().partition("## What a page sees")[2].partition("## What the gate changes")[0]
     listed = {name for cell in re.findall(r"^\| ([^|]+) \|", table, re.MULTILINE)[1:] for name in cell.split("; ")}
     assert differences.keys() == listed, differences

@@ -1,6 +1,6 @@
 """Debian's full Chromium visits the same servers direct and through the gate, and each side must see the same.
 
-Where a difference is expected, docs/networks.md gives its reason.
+Where a difference is expected, docs/browser.md gives its reason.
 """
 
 import gzip
