@@ -2,14 +2,14 @@
 
 import re
 from collections.abc import Iterator
-from functools import lru_cache, partial
+from functools import lru_cache
 from typing import NamedTuple
 
 from browser_runner_proxy.http import Headers, HttpRequest
 from browser_runner_proxy.policy.sites import parse_url
 from browser_runner_proxy.secrets.login import Login, Place, TokenEndpoint
 from browser_runner_proxy.secrets.values.guesses import claims_of
-from browser_runner_proxy.secrets.values.leaves import leaves_of, map_cookies, map_storage
+from browser_runner_proxy.secrets.values.leaves import leaves_of, map_cookies, stored_leaves
 
 # The value of a place that takes any of the login's access tokens.
 ANY_ACCESS_TOKEN = "an access token"
@@ -29,7 +29,7 @@ class Issuer(NamedTuple):
 
 def issuers_of(login: Login) -> tuple[Issuer, ...]:
     """Call this only for a new sign-in: later, a job could store a JWT that names any issuer."""
-    leaves = [leaf for storage in login.origins for leaf in leaves_of(partial(map_storage, storage))]
+    leaves = [leaf for storage in login.origins for leaf in stored_leaves(storage)]
     leaves += leaves_of(lambda note: map_cookies(((c.name, c.value) for c in login.cookies), note, ""))
     found: dict[Issuer, None] = {}
     for claims in (claims_of(leaf.text) for leaf in leaves if leaf.text.startswith("eyJ")):

@@ -11,12 +11,16 @@ from browser_runner_proxy.secrets.cookies.cookie import Cookie
 
 @dataclass(frozen=True, slots=True)
 class OriginStorage:
-    """`indexed_db` is the list of databases, as Playwright's storageState encodes it."""
+    """`indexed_db` is the list of databases, as Playwright's storageState encodes it.
+
+    `derived` keeps what was worked out from this storage, since megabytes of it take a second to go through.
+    """
 
     origin: Origin
     local_storage: Mapping[str, str] = field(default_factory=dict, repr=False)
     indexed_db: Sequence[Any] = field(default=(), repr=False)
     session_storage: Mapping[str, str] = field(default_factory=dict, repr=False)
+    derived: dict[str, Any] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     def to_playwright(self) -> dict[str, Any]:
         """Playwright's own format has no `sessionStorage`. It is added in the form of `localStorage`."""

@@ -23,8 +23,8 @@ from browser_runner_proxy.secrets.values.leaves import (
     Rewrite,
     leaves_of,
     map_cookies,
-    map_storage,
     map_text,
+    stored_leaves,
 )
 
 # A shorter secret would also match text that pages show in their own right.
@@ -76,8 +76,7 @@ class Classifier:
         self._whole = lru_cache(maxsize=4096)(self._classify_whole)
 
     def serves(self, login: Login) -> bool:
-        mine, theirs = ((each.sites, each.shield, each.readable, each.learned) for each in (self._login, login))
-        return mine == theirs
+        return _basis(self._login) == _basis(login)
 
     def whole_cookie(self, cookie: Cookie) -> Value | None:
         """The value of a cookie that is, or may be, HttpOnly. None for one that belongs to scripts."""
@@ -110,7 +109,11 @@ class Classifier:
         return self.values(leaves_of(partial(map_script_cookies, self.script_cookies(cookies))))
 
     def of_storage(self, storage: OriginStorage) -> list[Value]:
-        return self.values(leaves_of(partial(map_storage, storage)), {*storage.local_storage, *storage.session_storage})
+        basis, values = storage.derived.get("values", (None, ()))
+        if basis != _basis(self._login):
+            values = self.values(stored_leaves(storage), {*storage.local_storage, *storage.session_storage})
+            storage.derived["values"] = _basis(self._login), values
+        return list(values)
 
     def values(self, leaves: Sequence[Leaf], keys: Iterable[str] = ()) -> list[Value]:
         """Classify leaves that are stored together. `keys` are the names of their items, which scripts can list."""
@@ -168,7 +171,7 @@ class Classifier:
             return Why.JWT
         if guesses.is_identifier(label, text):
             return Why.IDENTIFIER
-        if not guesses.is_opaque(text):
+        if not (guesses.is_opaque(text) or guesses.is_misspelt(text)):
             return Why.PLAIN
         if guesses.hints_at_credential(label):
             return Why.NAMED
@@ -188,6 +191,10 @@ class Classifier:
                 if name in self._login.readable:
                     return Why.READABLE
         return None
+
+
+def _basis(login: Login) -> tuple[object, ...]:
+    return login.sites, login.shield, login.readable, login.learned
 
 
 def names_for(leaf: Leaf) -> list[str]:

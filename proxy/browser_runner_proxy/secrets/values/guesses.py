@@ -53,6 +53,14 @@ _ID_TEXT = re.compile(r"[\w.:|@-]{1,80}", re.ASCII)
 _ID_OF_ITS_OWN = re.compile(rf"{UUID.pattern}|[0-9a-f]{{24}}|[a-z]{{1,10}}_\w{{1,32}}|[0-9]{{1,20}}|[a-z]{{1,30}}")
 _PIECE = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|[0-9]+")
 _UNPRONOUNCEABLE = re.compile(r"[^aeiouy]{5}|^[^aeiouy]+$|.{16}", re.I)
+# Pairs of letters that words seldom have, and changes of case or to digits that names seldom have.
+_RARE_PAIR = re.compile(
+    r"(?=q[^ul]|[^aeinsc]q|j[^aeiou]|[^abdeinou]j|[^aeiouny]x|x[^aeioucpty]|[^aeiounrtz]z|z[^aeiouzy]|v[^aeiou]"
+    r"|[^aeioulnrd]v|[bcfgjkmpvy]w|w[bcfgjkmpquvwy]|[bdfghkmptw]k|[bfhkmpw]g|[cfghkw][bp]|[bcghkmp]f|[fgkp][cd]"
+    r"|[fkp]m|[bfmdyui]h|uu|ii|y[kfuy]|[iu][wy])"
+)
+_RARE_CHANGE = re.compile(r"[A-Z]{2}[a-z]|[a-z][A-Z]{2}|[0-9][a-z]|[A-Z][0-9]+[A-Z]")
+_SHORT_TOKEN = re.compile(r"(?=.*[A-Za-z]{3})[\w+/-]{16,32}=*", re.ASCII)
 
 
 @lru_cache(maxsize=4096)
@@ -61,6 +69,7 @@ def _words(name: str) -> str:
     return " ".join(piece for piece in _PIECE.findall(name[-512:]) if not piece.isdigit()).lower()
 
 
+@lru_cache(maxsize=4096)
 def is_anti_csrf(name: str) -> bool:
     return _ANTI_CSRF.search(_words(name)) is not None
 
@@ -130,6 +139,15 @@ def is_opaque(text: str) -> bool:
     if len(runs) > 1 and all(map(_is_encoded_word, runs)):
         return False
     return sum(len(run) for run in runs if not _is_words(run)) >= min(12, len(text) * 0.55)
+
+
+def is_misspelt(text: str) -> bool:
+    """Whether no name is spelt like this. A few in a hundred short tokens can be pronounced, and so are not opaque."""
+    if not _SHORT_TOKEN.fullmatch(text):
+        return False
+    pieces = _PIECE.findall(text)
+    rare = sum(len(_RARE_PAIR.findall(piece.lower())) for piece in pieces if piece.isalpha())
+    return 2 * rare + sum(len(piece) < 3 for piece in pieces) + len(_RARE_CHANGE.findall(text)) >= len(text) * 3 / 8
 
 
 def _is_encoded_word(run: str) -> bool:

@@ -9,6 +9,7 @@ import json
 import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 from urllib.parse import quote, unquote
 
@@ -27,6 +28,8 @@ _ID_KEYS = ("id", "uuid", "guid", "key")
 _GENERIC_KEYS = ("value", "secret", "data", "raw", "v", "val", *_ID_KEYS)
 _PREFIX = re.compile(r"(Bearer|Basic|Token|JWT) (?=\S+$)|\w{1,16}[:|](?=[{\[])")
 _BASE64_JSON = re.compile(r"(base64-)?((?:eyJ|W3s|WyJ)[\w+/-]++=*)", re.ASCII)
+# Most leaves are a word, a short phrase or one token. To try each way of taking those apart is slow.
+_HAS_NO_PARTS = re.compile(r"(?!eyJ|W3s|WyJ|base64-|(Bearer|Basic|Token|JWT) )([\w-]*+|[\w ]{,15})", re.ASCII)
 _ESCAPE = re.compile(r"%[0-9A-Fa-f]{2}")
 _ESCAPED_STRUCTURE = re.compile(r"%(7B|5B|22)|j%3A|https?%3A|%2F|(eyJ|W3s|WyJ)[\w%-]+$", re.I)
 _URL = re.compile(r"([a-z][a-z0-9+]{1,15}://|(?=/[^?#]*+[?#]))\S+$")
@@ -83,6 +86,12 @@ def leaves_of(visit: Callable[[Rewrite], object]) -> list[Leaf]:
     return found
 
 
+def stored_leaves(storage: OriginStorage) -> list[Leaf]:
+    if "leaves" not in storage.derived:
+        storage.derived["leaves"] = leaves_of(partial(map_storage, storage))
+    return list(storage.derived["leaves"])
+
+
 def map_json(node: Any, rewrite: Rewrite, path: Path, label: str = "", siblings: Mapping[str, Any] = {}) -> Any:
     if isinstance(node, str):
         return map_text(Leaf(path, label, node, siblings), rewrite)
@@ -110,7 +119,7 @@ def _label(key: str, siblings: Mapping[str, Any], above: str) -> str:
 def map_text(leaf: Leaf, rewrite: Rewrite) -> str:
     if len(leaf.path) > MAX_DEPTH:
         return rewrite(leaf._replace(label=TOO_DEEP))
-    if len(leaf.text) >= 4:
+    if len(leaf.text) >= 4 and not _HAS_NO_PARTS.fullmatch(leaf.text):
         for take_apart in (_as_json, _after_prefix, _as_url, _as_escaped, _as_base64, _in_runs):
             if (mapped := take_apart(leaf, rewrite)) is not None:
                 return mapped
