@@ -31,7 +31,7 @@ def test_what_is_readable_what_is_logged_and_what_the_person_is_told(run_job, si
     assert app.seen("/jwt")[0].headers["authorization"] == f"Bearer {LISTED}"
     assert app.seen("/token")[0].headers["authorization"] == f"Bearer {TOKEN}" != f"Bearer {result.value['token']}"
     assert app.seen("/sid")[0].headers["authorization"] == f"Bearer {result.value['sid']}" != f"Bearer {SID}"
-    assert "--readable sid" in result.stderr and "--readable token" not in result.stderr
+    assert "the stand-in for cookie sid" in result.stderr and "--readable" not in result.stderr
     assert "refused the login's cookie odd" in result.stderr
     assert "/in/{token}/{token}" in [event["resource"] for event in result.requests]
     assert SID not in json.dumps(result.events)

@@ -12,6 +12,7 @@ from browser_runner_proxy.secrets.oauth.grants import REFRESH, role_in_grant
 from browser_runner_proxy.secrets.store import Snapshot
 from browser_runner_proxy.secrets.values.classify import Value, Why, names_for, values_of
 from browser_runner_proxy.secrets.values.guesses import claims_of, is_opaque
+from browser_runner_proxy.secrets.values.leaves import REPLY
 
 _AT_A_PRICE = "lets the job see it"
 # Values that pages are known to compute with: a pattern for the name, why no stand-in works, and any other way out.
@@ -69,7 +70,7 @@ def describe(login: Login) -> Description:
     shielded = {value.leaf.item for value in values if value.shielded} - exposed
     shielded |= {item for item in items if re.sub(r"^(cookie .*)\.\d+$", r"\1", item) in shielded}
     telling = (v for v in values if len(v.leaf.path) == 3 or v.why not in (Why.PLAIN, Why.HARMLESS))
-    said = login.shield | login.readable
+    said = {name for name in login.shield | login.readable if not name.startswith(f"{REPLY}.")}
     return Description(
         shielded=tuple(item for item in items if item in shielded),
         readable=tuple(item for item in items if item not in shielded),

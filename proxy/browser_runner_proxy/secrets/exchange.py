@@ -11,6 +11,7 @@ from browser_runner_proxy.secrets.api_keys import USUAL_HEADERS
 from browser_runner_proxy.secrets.cookies.swap import is_navigation
 from browser_runner_proxy.secrets.misplaced import Misplaced
 from browser_runner_proxy.secrets.oauth.broker import Broker
+from browser_runner_proxy.secrets.oauth.new_tokens import TokenFinder
 from browser_runner_proxy.secrets.run_secrets import RunSecrets
 from browser_runner_proxy.secrets.scrubbing.charsets import charsets_of
 from browser_runner_proxy.secrets.scrubbing.codings import Decoder, Withheld, content_codings, decoded
@@ -22,6 +23,8 @@ _TEXT = re.compile(
     r"text/.*|.*\+xml|application/(?!connect|grpc)([\w.+-]*[+-])?(json|xml|(ecma|java)script|ndjson|yaml|urlencoded)"
     r"(-.*)?"
 )
+# In these, a message that a page waits for never ends in the middle of a word.
+_DELIMITED = re.compile(r"text/(html|event-stream)|(?!.*(connect|grpc)).*(json|xml|script)")
 _STATIC = ("image", "script", "style", "font", "video", "audio", "manifest")
 
 
@@ -115,8 +118,9 @@ class ShieldedExchange(Exchange):
         self.opens_page = self.visit.had_login and is_navigation(request)
         self._on_text = secrets.reporter(request)
         self._stream: tuple[Decoder, Scrubber] | None = None
+        self._finder = TokenFinder(secrets, request) if takes_login else None
         self._window: Window | None = None
-        self._is_open_ended = False
+        self._is_open_ended = self._is_delimited = False
 
     def answers_challenge(self, status: int, headers: Headers) -> bool:
         if status != HTTPStatus.UNAUTHORIZED or self.request.headers.get("authorization"):
@@ -173,19 +177,27 @@ class ShieldedExchange(Exchange):
             self._broker.note_rejected(token)
         with self._secrets.store:
             headers = self._secrets.receive(self.sent, headers, self._on_text, renews=self.visit.renews)
-        # With no Range of ours on it, a part is safe only if the origin had no secret when the request left.
-        if not self._watchlist or (status == 206 and self.request.headers.get("range") and not self.sent.range):
-            return headers
         is_coded, is_text = bool(content_codings(headers)), _is_text(headers)
         # A file keeps its length, which shows its progress and lets it resume. A page gets exact stand-ins.
         has_length = headers.get("content-length") is not None
         is_file = has_length and (not is_text or headers.get("accept-ranges") == "bytes")
         keep_length = status == 206 or (is_file and not is_coded)
+        if self._finder:
+            headers = self._finder.in_redirect(headers)
+            if status != HTTPStatus.SWITCHING_PROTOCOLS and (
+                keep_length or not (is_text and self._finder.reads(headers))
+            ):
+                self._finder = None
+        # With no Range of ours on it, a part is safe only if the origin had no secret when the request left.
+        is_unwidened = status == 206 and self.request.headers.get("range") and not self.sent.range
+        if is_unwidened or not (self._watchlist or self._finder):
+            return headers
         watchlist = self._watchlist.in_charsets(charsets_of(headers))
         if self._has_body(status):
             on_hit = self._on_text if is_text else self._break_off
             self._stream = Decoder(headers), Scrubber(watchlist, on_hit, keep_length=keep_length)
             self._is_open_ended = not has_length and status != 206
+            self._is_delimited = _DELIMITED.fullmatch(_media_type(headers)) is not None
         if status == 206:
             if self.sent.range is None:
                 raise Withheld("the site sent a part of a file that was not asked for")
@@ -208,7 +220,7 @@ class ShieldedExchange(Exchange):
             return
         decoder, scrubber = self._stream
         for piece in decoder.feed(chunk):
-            if output := self._cut(scrubber.feed(piece)):
+            if output := self._shown(scrubber.feed(piece)):
                 yield output
 
     @property
@@ -216,16 +228,18 @@ class ShieldedExchange(Exchange):
         return self._is_open_ended and self._stream is not None and self._stream[1].holds_back
 
     def pause(self) -> bytes:
-        return self._stream[1].feed(b"", paused=True) if self._stream else b""
+        return self._shown(self._stream[1].pause(is_delimited=self._is_delimited)) if self._stream else b""
 
     def end(self) -> bytes:
-        return self._cut(self._stream[1].feed(b"", last=True)) if self._stream else b""
+        return self._shown(self._stream[1].feed(b"", last=True), last=True) if self._stream else b""
 
-    def _cut(self, data: bytes) -> bytes:
+    def _shown(self, data: bytes, *, last: bool = False) -> bytes:
+        data = self._finder.feed(data, last=last) if self._finder else data
         return self._window.cut(data) if self._window else data
 
     def scrub_message(self, data: bytes) -> bytes:
-        return self._watchlist.scrub(data, self._on_text)
+        data = self._watchlist.scrub(data, self._on_text)
+        return self._finder.in_message(data) if self._finder else data
 
     def swap_message(self, data: bytes, *, is_read: bool) -> bytes | None:
         return self._misplaced.swap_message(self.asked, data, is_read=is_read)
@@ -235,5 +249,8 @@ def _is_text(headers: Headers) -> bool:
     """Whether a stand-in can take a secret's place without damage. An attachment is never altered."""
     if (headers.get("content-disposition") or "").strip().lower().startswith("attachment"):
         return False
-    media_type = (headers.get("content-type") or "text/").partition(";")[0].strip().lower()
-    return _TEXT.fullmatch(media_type) is not None
+    return _TEXT.fullmatch(_media_type(headers)) is not None
+
+
+def _media_type(headers: Headers) -> str:
+    return (headers.get("content-type") or "text/").partition(";")[0].strip().lower()

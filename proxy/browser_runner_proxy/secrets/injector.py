@@ -12,7 +12,6 @@ from browser_runner_proxy.secrets.browser_storage import BrowserStorage
 from browser_runner_proxy.secrets.exchange import AnonymousExchange, Exchange, ShieldedExchange
 from browser_runner_proxy.secrets.login import Place, Probe, TokenEndpoint
 from browser_runner_proxy.secrets.misplaced import Misplaced
-from browser_runner_proxy.secrets.notices import Notices
 from browser_runner_proxy.secrets.oauth.broker import Broker
 from browser_runner_proxy.secrets.run_secrets import RunSecrets
 from browser_runner_proxy.secrets.scrubbing.charsets import charsets_of
@@ -37,11 +36,11 @@ class CredentialInjector:
         report: ReportProblem,
         shields: bool = True,
     ) -> None:
-        self._notices = Notices(report)
-        self._secrets = RunSecrets(store, api_keys, policy, self._notices)
+        self._secrets = RunSecrets(store, api_keys, policy, report)
+        self._notices = self._secrets.notices
         self._broker = Broker(self._secrets, upstream)
         self._storage = BrowserStorage(self._secrets)
-        self._misplaced = Misplaced(self._secrets, self._notices)
+        self._misplaced = Misplaced(self._secrets)
         self._visits = Visits()
         self._sign_out = SignOutCheck(self._secrets, upstream)
         self._upstream = upstream

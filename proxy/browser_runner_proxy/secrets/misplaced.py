@@ -8,7 +8,6 @@ from itertools import islice
 from browser_runner_proxy.http import HttpRequest
 from browser_runner_proxy.secrets.api_keys import USUAL_HEADERS, with_keys
 from browser_runner_proxy.secrets.login import Place, TokenEndpoint
-from browser_runner_proxy.secrets.notices import Notices
 from browser_runner_proxy.secrets.oauth.grants import REFRESH
 from browser_runner_proxy.secrets.oauth.token_requests import TokenRequest, endpoint_seen_in
 from browser_runner_proxy.secrets.places import Spot, field_spots, header_spots, message_spots
@@ -27,8 +26,8 @@ _NOT_SEARCHED = ("cookie", "referer")
 class Misplaced:
     """`new_places` and `new_token_endpoints` are what `session check` offers to the operator. No run adds them."""
 
-    def __init__(self, secrets: RunSecrets, notices: Notices) -> None:
-        self._secrets, self._notices = secrets, notices
+    def __init__(self, secrets: RunSecrets) -> None:
+        self._secrets, self._notices = secrets, secrets.notices
         self.new_places: dict[Place, None] = {}
         self.new_token_endpoints: dict[TokenEndpoint, None] = {}
 

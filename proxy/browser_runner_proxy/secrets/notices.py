@@ -1,11 +1,11 @@
 """What a run says when its secrets make it differ from a plain browser. Each names a value, and quotes none."""
 
 import shlex
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import lru_cache
 
 from browser_runner_proxy.http import HttpRequest, Origin
 from browser_runner_proxy.interfaces import Problem, ReportProblem
-from browser_runner_proxy.secrets.values.guesses import role_of
 
 _CHECK = "`runner session check`"
 _MAX_NAME = 100
@@ -17,19 +17,19 @@ def option_for(option: str, name: str) -> str:
     return f"{option} {shlex.quote(name.partition(' ')[2][:_MAX_NAME])}"
 
 
-def _if_readable(name: str) -> str | None:
-    is_stored = name.startswith(("cookie ", "localStorage ", "sessionStorage ", "IndexedDB "))
-    return (
-        f"If it is no secret, or the job may see it: {option_for('--readable', name)}"
-        if is_stored and role_of(name) != "refresh"
-        else None
-    )
+def _readable(name: str) -> str:
+    return f"If it is no secret, or the job may see it: {option_for('--readable', name)}"
 
 
 class Notices:
-    def __init__(self, report: ReportProblem) -> None:
-        self._report = report
+    def __init__(self, report: ReportProblem, may_be_login: Callable[[str], bool]) -> None:
+        self._report, self._may_be_login = report, lru_cache(maxsize=256)(may_be_login)
         self._said: set[Problem] = set()
+
+    def _if_readable(self, name: str) -> str | None:
+        """Nobody is advised to hand the login itself to a job."""
+        is_stored = name.startswith(("cookie ", "localStorage ", "sessionStorage ", "IndexedDB "))
+        return _readable(name) if is_stored and not self._may_be_login(name) else None
 
     def _once(self, problem: Problem) -> None:
         if problem not in self._said and len(self._said) < _MAX_SAID:
@@ -42,17 +42,21 @@ class Notices:
 
     def replaced(self, request: HttpRequest, name: str) -> None:
         message = f"the answer held {name[:_MAX_NAME]}, and the job got a stand-in there"
-        self._about(request, "secret_replaced", message, _if_readable(name))
+        self._about(request, "secret_replaced", message, self._if_readable(name))
+
+    def new_token(self, request: HttpRequest, name: str, *, is_logins: bool) -> None:
+        message = f"the answer held a new token, {name.partition(' ')[2]}, and the job got a stand-in there"
+        self._about(request, "secret_replaced", message, None if is_logins else _readable(name))
 
     def withheld(self, name: str) -> str:
         """Why a response was broken off."""
         why = f"the file holds {name[:_MAX_NAME]}, and a stand-in there would damage it, so it was broken off"
-        return ". ".join(filter(None, [why, _if_readable(name)]))
+        return ". ".join(filter(None, [why, self._if_readable(name)]))
 
     def misplaced(self, request: HttpRequest, name: str, where: str, *, can_learn: bool) -> None:
         message = f"{where} holds the stand-in for {name[:_MAX_NAME]}, which is not swapped there"
         learn = f"If the app itself sends it there, {_CHECK} can add that place." if can_learn else None
-        self._about(request, "stand_in_misplaced", message, learn, _if_readable(name))
+        self._about(request, "stand_in_misplaced", message, learn, self._if_readable(name))
 
     def unknown_endpoint(self, request: HttpRequest, name: str, url: str) -> None:
         message = f"it holds the stand-in for the refresh token {name[:_MAX_NAME]}, and is no known token endpoint"
@@ -61,7 +65,7 @@ class Notices:
 
     def misplaced_in_cookie(self, origin: Origin, name: str) -> None:
         message = f"a script copied the stand-in for {name[:_MAX_NAME]} into a cookie, where it is not swapped"
-        self._once(Problem("stand_in_misplaced", message, _if_readable(name), site=origin.site))
+        self._once(Problem("stand_in_misplaced", message, self._if_readable(name), site=origin.site))
 
     def credential_removed(self, origin: Origin, what: str) -> None:
         message = f"{what[:_MAX_NAME]} was not sent: the site of a --secret takes no other credential"
@@ -83,7 +87,8 @@ class Notices:
             "the site refused an Authorization header that holds no stand-in. The page may have computed it from one, "
             f"such as that of {', '.join(name[:_MAX_NAME] for name in names[:5])}"
         )
-        self._once(Problem("computed_credential", message, _if_readable(names[0]), site=origin.site))
+        fix = f"{_CHECK} names the values that a page is known to compute with."
+        self._once(Problem("computed_credential", message, self._if_readable(names[0]) or fix, site=origin.site))
 
     def in_clear(self, origin: Origin) -> None:
         message = f"the login was not sent to {origin}, which is plain HTTP"
@@ -95,7 +100,7 @@ class Notices:
 
     def dead_stand_in_saved(self, name: str) -> None:
         message = f"the page moved or copied {name[:_MAX_NAME]} in its storage, and its stand-in was saved there"
-        self._once(Problem("stand_in_saved", message, _if_readable(name)))
+        self._once(Problem("stand_in_saved", message, self._if_readable(name)))
 
     def signed_out_during(self, request: HttpRequest) -> None:
         message = "the site had signed the login out. It is signed in again, but this request was not repeated"

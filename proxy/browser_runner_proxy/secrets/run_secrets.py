@@ -1,14 +1,16 @@
 """All the secrets of one run: where each may go, and the one place where they are put into a request."""
 
+import hashlib
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from browser_runner_proxy.http import Headers, HttpRequest, Origin
+from browser_runner_proxy.interfaces import ReportProblem
 from browser_runner_proxy.policy.model import Policy
 from browser_runner_proxy.policy.sites import parse_url
 from browser_runner_proxy.secrets.api_keys import ApiKey, HeldKey, with_keys
-from browser_runner_proxy.secrets.budget import MAX_BYTES, Budget
+from browser_runner_proxy.secrets.budget import MAX_BYTES, Budget, size_of
 from browser_runner_proxy.secrets.cookies.cookie import Cookie, is_secure
 from browser_runner_proxy.secrets.cookies.headers import format_cookies, own_partition, parse_cookies
 from browser_runner_proxy.secrets.cookies.jar import Jar
@@ -27,7 +29,8 @@ from browser_runner_proxy.secrets.scrubbing.ranges import Range
 from browser_runner_proxy.secrets.scrubbing.scrubber import OnHit, Watchlist
 from browser_runner_proxy.secrets.stand_ins import StandInIndex
 from browser_runner_proxy.secrets.store import LoginStore, MemoryLoginStore, PinningStore, Version
-from browser_runner_proxy.secrets.values.guesses import role_of
+from browser_runner_proxy.secrets.values.classify import values_of
+from browser_runner_proxy.secrets.values.guesses import is_credential_name, role_of
 
 # Of one request's query and body, at most this many fields are swapped.
 _MAX_FIELDS = 4
@@ -47,9 +50,11 @@ class Sent:
 class RunSecrets:
     """`jar` and `token_jar` are the login's, and other runs share them. The `own_` ones hold all else that is set."""
 
-    def __init__(self, store: LoginStore | None, api_keys: Sequence[ApiKey], policy: Policy, notices: Notices) -> None:
+    def __init__(
+        self, store: LoginStore | None, api_keys: Sequence[ApiKey], policy: Policy, report: ReportProblem
+    ) -> None:
         self.store = PinningStore(store or MemoryLoginStore(Login(())))
-        self.policy, self.notices = policy, notices
+        self.policy, self.notices = policy, Notices(report, self.may_be_login)
         self.log_mask = LogMask()
         self.index = StandInIndex(self.log_mask)
         self.budget = Budget(MAX_BYTES)
@@ -96,6 +101,23 @@ class RunSecrets:
         if self.login.covers(issuer) or any(grant.endpoint == known.url for known in self.store.read().token_endpoints):
             return self.takes_login(origin)
         return own_partition(origin) == own_partition(issuer) and (is_secure(origin) or self._may_carry_secrets(origin))
+
+    def keep_own(self, issuer: str, tokens: Mapping[str, str], prefix: str = "") -> str:
+        """Keep new tokens for this run alone, and return their grant's name."""
+        # The same tokens get the same stand-ins, or a page that polls would take each answer for a new sign-in.
+        name, jar = prefix + hashlib.sha256(repr((issuer, tokens)).encode()).hexdigest(), self.own_token_jar
+        if name not in jar.grants():
+            self.budget.take(size_of(issuer, *tokens.values()))
+            jar.change(name, jar.store.read().version.sign_in, lambda _: Grant(tokens, issuer))
+            jar.grants()
+        return name
+
+    def may_be_login(self, name: str) -> bool:
+        """Whether the named value is a credential, or is unexplained in a login that has none."""
+        values = values_of(self.login)
+        credentials = {value.name for value in values if value.is_credential}
+        is_named = name.startswith("cookie ") and is_credential_name(name.partition(" ")[2])
+        return is_named or name in (credentials or {value.name for value in values if value.scrubbed})
 
     def can_renew(self) -> bool:
         """Whether the login seems able to get a new access token."""

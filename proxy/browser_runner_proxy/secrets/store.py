@@ -55,6 +55,9 @@ class Snapshot:
         given = (TokenEndpoint(self.login.token_endpoint),) if self.login.token_endpoint else ()
         return (*self.login.learned.token_endpoints, *given, *library_endpoints(self.issuers))
 
+    def refreshes_at(self, url: str) -> bool:
+        return any(endpoint.refreshes and endpoint.url == url for endpoint in self.token_endpoints)
+
     def for_sites(self, sites: Iterable[Site]) -> "Snapshot":
         """Without the cookies and storage of other sites, and the tokens that those stored or issued."""
         login = self.login.for_sites(sites)

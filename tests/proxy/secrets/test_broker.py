@@ -5,9 +5,10 @@ from urllib.parse import parse_qsl
 
 import pytest
 
+from browser_runner_proxy.secrets.login import TokenEndpoint
 from browser_runner_proxy.secrets.stand_ins import random_text
 from browser_runner_proxy.secrets.store import Snapshot
-from tests.support.injectors import APP, response
+from tests.support.injectors import APP, response, sites
 from tests.support.token_server import ENDPOINT, FORM, Page, TokenServer
 
 pytestmark = pytest.mark.anyio
@@ -194,6 +195,18 @@ async def test_a_token_is_swapped_only_in_its_place(server):
     await page.go(f"{APP}/comments", FORM, method="POST", body=page.form())
     await page.go(ENDPOINT, FORM, method="POST", body=page.form(refresh_token=page.tokens["access_token"]))
     assert not any(token in str([(list(r.headers), r.body) for r in page.seen]) for token in server.issued)
+
+
+@pytest.mark.threat("secret-publish")
+async def test_a_refresh_token_goes_to_no_other_authorization_server_than_the_one_that_renewed_it(server):
+    store, other = server.store(), "https://other.example.com/token"
+    store.update(lambda old: old.advanced(old.login.with_token_endpoints([TokenEndpoint(other)])))
+    store.update(lambda old: old.advanced(old.login.for_sites(sites("*.example.com"))))
+    page = Page(store, server)
+    assert await page.refresh() == 200
+    ours, theirs = (page.request(url, FORM, method="POST", body=page.form()) for url in (ENDPOINT, other))
+    assert page.injector.is_token_refresh(ours) and not page.injector.is_token_refresh(theirs)
+    assert page.injector.has_misplaced_stand_in(theirs)
 
 
 async def test_tokens_for_two_scopes_do_not_replace_each_other(server):

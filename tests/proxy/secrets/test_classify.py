@@ -171,6 +171,18 @@ def test_random_tokens_look_opaque(alphabet):
     assert all(is_opaque("".join(draw.choices(alphabet, k=32))) for _ in range(2000))
 
 
+@pytest.mark.parametrize("alphabet", [string.ascii_letters + string.digits + "-_", string.ascii_uppercase + "234567"])
+def test_hardly_any_unnamed_token_of_16_characters_is_readable(alphabet):
+    draw = random.Random(1)
+    tokens = json.dumps(["".join(draw.choices(alphabet, k=16)) for _ in range(3000)])
+    assert sum(not value.shielded for value in values_of(Login((), origins=(local(z=tokens),)))) < 30
+
+
+def test_a_change_of_options_is_not_answered_from_what_was_classified_before():
+    origins = (local(z=SECRET),)
+    assert [treatment(origins=origins, readable=names) for names in (set(), {"z"}, set())] == [STAND_IN, REAL, STAND_IN]
+
+
 def test_a_stand_in_has_the_shape_of_hex_or_a_uuid():
     shown = items(Browser(store_of(origins=(local(sid=ID, token="ab12" * 10),))).state)
     assert str(uuid.UUID(shown["sid"])) == shown["sid"] != ID

@@ -278,3 +278,12 @@ async def test_a_run_goes_on_after_a_person_signs_in_again():
     store.update(lambda old: Snapshot.first(replace(old.login, cookies=(cookie(value=NEW),))))
     await browser.go(site=response())
     assert browser.sent_cookies == f"sid={NEW}"
+
+
+@pytest.mark.parametrize(("frame", "is_same_site"), [({}, True), ({"sec-fetch-storage-access": "active"}, False)])
+async def test_a_frame_below_another_sites_page_neither_gets_nor_sets_same_site_cookies(frame, is_same_site):
+    store = store_of(cookie(same_site="None", secure=True))
+    framed = Browser(store)
+    await Browser(store).go(site=setting("strict=1; SameSite=Strict"))
+    await framed.go(APP, {"sec-fetch-site": "same-origin", **frame}, site=setting("lax=1; SameSite=Lax"))
+    assert ("strict=1" in framed.sent_cookies, "lax" in stored(store)) == (is_same_site, is_same_site)

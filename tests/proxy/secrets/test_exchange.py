@@ -100,7 +100,7 @@ async def test_a_file_is_never_altered_but_broken_off_before_a_secret(browser, h
     assert (await browser.go(site=response(FILE[:220], headers=headers))).body == FILE[:220]
     exchange, passed = await browser.injector.prepare(browser.request(), credentials=True), b""
     exchange.head(200, Headers(headers.items()))
-    with pytest.raises(Withheld, match=r"holds cookie sid.*--readable sid"):
+    with pytest.raises(Withheld, match="holds cookie sid"):
         for at in range(len(FILE)):
             passed += b"".join(exchange.body(FILE[at : at + 1]))
     assert set(passed) == {ord("-")}
@@ -112,7 +112,19 @@ async def test_each_replacement_is_reported_by_name(browser, kind):
     answer = await browser.go(f"{APP}/a", site=response(FILE * 2, headers={"content-type": kind}))
     [problem] = browser.problems
     assert (problem.kind, problem.path, answer.body) == ("secret_replaced", "/a", scrubbed(browser) * 2)
-    assert "cookie sid" in problem.message and problem.fix.endswith("--readable sid")
+    assert "cookie sid" in problem.message
+
+
+@pytest.mark.parametrize(
+    ("names", "advised"),
+    [(["roundcube_sessid", "roundcube_sessauth"], []), (["i_like_gitea"], []), (["sid", "ws"], ["--readable ws"])],
+)
+async def test_nobody_is_advised_to_make_the_login_readable(names, advised):
+    values = [f"{SECRET}{number}" for number in range(len(names))]
+    browser = Browser(store_of(*map(cookie, names, values)), response(" ".join(values)))
+    await browser.go()
+    assert browser.said == ["secret_replaced"] * len(names)
+    assert [problem.fix.split(": ")[1] for problem in browser.problems if problem.fix] == advised
 
 
 @pytest.mark.parametrize(("label", "codec"), [("unicode", "utf-16"), ("ucs-2", "utf-16-be"), ("x-IBM1097", "cp037")])

@@ -291,7 +291,8 @@ async def test_a_cookie_that_the_page_hashes_is_named():
     store, browser = signed_in(cookies=[cookie("SAPISID", http_only=False)])
     assert obstacles(store)["cookie SAPISID"].startswith("--readable SAPISID")
     await browser.go(APP, {"authorization": "SAPISIDHASH 1_abc"}, site=response(status=403))
-    assert [(p.kind, p.fix.split(": ")[1]) for p in browser.problems] == [("computed_credential", "--readable SAPISID")]
+    [problem] = browser.problems
+    assert problem.kind == "computed_credential" and "SAPISID" in problem.message and "session check" in problem.fix
 
 
 @pytest.mark.threat("refresh-as-post")

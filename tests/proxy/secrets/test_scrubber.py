@@ -92,9 +92,16 @@ def test_lines_flow_whatever_the_secret_holds():
     assert released("{a long pass, phrase}", chunks) == [chunks[0], b"", f"data: {STAND_IN}\r\n".encode()]
 
 
-def with_pauses(chunks):
+def with_pauses(chunks, is_delimited=False):
     scrubber = Scrubber(watching(SECRET))
-    return [scrubber.feed(chunk) + scrubber.feed(b"", paused=True) for chunk in chunks]
+    return [scrubber.feed(chunk) + scrubber.pause(is_delimited=is_delimited) for chunk in chunks]
+
+
+@pytest.mark.threat("secret-echo")
+@pytest.mark.parametrize("cut", range(1, len(SECRET)))
+def test_in_a_delimited_format_a_pause_lets_nothing_of_a_secret_through(cut):
+    first, second = with_pauses([f"<a id={SECRET[:cut]}".encode(), f"{SECRET[cut:]}>".encode()], is_delimited=True)
+    assert b"<a id=".startswith(first) and first + second == f"<a id={STAND_IN}>".encode()
 
 
 def test_a_pause_lets_the_end_of_a_message_through():

@@ -144,7 +144,7 @@ class CookieSwap:
     def _browser_reach(self) -> int:
         """The strictest SameSite that the browser has shown it would send here, or -1 if it may be sending none."""
         site, navigates = self._request.headers.get("sec-fetch-site"), is_navigation(self._request)
-        if site in ("same-origin", "same-site", "none") and (navigates or self._presented):
+        if site in ("same-origin", "same-site", "none") and not self._is_cross_site and (navigates or self._presented):
             return _STRICTNESS["Strict"]
         shown = [_STRICTNESS[c.same_site] for cookies in self._carried.values() for c in cookies.values()]
         return max([*shown, _STRICTNESS["Lax"] if navigates and self._request.method == "GET" else -1])
@@ -227,10 +227,18 @@ class CookieSwap:
         displaces = any(c.name == cookie.name and c.value and self._login.shields(c) for c in held)
         return self._own if left_out or displaces else self._login
 
+    @property
+    def _is_cross_site(self) -> bool:
+        """A frame's request to its own site also is, below another site's page (RFC 6265bis, section 5.2.1).
+
+        Sec-Fetch-Site does not show that. Chromium sends Sec-Fetch-Storage-Access only with such requests.
+        """
+        headers = self._request.headers
+        return headers.get("sec-fetch-site") == "cross-site" or headers.get("sec-fetch-storage-access") is not None
+
     def _is_third_party(self) -> bool:
         """Whether a page on another site made the request, and the browser has kept SameSite cookies out of it."""
-        is_cross_site = self._request.headers.get("sec-fetch-site") == "cross-site"
-        return is_cross_site and not is_navigation(self._request) and self._reach < _STRICTNESS["Lax"]
+        return self._is_cross_site and not is_navigation(self._request) and self._reach < _STRICTNESS["Lax"]
 
     def _store(self, jar: Jar, cookies: list[Cookie], watchlist: Watchlist, now: float) -> list[Cookie]:
         jar.sync()

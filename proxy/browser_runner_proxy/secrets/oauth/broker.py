@@ -5,7 +5,6 @@ and stored even if whoever asked has gone. An answer that is lost means signing 
 """
 
 import asyncio
-import hashlib
 import re
 import time
 from contextlib import suppress
@@ -14,9 +13,8 @@ from dataclasses import dataclass, replace
 from browser_runner_proxy.http import Headers, HttpRequest, HttpResponse
 from browser_runner_proxy.interfaces import Upstream
 from browser_runner_proxy.policy.sites import parse_url
-from browser_runner_proxy.secrets.budget import size_of
 from browser_runner_proxy.secrets.login import TokenEndpoint
-from browser_runner_proxy.secrets.oauth.grants import COOKIE_GRANT, REFRESH, Grant, KeptReply
+from browser_runner_proxy.secrets.oauth.grants import COOKIE_GRANT, FOUND_GRANT, REFRESH, Grant, KeptReply
 from browser_runner_proxy.secrets.oauth.token_jar import Slot, Token, TokenJar
 from browser_runner_proxy.secrets.oauth.token_replies import Takes, TokenReply
 from browser_runner_proxy.secrets.oauth.token_requests import IN_HEADER, TokenRequest, find_alike, find_endpoint
@@ -92,8 +90,13 @@ class Broker:
         for token_jar in (secrets.token_jar, secrets.own_token_jar):
             slot = token_jar.slot_of(text)
             if slot and slot.role == REFRESH:
-                issuer = token_jar.grant(slot.grant).endpoint if token_jar is secrets.own_token_jar else None
-                found = endpoint if issuer is None else find_endpoint([TokenEndpoint(issuer)], http) or endpoint
+                issuer, found = token_jar.grant(slot.grant).endpoint, endpoint
+                if issuer and not slot.grant.startswith(FOUND_GRANT):
+                    if token_jar is secrets.own_token_jar:
+                        found = find_endpoint([TokenEndpoint(issuer)], http) or endpoint
+                    # RFC 9700, section 4.4: one authorization server must not be sent another's token.
+                    if parse_url(issuer)[0] != http.origin and secrets.store.read().refreshes_at(issuer):
+                        return None
                 return Refresh(request, found, token_jar, slot.grant, field) if found else None
         has_no_token = not any(role_of(name) == REFRESH for name in names)
         if not (endpoint and has_no_token and request.is_plain(endpoint, None)):
@@ -266,12 +269,7 @@ class Broker:
             if known and known.refreshes and not reply.is_harmless:
                 raise Withheld(_UNREADABLE)
             return body
-        # The same tokens get the same stand-ins, or a page that polls would take each answer for a new sign-in.
-        name = hashlib.sha256(repr((endpoint.url, reply.tokens)).encode()).hexdigest()
-        if name not in token_jar.grants():
-            self._secrets.budget.take(size_of(body))
-            token_jar.change(name, token_jar.store.read().version.sign_in, lambda _: Grant(reply.tokens, endpoint.url))
-            token_jar.grants()
+        name = self._secrets.keep_own(endpoint.url, reply.tokens)
         return reply.shown(lambda role, token: token_jar.shown(Slot(name, role), token)).encode()
 
 

@@ -12,6 +12,8 @@ from browser_runner_proxy.secrets.values.guesses import role_of
 REFRESH = "refresh"
 # The name of the grant whose refresh token is a cookie of the token endpoint.
 COOKIE_GRANT = "refresh cookie"
+# The name of a grant starts with this if its token was found in an answer that was not known to hold one.
+FOUND_GRANT = "found "
 
 
 @dataclass(frozen=True, slots=True)

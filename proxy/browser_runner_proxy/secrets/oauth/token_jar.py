@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from browser_runner_proxy.secrets.cookies.cookie import Cookie, CookieKey
 from browser_runner_proxy.secrets.login import Login, OriginStorage
-from browser_runner_proxy.secrets.oauth.grants import Grant, grants_in, is_token
+from browser_runner_proxy.secrets.oauth.grants import FOUND_GRANT, Grant, grants_in, is_token
 from browser_runner_proxy.secrets.oauth.token_replies import OPAQUE, issued_by
 from browser_runner_proxy.secrets.scrubbing.scrubber import Watchlist
 from browser_runner_proxy.secrets.stand_ins import StandInIndex, TokenStandIns
@@ -143,7 +143,7 @@ class TokenJar:
 
     def watch(self, name: str, grant: Grant, watchlist: Watchlist, *, as_credential: bool = False) -> None:
         """With `as_credential`, the tokens are being sent as such, so even those that nothing explained are watched."""
-        for role, secret in grant.tokens.items():
+        for role, secret in () if name.startswith(FOUND_GRANT) else grant.tokens.items():
             if values := self._stored.values.get(slot := Slot(name, role)):
                 is_scrubbed = any(value.scrubbed for value in values)
             else:

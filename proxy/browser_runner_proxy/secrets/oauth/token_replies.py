@@ -9,7 +9,7 @@ from urllib.parse import parse_qsl, urlencode
 from browser_runner_proxy.secrets.oauth.grants import REFRESH, role_in_grant
 from browser_runner_proxy.secrets.values.classify import Classifier, Value, Why, replacing
 from browser_runner_proxy.secrets.values.guesses import claims_of
-from browser_runner_proxy.secrets.values.leaves import Leaf, Rewrite, leaves_of, map_json
+from browser_runner_proxy.secrets.values.leaves import REPLY, Leaf, Rewrite, leaves_of, map_json
 
 type Takes = Literal["tokens", "credentials", "all"]
 
@@ -19,7 +19,7 @@ _STANDARD_FIELDS = ("access_token", "refresh_token", "id_token")
 _LIFE_FIELDS = ("expires_in", "expiresIn")
 _LONG_WORD = re.compile(r"[\w.~+/=-]{16}")
 _FORM = re.compile(r"(\w+=[^&\s]*&)*access_token=\S+")
-_PATH = ("", "reply", "")
+_PATH = ("", REPLY, REPLY)
 
 
 def issued_by(endpoint: str | None) -> str:

@@ -190,16 +190,26 @@ class Scrubber:
     def holds_back(self) -> bool:
         return len(self._held) > self._passed
 
-    def feed(self, chunk: bytes, *, last: bool = False, paused: bool = False) -> bytes:
-        """With `paused`, the site has gone quiet, so what is held probably ends a message that a page waits for.
+    def feed(self, chunk: bytes, *, last: bool = False) -> bytes:
+        data = self._held + chunk
+        settled = len(data) if last else self._watchlist.settled(data)
+        return self._release(data, self._watchlist.starts(data), settled, settled)
 
-        It is then passed on, and also kept, so that the rest of a secret that it begins is still found.
+    def pause(self, *, is_delimited: bool = False) -> bytes:
+        """The site has gone quiet, so what is held probably ends a message that a page waits for.
+
+        It is passed on, and also kept, so that the rest of a secret that it begins is still found. If the format
+        `is_delimited`, the end of an unfinished word stays back: it could be the start of a secret.
         """
-        data, done, output = self._held + chunk, self._passed, []
-        starts = self._watchlist.starts(data)
-        cut = settled = len(data) if last else self._watchlist.settled(data)
-        if paused:
-            cut = next((at for at in starts if at >= settled and self._watchlist.may_go_on(data, at)), len(data))
+        data, watchlist = self._held, self._watchlist
+        starts, settled = watchlist.starts(data), watchlist.settled(data)
+        end = max(len(data) - ANCHOR + 1, len(data.rstrip(_TOKEN_ALPHABET))) if is_delimited else len(data)
+        cut = next((at for at in starts if at >= settled and watchlist.may_go_on(data, at)), end)
+        return self._release(data, starts, settled, max(settled, cut))
+
+    def _release(self, data: bytes, starts: list[int], settled: int, cut: int) -> bytes:
+        """Pass on the data up to `cut`, and keep it from `settled`."""
+        done, output = self._passed, []
         for start in starts:
             # Forms that overlap are all replaced. Else a value of the job's choosing could uncover a secret's end.
             if start < cut and (match := self._watchlist.match(data, start)) and start + match[0] > done:

@@ -19,7 +19,7 @@ from browser_runner_proxy.secrets.values.guesses import JWT, UUID, is_credential
 # The origin or domain, the kind of store, the item's name, and then each key on the way to the leaf.
 type Path = tuple[str, ...]
 
-COOKIE, INDEXED_DB = "cookie", "IndexedDB"
+COOKIE, INDEXED_DB, REPLY = "cookie", "IndexedDB", "reply"
 MAX_DEPTH = 100
 # What is nested deeper than that is one leaf, with this label.
 TOO_DEEP = "a secret nested too deeply"
