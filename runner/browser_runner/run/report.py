@@ -1,5 +1,6 @@
 """The one record of what a run did and of its problems. The summary, the exit code and every result come from it."""
 
+import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import asdict, replace
@@ -22,6 +23,7 @@ type Outcome = Literal["ok", "refused", "incomplete"]
 MAX_KEPT = 1000
 _LINES_SHOWN = 20
 _LONGEST_PATH = 200
+_OFFERS_A_READ = re.compile('^(--read |tier = "read")', re.MULTILINE)
 _WORST_FIRST: tuple[Outcome, ...] = ("incomplete", "refused", "ok")
 _FAILURES = ("no_answer", "answer_cut", "tunnel_failed", "internal_error")
 # Refusals that the operator or a person has asked for, and those of requests whose answers no page reads.
@@ -84,6 +86,8 @@ class Report:
         for label in ("lost", "refused", "failed", "note"):
             found = [(describe_problem(each), each.fix, n) for each, n in self._each_problem() if _label(each) == label]
             lines += _labelled(label, found)
+        if any(_OFFERS_A_READ.search(each.fix or "") for each, _ in self._each_problem()):
+            lines.append(f"  {'note':<8}`read` is a guess from a request's name. If it changes anything, use `write`.")
         return "\n".join(lines)
 
     def _each_problem(self) -> Iterator[tuple[Problem, int]]:

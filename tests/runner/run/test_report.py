@@ -42,6 +42,15 @@ async def test_only_a_write_that_lacked_a_rule_counts_for_the_exit_code(reported
     assert "PRIVATE" not in summary
 
 
+@pytest.mark.parametrize(("path", "body"), [("/metadata", {"id": "new"}), ("/rpc", {"method": "get_items"})])
+async def test_a_hint_to_allow_a_read_says_that_it_is_a_guess(reported, path, body):
+    _, client, report = reported
+    await client.post("/like")
+    assert "guess" not in report.summary("r1", "refused", 1)
+    await client.post(path, json=body)
+    assert report.summary("r1", "refused", 1).endswith("If it changes anything, use `write`.")
+
+
 async def test_the_second_of_two_equal_writes_that_share_a_yes_is_a_refused_write(site):
     s, person = site(), ScriptedPerson()
     async with live_gate(s, person=person) as gate, gate.client(base_url=s.origin) as client:
