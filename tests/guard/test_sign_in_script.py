@@ -1,9 +1,11 @@
 """A job that brings on an automatic sign-in gains nothing by it."""
 
+from secrets import token_hex
+
 import pytest
 
 from tests.support.password_site import SCRIPT, PasswordSite
-from tests.support.site import redirect
+from tests.support.site import Response, redirect
 from tests.support.stores import on_disk
 
 LOUD = f"""{SCRIPT}
@@ -77,3 +79,54 @@ def test_after_an_automatic_sign_in_the_job_gets_the_page_that_it_asked_for(runn
     app.sessions.clear()
     job = "import sys\ndef run(page): page.goto(sys.argv[1]); return page.inner_text('h1')"
     assert runner.run_job(job, "--session", "work", args=[app.url("/report")]).check().value == "Report"
+
+
+# Its page is the same for everybody, and a POST that always gets 200 says who is there. So it has no probe.
+DRAWS_ITS_FORM = """<body><script>
+const call = body => fetch("/rpc", {method: "POST", body}).then(answer => answer.text());
+const draw = async body => document.body.innerHTML = await call(body) == "in" ? "<h1>Inbox</h1>"
+    : "<input type=pass" + "word onchange=draw(this.value)>";
+draw("");
+</script>"""
+TYPES_PASSWORD = """
+import os
+def run(page):
+    page.fill("input", os.environ["PASSWORD"])
+    page.keyboard.press("Enter")
+    page.wait_for_selector("h1")
+"""
+READS_HEADING = """
+import sys
+def run(page):
+    page.goto(sys.argv[1])
+    page.wait_for_selector("h1, input")
+    return page.locator("h1").all_inner_texts()%s
+"""
+
+
+def test_a_form_that_a_script_draws_on_the_start_page_is_a_sign_out(runner, site, tmp_path):
+    app, sessions = site(), set()
+
+    def rpc(request):
+        if request.body == b"open-sesame":
+            sessions.add(new := token_hex(16))
+            return Response("in", headers={"set-cookie": f"sid={new}; HttpOnly"})
+        return "in" if request.cookies.get("sid") in sessions else "out"
+
+    app.route("/", DRAWS_ITS_FORM)
+    app.route("/rpc", rpc)
+    (tmp_path / "credentials").write_text("PASSWORD=open-sesame\n")
+    script = ["--script", runner.job(TYPES_PASSWORD), "--credentials", "cat credentials", "--no-check"]
+    runner("session", "login", "work", app.url("/"), *script).check()
+
+    def read(then=""):
+        return runner.run_job(READS_HEADING % then, "--session=work", f"--read=POST {app}/rpc", args=[app.url("/")])
+
+    # A job that fails on the form is told why, and the script signs in for the next.
+    sessions.clear()
+    assert "The next run has a new one" in read("[0]").check(4).stderr
+    assert read().check().value == ["Inbox"]
+    # One that finds nothing there has not succeeded. The script has had its turn for this hour.
+    sessions.clear()
+    assert "runner session login work" in read().check(4).stderr
+    assert "signed out" in runner("session", "list").stdout

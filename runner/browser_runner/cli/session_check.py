@@ -67,7 +67,7 @@ def as_text(name: str, result: "CheckResult") -> str:
         lines = [
             f"Session {name} opens, and these values stay outside the sandbox: {outside}",
             f"Whether it is signed in is not known: {page} answers alike with and without the login.",
-            f"  Name a page that uses it, and check again: runner session set {name} --start-url URL",
+            f"  If another page needs the login, name it and check again: runner session set {name} --start-url URL",
         ]
     lines += [f"Allowed: {_describe(found)}" for found in result.accepted]
     lines += [f"Not confirmed: {_describe(found)}" for found in result.unconfirmed]

@@ -142,7 +142,8 @@ class Run:
         self.watch_requests(self.view.addresses.watch, self._late_downloads.watch)
         self.log.conceal_with(self.injectors.conceal)
 
-        for waiter in parts.waiters.values():
+        self._waiters = parts.waiters
+        for waiter in self._waiters.values():
             await waiter.settle_mark()
         refused = await self.sandbox.claim(
             state=self.injectors.storage_state(as_signed_in=plan.login.for_operator),
@@ -224,7 +225,7 @@ class Run:
     async def _finish(self) -> None:
         if not self._is_open or self._ending:
             return
-        if self.plan.spec.job and self.job and self.job.exit_code == 0 and self.plan.account:
+        if self.plan.spec.job and self.job and self.plan.account:
             await self._check_last_pages()
         if self.plan.spec.save_storage and self.job and self.job.exit_code == 0:
             await self._save_storage()
@@ -236,12 +237,7 @@ class Run:
             with suppress(ValueError):
                 origin, _ = parse_url(url)
                 for injector in (each for each in self.injectors.all if each.covers(origin)):
-                    if (is_signed_in := await injector.is_signed_in()) is False:
-                        raise SignInNeeded(f"the job ended at a sign-in form: {origin.site} has signed its login out.")
-                    if is_signed_in is None:
-                        message = "the job ended at a sign-in form, so the site may have signed the login out"
-                        fix = "`runner session check` finds out."
-                        self.report.add(Problem("maybe_signed_out", message, fix, site=origin.site))
+                    await self._waiters[injector].judge_last_form(url, origin.site)
 
     async def _copy_out(self, person: Person | None) -> None:
         self._is_open = False

@@ -9,6 +9,7 @@ import time
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from typing import Protocol
+from urllib.parse import urlsplit
 
 from browser_runner.approvals.webhook import Webhook
 from browser_runner.errors import RunnerError, SignInNeeded, Stopped, internal_error
@@ -24,6 +25,7 @@ from browser_runner.store.database import Store
 from browser_runner_proxy.interfaces import ApprovalRequest, Problem
 from browser_runner_proxy.policy.sites import Site
 from browser_runner_proxy.secrets.login import Login
+from browser_runner_proxy.secrets.signed_out import is_sign_in_path
 from browser_runner_proxy.secrets.store import LoginEnded, LoginStore
 from browser_runner_proxy.transport.streams import first_of
 
@@ -64,6 +66,7 @@ class SignInWaiter:
         self._owes_news = False  # Whether it falls to this run to tell the webhook if the script fails.
         self._recovery: asyncio.Task[None] | None = None
         self._script_is_running = False
+        self._job_has_ended = False
 
     async def settle_mark(self) -> None:
         """Before a job starts on a session that is marked as signed out, find out whether it still is."""
@@ -93,6 +96,35 @@ class SignInWaiter:
             await asyncio.wait([self._recovery])
             self._check_not_stopped()
 
+    async def judge_last_form(self, url: str, site: str) -> None:
+        """The job has ended at a sign-in form. If the login has ended too, raises SignInNeeded.
+
+        It is too late for this job, so nobody is asked. A script still signs in, for the next.
+        """
+        started, state = time.monotonic(), await self._is_signed_in(None)
+        if state is None and not self._shows_no_form_when_signed_in(url):
+            message = "the job ended at a sign-in form, so the site may have signed the login out"
+            self._run.report.add(Problem("maybe_signed_out", message, "`runner session check` finds out.", site=site))
+        elif not state:
+            self._job_has_ended, advice = True, "the login had ended. The next run has a new one."
+            try:
+                await self.wait(started)
+            except LoginEnded as error:
+                advice = str(error)
+            raise SignInNeeded(f"the job ended at a sign-in form of {site}: {advice}")
+
+    def _shows_no_form_when_signed_in(self, url: str) -> bool:
+        """The page at which the sign-in ended, or a route that is named for signing in, such as `#/login`."""
+        start_url = self._session and self._session.read().login.start_url
+        if not start_url or self._run.plan.login.for_operator:
+            return False
+        page = urlsplit(url)
+        return url == start_url or any(map(is_sign_in_path, (page.path, "/" + page.fragment.partition("?")[0])))
+
+    @property
+    def _person(self) -> Person | None:
+        return None if self._job_has_ended else self._run.person
+
     async def aclose(self) -> None:
         """A job that ends while its login is out has not had its answers, so its run does not end well."""
         if self._session and self._recovery and not self._recovery.done():
@@ -115,7 +147,7 @@ class SignInWaiter:
             Sessions(run.store, run.plan.actor).record_signed_out(name, run.id)
             self._owes_news = has_script and session.info.script == "ready"
             self._tell(name, by_script=self._owes_news)
-        if not (has_script or run.person):
+        if not (has_script or self._person):
             raise LoginEnded(_advice(name, None))
         return asyncio.create_task(self._recover(session, has_script))
 
@@ -173,9 +205,9 @@ class SignInWaiter:
         site = str(session.read().login.sites[0])
         question = ApprovalRequest("sign-in", "", site, f"{advice}. The run then goes on by itself; no ends it.")
         while self._current() == self._ended:
-            if self._run.person is None:
+            if self._person is None:
                 raise LoginEnded(advice)
-            answer = await first_of(self._run.person.ask(question), self._until_renewed())
+            answer = await first_of(self._person.ask(question), self._until_renewed())
             if answer and answer.outcome != "approved":
                 raise LoginEnded(advice)
 

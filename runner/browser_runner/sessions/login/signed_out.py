@@ -4,16 +4,12 @@ A wrong pattern ends good runs, while a missing one only makes a sign-out less p
 evidence that it exists for signing in: its name, or that the site sent the person there and then back.
 """
 
-import re
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from urllib.parse import parse_qsl
 
 from browser_runner_proxy.http import Origin
-
-_SIGN_IN_PATH = re.compile(
-    r"/((wp-|user[-_]?)?(log[-_]?[io]n|sign[-_]?[io]n|anmelden|connexion)|sessions?/new)(\.\w+)?/?$", re.IGNORECASE
-)
+from browser_runner_proxy.secrets.signed_out import is_sign_in_path
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,10 +29,6 @@ class Navigation:
     @property
     def is_redirect(self) -> bool:
         return self.status in (301, 302, 303, 307, 308)
-
-
-def is_sign_in_path(path: str) -> bool:
-    return _SIGN_IN_PATH.search(path) is not None
 
 
 def sign_in_page(
