@@ -49,5 +49,5 @@ def inline_packages(source: str, name: str) -> Packages | None:
             raise InputError('dependencies must be a list, such as ["lxml"].')
         wanted = tuple(one.strip() for one in listed if not re.match(r"\s*playwright(?![\w.-])", one, re.IGNORECASE))
         return Packages(wanted, wheels_only=True) if wanted else None
-    except (tomllib.TOMLDecodeError, InputError) as error:
+    except (ValueError, RecursionError, InputError) as error:
         raise InputError(f"{name}, in its `# /// script` header: {error}") from None

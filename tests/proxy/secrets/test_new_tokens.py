@@ -12,6 +12,7 @@ from browser_runner_proxy.secrets.login import Learned, TokenEndpoint
 from browser_runner_proxy.secrets.oauth.new_tokens import MAX_IN_ONE_ANSWER
 from browser_runner_proxy.secrets.scrubbing.codings import Withheld
 from tests.support.injectors import APP, SECRET, Browser, cookie, jwt, local, response, store_of
+from tests.support.strategies import cut_at
 
 pytestmark = pytest.mark.anyio
 
@@ -134,7 +135,7 @@ DOCUMENTS = st.recursive(
 )
 
 
-@settings(max_examples=40, deadline=None)
+@settings(max_examples=40)
 @given(DOCUMENTS, st.sampled_from([None, 2]), st.lists(st.integers(0, 400)))
 async def test_any_json_stays_json_without_its_tokens_however_it_is_split(document, indent, cuts):
     browser, data = signed_in(), json.dumps({"a": document, "id_token": NEW}, indent=indent).encode()
@@ -142,9 +143,9 @@ async def test_any_json_stays_json_without_its_tokens_however_it_is_split(docume
     async def shown(cuts):
         exchange = await browser.injector.prepare(browser.request(), credentials=True)
         exchange.head(200, Headers(JSON.items()))
-        chunks = (data[start:end] for start, end in zip([0, *cuts], [*cuts, None], strict=True))
+        chunks = cut_at(data, cuts)
         return b"".join(b"".join(exchange.body(chunk)) + exchange.pause() for chunk in chunks) + exchange.end()
 
     whole = await shown([])
-    assert await shown(sorted(cuts)) == whole and json.loads(whole).keys() == {"a", "id_token"}
+    assert await shown(cuts) == whole and json.loads(whole).keys() == {"a", "id_token"}
     assert NEW.encode() not in whole and RENEWED[-43:].encode() not in whole

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import re
 import string
 from collections.abc import Iterator
 from functools import lru_cache
@@ -53,7 +54,7 @@ _URL_SAFE = bytes.maketrans(b"+/", b"-_")
 
 def echoes(secret: str, stand_in: str) -> dict[bytes, bytes]:
     """Each form of the secret, with what takes its place."""
-    raw, replacement = secret.encode("utf-8", "surrogateescape"), stand_in.encode()
+    raw, replacement = as_sent(secret), stand_in.encode()
     forms: dict[bytes, bytes] = {}
     # Frameworks unquote a cookie before the application sees it.
     for value in dict.fromkeys((raw, raw.strip(b'"'), unquote_to_bytes(raw))):
@@ -63,6 +64,11 @@ def echoes(secret: str, stand_in: str) -> dict[bytes, bytes]:
             forms |= dict.fromkeys(_escaped(core), other)
             forms[core.translate(_URL_SAFE)] = other.translate(_URL_SAFE)
     return forms
+
+
+def as_sent(text: str) -> bytes:
+    """A script's string may hold half of a surrogate pair, which browsers send as U+FFFD. Others stand for bytes."""
+    return re.sub("[\ud800-\udc7f\udd00-\udfff]", "\ufffd", text).encode("utf-8", "surrogateescape")
 
 
 def _spellings(value: bytes) -> set[bytes]:

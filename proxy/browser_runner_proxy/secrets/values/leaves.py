@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 from urllib.parse import quote, unquote
 
 from browser_runner_proxy.secrets.login import OriginStorage
+from browser_runner_proxy.secrets.scrubbing.echoes import as_sent
 from browser_runner_proxy.secrets.values.guesses import JWT, UUID, is_credential_name, is_opaque, role_of
 
 # The origin or domain, the kind of store, the item's name, and then each key on the way to the leaf.
@@ -159,7 +160,7 @@ def _as_url(leaf: Leaf, rewrite: Rewrite) -> str | None:
         key = f"{key}@{at}" if key in seen else key
         seen.add(key)
         mapped = map_text(Leaf((*leaf.path, key), label, plain := unquote(text)), rewrite)
-        return text if mapped == plain else quote(mapped, safe="")
+        return text if mapped == plain else quote(as_sent(mapped), safe="")
 
     def segment(found: re.Match[str]) -> str:
         above = found.string[max(0, found.start() - 40) : found.start() - 1].rpartition("/")[2]
@@ -180,7 +181,7 @@ def _as_escaped(leaf: Leaf, rewrite: Rewrite) -> str | None:
         return None
     plain = unquote(leaf.text, errors="surrogateescape")
     mapped = map_text(leaf._replace(text=plain), rewrite)
-    return leaf.text if mapped == plain else quote(mapped, safe="", errors="surrogateescape")
+    return leaf.text if mapped == plain else quote(as_sent(mapped), safe="")
 
 
 def _as_base64(leaf: Leaf, rewrite: Rewrite) -> str | None:
