@@ -143,6 +143,22 @@ POST /rules filter[forward_to]=a@example.org
 POST /users/7/admin
 POST /api/tokens?action=list
 POST /users.php/list admin=1
+POST /issues/bulk/update ids[]=1
+POST /admin/mailsettings host=a
+PUT /api/config/patch {"open":true}
+POST /pages/7 head=%3Cscript+src%3Da%3E
+POST /users/7/lock
+POST /reports/users/lock
+POST /projects/ops owner_id=7
+POST /projects/ops?page=issue owner_id=7
+POST /index.php?controller=project&action=update&page=issue&module=issue&mode=issue owner_id=7
+POST /index.php?action=update&page=new private=0
+POST /posts/5 visibility=public
+POST /posts/5 publish_at=2030-01-01
+POST /posts/5 post[publish]=
+PUT /auth password=a
+POST /auth password_confirmation=a
+GET /settings/export
 """
 PAGE_VIEWS = """
 / /static/icons/delete.svg /js/logout.js /img/sign-out.png /assets/logout-4f3a.css
@@ -188,6 +204,14 @@ PUT /api/people/7 {"email":"a@example.org","is_admin":false,"force":false}
 POST /api/boards {"title":"a","private":false,"members":[]}
 POST /pages/7/edit links-0-DELETE=&title=a
 POST /wp-admin/admin-ajax.php action=heartbeat
+POST /pages/7/lock
+POST /tasks/7 title=a&owner_id=2&private=1
+POST /index.php?controller=TaskController&action=update title=a&owner_id=2
+POST /snippets {"title":"a","visibility":"private"}
+POST /company.php action=add&id=&name=a&private=0
+POST /articles/7 article[title]=a&article[publish_at]=&original_publish=Publish
+POST /assets name=a&purchase_date=2030-01-01&purchase_cost=12.50
+POST /api/auth {"access_key":"a","secret":"b"}
 POST /cart/add id=1&quantity=2
 PUT /api/contents/delete-me.ipynb {"type":"notebook","content":{"cells":[{"execution_count":1,"source":"a"}]}}
 """

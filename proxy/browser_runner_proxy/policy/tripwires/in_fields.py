@@ -14,9 +14,16 @@ from browser_runner_proxy.policy.parsing.fields import (
     members,
     scalar_text,
 )
-from browser_runner_proxy.policy.parsing.paths import Path, fold
+from browser_runner_proxy.policy.parsing.paths import SCRIPT_SUFFIXES, Path, fold
 from browser_runner_proxy.policy.tripwires import table
-from browser_runner_proxy.policy.tripwires.in_steps import is_passed_over, is_sign_in, path_reads, words_of_steps
+from browser_runner_proxy.policy.tripwires.in_steps import (
+    WHOLES,
+    is_about_item,
+    is_passed_over,
+    is_sign_in,
+    path_reads,
+    words_of_steps,
+)
 from browser_runner_proxy.policy.tripwires.sql import holds_sql, sql_words
 from browser_runner_proxy.policy.tripwires.trip import (
     ACTS,
@@ -32,6 +39,7 @@ from browser_runner_proxy.policy.tripwires.words import (
     ACTION_FIELDS,
     is_action_field,
     is_csrf_field,
+    is_prose_field,
     is_route,
     is_view_field,
     leaf,
@@ -55,13 +63,17 @@ _ADDRESS_FIELDS = word_set(table.ADDRESS_FIELDS)
 ACCOUNTS = word_set(table.ACCOUNTS)
 _PAGE_TEXT_FIELDS = word_set(table.PAGE_TEXT_FIELDS)
 _TEXT_FIELDS = word_set(table.TEXT_FIELDS)
-_SIGN_IN_FIELDS = word_set("password passwd pwd pass email mail totp redirecturi")
+_EVERYDAY_FIELDS = word_set(table.EVERYDAY_FIELDS)
+_DESCRIBING = word_set(table.DESCRIBING)
+_CREATING = word_set(table.CREATING)
+_REPLACING = word_set(table.REPLACING)
 _SECRET_NAMES = word_set("secret password passwd pass pwd token apikey credentials privatekey")
 
 _IDENTIFIER = re.compile(r"[\w$@.\[\]-]{1,100}")
 # A time, a position or a path: `to=now` has no recipient.
 _NO_RECIPIENT = re.compile(r"now([-+/]\w+)*|\d{13}|\d{1,4}|\d{4}-\d\d-\d\d[\d:.TZ +-]*|/[^@]*")
 _SECRET_VALUE = re.compile(r"\s*(-----BEGIN [A-Z ]*PRIVATE KEY|ssh-(rsa|ed25519) |[\w+]+://[^/:@\s]+:[^/@\s]+@)")
+_CODE = re.compile(r"\s*<(\?php|script)\b", re.IGNORECASE)
 _CONSTANT = re.compile(r"[A-Za-z0-9]+([_.-][A-Za-z0-9]+)+")
 # `content_type=application/merge-patch+json` names a format, and merges nothing.
 _MEDIA_TYPE_NAMES = (("content", "type"), ("media", "type"), ("mime", "type"))
@@ -87,7 +99,9 @@ class Target:
     """What the steps say about the object that a request is for."""
 
     is_new: bool = False
+    is_item: bool = False
     is_account: bool = False
+    is_sign_in: bool = False
     is_only_read: bool = False
     # The request has one field, so it is there to be changed, and is not just part of a form that is saved whole.
     has_one_field: bool = False
@@ -100,14 +114,18 @@ def trips_in_fields(fields: Sequence[Field], path: Path, method: str) -> Iterato
         return
     calls = [member for member in found if _names_a_step(member)]
     yield from _in_calls(calls)
-    target, signs_in = _target(path, method, calls, fields), is_sign_in(path)
+    target = _target(path, method, calls, fields)
     chats = {field.name for field in fields if field.name in _CHAT_FIELDS and type(field.value) is list}
     for member in found:
         if member.name == "role" and member.at in chats and member.value in _SPEAKERS:
             continue
-        if not (signs_in and "".join(split_words(leaf(member.name))) in _SIGN_IN_FIELDS):
-            yield from _in_value(member, target)
-            yield from trips_in_name(member, target)
+        trips = (*_in_value(member, target), *trips_in_name(member, target))
+        signs_in = target.is_sign_in and _REPLACING.isdisjoint(words_in(member.name))
+        yield from (trip for trip in trips if not (signs_in and _is_credential(trip)))
+
+
+def _is_credential(trip: Trip) -> bool:
+    return trip.word == "redirecturi" or (trip.kinds == {"credentials"} and not trip.is_act)
 
 
 def has_sql(fields: Sequence[Field]) -> bool:
@@ -193,14 +211,25 @@ def _steps(text: str) -> list[str]:
 
 
 def _target(path: Path, method: str, calls: Sequence[Member], fields: Sequence[Field]) -> Target:
-    steps = [*path.lenient, *(step for call in calls[:MAX_CHOICES] for text in _choices(call) for step in _steps(text))]
-    last = path.lenient[-1] if path.lenient else ""
-    creates = last in ("new", "create", "add") or (
-        last.isalpha() and last.endswith("s") and not words_of_steps([last])[0]
-    )
+    called = [step for call in calls[:MAX_CHOICES] for text in _choices(call) for step in _steps(text)]
+    # Fields can excuse something only where a script takes them: elsewhere they may be ignored.
+    is_routed = not path.lenient or path.lenient[-1].endswith(SCRIPT_SUFFIXES)
+    steps = [*path.lenient, *(called if is_routed else ())]
+    *_, before, last = "", "", *path.lenient
+    # In `/projects/ops`, the last step is a name.
+    is_name = before.endswith("s") and before[:-1] in WHOLES
+    is_plural = last.isalpha() and last.endswith("s") and not (is_name or words_of_steps([last])[0])
+    if calls:
+        creates = is_routed and all(_CREATING.intersection(split_words(step)[:1]) for step in called or [""])
+    else:
+        creates = is_plural or not _CREATING.isdisjoint(split_words(last)[:1])
     return Target(
-        is_new=method == "POST" and creates and not calls and not any(f.name in ("id", "_method") for f in fields),
-        is_account=any(map(names_account, steps)),
+        is_new=method == "POST" and creates and not any(f.name in ("id", "_method") and f.text != "" for f in fields),
+        is_item=path.is_clear
+        and is_about_item(steps, len(steps) - 1)
+        and not any(WHOLES & words_in(s) for s in called),
+        is_account=any(map(names_account, [*path.lenient, *called])),
+        is_sign_in=method == "POST" and is_sign_in(path),
         is_only_read=method == "POST" and path_reads(path),
         has_one_field=len(fields) == 1,
     )
@@ -228,9 +257,11 @@ def _in_value(member: Member, target: Target) -> Iterator[Trip]:
             # An entry of a store of settings, such as `key=STRIPE_API_KEY`.
             last_words = split_words(value)[-2:]
             yield from trips_of(FoundIn.VALUE, _SECRET_NAMES & {*last_words[-1:], "".join(last_words)}, *where)
-        elif len(value) < 32 and leaf(name) not in _TEXT_FIELDS:
+        elif _CODE.match(value, 0, MAX_TEXT) and not is_prose_field(name):
+            yield Trip(FoundIn.VALUE, "script", *where, "a field holds a script")
+        elif len(value) < 32 and leaf(name) not in _TEXT_FIELDS and not member.is_in_view:
             # A button's label, or the name of an operation, such as `delete_tasks`.
-            names_a_call = value.isidentifier() and not member.is_in_view and not member.inner
+            names_a_call = value.isidentifier() and not member.inner
             first = [word for word in split_words(value)[:1] if names_a_call and "deleting" in KINDS.get(word, ())]
             yield from trips_of(FoundIn.VALUE, VERBS.intersection([fold(value).strip(), *first]), *where)
 
@@ -245,9 +276,11 @@ def trips_in_name(member: Member, target: Target) -> Iterator[Trip]:
     is_off = text is not None and text[:8].lower() in OFF
     is_empty = text == "" or member.value == []
     # A button sends its name with no value. The row of a form or of JSON that is not to be deleted sends it empty too.
-    is_button = member.value == "" and not member.inner and not re.search(r"\d", name)
+    describes = not _DESCRIBING.isdisjoint(split_words(name)[-1:])
+    is_button = member.value == "" and not (member.inner or describes or re.search(r"\d", name))
     if not is_off and (is_button or not is_empty):
-        yield from trips_of(FoundIn.NAME, words & VERBS, *where)
+        verbs = (verb for verb in words & VERBS if not (describes and "paying" in KINDS[verb]))
+        yield from trips_of(FoundIn.NAME, verbs, *where)
     if name in _PAGE_TEXT_FIELDS and not (text or "").strip():
         yield Trip(FoundIn.NAME, "delete", *where, "it saves a page with no text, which a wiki takes for deleting it")
 
@@ -257,14 +290,21 @@ def trips_in_name(member: Member, target: Target) -> Iterator[Trip]:
         is_loss = is_loss or (is_off and target.has_one_field and "publishing" in KINDS.get(whole, ()))
         found = {whole} if is_loss and not target.is_new and member.inner.count(".") <= 2 else set()
     else:
-        is_idle = (whole == "to" and _NO_RECIPIENT.fullmatch(text or "")) or (whole == "private" and target.is_new)
-        found = {*(words & NOUNS), *([whole] if whole in _WHOLE_NAMES and not is_idle else [])}
+        found = {*(words & NOUNS), *_WHOLE_NAMES.intersection([whole])}
+        if _is_everyday(whole, text or "", target):
+            found.discard(whole)
         if whole in _ADDRESS_FIELDS and target.is_account and not target.is_only_read:
             yield Trip(FoundIn.NAME, whole, *where, "it can give an account a new address")
     if target.is_only_read:
         # These are criteria. But `/filter` creates a mail filter in some apps.
         found = {word for word in found if KINDS[word] & {"sending", "credentials"}}
     yield from trips_of(FoundIn.NAME, found, *where)
+
+
+def _is_everyday(name: str, value: str, target: Target) -> bool:
+    if name == "to":
+        return _NO_RECIPIENT.fullmatch(value) is not None
+    return (target.is_new or target.is_item) and not _EVERYDAY_FIELDS.isdisjoint([name, f"{name}={value[:20].lower()}"])
 
 
 def _whole_name(name: str) -> str:

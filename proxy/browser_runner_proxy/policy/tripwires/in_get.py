@@ -69,7 +69,9 @@ def _in_path(path: Path, fields: Sequence[Field]) -> Iterator[Trip]:
     if is_about_one or _CONTENT_FOLDERS.isdisjoint(steps[1:last] or steps[:last]):
         at = last if len(steps) == len(path.segments) else len(path.segments) - 1
         stems = [step.partition(".")[0] for step in steps]
-        is_whole = is_about(WHOLES, stems, last) or any(field.text == "all" for field in fields)
+        # `/export` and `/settings/export` name no part.
+        is_whole = is_about(WHOLES, stems, last) or ACCOUNTS.issuperset(stems[:last])
+        is_whole = is_whole or any(field.text == "all" for field in fields)
         exports = {"export"} & words_in(stems[last]) if is_whole else set()
         yield from trips_of(FoundIn.PATH, _acts_of_step(stems, last) | exports, at)
 

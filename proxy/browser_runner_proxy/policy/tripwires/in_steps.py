@@ -55,6 +55,8 @@ def words_of_steps(steps: Sequence[str], *, may_read: bool = True, may_end_in_na
     for number, step in enumerate(steps):
         found[number] |= words_in(step) & (_ANYWHERE if is_personal or number not in named[-2:] else _ANYWHERE | _AREAS)
     if not is_personal:
+        # `/issues/bulk/update` is `/issues/bulk_update`.
+        found[-1] |= _AREAS.intersection([fold("".join(steps[-2:]))])
         found[last] |= _ending(steps[last]) | _of_a_whole(steps, last)
         if may_end_in_name and last and steps[last - 1].endswith("s") and last == len(steps) - 1:
             found[last - 1] |= _ending(steps[last - 1])
@@ -66,7 +68,7 @@ def _ending(step: str) -> set[str]:
     found: set[str] = set()
     for spelling in (step, fold(step)):
         named = [word for word in split_words(spelling) if word not in _GENERIC]
-        found |= _ENDINGS.intersection([*named[-1:], "".join(named)]) | {"options", "config"}.intersection(named[:1])
+        found |= _ENDINGS.intersection([*named[-1:], "".join(named)]) | {"options"}.intersection(named[:1])
     return found
 
 
@@ -75,7 +77,11 @@ def _of_a_whole(steps: Sequence[str], last: int) -> set[str]:
     found = set(words_in(steps[last]) & table.OF_A_WHOLE.keys())
     if not found or is_about(WHOLES, steps, last):
         return found
-    return set() if is_about(_ITEMS, steps, last) else found - {"rename", "revert"}
+    return set() if is_about_item(steps, last) else found - {"rename", "revert"}
+
+
+def is_about_item(steps: Sequence[str], last: int) -> bool:
+    return is_about(_ITEMS, steps, last) and not is_about(WHOLES | {"user", "member"}, steps, last)
 
 
 def is_about(nouns: frozenset[str], steps: Sequence[str], last: int) -> bool:

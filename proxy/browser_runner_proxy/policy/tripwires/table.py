@@ -42,13 +42,14 @@ TABLE = (
         "overwriting",
         verbs="overwrite",
         commands="rollback forcepush findreplace searchreplace replaceall",
-        areas="bulkedit bulkupdate bulkchange massedit massupdate masschange batchedit updateall import",
+        areas="bulkedit bulkupdate bulkchange bulksave massedit massupdate masschange batchedit batchmodify updateall "
+        "import",
     ),
     WordsOfKind(
         "stopping",
         commands="terminate kill cancel deactivate disable pause abort shutdown halt closeaccount",
         areas="cancellation cancelled canceled cancelling disabled paused suspended inactive maintenance",
-        endings="stop",
+        endings="stop silence silences",
         fields="paused disabled archived",
     ),
     WordsOfKind(
@@ -78,7 +79,7 @@ TABLE = (
         "publishing",
         verbs="publish unpublish deploy makepublic",
         commands="merge promote golive",
-        nouns="visibility publiclink sharelink",
+        nouns="visibility privacy publiclink sharelink",
         areas="published releases deploys rollout public squash rebase",
         endings="release deployment deployments snapshot snapshots embed embedded",
         fields="public private published",
@@ -93,7 +94,7 @@ TABLE = (
         "owner owners admins administrators moderator moderators protect protected unprotect protection protections "
         "security policy policies iam approval approvals usermanager createuser adduser newuser createaccount "
         "register signup impersonation masquerade switchuser loginas allowlist whitelist firewall",
-        endings="user users account accounts group groups team teams admin block lock unlock leave join",
+        endings="user users account accounts group groups team teams admin block",
         fields="admin administrator siteadmin superadmin staff role roles groups usergroups members owner owners "
         "member access shared moderator scopes capabilities restricted banned suspended",
     ),
@@ -130,8 +131,8 @@ TABLE = (
         "site settings",
         nouns="connectionstring databaseurl databaseuri dsn smtp",
         areas="datasources connection connections integration integrations domains dns redirects proxy mirror "
-        "mirrors replication settings configuration",
-        endings="setting options config configure redirect server servers database databases site sites system storage",
+        "mirrors replication settings config configuration",
+        endings="setting options configure redirect server servers database databases site sites system storage",
         fields="siteurl baseurl hostname",
     ),
     WordsOfKind("exporting everything", areas="backup backups takeout exportall", endings="dump"),
@@ -146,14 +147,25 @@ OF_A_WHOLE = {
     "restore": "overwriting",
     "revert": "overwriting",
     "export": "exporting everything",
+    "lock": "permissions",
+    "unlock": "permissions",
+    "join": "permissions",
+    "leave": "permissions",
 }
+# On a new object or one of the ITEMS, these fields and settings only assign it, give its source, or hide it.
+EVERYDAY_FIELDS = "owner siteurl private visibility=private visibility=internal privacy=private"
+# A name that ends in one of these is not a button's, and pays nothing: `publish_at=`, `purchase_date=2030-01-01`.
+DESCRIBING = "date time at on up down until cost price count"
+# A POST makes a new object if its last step is a plural or starts with one of these, or if its action does.
+CREATING = "new create add"
 WHOLES = (
     "project repo repository repositories workspace organization org account site database db server system instance "
     "tenant course space all"
 )
 ITEMS = (
     "issue ticket task todo card message mail thread conversation comment note post page revision entry entries item "
-    "bookmark link file document contact table chart report row pull request milestone alert tab dialog session"
+    "bookmark link file document contact table chart report row pull request milestone alert tab dialog session "
+    "article feed"
 )
 # A step that starts with one of these, and has none of the next, only reads.
 READING = (
@@ -163,17 +175,20 @@ READING = (
 # Nor does a step that is one of these: it reports what a page has done.
 REPORTING = "log logs track telemetry analytics metrics"
 CHANGING = "add create new save set update edit put post write insert mark move copy rename replace apply"
-# What a person keeps for their own view of an app. In the last step, one of these leaves only verbs and commands.
+# What a person keeps for their own view of an app. In the last step, one of these excuses endings and most areas.
 PERSONAL = (
     "pref prefs preference preferences appearance language locale layout favorite favorites favourite favourites "
-    "star stars draft drafts autosave cache filters sort collapse recent dismiss seen"
+    "star stars draft drafts autosave cache filters sort collapse recent dismiss seen ui"
 )
 # Passed over in looking for the last step: `/users/7/edit` ends in `users`.
 GENERIC_STEPS = (
-    "new add create edit update change save set submit confirm bulk batch all me index do ajax json api controller"
+    "new add create edit update change save set patch submit confirm bulk batch all me index do ajax json api "
+    "controller"
 )
 # Also found at either end of a longer word, as in `deleteuser` and `changepassword`.
-RUN_TOGETHER = "delete remove destroy purge revoke publish password passwd permission logout transfer invite send"
+RUN_TOGETHER = (
+    "delete remove destroy purge revoke publish password passwd permission logout transfer invite send settings"
+)
 
 # The name of a field whose value picks what the server does. These also count in a GET...
 ACTION_FIELDS = "action act do cmd command op operation task fn func function method verb intent subaction doaction"
@@ -229,7 +244,8 @@ SEARCH_FIELDS = "s q query search keyword keywords"
 FILE_FOLDERS = "_edit _new _upload contents dav webdav src blob raw"
 # Below these, a GET shows content: `/wiki/Logout` signs nobody out.
 CONTENT_FOLDERS = f"{FILE_FOLDERS} tree wiki docs doc help search tag tags topics labels commits blame compare"
-# A password sent here signs in; it changes no credential.
-SIGN_IN_PAGES = "login signin logon session sessions authenticate"
+# A credential that is POSTed here signs in, and is not changed, unless its name has one of the next words.
+SIGN_IN_PAGES = "login signin logon session sessions auth authenticate"
+REPLACING = "new old current change confirm confirmation repeat"
 # A JSON POST of GraphQL queries, and nothing else, is a read at exactly these paths.
 GRAPHQL_PATHS = "/graphql /api/graphql /graphql/v1 /v1/graphql /api/v1/graphql /gql /api/gql"
