@@ -192,6 +192,7 @@ RUN_TOGETHER = (
 
 # The name of a field whose value picks what the server does. These also count in a GET...
 ACTION_FIELDS = "action act do cmd command op operation task fn func function method verb intent subaction doaction"
+ACTION_NAME_FIELDS = "actionname actiontype methodname commandname commandtype"
 # ...these name the part of the app, and so come before the action...
 MODULE_FIELDS = "task route r controller page module mode ajax"
 # ...and in these, as the last word of a name, only verbs, commands and STATES count.

@@ -18,6 +18,7 @@ def word_set(*texts: str) -> frozenset[str]:
 HEADER = "header:"
 
 ACTION_FIELDS = word_set(table.ACTION_FIELDS)
+_ACTION_NAME_FIELDS = word_set(table.ACTION_NAME_FIELDS)
 ROUTE_FIELDS = frozenset({"route", "r", "controller", "mode", "page"})
 _CSRF_WORDS = word_set(table.CSRF_WORDS)
 _VIEW_FIELDS = word_set(table.VIEW_FIELDS)
@@ -61,11 +62,12 @@ def leaf(name: str) -> str:
 
 
 def is_action_field(name: str) -> bool:
-    """`bulk_action` and `do[save]` pick an action; `sort_method` and `filter[op]` do not."""
+    """`bulk_action`, `methodName` and `do[save]` pick an action; `sort_method` and `filter[op]` do not."""
     if name.startswith(HEADER):
         return True
     first = split_words(name.partition("[")[0])
-    return split_words(name)[-1:] == ("action",) or (len(first) == 1 and first[0] in ACTION_FIELDS)
+    is_named_so = (len(first) == 1 and first[0] in ACTION_FIELDS) or "".join(first) in _ACTION_NAME_FIELDS
+    return is_named_so or split_words(name)[-1:] == ("action",)
 
 
 def is_route(field: Field) -> bool:
