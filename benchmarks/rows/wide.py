@@ -14,6 +14,7 @@ from benchmarks.harness import Row
 from browser_runner.audit.log import open_log
 from browser_runner.sessions.vault import Vault
 from browser_runner.settings import load_settings
+from browser_runner.store import taught_rules
 from browser_runner.store.database import Store
 from browser_runner.store.ids import new_id
 from browser_runner_proxy.interfaces import Event
@@ -51,7 +52,7 @@ def run(page):
 def rows(folder):
     with closing(Runner(folder)) as runner, closing(Server("wide.localhost")) as site:
         runner("image", "build", timeout=3600).check()
-        for subject in (_rules, _cookies, _storage, _sessions, _files, _messages, _nodes, _events):
+        for subject in (_rules, _taught, _cookies, _storage, _sessions, _files, _messages, _nodes, _events):
             yield from subject(runner, site, folder)
 
 
@@ -82,6 +83,21 @@ def _rules(runner, site, folder):
 
     yield _row("`policy explain`", "rules", 1000, explain)
     yield _row("a run of 100 requests", "rules", 1000, run, rounds=2)
+
+
+def _taught(runner, site, folder):
+    """All of the rules are for one URL, which is the worst case for finding those that match."""
+
+    def run(size):
+        home, rule = folder / f"taught{size}", {"match": f"POST {site}/rpc", "tier": "read", "exact": True}
+        tables = [rule | {"fields": {"action": f"list{n}"}, "only_fields": ["action"]} for n in range(size)]
+        with _store(home) as store:
+            Vault(store).save("app", _login(site), ttl=3600)
+            taught_rules.add(store, "app", tables, "benchmark")
+        job = runner.job(REQUESTS_JOB.replace("'/' + n", "'/rpc?action=list' + n % 50, {method: 'POST'}"))
+        return _expect("100\n", runner, "run", "--session", "app", job, site.url("/"), env={"RUNNER_HOME": home})
+
+    yield _row("a run of 100 requests", "taught rules", 500, run, rounds=2)
 
 
 def _cookies(runner, site, folder):
@@ -117,10 +133,9 @@ def _storage(runner, site, folder):
 def _sessions(runner, site, folder):
     def listing(size):
         home = folder / f"sessions{size}"
-        login = Login((Site.parse(site.name),), (Cookie("sid", secrets.token_urlsafe(24), site.host),))
         with _store(home) as store:
             for number in range(size):
-                Vault(store).save(f"s{number}", login, ttl=3600)
+                Vault(store).save(f"s{number}", _login(site), ttl=3600)
         return _expect(f"s{size - 1}", runner, "session", "list", env={"RUNNER_HOME": home})
 
     yield _row("`session list`", "sessions", 100, listing)
@@ -182,6 +197,10 @@ def _events(runner, site, folder):
         return _expect("intact", runner, "audit", "verify", only, env={"RUNNER_HOME": home})
 
     yield _row("`audit verify`", "events", 1_000_000, verify, rounds=1)
+
+
+def _login(site):
+    return Login((Site.parse(site.name),), (Cookie("sid", secrets.token_urlsafe(24), site.host),))
 
 
 def _store(home):

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import cached_property
 
@@ -93,8 +93,9 @@ class Rule:
         return answer and min([answer, *(pattern.match(request) for pattern in self.fields)])
 
     def match_url(self, request: Request) -> Match:
-        if self.exact and not self._has_shape(request.shape):
-            return Match.NO
+        return Match.NO if self.exact and not self._has_shape(request.shape) else self._match_place(request)
+
+    def _match_place(self, request: Request) -> Match:
         # In a rule, `*` is whatever the policy allows, local sites too.
         if not (self.site.is_everything or self.site.matches(request.http.origin)):
             return Match.NO
@@ -104,9 +105,9 @@ class Rule:
         """Whether this rule is for the write to a safe request's own URL, which then only asks for confirmation."""
         # A CORS preflight comes before a write of any method.
         writes = {"POST", "PUT", "PATCH", "DELETE"} if page.method == "OPTIONS" else {"POST"}
-        is_pinned = all(pattern.match(page) is Match.YES for pattern in self.fields if page.fields_named(pattern.name))
-        is_here = replace(self, exact=False).match_url(page) is Match.YES
-        return not writes.isdisjoint(self.methods) and self.tier is not Tier.DENY and is_here and is_pinned
+        if writes.isdisjoint(self.methods) or self.tier is Tier.DENY or self._match_place(page) is not Match.YES:
+            return False
+        return all(pattern.match(page) is Match.YES for pattern in self.fields if page.fields_named(pattern.name))
 
     def _has_shape(self, shape: object) -> bool:
         return (
