@@ -33,8 +33,8 @@ TASKS = {
         page.goto(origin + "/?_task=mail")
         page.locator("#messagelist tr.message").first.click()
         page.frame_locator("#messagecontframe").locator("#messagebody").wait_for()
-        page.click("a.refresh")
-        page.wait_for_load_state("networkidle")
+        with page.expect_response("**/*_action=check-recent*"): page.click("a.refresh")
+        page.wait_for_function("() => !rcmail.busy")
         page.fill("#mailsearchform", "Printer")
         with page.expect_response("**/*_action=search*"): page.press("#mailsearchform", "Enter")
         page.locator("#messagelist tr.message", has_text="Printer shows error").first.wait_for()
@@ -109,10 +109,8 @@ def relay_to(port):
 
 
 # Chromium sends a plain HTTP site only six requests at once, so there the gate gets the page's one burst in waves.
-@pytest.mark.parametrize(("tls", "most"), [(True, 3), (False, 4)], ids=["https", "http"])
-def test_prefects_dashboard_takes_three_prompts_or_four_on_plain_http(
-    runner, prefect, raw_site, state_file, ca_file, tls, most
-):
+@pytest.mark.parametrize("tls", [True, False], ids=["https", "http"])
+def test_prefects_dashboard_takes_at_most_three_prompts(runner, prefect, raw_site, state_file, ca_file, tls):
     front = raw_site(relay_to(prefect.port), tls=tls)
     state = state_file(front, local_storage=prefect.log_in(None))
     options = ["--allow", front, "--state", state, "--ca-file", ca_file, "--timeout", 400]
@@ -121,7 +119,7 @@ def test_prefects_dashboard_takes_three_prompts_or_four_on_plain_http(
     result = running.wait()
     print(f"{front.scheme}: {prompts} prompts")
     assert "Task Runs" in result.check().stdout
-    assert prompts <= most
+    assert prompts <= 3
 
 
 CLICKS = """

@@ -1,6 +1,6 @@
 """Gathers the facts of a live run for `decide`, and turns a person's answers into more of them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 
 from browser_runner_proxy.gate.history import History
@@ -46,6 +46,8 @@ class PolicyEnforcer:
 
     def decide(self, request: Request) -> Decision:
         """Decide, and count an allowed request against its rules' `max`."""
+        if self._held:
+            self._held.burst.extend()
         decision = self._judge(request)
         if decision.verdict is Verdict.ALLOWED:
             self._history.rule_uses.update(decision.counted)
@@ -109,9 +111,9 @@ class PolicyEnforcer:
             facts = replace(facts, misplaced_stand_in=True)
         return decide(self._policy, request, self._history.rule_uses, facts)
 
-    def _offer(self, request: Request, alike: Sequence[Request]) -> Offer:
-        """It runs in a thread, so it takes the facts that the request was decided with."""
-        return make_offer(self._policy, request, self._history.rule_uses.copy(), self._facts, alike)
+    def _offer(self, request: Request) -> Offer:
+        """It may run in a thread, so it takes the facts that the request was decided with."""
+        return make_offer(self._policy, request, self._history.rule_uses.copy(), self._facts)
 
     def _run_facts(self) -> Facts:
         """The same object for as long as nothing changes, since it holds an index of the taught rules."""

@@ -3,6 +3,7 @@
 Invariants:
 - A plain yes covers one frozen request, once: the one that was shown.
 - Requests of one shape share a question if a yes to that shape can be taught. Otherwise only identical ones do.
+- A rule is made from the request that is shown, and from no other that waits with it.
 - A question never changes what it shows or offers once it has been asked.
 """
 
@@ -10,7 +11,8 @@ import asyncio
 import hashlib
 import os
 import re
-from collections.abc import Awaitable, Callable, Hashable, Sequence
+import time
+from collections.abc import Awaitable, Callable, Hashable
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
@@ -25,9 +27,13 @@ from browser_runner_proxy.policy.shape import Shape
 from browser_runner_proxy.policy.shown_fields import risky_fields
 from browser_runner_proxy.policy.teaching import Offer
 
-# A page's burst is over after a pause this long, or after that long in all.
+# A page's burst is over when it has sent nothing for this long. Reads come in waves, as the page draws each answer.
 BURST_PAUSE = 0.3
-LONGEST_BURST = 1.5
+READS_PAUSE = 1.0
+# A burst lasts no longer than this many pauses.
+_LONGEST_BURST = 5
+# A larger body takes long enough to go through to delay a stop.
+_SMALL_BODY = 4096
 # How long a background request's question waits for a retry, the first time that the page drops it.
 RETRY_WAIT = 3.0
 _RULE_POLL = 0.25
@@ -57,18 +63,36 @@ class _SharedQuestion:
     withdrawal: asyncio.TimerHandle | None = None
 
 
-class HeldRequests:
-    """The requests that wait for a person, by question. `offer` says what a request and its like can teach."""
+class Burst:
+    """Keeps questions back while a page is still sending, so that a person gets them as one list."""
 
-    def __init__(
-        self, approver: Approver, history: History, offer: Callable[[Request, Sequence[Request]], Offer]
-    ) -> None:
+    def __init__(self) -> None:
+        self._start = self._end = self._pause = 0.0
+
+    def extend(self) -> None:
+        """The page has sent a request."""
+        if (now := time.monotonic()) < self._end:
+            self._end = min(now + self._pause, self._start + self._pause * _LONGEST_BURST)
+
+    async def wait(self, pause: float) -> None:
+        if (now := time.monotonic()) >= self._end:
+            self._start, self._end, self._pause = now, now + pause, pause
+        self._pause = max(self._pause, pause)
+        self.extend()
+        while (left := self._end - time.monotonic()) > 0:
+            await asyncio.sleep(left)
+
+
+class HeldRequests:
+    """The requests that wait for a person, by question. `offer` says what a request can teach."""
+
+    def __init__(self, approver: Approver, history: History, offer: Callable[[Request], Offer]) -> None:
         self._approver = approver
         self._history = history
         self._offer = offer
         self._open: dict[Hashable, _SharedQuestion] = {}
         self._dropped_before: set[Hashable] = set()
-        self._burst_start = self._burst_end = 0.0
+        self.burst = Burst()
         self._is_closed = False
 
     async def about_request(
@@ -76,11 +100,11 @@ class HeldRequests:
     ) -> tuple[Answer | None, Turn]:
         """Hold a request until there is an answer, or with None until `is_settled` says that none is needed."""
         fingerprint = _fingerprint(request.http)
-        offer = await _off_the_loop(request, lambda: self._offer(request, ()))
+        offer = await _off_the_loop(request, lambda: self._offer(request))
         is_teachable = not (offer.why_not(Tier.READ) and offer.why_not(Tier.WRITE))
         key = (request.shape, frozenset(trip.word for trip in decision.trips)) if is_teachable else fingerprint
         is_background = is_teachable and not request.is_navigation
-        question = self._join(key, is_background, lambda asked: self._ask_about(asked, decision))
+        question = self._join(key, is_background, lambda asked: self._ask_about(asked, decision, offer.suggested))
         question.held[request] = fingerprint
         try:
             is_needed = True
@@ -146,12 +170,11 @@ class HeldRequests:
         self._dropped_before.add(key)
         question.answer.cancel()
 
-    async def _ask_about(self, question: _SharedQuestion, decision: Decision) -> Answer:
+    async def _ask_about(self, question: _SharedQuestion, decision: Decision, suggested: Tier) -> Answer:
         if question.is_background:
-            await self._end_of_burst()
-        request, *alike = question.held
-        fingerprint = question.held[request]
-        fields, offer = await _off_the_loop(request, lambda: (request.shown_fields(), self._offer(request, alike)))
+            await self.burst.wait(READS_PAUSE if suggested is Tier.READ else BURST_PAUSE)
+        request, fingerprint = next(iter(question.held.items()))
+        fields, offer = await _off_the_loop(request, lambda: (request.shown_fields(), self._offer(request)))
         question.shown = fingerprint
         why = f"{decision.why}. {_COVERS_MESSAGES}" if request.method == "WS" else decision.why
         if fingerprint in self._history.approved_requests:
@@ -194,19 +217,11 @@ class HeldRequests:
             history.denied_sites[origin] = answer
         return answer
 
-    async def _end_of_burst(self) -> None:
-        """Wait until the page has sent no new kind of request for a moment, so that a person gets them as one list."""
-        now = asyncio.get_running_loop().time
-        if now() >= self._burst_end:
-            self._burst_start = now()
-        self._burst_end = min(now() + BURST_PAUSE, self._burst_start + LONGEST_BURST)
-        while now() < self._burst_end:
-            await asyncio.sleep(self._burst_end - now())
-
 
 async def _off_the_loop[T](request: Request, work: Callable[[], T]) -> T:
-    """Going through a large body takes long enough to delay a stop."""
-    return await asyncio.to_thread(work) if request.http.body else work()
+    """Small requests stay on it, so that the questions of one burst are all asked in the same turn."""
+    is_small = len(request.http.body) <= _SMALL_BODY and not request.http.headers.get("content-encoding")
+    return work() if is_small else await asyncio.to_thread(work)
 
 
 def _looks_harmless(decision: Decision, offer: Offer) -> bool:

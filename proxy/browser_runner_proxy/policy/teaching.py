@@ -21,6 +21,7 @@ from browser_runner_proxy.policy.rules import Rule, Tier
 from browser_runner_proxy.policy.schema import rule_from_table
 from browser_runner_proxy.policy.shape import PLAIN_NAME, NoShape, Shape
 from browser_runner_proxy.policy.sites import Site, site_text
+from browser_runner_proxy.policy.tripwires.in_steps import path_reads
 from browser_runner_proxy.policy.tripwires.waivers import exact_waiver, standing_trips
 
 DEFAULT_MAX = 10
@@ -28,6 +29,7 @@ MAX_PINNED_FIELDS = 200
 # Fewer kinds of request than this say nothing about all of an app's.
 _MIN_SHAPES = 3
 _READ_METHODS = frozenset({"GET", "HEAD", "OPTIONS", "POST", "WS", "QUERY", "PROPFIND", "REPORT", "SEARCH"})
+_PAGING_FIELDS = ("limit", "offset", "sort")
 _ANSWERS = (Tier.READ, Tier.WRITE, Tier.DENY)
 
 
@@ -51,15 +53,13 @@ class Offer:
         choice = self.choices[tier]
         return choice if isinstance(choice, str) else self.run_only.get(tier) if always else None
 
-    def rule(self, tier: Tier, always: bool = False, max: int | None = None) -> Rule:
+    def rule(self, tier: Tier, always: bool = False) -> Rule:
         """The rule for an answer: READ or WRITE for a yes, DENY for a no. Raises CannotTeach."""
         if why := self.why_not(tier, always):
             raise CannotTeach(why)
         rule = self.choices[tier]
         assert isinstance(rule, Rule)
-        if max is not None and (max < 1 or not tier.lets_through):
-            raise CannotTeach("a max is a number from 1 up, and goes with a yes")
-        return rule if max is None else replace(rule, max=max)
+        return rule
 
 
 def make_offer(
@@ -72,8 +72,8 @@ def make_offer(
 ) -> Offer:
     """What a person can teach from this request.
 
-    A read also admits the field names of those requests in `alike` that set off no further tripwire. `messages` is
-    given only where a person, and no agent, has driven the browser. It has those that were sent on a WebSocket.
+    `alike` and `messages` are given only where a person, and no agent, has driven the browser. A read also admits the
+    field names of those requests in `alike` that set off no further tripwire, and the `messages` of a WebSocket.
     """
     shape = request.shape
     if isinstance(shape, NoShape):
@@ -133,6 +133,9 @@ def _table(shape: Shape, tier: Tier, examples: Sequence[Request], messages: Sequ
     if example.body.kind != "fields" or table.get("uploads"):
         raise CannotTeach("it carries a file, so it cannot be told from a write")
     seen = {name for request in examples for name in request.top_level_names}
+    if path_reads(example.path) and not shape.actions:
+        # `/orders/count` is the same read with a page size, or with criteria under the name `orders`.
+        seen.update(_PAGING_FIELDS, filter(PLAIN_NAME.fullmatch, shape.path.rstrip("/").split("/")[-2:-1]))
     names = sorted(set(map(any_number, seen)))
     if len(names) > MAX_PINNED_FIELDS or not all(PLAIN_NAME.fullmatch(name) or name in ("", "*") for name in seen):
         raise CannotTeach("its fields have no fixed names, so it cannot be told from a write")

@@ -1,5 +1,6 @@
 import json
 import tomllib
+from dataclasses import replace
 
 import pytest
 from hypothesis import given, settings
@@ -47,6 +48,8 @@ def test_only_numbers_uuids_and_hashes_are_left_open():
         ("POST /?action=save", "POST /?action=save&a=1", ["POST /?action=move", "POST /?action=save&task=x", "POST /"]),
         ("POST /?route=/t/7", "POST /?route=/t/8", ["POST /?route=/t/7/move", "POST /?route=/t/all"]),
         ("POST /u?email=a&role=x", "POST /u?role=y", ["POST /u?role=x&admin=1", "POST /u?role=x&_method=PUT"]),
+        ("POST /?actionName=get", "POST /?actionName=get&a=1", ["POST /?actionName=close"]),
+        ("POST /?id=1", "POST /?id=2", ["POST /?id=1&action_type=close", "POST /?id=1&methodname=close"]),
         ("POST /keys/7", "POST /keys/8", ["POST /keys/7?password=a"]),
         ("GET /x?_csrf=a", "GET /x?_csrf=b", ["GET /x?_csrf=a&delete=1", "GET /x?_csrf=a&action=hide"]),
     ],
@@ -65,6 +68,16 @@ def test_a_read_admits_only_the_field_names_that_were_seen():
     assert reason(taught, "POST /api", json={"limit": 5, "title": "b"}) == "no_rule"
     assert reason(taught, "POST /api?title=b", json={"limit": 5}) == "no_rule"
     assert reason(taught, "POST /api", body=b"\x00\x01", type="application/x-protobuf") != "taught"
+
+
+@pytest.mark.threat("stretched-shape")
+def test_only_a_path_named_like_a_read_also_admits_paging_and_its_own_criteria():
+    def reasons(line):
+        taught = [teach(Tier.READ, line, json={})]
+        return [reason(taught, line, json={name: {"id": 1}}) for name in ("limit", "orders", "order")]
+
+    assert reasons("POST /orders/count") == ["taught", "taught", "no_rule"]
+    assert "taught" not in reasons("POST /orders/rpc") + reasons("POST /orders/list?action=get")
 
 
 @pytest.mark.threat("stretched-shape")
@@ -116,7 +129,7 @@ def test_a_verb_or_sql_is_taught_for_one_run_and_so_many_times(line):
         teach(Tier.WRITE, line, always=True)
     taught = teach(Tier.WRITE, line)
     assert [reason([taught], line, used={taught: n}) for n in (taught.max - 1, taught.max)] == ["taught", "over_max"]
-    again = make_offer(policy(), request(line), {taught: taught.max}).rule(Tier.WRITE, max=3)
+    again = replace(make_offer(policy(), request(line), {taught: taught.max}).rule(Tier.WRITE), max=3)
     assert reason([taught, again], line, used={taught: taught.max}) == "taught"
 
 
@@ -208,7 +221,7 @@ def test_looking_around_offers_one_read_for_each_shape():
     socket = request("WS /events")
     seen = [request("GET /"), request("POST /runs/1/count"), request("POST /runs/2/count", form="a=1"), socket]
     count, events = offers_for(policy(), seen, messages={socket: [b'{"type": "auth", "token": "a"}', b"2"]})
-    assert (count.suggested, count.rule(Tier.READ).only_fields) == (Tier.READ, ("a",))
+    assert (count.suggested, count.rule(Tier.READ).only_fields) == (Tier.READ, ("a", "limit", "offset", "sort"))
     assert list(map(str, events.rule(Tier.READ).send)) == ["2", '{"type": "auth"*']
     assert make_offer(policy(), socket).why_not(Tier.READ)
 

@@ -68,6 +68,7 @@ class Page:
 @pytest.fixture
 async def page(sqlite_store, site, monkeypatch):
     monkeypatch.setattr(questions, "BURST_PAUSE", 0.02)
+    monkeypatch.setattr(questions, "READS_PAUSE", 0.02)
     s, person = site(), QueueApprover(sqlite_store, "a1", "agent", None, None, 600)
     rules = [{"match": f"POST {s}/items/13/note", "tier": "high"}]
     with runs.register(sqlite_store, "a1", "agent", None):
@@ -117,14 +118,35 @@ async def test_a_taught_read_covers_no_other_shape_field_or_tripwire(page, path,
 
 
 @pytest.mark.threat("taught-by-whom")
-async def test_a_request_that_joins_late_cannot_widen_the_rule(page):
-    first = page.post("/items/1/note", text="a")
-    shown = await page.question()
-    late = page.post("/items/2/note", text="a", also="b")
-    assert (await page.answer(AS_READ, count=2)).choices == shown.choices
+async def test_a_request_that_waits_unseen_cannot_widen_the_rule(page, monkeypatch):
+    burst_end = asyncio.Event()
+    monkeypatch.setattr(questions.Burst, "wait", lambda *_: burst_end.wait())
+    first, early = await page.hold("/items/1/note", text="a"), await page.hold("/items/2/note", text="a", also="b")
+    burst_end.set()
+    shown = await page.question(count=2)
+    late = page.post("/items/3/note", text="a", also="b")
+    assert (await page.answer(AS_READ, count=3)).choices == shown.choices
     assert await first == 200
-    assert (await page.answer(NO)).url.endswith("/items/2/note")
-    assert (await late, page.seen) == (403, ["/items/1/note"])
+    assert ("also", "b") in (await page.answer(NO, count=2)).fields
+    assert (await early, await late, page.seen) == (403, 403, ["/items/1/note"])
+
+
+async def test_a_burst_lasts_while_the_page_sends_but_not_for_ever(monkeypatch):
+    clock = SimpleNamespace(now=0)
+
+    async def send_until(end):
+        async def sleep(seconds):
+            clock.now += min(seconds, 0.5)
+            if clock.now <= end:
+                burst.extend()
+
+        clock.now, burst = 0, questions.Burst()
+        monkeypatch.setattr(questions, "asyncio", SimpleNamespace(sleep=sleep))
+        await burst.wait(1)
+        return clock.now
+
+    monkeypatch.setattr(questions, "time", SimpleNamespace(monotonic=lambda: clock.now))
+    assert [await send_until(end) for end in (0, 2, 60)] == [1, 3, 5]
 
 
 @pytest.mark.threat("taught-by-whom")
