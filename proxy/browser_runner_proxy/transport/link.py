@@ -30,6 +30,9 @@ def new_context(*, strict: bool) -> Context:
     return context
 
 
+type _Wait = Callable[[], Awaitable[None]]
+
+
 class Flush(events.Event):
     """Asks a layer that gathers its output to release it."""
 
@@ -90,7 +93,7 @@ class Link:
         """What someone waits for in `until` may have come true."""
         self._changed.set()
 
-    async def run(self, received: bytes, step: int, before_step: Callable[[], Awaitable[None]]) -> None:
+    async def run(self, received: bytes, step: int, before_step: _Wait, before_end: _Wait | None = None) -> None:
         """Read until either side closes, `step` bytes at a time. `before_step` holds the peer back, or raises."""
         try:
             while not self.closed and (data := received or await self._stream.read(READ_SIZE)):
@@ -99,6 +102,8 @@ class Link:
                     await before_step()
                     self.feed(events.DataReceived(self._peer, data[start : start + step]))
                     self.notify()
+            if before_end:
+                await before_end()
             self._peer.state &= ~ConnectionState.CAN_READ
             self.feed(events.ConnectionClosed(self._peer))
         finally:

@@ -47,7 +47,7 @@ class SandboxConnection:
         """Serve until the connection closes. Raises Malformed if the client's framing was the cause."""
         try:
             self.link.feed(events.Start())
-            await self.link.run(received, _STEP, self._before_step)
+            await self.link.run(received, _STEP, self._before_step, self._let_requests_be_judged)
         finally:
             for client in list(self.clients.values()):
                 client.leave()
@@ -64,6 +64,12 @@ class SandboxConnection:
         if isinstance(self.protocol, SandboxHttp2):
             await self.link.drain()
         await self._throttle.wait()
+
+    async def _let_requests_be_judged(self) -> None:
+        """The connection's end cancels its tasks. Those that have only just been made get their turn first."""
+        if self.clients:
+            await asyncio.sleep(0)
+            await self._throttle.wait()
 
     def _on_event(self, event: http.HttpEvent) -> None:
         if isinstance(event, http.RequestHeaders):

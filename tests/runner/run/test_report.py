@@ -1,4 +1,5 @@
 import asyncio
+from unittest.mock import AsyncMock, Mock
 
 import httpx
 import pytest
@@ -8,6 +9,7 @@ from browser_runner_proxy.gate.flow import Stage
 from browser_runner_proxy.interfaces import Problem
 from browser_runner_proxy.policy.model import Policy
 from browser_runner_proxy.policy.sites import Site
+from browser_runner_proxy.transport import limits
 from tests.support.gate import ScriptedPerson, eventually, live_gate, login_for
 from tests.support.site import Response
 
@@ -111,14 +113,16 @@ async def test_a_write_whose_page_leaves_before_it_is_judged_is_a_refused_write(
     assert s.requests == [] or declared == sent
 
 
-async def test_an_allowed_write_goes_although_its_page_leaves_before_the_site_is_reached(site):
-    s = site()
+@pytest.mark.parametrize("turn", [60, 1e-9], ids=["idle", "busy"])
+async def test_an_allowed_write_goes_although_its_page_leaves_before_the_site_is_reached(site, monkeypatch, turn):
+    monkeypatch.setattr(limits, "_TURN", turn)
+    s, stages = site(), []
     async with live_gate(s, rule=[{"match": f"POST {s}/note", "tier": "write"}]) as gate:
-        _, writer = await gate.open()
-        stages = asyncio.Queue()
-        gate.gate.watchers += [(report := Report(Policy())).watch, lambda flow: stages.put_nowait(flow.stage)]
-        writer.write(f"POST {s.url('/note')} HTTP/1.1\r\nHost: {s.name}\r\nContent-Length: 0\r\n\r\n".encode())
-        writer.close()
-        while await stages.get() is not Stage.DONE:
-            pass
+        gate.gate.watchers += [(report := Report(Policy())).watch, lambda flow: stages.append(flow.stage)]
+        # One read of the pipe can bring both a request and the end of its connection.
+        reader = asyncio.StreamReader()
+        reader.feed_data(f"POST {s.url('/note')} HTTP/1.1\r\nHost: {s.name}\r\nContent-Length: 0\r\n\r\n".encode())
+        reader.feed_eof()
+        await gate.proxy.serve(Mock(read=reader.read, drain=AsyncMock()))
+        await eventually(lambda: Stage.DONE in stages)
     assert (len(s.seen("/note")), report.outcome) == (1, "ok")
