@@ -32,7 +32,10 @@ async def test_bodies_pass_both_ways(site, ca_file, kind, client_http2):
     async with live_gate(s, ca_file=ca_file, rule=rule) as gate, gate.client(client_http2) as client:
         down = await client.get(s.url("/down"))
         assert (down.content, down.http_version) == (blob, "HTTP/2" if client_http2 else "HTTP/1.1")
-        assert (await client.put(s.url("/up"), content=blob)).text == hashlib.sha256(blob).hexdigest()
+        # A body with no type is also read as a form. That is slow, so only one case goes without.
+        typed = {"content-type": "application/octet-stream"} if kind else {}
+        up = await client.put(s.url("/up"), content=blob, headers=typed)
+        assert up.text == hashlib.sha256(blob).hexdigest()
         assert (await client.head(s.url("/down"))).content == b""
         assert (await client.get(s.url("/empty"))).status_code == 204
         assert (await client.get(s.url("/echo?a=%2F"))).json()["target"] == "/echo?a=%2F"
