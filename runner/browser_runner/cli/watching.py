@@ -34,6 +34,7 @@ from browser_runner_proxy.secrets.login import Login
 
 _OUTPUT_KEPT = 64 * 1024
 _LINES_SHOWN = 20
+_OUT_OF_REACH = ("nobody_to_ask", "site_not_allowed", "private_address")
 _SECRET = re.compile("pass|secret|token|key|seed", re.IGNORECASE)
 
 
@@ -91,31 +92,17 @@ async def sign_in_by_script(
                 )
                 await SignIn(wanted, found.keep).finish_for_script(browser)
     if found.login is None and run.result.outcome == SignInNeeded.outcome:
-        said = _without(credentials.values(), output.decode(errors="replace")).splitlines()[
-            1 if len(output) == _OUTPUT_KEPT else 0 :
-        ]
-        refused = [
-            f"It was refused at {site}. If the sign-in needs that site, add --via {site}."
-            for site in _refused_sites(run.result)
-        ]
-        failure = f"{script.name} did not sign in, so nothing was stored: {run.result.problem}."
-        raise SignInNeeded("\n".join([failure, *said[-_LINES_SHOWN:], *refused]))
+        raise _script_failure(script, run.result, output, credentials.values())
     login, report = found.take(run.result)
-    if any(
-        len(value) > 3 and value in " ".join(script.command)
-        for key, value in credentials.items()
-        if _SECRET.search(key)
-    ):
+    secrets = [value for key, value in credentials.items() if _SECRET.search(key) and len(value) > 3]
+    if any(secret in " ".join(script.command) for secret in secrets):
         report.warnings.append(
             "A credential is part of the command's own text, which is stored. Read it from elsewhere."
         )
     assert plan.login.traffic
     origins = dict.fromkeys(str(each.request.origin) for each in plan.login.traffic.recorded)
-    return (
-        login,
-        report,
-        replace(script, sites=tuple(map(str, run.facts.current().sign_in_sites)), origins=tuple(origins)),
-    )
+    sites = map(str, run.facts.current().sign_in_sites)
+    return login, report, replace(script, sites=tuple(sites), origins=tuple(origins))
 
 
 async def teach_through_view(name: str, store: Store, reach: RunSpec, port: int) -> list[Observation]:
@@ -164,14 +151,15 @@ def _as_error(result: Result, if_stopped: str) -> RunnerError:
     return (SignInNeeded if result.outcome == SignInNeeded.outcome else RunnerError)(result.problem)
 
 
-def _refused_sites(result: Result) -> list[str]:
-    return sorted(
-        {
-            each["site"]
-            for each in result.problems
-            if each["kind"] in ("nobody_to_ask", "site_not_allowed", "private_address") and each["site"]
-        }
-    )
+def _script_failure(script: SignInScript, result: Result, output: bytearray, secrets: Iterable[str]) -> SignInNeeded:
+    """An error with the end of the script's output, and the sites that it could not reach."""
+    said = _without(secrets, output.decode(errors="replace")).splitlines()
+    if len(output) == _OUTPUT_KEPT:
+        del said[:1]  # It was cut, perhaps in the middle of a secret.
+    refused = {each["site"] for each in result.problems if each["kind"] in _OUT_OF_REACH and each["site"]}
+    hints = [f"It was refused at {site}. If the sign-in needs that site, add --via {site}." for site in sorted(refused)]
+    failure = f"{script.name} did not sign in, so nothing was stored: {result.problem}."
+    return SignInNeeded("\n".join([failure, *said[-_LINES_SHOWN:], *hints]))
 
 
 def _without(secrets: Iterable[str], text: str) -> str:

@@ -63,5 +63,6 @@ def test_a_request_for_no_browser_starts_none(service):
     assert "?browser=UUID" in service.client.post("/mcp?policy=plain", json=call).text
     assert "random characters" in service.client.post("/mcp?policy=plain&browser=default", json=call).text
     assert service.client.post("/mcp", json=call, headers={"mcp-session-id": "guess"}).status_code == 404
+    assert "has no job" in service.client.post("/mcp?policy=plain&parallel=2", json=call).text
     wider = service.client.post("/mcp?policy=plain&allow=other.test", json=call | {"method": "initialize"})
     assert "can only narrow" in wider.text
