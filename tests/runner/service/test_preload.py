@@ -10,13 +10,14 @@ from tests.support.waiting import wait_until
 
 START_PAGE = """<script src="/app.js"></script><script>
     localStorage.left = sessionStorage.left = "behind"; document.cookie = "left=behind";
+    name = "left"; if (opener) opener.name = "reached";
     fetch("/save", {method: "POST"})
 </script>"""
 JOB = """
 import sys
 
 def run(page):
-    was_at = page.url
+    was_at = page.evaluate("[location.href, history.length, name]")
     page.goto(sys.argv[1])
     stored = page.evaluate("[document.cookie, {...localStorage}, sessionStorage.length]")
     return [was_at, len(page.context.pages), stored]
@@ -50,7 +51,7 @@ def test_a_waiting_sandbox_reads_its_start_page_and_keeps_only_the_cache(runner,
         def loads(**narrowing):
             """How often the job's own browser asks for the script."""
             events = service.run(JOB, args=[app.url("/other")], **narrowing)
-            assert events.value == ["about:blank", 1, ["", {"theme": "dark"}, 0]]
+            assert events.value == [["about:blank", 1, ""], 1, ["", {"theme": "dark"}, 0]]
             return sum(event["resource"] == "/app.js" for event in events.audit)
 
         assert loads(allow=[app.name]) == 1

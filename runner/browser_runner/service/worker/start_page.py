@@ -1,6 +1,6 @@
-"""Loading a policy's start page in a waiting sandbox, so that a job finds the app's files in the browser's cache.
+"""Loading a policy's start page in a waiting sandbox, so that a job finds the app's files loaded and compiled.
 
-That is a run of its own, with its own audit log. Afterwards the browser is as it was, but for that cache.
+That is a run of its own, with its own audit log. Afterwards the browser is as it was, but for its caches.
 """
 
 import asyncio
@@ -29,6 +29,7 @@ from browser_runner_proxy.transport.streams import first_of
 _TIME_TO_LOAD = 20.0
 _TIME_TO_RESET = 20.0
 _QUIET = 1.0
+_LOOK_AGAIN = 0.02
 
 
 async def load_start_page(
@@ -50,8 +51,12 @@ async def load_start_page(
         last_request = time.monotonic()
 
     async def load(devtools: Devtools) -> None:
-        # In a tab of its own, so that the job's has no history and no sessionStorage.
-        await devtools.call("Page.navigate", await _new_tab(devtools), url=url)
+        # The job's tab keeps no history and no sessionStorage. A tab that it opens shares its process, and so leaves
+        # the app's compiled scripts and parsed styles there.
+        await _evaluate(devtools, own, "void (open().opener = null)")
+        while not (opened := await _tabs(devtools) - {own}):
+            await asyncio.sleep(_LOOK_AGAIN)
+        await devtools.call("Page.navigate", await _attach(devtools, opened.pop()), url=url)
         while time.monotonic() - last_request < _QUIET:
             await asyncio.sleep(_QUIET / 4)
 
@@ -60,7 +65,7 @@ async def load_start_page(
             await asyncio.wait_for(is_needed.wait(), _TIME_TO_LOAD)
 
     async with _connected(pending.opened) as devtools:
-        own = await _tabs(devtools)
+        [own] = await _tabs(devtools)
         async with start_run(plan, store, pending=replace(pending, run_id=new_id())) as run:
             await run.open()
             origins |= {stored["origin"] for stored in run.injectors.storage_state()["origins"]}
@@ -93,14 +98,16 @@ def _plan(offer: OfferedPolicy, store: Store) -> tuple[Plan, str]:
     return reads_only, start_url(login)
 
 
-async def _reset(devtools: Devtools, own_tabs: set[str], origins: set[str]) -> None:
+async def _reset(devtools: Devtools, own_tab: str, origins: set[str]) -> None:
     """Close the page, and delete the cookies and the storage, whose stand-ins were that run's."""
-    await _close_tabs(devtools, but=own_tabs)
-    tab = await _new_tab(devtools)
+    await _close_tabs(devtools, but=own_tab)
+    tab = await _attach(devtools, (await devtools.call("Target.createTarget", url="about:blank")).get("targetId"))
     for origin in origins:
         await devtools.call("Storage.clearDataForOrigin", tab, origin=origin, storageTypes="all")
     await devtools.call("Network.clearBrowserCookies", tab)
-    await _close_tabs(devtools, but=own_tabs)
+    await _close_tabs(devtools, but=own_tab)
+    if await _evaluate(devtools, own_tab, "location.href") != "about:blank":
+        raise SandboxLost("The start page took the job's tab down with it.")
 
 
 @asynccontextmanager
@@ -119,14 +126,17 @@ async def _tabs(devtools: Devtools) -> set[str]:
     return {target["targetId"] for target in targets if target["type"] == "page"}
 
 
-async def _new_tab(devtools: Devtools) -> str:
-    """Returns its session."""
-    target = (await devtools.call("Target.createTarget", url="about:blank")).get("targetId")
-    return str((await devtools.call("Target.attachToTarget", targetId=target, flatten=True)).get("sessionId"))
+async def _attach(devtools: Devtools, tab: object) -> str:
+    return str((await devtools.call("Target.attachToTarget", targetId=tab, flatten=True)).get("sessionId"))
 
 
-async def _close_tabs(devtools: Devtools, but: set[str]) -> None:
-    while others := await _tabs(devtools) - but:
+async def _evaluate(devtools: Devtools, tab: str, script: str) -> object:
+    reply = await devtools.call("Runtime.evaluate", await _attach(devtools, tab), expression=script)
+    return reply.get("result", {}).get("value")
+
+
+async def _close_tabs(devtools: Devtools, but: str) -> None:
+    while others := await _tabs(devtools) - {but}:
         for target in others:
             await devtools.call("Target.closeTarget", targetId=target)
-        await asyncio.sleep(0.02)
+        await asyncio.sleep(_LOOK_AGAIN)
