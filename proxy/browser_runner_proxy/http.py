@@ -50,8 +50,7 @@ class Headers:
 
     def get(self, name: str) -> str | None:
         """The field's values, joined as RFC 9110 joins repeated fields."""
-        values = self.get_all(name)
-        return ", ".join(values) if values else None
+        return ", ".join(self.get_all(name)) if name.lower() in self._names else None
 
     def without(self, *names: str) -> "Headers":
         dropped = {name.lower() for name in names}

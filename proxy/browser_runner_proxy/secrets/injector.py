@@ -91,8 +91,9 @@ class CredentialInjector:
 
     def inspect(self, request: HttpRequest) -> None:
         """Report a request's misplaced stand-ins and unshielded credentials. Call it once, whatever is decided."""
-        if self._secrets.policy.allows(request.origin) and not self._broker.recognise(request):
-            self._misplaced.report(request)
+        with self._secrets.store:
+            if self._secrets.policy.allows(request.origin) and not self._broker.recognise(request):
+                self._misplaced.report(request)
 
     @property
     def new_places(self) -> list[Place]:
@@ -128,12 +129,12 @@ class CredentialInjector:
 
         For a page, the answer has as much of its body as has come.
         """
-        sign_in = self._sign_in
         if isinstance(exchange, ShieldedExchange):
             self._visits.answered(exchange.visit, answer)
             sign_in = exchange.sent.sign_in
             has_ended = await self._sign_out.has_ended(exchange.visit, exchange.sent, answer)
         else:
+            sign_in = self._sign_in
             is_refused = exchange.reply is not None and answer.status >= HTTPStatus.BAD_REQUEST
             has_ended = is_refused and self._broker.failed_sign_in == sign_in
         if has_ended:

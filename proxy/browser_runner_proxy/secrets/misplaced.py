@@ -60,8 +60,7 @@ class Misplaced:
                     self._notices.unknown_endpoint(request, name, url)
                 else:
                     self._notices.misplaced(request, name, where, can_learn=name in learnable)
-        if secrets.takes_login(request.origin):
-            readable = secrets.token_jar.stored().readable
+        if secrets.takes_login(request.origin) and (readable := secrets.token_jar.stored().readable):
             for spot in header_spots(request, lambda text: len(text) >= 8 and text in readable):
                 if spot.is_usual and (value := readable[spot.text]).why not in (Why.READABLE, Why.ANTI_CSRF):
                     self._notices.readable_credential(request.origin, value.name, spot.place.field)

@@ -74,7 +74,8 @@ class RunSecrets:
 
     @property
     def login(self) -> Login:
-        return self.store.read().login
+        """As of the last read of the store, which each request makes as it arrives, is sent and is answered."""
+        return self.store.latest.login
 
     def takes_login(self, origin: Origin) -> bool:
         return self.login.covers(origin) and self._may_carry_secrets(origin)
@@ -126,6 +127,9 @@ class RunSecrets:
         has_cookie = any(role_of(cookie.name) == REFRESH for cookie in self.login.cookies)
         return has_cookie or (has_endpoint and (has_token or bool(self.login.cookies)))
 
+    def _has_tokens(self) -> bool:
+        return bool(self.token_jar.grants() or self.own_token_jar.grants())
+
     def is_stand_in(self, text: str) -> bool:
         return bool(self.token_jar.slot_of(text) or self.own_token_jar.slot_of(text))
 
@@ -147,27 +151,29 @@ class RunSecrets:
             spot.place_for(name) in self.login.learned.places for name in token.jar.names(token.slot)
         ):
             return token
-        is_library_place = spot.place_for(ANY_ACCESS_TOKEN) in library_places(self.store.read().issuers)
+        is_library_place = spot.place_for(ANY_ACCESS_TOKEN) in library_places(self.store.latest.issuers)
         return token if is_library_place and token.slot.role.startswith(("access", "id")) else None
 
     def is_library_call(self, request: HttpRequest) -> bool:
         """Whether the request is a library's call that asks who is signed in, with the token as its only field."""
-        if not any(request.url.startswith(p.origin + p.path) for p in library_places(self.store.read().issuers)):
+        if not any(request.url.startswith(p.origin + p.path) for p in library_places(self.store.latest.issuers)):
             return False
         places = [spot.place_for(ANY_ACCESS_TOKEN) for spot, _ in self.with_tokens(request)[1]]
         others = [name for name, _ in fields_of(request) or () if name != "key"]
-        return len(others) == 1 and not set(places).isdisjoint(library_places(self.store.read().issuers))
+        return len(others) == 1 and not set(places).isdisjoint(library_places(self.store.latest.issuers))
 
     def with_tokens(
         self, request: HttpRequest, text_for: Callable[[Token], str] = lambda token: token.value
     ) -> tuple[HttpRequest, list[tuple[Spot, Token]]]:
         """The request with a token for each stand-in that is in one of its places, and those spots."""
+        if not self._has_tokens():
+            return request, []
         origin, placed = request.origin, []
         for spot in list(header_spots(request, self.is_stand_in)):
             if token := self.token_for(spot, origin):
                 request = spot.filled(request, text_for(token))
                 placed.append((spot, token))
-        places = (*self.login.learned.places, *library_places(self.store.read().issuers))
+        places = (*self.login.learned.places, *library_places(self.store.latest.issuers))
         for _ in range(_MAX_FIELDS if any(place.path == request.path for place in places) else 0):
             spots = field_spots(request, self.is_stand_in)
             if not (found := next(((s, t) for s in spots if (t := self.token_for(s, origin))), None)):
@@ -230,7 +236,7 @@ class RunSecrets:
 
     def swap_cookies(self, request: HttpRequest, *, has_token: bool = False) -> CookieSwap:
         origin, rewritten = request.origin, {}
-        if self.token_jar.grants() or self.own_token_jar.grants():
+        if self._has_tokens():
             pairs, stored = parse_cookies(request.headers), self._fitting(request)
             rewritten = rewritten_cookies(
                 pairs, stored, self.jar, self.own_jar, lambda text: self.resolve(text, origin)

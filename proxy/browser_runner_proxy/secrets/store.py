@@ -186,30 +186,31 @@ class PinningStore:
     """Saves reads of the vault: within `with store:`, `read` gives what was read on entering, or updated since.
 
     Never await inside the block. Changes by other runs then simply count as having come just after it.
-    `check` always asks the store itself.
+    `check` always asks the store itself. `latest` never does: it is what the last read or update gave.
     """
 
     def __init__(self, store: LoginStore) -> None:
         self._store = store
-        self._snapshot: Snapshot | None = None
+        self._is_pinned = False
+        self.latest = store.read()
 
     def __enter__(self) -> None:
-        self._snapshot = self._store.read()
+        self.latest, self._is_pinned = self._store.read(), True
 
     def __exit__(self, *_: object) -> None:
-        self._snapshot = None
+        self._is_pinned = False
 
     def check(self) -> None:
         self._store.check()
 
     def read(self) -> Snapshot:
-        return self._snapshot or self._store.read()
+        if not self._is_pinned:
+            self.latest = self._store.read()
+        return self.latest
 
     def update(self, change: Callable[[Snapshot], Snapshot]) -> Snapshot:
-        changed = self._store.update(change)
-        if self._snapshot:
-            self._snapshot = changed
-        return changed
+        self.latest = self._store.update(change)
+        return self.latest
 
     def refresh_lock(self) -> AbstractAsyncContextManager[object]:
         return self._store.refresh_lock()

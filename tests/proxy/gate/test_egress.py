@@ -4,7 +4,8 @@ import pytest
 
 from browser_runner_proxy.http import HttpRequest
 from browser_runner_proxy.policy.sites import parse_url
-from tests.support.gate import eventually, live_gate, resolve_as
+from browser_runner_proxy.secrets.store import MemoryLoginStore
+from tests.support.gate import eventually, live_gate, login_for, resolve_as
 
 pytestmark = pytest.mark.anyio
 
@@ -68,3 +69,14 @@ async def test_own_request_that_gets_no_answer_is_logged_as_failed(raw_site):
         ("gate.refresh", None),
         ("request.failed", True),
     ]
+
+
+async def test_a_request_reads_its_login_only_a_few_times(site, monkeypatch):
+    """Each read is a query, and with PostgreSQL a round trip."""
+    s, readers, read = site(), [], MemoryLoginStore.read
+    monkeypatch.setattr(MemoryLoginStore, "read", lambda store: (readers.append(store), read(store))[1])
+    async with live_gate(s, login=login_for(s, "Zq8vK2mXw9Lr4Tn7Bc5Hd3Jf")) as gate, gate.client() as client:
+        vault, cookie = readers[0], gate.cookie
+        readers.clear()
+        assert (await client.get(s.url(), headers=cookie)).status_code == 200
+    assert 2 <= readers.count(vault) <= 6

@@ -250,7 +250,7 @@ class Broker:
         """Whether the answer to a request that is no refresh may hold new tokens."""
         if (known := self._endpoint(http)) and known.refreshes:
             return True
-        if find_alike(self._secrets.store.read().token_endpoints, http):
+        if find_alike(self._secrets.store.latest.token_endpoints, http):
             return not _NO_TOKENS.match(headers.get("content-type") or "")
         may_ask = b"grant_type" in http.body or "grant_type" in http.query
         return bool(may_ask and (request := TokenRequest.parse(http)) and request.grant_type)
@@ -258,7 +258,7 @@ class Broker:
     def capture(self, http: HttpRequest, body: bytes) -> bytes:
         """Keep a new grant for this run alone, and return the body with stand-ins in it."""
         known, token_jar = self._endpoint(http), self._secrets.own_token_jar
-        alike = find_alike(self._secrets.store.read().token_endpoints, http)
+        alike = find_alike(self._secrets.store.latest.token_endpoints, http)
         endpoint = known or next(iter(alike), None) or TokenEndpoint(f"{http.origin}{http.path}")
         # The less is known of a reply, the more of it is left as it is: the URL may be a whole API's.
         takes: Takes = "all" if endpoint.refreshes and (known or not alike) else "credentials" if known else "tokens"
