@@ -18,7 +18,6 @@ from browser_runner_guest.protocol import layout
 
 _PR_SET_DUMPABLE = 4
 _FIRST_PRIVATE_FD = 10  # Above all that a child is given, so that placing one descriptor never overwrites another.
-_BOOT_WAIT = 120
 
 # Each holds this process's ends of a child's pipes.
 Child = namedtuple("Child", "pid stdin stdout stderr")
@@ -43,7 +42,8 @@ def read_config(pipe_in: int) -> dict:  # type: ignore[type-arg]  # typing is sl
     def read(size: int) -> bytes:
         data = b""
         while len(data) < size:
-            more = os.read(pipe_in, size - len(data)) if select.select([pipe_in], [], [], _BOOT_WAIT)[0] else b""
+            is_readable = select.select([pipe_in], [], [], layout.BOOT_WAIT)[0]
+            more = os.read(pipe_in, size - len(data)) if is_readable else b""
             if not more:
                 sys.exit("the runner went away")
             data += more

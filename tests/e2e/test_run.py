@@ -2,11 +2,13 @@
 
 import json
 import signal
+import socket
 
 import pytest
 
 from tests.support.clock import STARTS_ON_SIGUSR1
-from tests.support.containers import assert_no_container, containers_of
+from tests.support.containers import assert_no_container, containers_made_by, containers_of
+from tests.support.state import storage_state
 from tests.support.waiting import wait_until
 
 WAITS = """
@@ -148,3 +150,24 @@ def test_a_run_that_cannot_start_leaves_no_earlier_result(run_job, tmp_path):
     run_job("def run(page): pass", "--session", "work", "--result", "result.json").check(4)
     expected = {"run_id": None, "outcome": "signed_out", "job_exit": None, "value": None, "problems": []}
     assert json.loads((tmp_path / "result.json").read_text()) == expected
+
+
+@pytest.mark.docker
+def test_bad_input_does_not_wait_for_an_engine_that_is_silent(run_job, tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        env = {"DOCKER_HOST": f"tcp://127.0.0.1:{silent.getsockname()[1]}"}
+        assert "no PEM" in run_job("def run(page): pass", "--ca-file", __file__, env=env, timeout=40).check(2).stderr
+
+
+@pytest.mark.docker
+@pytest.mark.parametrize(("ending", "exit_code"), [("}", 2), ("", 0)])
+def test_input_that_comes_late_is_still_checked_before_anything_runs(runner, site, ending, exit_code):
+    app = site()
+    runner.patch("from browser_runner_guest.protocol import layout; layout.BOOT_WAIT = 0")
+    process = runner.start_job(f"def run(page): page.goto({app.url()!r})", "--allow", app, "--state", "-")
+    wait_until(lambda: containers_made_by(process.pid), 60, interval=0.1)
+    process.send(json.dumps(storage_state(app, {"sid": "Zq8vK2mXw9Lr4Tn7"})) + ending)
+    process.close_input()
+    process.wait().check(exit_code)
+    assert bool(app.connections) == (exit_code == 0)
+    assert containers_made_by(process.pid) == []

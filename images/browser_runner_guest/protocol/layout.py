@@ -4,6 +4,7 @@
 PIPE_VERSION = 3
 PIPE_LABEL = "browser-runner.pipe"  # Also named in the Dockerfile.
 
+BOOT_WAIT = 120.0  # For the host's first message.
 HEARTBEAT_INTERVAL = 2.0
 HEARTBEAT_LIMIT = 30.0  # The silence that ends a sandbox which has no deadline.
 

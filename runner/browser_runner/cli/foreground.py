@@ -10,6 +10,7 @@ from browser_runner.approvals.display import waiting_notice
 from browser_runner.approvals.prompt import TerminalPrompt
 from browser_runner.approvals.queue import Question
 from browser_runner.errors import RunnerError, Stopped
+from browser_runner.run.pending import PendingSandbox
 from browser_runner.run.plan import Plan
 from browser_runner.run.result import Result
 from browser_runner.run.start import start_run
@@ -63,11 +64,13 @@ class _Screen:
             await self.say(result.summary)
 
 
-async def run_in_foreground(plan: Plan, store: Store, *, watch: bool, on_started: Callable[[], None]) -> int:
+async def run_in_foreground(
+    plan: Plan, store: Store, pending: PendingSandbox | None, *, watch: bool, on_started: Callable[[], None]
+) -> int:
     """Run the plan's job, and return the exit code. `on_started` is called once the slow imports are done."""
     screen = _Screen(asks=plan.approvals == "ask")
     clients = [screen.prompt or screen.announce]
-    async with AsyncExitStack() as outlasting, start_run(plan, store, clients=clients) as run:
+    async with AsyncExitStack() as outlasting, start_run(plan, store, clients=clients, pending=pending) as run:
         on_started()
         on_stop_signal(run.stop)
         if watch:

@@ -1,6 +1,7 @@
 """`runner run`."""
 
 import sys
+import time
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -12,8 +13,10 @@ from browser_runner.cli.startup import starting_up
 from browser_runner.client.server import find_server
 from browser_runner.errors import InputError
 from browser_runner.run.result import failure_as_result
+from browser_runner.sandbox.emulation import choose_emulation
 from browser_runner.sandbox.job import Job, read_items
 from browser_runner.settings import Settings, load_settings
+from browser_runner_guest.protocol import layout
 
 
 class _RunCommand(click.Command):
@@ -85,14 +88,24 @@ def _run_here(job: Job, options: dict[str, Any], settings: Settings, *, watch: b
         start_up.enter_context(failure_as_result(options["result"]))
         import asyncio
 
+        from browser_runner.run.pending import create_sandbox
+
+        # The engine makes the empty container while the rest is imported and the input is checked.
+        spec, began = spec_from(options, job=job), time.monotonic()
+        emulation = choose_emulation(spec.timezone, spec.locale, spec.device, spec.env)
+        pending = create_sandbox(settings, spec.image, job, harness=True, emulation=emulation)
+        cleanup.enter_context(pending)
+
         from browser_runner.cli.foreground import run_in_foreground
         from browser_runner.run.plan import Caller, make_plan
         from browser_runner.store.database import Store
 
         store = cleanup.enter_context(Store.open(settings))
-        plan = make_plan(spec_from(options, job=job), store, caller=Caller.WATCHED_COMMAND if watch else Caller.COMMAND)
+        plan = make_plan(spec, store, caller=Caller.WATCHED_COMMAND if watch else Caller.COMMAND)
         show_warnings(plan)
-        return asyncio.run(run_in_foreground(plan, store, watch=watch, on_started=start_up.close))
+        # A keyring or a piped login can keep the plan waiting for longer than the guest waits.
+        usable = pending if time.monotonic() - began < layout.BOOT_WAIT / 2 else None
+        return asyncio.run(run_in_foreground(plan, store, usable, watch=watch, on_started=start_up.close))
 
 
 def _read_job(words: tuple[str, ...], *, is_command: bool, trace: bool) -> Job:

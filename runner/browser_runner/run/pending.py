@@ -1,6 +1,8 @@
 """A sandbox that is starting, with no secret and no policy yet."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache, partial
 from typing import TYPE_CHECKING, Self
 
 from browser_runner.errors import InputError
@@ -21,7 +23,8 @@ if TYPE_CHECKING:
 class PendingSandbox:
     run_id: str
     launch: Launch
-    authority: "Authority"
+    # Makes the run's CA and gives it to the guest, which starts nothing until then. Each call returns the same one.
+    boot: Callable[[], "Authority"]
     # Set by a pool, which has connected to the sandbox to warm it, and which removes it.
     opened: "Sandbox | None" = None
     has_job_packages: bool = False
@@ -45,6 +48,19 @@ def prestart_sandbox(
     settings: Settings, image: str | None, job: Job | None, *, harness: bool, emulation: Emulation | None = None
 ) -> PendingSandbox:
     """Start a container in the background, with no credentials or policy. Pass it to `start_run`, or close it."""
+    pending = create_sandbox(settings, image, job, harness=harness, emulation=emulation)
+    try:
+        pending.boot()
+    except BaseException:
+        pending.launch.discard()
+        raise
+    return pending
+
+
+def create_sandbox(
+    settings: Settings, image: str | None, job: Job | None, *, harness: bool, emulation: Emulation | None
+) -> PendingSandbox:
+    """Like `prestart_sandbox`, but no browser starts and no image is built until `boot` is called."""
     run_id = new_id()
     form = job.form if job else Form.SYNC  # With the job still unknown, the commonest.
     warmed = form if harness and form in (Form.SYNC, Form.ASYNC) else None
@@ -52,12 +68,12 @@ def prestart_sandbox(
     packages = job.packages if job and can_add_packages else None
     spec = SandboxSpec(run_id, image, warmed, emulation or choose_emulation(), packages)
     launch = open_engine(settings).launch(spec)
-    try:
-        from browser_runner_proxy.transport.authority import Authority
+    return PendingSandbox(run_id, launch, cache(partial(_boot, launch)), has_job_packages=packages is not None)
 
-        authority = Authority()
-        launch.trust(authority.pem, authority.spki)
-    except BaseException:
-        launch.discard()
-        raise
-    return PendingSandbox(run_id, launch, authority, has_job_packages=packages is not None)
+
+def _boot(launch: Launch) -> "Authority":
+    from browser_runner_proxy.transport.authority import Authority
+
+    authority = Authority()
+    launch.trust(authority.pem, authority.spki)
+    return authority

@@ -133,7 +133,7 @@ class Run:
             logins=logins,
             person=self.person,
             facts=self.facts,
-            authority=self._pending.authority,
+            authority=self._pending.boot(),
             make_waiter=lambda login, is_signed_in: SignInWaiter(self, login, is_signed_in, self._sign_in_by_script),
             stack=stack,
         )

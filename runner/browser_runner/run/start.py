@@ -8,7 +8,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from browser_runner.approvals.approver import Client
-from browser_runner.run.pending import PendingSandbox, prestart_sandbox
+from browser_runner.run.pending import PendingSandbox, create_sandbox
 from browser_runner.run.plan import Plan
 from browser_runner.run.shielding import shielded
 from browser_runner.store.database import Store
@@ -44,11 +44,12 @@ async def start_run(
 
     def prepare() -> PendingSandbox:
         job = plan.spec.job
-        sandbox = pending or prestart_sandbox(
+        sandbox = pending or create_sandbox(
             store.settings, plan.spec.image, job, harness=job is not None, emulation=plan.emulation
         )
         if sandbox.opened is None:
             cleanup.enter_context(sandbox)
+        sandbox.boot()
         import_module("browser_runner.run.run")
         _ = store.keys  # A keyring can take seconds to answer.
         return sandbox

@@ -69,10 +69,13 @@ class BaseLaunch:
         with suppress(InvalidStateError):
             self._authority.set_result(authority)
 
-    def _boot_config(self) -> bytes:
-        """Waits for the CA."""
+    def _wait_for_authority(self) -> tuple[str, str]:
         if (authority := self._authority.result()) is None:
             raise Discarded
+        return authority
+
+    def _boot_config(self) -> bytes:
+        authority = self._wait_for_authority()
         return encode(
             {
                 "version": layout.PIPE_VERSION,

@@ -109,6 +109,7 @@ class DockerLaunch(BaseLaunch):
     def _launch(self) -> None:
         try:
             with explained():
+                _ = self._engine.api  # Not under the lock: an engine that does not answer must not hold up `discard`.
                 sock = self._start_with_image()
                 sock.sendall(self._boot_config())
         except Exception as error:
@@ -121,12 +122,11 @@ class DockerLaunch(BaseLaunch):
     def _start_with_image(self) -> socket.socket:
         if custom := self._spec.image or self._engine.settings.image:
             return self._start(*image.check_custom(self._engine.api, custom))
-        if self._spec.packages:
-            return self._start(self._engine.build_image(packages=self._spec.packages), [])
-        try:
-            return self._start(recipe.image_name(), [])
-        except NotFound:
-            return self._start(self._engine.build_image(), [])
+        if not self._spec.packages:
+            with suppress(NotFound):
+                return self._start(recipe.image_name(), [])
+        self._wait_for_authority()  # A run whose input turns out to be wrong builds nothing.
+        return self._start(self._engine.build_image(packages=self._spec.packages), [])
 
     def _start(self, image_name: str, volumes: list[str]) -> socket.socket:
         engine = self._engine
