@@ -27,6 +27,8 @@ _CONTEXT = 3 * _MAX_KEY
 # A string member of a JSON object, or the start of one at the end of the data.
 _VALUE = rb"[\w.~+/=|:!*$%\\-]"
 _MEMBER = re.compile(rb'"\s{,32}+:\s{,32}+"(%s{16,16384}+(?=")|%s{,16384}+\Z)' % (_VALUE, _VALUE))
+# To look at each member is slow. Without one of these, only the end of the data matters.
+_HINTS = (b"token", b"access", b"refresh", b"jwt", b"bearer", b"authorization", b"eyj")
 _JSON_MESSAGE = re.compile(rb'\d{,3}[{\[]\s*["{]')
 _IN_FRAGMENT = re.compile(r"(?<![^&?/])((?:access|refresh|id)_token)=([^&]+)")
 _ISSUES = re.compile(r"token(?!s)|jwt|refresh|renew|session$|(log|sign)[_-]?in|auth(?!or)", re.I)
@@ -66,8 +68,8 @@ class TokenFinder:
     def feed(self, chunk: bytes, *, last: bool = False) -> bytes:
         """A string that has not ended waits for the next chunk. The output is the same however the input is split."""
         data, done, output = self._passed + self._held + chunk, len(self._passed), []
-        end = len(data)
-        for member in _MEMBER.finditer(data):
+        end, may_hold_one = len(data), any(map(data.lower().__contains__, _HINTS)) or self._graphql_names
+        for member in _MEMBER.finditer(data, 0 if may_hold_one else max(0, data.rfind(b'"') - _CONTEXT)):
             if member.start(1) < done:
                 continue
             if member.end() == len(data):
