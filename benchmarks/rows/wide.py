@@ -11,6 +11,7 @@ from functools import partial
 from anyio.from_thread import start_blocking_portal
 
 from benchmarks.harness import Row
+from benchmarks.origins import SIGNED_IN_FILES, Nginx
 from browser_runner.audit.log import open_log
 from browser_runner.sessions.vault import Vault
 from browser_runner.settings import load_settings
@@ -21,6 +22,7 @@ from browser_runner_proxy.interfaces import Event
 from browser_runner_proxy.policy.sites import Site
 from browser_runner_proxy.secrets.cookies.cookie import Cookie
 from browser_runner_proxy.secrets.login import Login
+from tests.support.apps.base import free_port
 from tests.support.cli import Runner
 from tests.support.mcp import connect
 from tests.support.site import Site as Server
@@ -47,12 +49,23 @@ def run(page):
         socket.onmessage = () => ++echoed < count ? send() : done(performance.now() - started)
     })''', int(sys.argv[2]))
 """
+UPLOAD_JOB = """
+import sys
+
+def run(page):
+    with open("/tmp/film.mp4", "wb") as sparse:
+        sparse.truncate(int(sys.argv[2]))
+    page.goto(sys.argv[1])
+    page.set_input_files("input", "/tmp/film.mp4")
+    send = "input => fetch('film', {method: 'PUT', body: input.files[0]}).then(reply => reply.ok)"
+    return page.locator("input").evaluate(send)
+"""
 
 
 def rows(folder):
     with closing(Runner(folder)) as runner, closing(Server("wide.localhost")) as site:
         runner("image", "build", timeout=3600).check()
-        for subject in (_rules, _taught, _cookies, _storage, _sessions, _files, _messages, _nodes, _events):
+        for subject in (_rules, _taught, _cookies, _storage, _sessions, _files, _upload, _messages, _nodes, _events):
             yield from subject(runner, site, folder)
 
 
@@ -155,6 +168,25 @@ def _files(runner, site, folder):
         return contender
 
     yield _row("a run that copies files of 10 KB in and out", "files", 1000, copy, rounds=2)
+
+
+def _upload(runner, site, folder):
+    """nginx takes the file, since the test server would hold all of it in memory."""
+    (files := folder / "www").mkdir()
+    (files / "index.html").write_text("<input type=file>")
+    secret, name = secrets.token_urlsafe(32), f"{site.host}:{(port := free_port())}"
+    state = write_state(folder / "upload.json", {"cookies": [cookie(site.host, "sid", secret)]})
+    (policy := folder / "upload.toml").write_text(
+        f'[[rule]]\nmatch = "PUT {name}/film"\ntier = "write"\nuploads = true'
+    )
+    with closing(Nginx(folder, [site.host], {port: (True, SIGNED_IN_FILES.format(secret=secret))})) as nginx:
+        options = ["--allow", name, "--state", state, "--policy", policy, "--ca-file", nginx.ca_file]
+
+        def upload(megabytes):
+            assert runner.run_job(UPLOAD_JOB, options, args=[f"https://{name}/", megabytes * 10**6]).check().value
+            assert (files / "film").stat().st_size == megabytes * 10**6
+
+        yield _row("a run that uploads a file", "MB", 1000, lambda size: partial(upload, size), rounds=1)
 
 
 def _messages(runner, site, folder):
