@@ -5,7 +5,10 @@ import os
 import re
 import shutil
 import time
-from contextlib import closing, contextmanager
+from collections import deque
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing, contextmanager
+from functools import partial
 
 from anyio.from_thread import start_blocking_portal
 from mcp import Client, StdioServerParameters
@@ -19,6 +22,7 @@ from tests.support.cli import Runner
 from tests.support.mcp import connect, ref_in
 
 THEIRS, OURS = "Playwright MCP", "`runner mcp`"
+ROUNDS = 3
 
 
 class Plain:
@@ -78,39 +82,44 @@ def rows(folder):
         )
     if not heavy.SCRIPTS.exists():
         return
-    with heavy.Prefect() as app:
-        yield from task_rows(
-            "Prefect", app, mcp_tasks.prefect_rules(app), lambda: mcp_tasks.PREFECT_STEPS, image, folder
-        )
-    with heavy.Superset() as app:
-        yield from task_rows(
-            "Superset", app, mcp_tasks.superset_rules(app), lambda: mcp_tasks.SUPERSET_STEPS, image, folder
-        )
+    with ExitStack() as until_the_end:
+        with ExitStack() as until_measured:
+            with ThreadPoolExecutor() as pool:  # Each keeps one core busy for half a minute.
+                starting = pool.submit(until_the_end.enter_context, heavy.Superset())
+                prefect, superset = until_measured.enter_context(heavy.Prefect()), starting.result()
+            rules = mcp_tasks.prefect_rules(prefect)
+            yield from task_rows("Prefect", prefect, rules, lambda: mcp_tasks.PREFECT_STEPS, image, folder)
+        rules = mcp_tasks.superset_rules(superset)
+        yield from task_rows("Superset", superset, rules, lambda: mcp_tasks.SUPERSET_STEPS, image, folder)
 
 
 def task_rows(name, app, rules, make_steps, image, folder):
+    """The second row gives the characters of the rounds that the first has timed."""
+    characters = {THEIRS: deque(), OURS: deque()}
     with (
         start_blocking_portal() as portal,
         plain_playwright_mcp(portal, image, app.sign_in(), folder / name) as plain,
         portal.wrap_async_context_manager(connect(app.options, rules, "--approvals", "deny")) as sandboxed,
     ):
 
-        def each(figure):
-            agents = {THEIRS: plain, OURS: sandboxed}
-            return {
-                key: lambda a=agent: portal.call(_task, a, app, make_steps())[figure] for key, agent in agents.items()
-            }
+        def timed(key, agent):
+            read_before = agent.characters
+            milliseconds = portal.call(_task, agent, app, make_steps())
+            characters[key].append(agent.characters - read_before)
+            return milliseconds
 
-        yield Row(f"ten steps on {name}, browser already open", each("ms"), rounds=5)
-        yield Row(f"the replies to ten steps on {name}", each("characters"), rounds=2, unit="characters")
+        contenders = {THEIRS: partial(timed, THEIRS, plain), OURS: partial(timed, OURS, sandboxed)}
+        yield Row(f"ten steps on {name}, browser already open", contenders, ROUNDS)
+    counts = {key: figures.popleft for key, figures in characters.items()}
+    yield Row(f"the replies to ten steps on {name}", counts, ROUNDS, unit="characters")
 
 
 async def _task(agent, app, steps):
-    started, read_before = time.perf_counter(), agent.characters
+    started = time.perf_counter()
     for step in steps:
         reply = await mcp_tasks.take(agent, app, step)
         if reply:
             assert step.shows in reply.page
         elif step.tool != "type" or step.shows not in step.text:
             await agent.look_until(step.shows)
-    return {"ms": (time.perf_counter() - started) * 1000, "characters": agent.characters - read_before}
+    return (time.perf_counter() - started) * 1000
