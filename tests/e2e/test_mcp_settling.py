@@ -81,6 +81,67 @@ async def test_a_reply_is_never_stale(site):
         assert "keeps changing" in quiet.notes and "Pressed" in quiet.page
 
 
+# The timer that each sets has no effect until `armed`. All but the first set it when a request has been answered.
+EFFECTS = {
+    "input": "out.textContent = 'done by input'",
+    "text": "out.textContent = 'done by text'",
+    "value": "field.value = 'done by value'",
+    "request": "fetch('/word').then(async (reply) => out.textContent = await reply.text())",
+    "timer": "setTimeout(() => out.textContent = 'done by timer', 20)",
+}
+
+
+async def test_only_a_timer_that_has_never_had_an_effect_is_not_waited_for(site):
+    """Each click sets three, which is enough to judge them by."""
+    app, buttons = site(), []
+    for way, effect in EFFECTS.items():
+        timers = f"for (const n of [1, 2, 3]) setTimeout(() => {{ if (armed.checked) {effect} }}, 400)"
+        code = timers if way == "input" else f"fetch('/word').then(() => {{ {timers} }})"
+        buttons.append(f'<button onclick="{code}">{way}</button>')
+    fields = '<p id="out">nothing</p><input id="field"><input id="armed" type="checkbox" aria-label="Armed">'
+    app.route("/", fields + "".join(buttons))
+    app.route("/word", "done by request")
+
+    async with connect("--allow", app) as agent:
+        await agent.call("navigate", url=app.url("/"))
+        for way in EFFECTS:
+            assert "timer" not in (await agent.click(f'button "{way}"')).notes
+        await agent.click('checkbox "Armed"')
+        assert "done by input" in (await agent.click('button "input"')).page
+
+        # Such a timer is told of. Once it has had an effect, of whatever kind, it is always waited for.
+        for way in list(EFFECTS)[1:]:
+            reply = await agent.click(f'button "{way}"')
+            assert "has had no effect so far" in reply.notes or f"done by {way}" in reply.page
+            await agent.call("wait_for", time=0.4)
+        await agent.call("navigate", url=app.url("/"))
+        await agent.click('checkbox "Armed"')
+        for way in list(EFFECTS)[1:]:
+            assert f"done by {way}" in (await agent.click(f'button "{way}"')).page
+
+
+async def test_a_step_waits_neither_for_an_idle_timer_nor_for_all_of_an_animation(site):
+    """Both are long enough to be under way at the first look, whatever the machine's load."""
+    app = site()
+    page = """<input aria-label="Search" oninput="fetch('/word').then(expire)">
+    <button onclick="fade(0.01, () => fade(1, (early) => out.textContent = `second skipped: ${early}`))">Fade</button>
+    <p id="out">nothing</p><script>
+    const delays = [100, 2900];
+    function expire() { const delay = delays.shift(); for (const n of [1, 2, 3]) setTimeout(() => {}, delay) }
+    function fade(playbackRate, then) {
+      const began = performance.now(), animation = out.animate({opacity: 0.5}, 300);
+      Object.assign(animation, {playbackRate, onfinish: () => then(performance.now() - began < 250)});
+    }</script>"""
+    app.route("/", page)
+    app.route("/word", "")
+    async with connect("--allow", app) as agent:
+        await agent.call("navigate", url=app.url("/"))
+        assert "second skipped: false" in (await agent.click('button "Fade"')).page
+        first, second = [await agent.call("type", target=agent.ref('"Search"'), text=text) for text in "ab"]
+    assert "timer" not in first.notes
+    assert "has had no effect so far" in second.notes
+
+
 async def test_a_saved_job_waits_for_a_single_page_app_to_draw(site, runner, tmp_path):
     """Both views have a Next button, and the URL changes before the view does."""
     app, job = site(), tmp_path / "job.py"

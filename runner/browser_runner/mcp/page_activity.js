@@ -5,6 +5,7 @@
   const SHORT = 1000; // Timers that set one another count together, so a loop soon stops being short.
   const DUE_SOON = 3000;
   const LEAST_STEP = 16;
+  const WORTH_KNOWING = 100; // A shorter timer is cheaper to wait for than to tell from others.
   const LEAVING = 250;
   const BETWEEN_MESSAGES = 500;
   const BETWEEN_SHARED_MESSAGES = 30;
@@ -31,7 +32,7 @@
   const numbers = new WeakMap();
   let lastNumber = 0;
   const looks = new Set(); // For each look that is under way, the nodes that have changed.
-  const justFired = new Set(); // Chains of timers. A change before the page is next idle is taken to be their doing.
+  const justFired = new Set(); // Timers. A change before the page is next idle is taken to be their doing.
   const numberOf = (node) => numbers.get(node) ?? (numbers.set(node, ++lastNumber), lastNumber);
   // A text editor's caret blinks for ever, and is no change to wait for.
   const isCaret = (element) => /(?:caret|cursors?)(?:-?layer)?(?:\s|$)/i.test(element.getAttribute("class") ?? "");
@@ -39,7 +40,8 @@
     const records = all.filter(({ type, target }) => type !== "attributes" || !isCaret(target));
     if (!records.length) return;
     for (const nodes of looks) for (const { target } of records) nodes.add(target);
-    for (const chain of justFired) chain.changes = chain.changesBefore + 1;
+    for (const { chain } of justFired) chain.changes = chain.changesBefore + 1;
+    noteEffect();
   });
   const EVERYTHING = { subtree: true, childList: true, attributes: true, characterData: true };
   observer.observe(document, EVERYTHING);
@@ -56,31 +58,69 @@
   const lastFired = new Map(); // The chain of the last timer of each name that was not short.
   let running = null; // The timer whose callback this is.
 
-  // Code that follows `await sleep()` runs a few microtasks after the timer's callback.
-  async function endCallback(timer) {
-    for (let turn = 0; turn < 5; turn++) await null;
-    if (running === timer) running = null;
+  // Many timers only expire a cache or flush a log. A timer's source is the call stack that set it, and each look
+  // reports which sources fired to no effect. The effect of a timer is also that of the timers that led to it.
+
+  const sourcesWithEffect = new Set();
+  const sourcesWithNone = [];
+  const noteEffect = () => running?.sources.forEach((source) => sourcesWithEffect.add(source));
+  for (const [holder, names] of [
+    [window, ["fetch", "open", "postMessage", "alert", "confirm", "prompt"]],
+    [XMLHttpRequest.prototype, ["send"]],
+    [HTMLElement.prototype, ["click", "focus", "blur"]],
+  ]) {
+    for (const name of names) wrap(holder, name, (call) => (noteEffect(), call()));
+  }
+  // Setting these is no mutation.
+  const fieldValues = () =>
+    Array.from(document.querySelectorAll("input, textarea, select"), (field) => [field.value, field.checked]).join();
+
+  const handlesInput = () => window.event instanceof UIEvent || /^(?:input|change|submit|scroll)$/.test(window.event?.type);
+
+  // A timer that input led to has none: a filter that has changed nothing three times may well do so the fourth.
+  function sourceOfTimer(chain, delay) {
+    if (chain.isOfInput || delay < WORTH_KNOWING || delay > DUE_SOON) return;
+    let hash = running?.sources[0] ?? 0;
+    for (const letter of String(new Error().stack)) hash = (Math.imul(hash, 31) + letter.charCodeAt(0)) | 0;
+    return hash;
+  }
+
+  function judgeFirings() {
+    for (const { chain, source } of justFired)
+      if (source && !chain.changes && sourcesWithNone.length < 1000) sourcesWithNone.push(source);
+    justFired.clear();
+  }
+
+  // Code that follows `await sleep()` runs some microtasks after the timer's callback.
+  async function endCallback(timer, valuesBefore) {
+    for (let turn = 0; turn < 30; turn++) await null;
+    if (running !== timer) return;
+    if (timer.source && fieldValues() !== valuesBefore) noteEffect();
+    running = null;
   }
 
   function trackTimers(start, stop, family, { delayed = false, repeats = false } = {}) {
     wrap(window, start, (set, [callback, ...rest]) => {
       if (typeof callback !== "function") return set();
       const delay = Math.max((delayed && Number(rest[0])) || 0, LEAST_STEP);
-      const chain = running?.chain ?? { beganAt: now(), changes: 0 };
+      const chain = running?.chain ?? { beganAt: now(), changes: 0, isOfInput: handlesInput() };
       const name = `${Math.round(delay)}:${callback.name}`;
-      const timer = { chain, delay, repeats, name, total: (running?.total ?? 0) + delay };
+      const source = repeats ? undefined : sourceOfTimer(chain, delay);
+      const sources = [...new Set([...(running?.sources ?? []), ...(source ? [source] : [])])];
+      const timer = { chain, delay, repeats, name, source, sources, total: (running?.total ?? 0) + delay };
       function tracked(...values) {
         if (!repeats) timers.delete(family + id);
         Object.assign(chain, { changesBefore: chain.changes, changes: 0 });
         if (delay > SHORT && lastFired.size < 1000) lastFired.set(name, chain);
-        if (!justFired.size) postTask(() => justFired.clear(), { priority: "background" });
-        justFired.add(chain);
+        if (!justFired.size) postTask(judgeFirings, { priority: "background" });
+        justFired.add(timer);
+        const valuesBefore = source && fieldValues();
         running = timer;
         try {
           return callback.apply(this, values);
         } finally {
           if (repeats) timer.total += SHORT;
-          endCallback(timer);
+          endCallback(timer, valuesBefore);
         }
       }
       const id = set([tracked, ...rest]);
@@ -94,11 +134,13 @@
   trackTimers("requestAnimationFrame", "cancelAnimationFrame", "frame");
   trackTimers("requestIdleCallback", "cancelIdleCallback", "idle");
 
-  function* timerActivity(stepBegan, typed) {
-    for (const { chain, delay, repeats, total, name } of timers.values()) {
+  function* timerActivity(stepBegan, typed, idleSources) {
+    for (const { chain, delay, repeats, total, name, source } of timers.values()) {
       const isOfStep = chain.beganAt >= stepBegan;
+      const isIdle = idleSources.includes(source) && !sourcesWithEffect.has(source);
+      if (isIdle) yield* isOfStep && (delay <= SHORT || typed) ? ["idle:"] : [];
       // A timer of just one second on a page that has just loaded is nearly always a clock.
-      if (isOfStep && origin >= stepBegan && delay === SHORT) yield* chain.changes ? [`background:${name}`] : [];
+      else if (isOfStep && origin >= stepBegan && delay === SHORT) yield* chain.changes ? [`background:${name}`] : [];
       else if (isOfStep && delay <= SHORT && (total <= SHORT || chain.changes)) yield `timer:${name}`;
       else if (delay <= SHORT) yield* chain.changes > 1 ? [`background:${name}`] : [];
       else if (isOfStep && !repeats && typed) yield `timer:${name}`; // A search box waits for the typing to end.
@@ -111,6 +153,7 @@
   const tasks = new Set();
   function trackTask(name) {
     const task = { name, beganAt: now() };
+    noteEffect();
     tasks.add(task);
     return () => tasks.delete(task);
   }
@@ -148,6 +191,7 @@
   function open(ends, url, fields) {
     const name = address(url).replace(/^blob:.*|[?#].*|[\da-f-]{8,}/g, "");
     const channel = { name, pause: BETWEEN_MESSAGES, openedAt: now(), sentAt: 0, heardAt: 0, ...fields };
+    noteEffect();
     channels.add(channel);
     channelOf.set(ends, channel);
     if (ends instanceof EventTarget) hear(ends, "message");
@@ -160,6 +204,7 @@
 
   function send(call, [, options], self) {
     const channel = channelOf.get(self);
+    noteEffect();
     if (channel) {
       channel.sentAt = now();
       for (const port of Array.isArray(options) ? options : (options?.transfer ?? [])) {
@@ -235,7 +280,7 @@
     :is([role=img], [role=status]):is([aria-label$="..."], [aria-label$="…"]), img:is([alt$="..."], [alt$="…"])`;
   const WAIT_TEXT = /^\s*[A-Z][a-z]+ing\b[^.…]{0,25}(?:\.\.\.|…)\s*$/; // Such as "Saving changes…".
 
-  function* visualActivity(stepBegan) {
+  function* visualActivity(stepBegan, briefAnimations) {
     for (const reference of roots) {
       const root = reference.deref();
       if (!root) roots.delete(reference);
@@ -243,7 +288,7 @@
         const { playState, startTime, transitionProperty, animationName = "", effect } = animation;
         if (playState !== "running" || (startTime !== null && origin + startTime < stepBegan - LEAST_STEP)) continue;
         const { endTime } = effect.getComputedTiming();
-        if (endTime <= SHORT && SHOWS_OR_HIDES.test(transitionProperty ?? "opacity")) yield "animation:";
+        if (endTime <= SHORT && SHOWS_OR_HIDES.test(transitionProperty ?? "opacity")) briefAnimations.push(animation);
         else if (endTime === Infinity && isShown(effect.target) && !isCaret(effect.target)) yield `spinner:${animationName}`;
       }
       for (const sign of root?.querySelectorAll(BUSY) ?? []) if (isShown(sign)) yield `busy:${sign.localName}`;
@@ -253,8 +298,19 @@
     }
   }
 
+  // Skips animations to their end: once for each element in a step, or a show that restarts its own would race.
+  const hurriedIn = new WeakMap();
+  function hurry(animations, stepBegan) {
+    const isFresh = ({ effect: { target }, playbackRate }) => target && playbackRate && hurriedIn.get(target) !== stepBegan;
+    for (const animation of animations.filter(isFresh)) {
+      hurriedIn.set(animation.effect.target, stepBegan);
+      animation.finish();
+    }
+  }
+
   let leftAt = 0;
   window.navigation?.addEventListener("navigate", (event) => {
+    noteEffect();
     if (!event.destination.sameDocument) leftAt = now();
   });
 
@@ -271,23 +327,31 @@
     });
 
   Object.defineProperty(window, Symbol.for("activity"), {
-    async value({ stepBegan, typed, wroteAt }) {
+    async value({ stepBegan, typed, wroteAt, idleSources }) {
       let idle = await becomesIdle();
       const nodes = new Set();
       looks.add(nodes);
       if (window === top) await drawn(); // A frame that is out of sight is not drawn.
       idle &&= await becomesIdle();
       looks.delete(nodes);
+      const animations = [];
       const activities = new Set([
         ...(document.readyState === "loading" || now() - leftAt < LEAVING ? ["loading:"] : []),
         ...(idle ? [] : ["script:"]),
-        ...timerActivity(stepBegan, typed),
+        ...timerActivity(stepBegan, typed, idleSources),
         ...[...tasks].filter((task) => task.beganAt >= stepBegan).map((task) => `task:${task.name}`),
         ...channelActivity(stepBegan, wroteAt),
-        ...visualActivity(stepBegan),
+        ...visualActivity(stepBegan, animations),
         ...[...nodes].slice(0, 20).map((node) => `change:${origin}:${numberOf(node)}`),
       ]);
-      return { activities: [...activities], sharedScripts: [...sharedScripts] };
+      if (animations.length) {
+        // Only when nothing else is awaited, so that things happen in the order that they would have.
+        if ([...activities].every((activity) => /^(?:idle|later|background):/.test(activity))) hurry(animations, stepBegan);
+        activities.add("animation:");
+      }
+      const fired = { withEffect: [...sourcesWithEffect], withNone: sourcesWithNone.splice(0) };
+      sourcesWithEffect.clear();
+      return { activities: [...activities], sharedScripts: [...sharedScripts], fired };
     },
   });
 })();

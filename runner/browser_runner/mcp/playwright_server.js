@@ -26,11 +26,13 @@ const CONFIG = {
 };
 const KEPT = path.join(path.dirname(outputs), ".kept"); // Files that have been copied out, for browser_read_file.
 const LONGEST_TEXT = 4_000_000;
+const FIRINGS_TO_BE_IDLE = 3;
 const OTHER_ENCODING = 'If it is text, give browser_read_file its encoding: Excel\'s "Unicode text" is "utf-16".';
 const requests = new Map(); // The open requests of this step, and whether each has had its answer's head.
 const justEnded = new Set(); // Those that ended during a look: the page may not have acted on them yet.
 const navigations = new Set(); // Requests for a tab's next page. Until one is answered, its tab answers nothing.
 const silentFrames = new WeakSet();
+const idleFirings = new Map(); // For each source of timers, how often it has fired to no effect: see page_activity.js.
 let browser;
 let stepBegan = 0;
 let typed = false; // Whether the step typed text, and did not submit it.
@@ -107,12 +109,22 @@ async function onPage(work) {
   return result;
 }
 
+function learnTimers({ withEffect, withNone }) {
+  const count = (source, change) => {
+    if (idleFirings.size < 5000 || idleFirings.has(source)) idleFirings.set(source, (idleFirings.get(source) ?? 0) + change);
+  };
+  for (const source of withEffect) count(source, -Infinity);
+  for (const source of withNone) count(source, 1);
+}
+
 // A frame that fails to answer is between documents, or busy. An inner frame that stays so is not waited for again.
 async function activitiesOf(frame, wroteAt) {
   const isMain = !frame.parentFrame();
+  const idleSources = [...idleFirings.keys()].filter((source) => idleFirings.get(source) >= FIRINGS_TO_BE_IDLE);
   const answer = frame
-    .evaluate((times) => window[Symbol.for("activity")]?.(times) ?? {}, { stepBegan, typed, wroteAt })
-    .then(({ activities = [], sharedScripts = [] }) => {
+    .evaluate((times) => window[Symbol.for("activity")]?.(times) ?? {}, { stepBegan, typed, wroteAt, idleSources })
+    .then(({ activities = [], sharedScripts = [], fired }) => {
+      if (fired) learnTimers(fired);
       for (const request of requests.keys()) if (sharedScripts.includes(request.url())) requests.delete(request);
       silentFrames.delete(frame);
       return activities;

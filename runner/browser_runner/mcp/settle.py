@@ -22,6 +22,7 @@ class _Patience(NamedTuple):
     sign: str
 
 
+IDLE_TIMER = "a timer is due, of a kind that has had no effect so far"
 _CHANGING = "it keeps changing"
 _PATIENCE = {
     "loading": _Patience(10, 10, "it is loading"),
@@ -37,6 +38,7 @@ _PATIENCE = {
     "animation": _Patience(3, 0.25, _CHANGING),
     "background": _Patience(0, 0, _CHANGING),
     "later": _Patience(0, 0, "a timer is due within 3 s"),
+    "idle": _Patience(0, 0, IDLE_TIMER),
 }
 _REMEMBERED = 1000
 # Seconds. A person's time is not counted in either.

@@ -15,7 +15,7 @@ from browser_runner.mcp.playwright_client import MAX_IMAGE, BrowserError, Extrac
 from browser_runner.mcp.questions import LONGEST_HOLD, Questions
 from browser_runner.mcp.reader import WebReader, WebVisit
 from browser_runner.mcp.reply import CallRefused, Outcome
-from browser_runner.mcp.settle import Settler
+from browser_runner.mcp.settle import IDLE_TIMER, Settler
 from browser_runner.mcp.snapshots import PART_SIZE, Snapshots, bounded, describe_tabs, part_of, split
 from browser_runner.mcp.takeover import OfferView, take_over
 from browser_runner.mcp.tools import ADJUSTS_THE_VIEW, ASK_PERSON, CLOSE, MOVES, READ_WEB, WAIT, Tool
@@ -223,7 +223,10 @@ class StepRunner:
             is_held = self._traffic.is_held(earlier_too=on_request or self._questions.client_asks)
             return is_held and self._worth_waiting(on_request=on_request)
 
-        if signs := await self._settler.settle(waits_for_person):
+        signs = await self._settler.settle(waits_for_person)
+        if signs == [IDLE_TIMER]:  # No reason for the model to spend a call on waiting.
+            return Outcome((f"{IDLE_TIMER.capitalize()}.",))
+        if signs:
             return Outcome((f"The page may still be changing: {'; '.join(signs)}. To see more, use {WAIT}.",))
         return Outcome()
 
