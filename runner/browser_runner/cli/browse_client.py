@@ -3,13 +3,11 @@
 The socket is in a folder that only its user can enter. The browser's process holds a lock beside it while it lives.
 """
 
-import base64
 import fcntl
 import json
 import os
 import re
 import socket
-import tempfile
 from contextlib import chdir
 from pathlib import Path
 from typing import IO, Any
@@ -122,6 +120,10 @@ def _printable(text: str) -> str:
 
 
 def _save_picture(encoded: str, filename: str | None, suffix: str) -> Path:
+    # Imported here, since they would add a tenth to every command's start.
+    import base64
+    import tempfile
+
     try:
         if filename is None:
             descriptor, filename = tempfile.mkstemp(prefix="runner-page-", suffix=f".{suffix}")

@@ -6,7 +6,7 @@ from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import takewhile
+from itertools import chain, takewhile
 from typing import Annotated, NamedTuple
 
 from pydantic import BaseModel, Field
@@ -31,6 +31,7 @@ _WRAPPERS = frozenset({"generic", "list", "rowgroup", "separator", "group", "img
 _ITEMS = frozenset({"listitem", "menuitem"})
 _SECTIONS = frozenset({"listitem", "menu", "tablist", "toolbar", "navigation", "region", "banner", "status", "alert"})
 _LANDMARKS = frozenset({"navigation", "banner", "contentinfo", "complementary", "toolbar", "group"})
+_JSON = json.JSONEncoder(ensure_ascii=False)
 _QUOTED = re.compile(r'"([^"]*)"')
 _ICON = re.compile("[\ue000-\uf8ff]")  # A letter of an icon font.
 # A click on anything in one of these is a click on it.
@@ -115,7 +116,7 @@ def outline(nodes: Sequence[Node], *, full: bool = False) -> list[Line]:
 def _has_words(nodes: Sequence[Node], place: int) -> bool:
     node = nodes[place]
     inner = takewhile(lambda other: other.depth > node.depth, nodes[place + 1 : place + 10])
-    return any(each.name or _without_icons(each.text) for each in (node, *inner))
+    return any(each.name or _without_icons(each.text) for each in chain([node], inner))
 
 
 def _lines_of_all(branches: Sequence[_Branch], ref: str, *, in_control: bool) -> list[Line]:
@@ -200,7 +201,7 @@ def _has_row(branch: _Branch) -> bool:
 
 
 def _words(text: str, ref: str) -> list[Line]:
-    return [Line(0, _quoted(text), ref, text)] if _without_icons(text) else []
+    return [Line(0, _quoted(text), ref, text)] if text and _without_icons(text) else []
 
 
 def _head(node: Node, longest_url: int | None) -> str:
@@ -232,7 +233,7 @@ def _value(text: str) -> str:
 
 def _quoted(text: str) -> str:
     """Text from the page is always quoted, so that it cannot pass for an element."""
-    return json.dumps(text, ensure_ascii=False)
+    return _JSON.encode(text)
 
 
 def _shortened(text: str, size: int | None) -> str:

@@ -72,6 +72,17 @@ tools.Tab.prototype.headerSnapshot = function () {
   return isLeaving(this.page) ? known : headerSnapshot.call(this);
 };
 
+// Playwright's own encoding of a value from a page takes longer than making the snapshot does.
+function sendSnapshotsAsText(page) {
+  const selectors = Object.getPrototypeOf(page._connection.toImpl(page.mainFrame()).selectors);
+  const { callOnSelector } = selectors;
+  selectors.callOnSelector = async function (target, work, given) {
+    if (!String(work).includes(".ariaSnapshotJSON(")) return callOnSelector.call(this, target, work, given);
+    const found = await callOnSelector.call(this, target, `(...given) => JSON.stringify((${work})(...given))`, given);
+    return found && { ...found, result: JSON.parse(found.result) };
+  };
+}
+
 async function watch(context) {
   const resize = (page) => viewport && page.setViewportSize(viewport).catch(() => {});
   context.on("page", resize);
@@ -262,6 +273,7 @@ async function main() {
   const newContext = browser.newContext.bind(browser);
   browser.newContext = async (options) => watch(await newContext(options));
   const context = await watch(browser.contexts()[0]);
+  sendSnapshotsAsText(context.pages()[0] ?? (await context.newPage()));
   const server = await tools.createConnection(CONFIG, async () => context);
   server.fallbackRequestHandler = answer;
   await server.connect(new StdioServerTransport());
