@@ -262,16 +262,20 @@ class _Visit:
         for each in run.result.problems:
             if each["kind"] in _KINDS_PASSED_ON:
                 yield Problem(**{key: value for key, value in each.items() if key != "count"})
-        # Only a refresh that was seen shows under which keys its reply has tokens.
-        refreshing = [each for each in self._login.learned.token_endpoints if each.refreshes]
-        if refreshing and not (self._login.token_endpoint or any(each.keys for each in refreshing)):
-            message = f"no token refresh was seen. Runs expect it where the tokens came from: {refreshing[0].url}"
+        if url := guessed_refresh_url(self._login):
+            message = f"no token refresh was seen. Runs expect it where the tokens came from: {url}"
             fix = f"If the app refreshes elsewhere: runner session set {self._name} --token-endpoint URL"
             yield Problem("refresh_not_seen", message, fix)
         others = (flow for flow in self._flows if not self._is_own(flow) and flow.request.destination == "script")
         if self._result.signed_in is not False and (sites := sorted({it.request.http.origin.site for it in others})):
             message = f"the page loads scripts from {listed(sites)}"
             yield Problem("other_sites", message, "If it needs them, give runs --assets SITE.")
+
+
+def guessed_refresh_url(login: Login) -> str | None:
+    """The sign-in's own endpoint, unless a refresh was seen: that adds another, or the keys of its reply's tokens."""
+    refreshing = [each for each in login.learned.token_endpoints if each.refreshes]
+    return refreshing[0].url if len(refreshing) == 1 and not (login.token_endpoint or refreshing[0].keys) else None
 
 
 def _stand_ins_by_item(run: Run) -> Iterator[tuple[str, str]]:
