@@ -16,7 +16,7 @@ TASKS = {
         page.goto(origin + "/runs")
         page.get_by_text("Page 1 of").scroll_into_view_if_needed()
         page.get_by_text("Failed", exact=True).wait_for()
-        page.wait_for_load_state("networkidle")
+        settle()
         """,
         "nightly-report",
     ),
@@ -47,15 +47,24 @@ TASKS = {
         page.locator("#pma_navigation_tree").get_by_role("link", name="shop").click()
         page.locator("#page_content").get_by_role("link", name="customers").click()
         page.get_by_text("Customer 25").wait_for()
-        page.wait_for_load_state("networkidle")
+        settle()
         """,
         "Customer 25",
     ),
 }
 
 
+# Playwright's "networkidle" comes only once a page, so a job could end with a later request still held.
+SETTLE = """
+    waiting = set()
+    page.on("request", lambda request: waiting.add(request))
+    for end in ("requestfinished", "requestfailed"): page.on(end, lambda request: waiting.discard(request))
+    settle = lambda: page.wait_for_timeout(500) or (waiting and settle())
+"""
+
+
 def job(app, steps):
-    lines = [f'origin = "{app.origin}"', "page.set_default_timeout(30_000)", *steps.split("\n")]
+    lines = [f'origin = "{app.origin}"', "page.set_default_timeout(30_000)", *(SETTLE + steps).split("\n")]
     return "def run(page):\n" + "".join(f"    {line.strip()}\n" for line in [*lines, 'return page.inner_text("body")'])
 
 
@@ -90,7 +99,7 @@ DASHBOARD = """
     page.goto(origin + "/dashboard")
     page.get_by_text("nightly-report").first.wait_for()
     page.get_by_text("no active work pools").wait_for()
-    page.wait_for_load_state("networkidle")
+    settle()
 """
 
 
