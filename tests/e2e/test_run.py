@@ -7,7 +7,7 @@ import socket
 import pytest
 
 from tests.support.clock import STARTS_ON_SIGUSR1
-from tests.support.containers import assert_no_container, containers_made_by, containers_of
+from tests.support.containers import assert_no_container, containers_made_by, containers_of, engine
 from tests.support.state import storage_state
 from tests.support.waiting import wait_until
 
@@ -171,3 +171,15 @@ def test_input_that_comes_late_is_still_checked_before_anything_runs(runner, sit
     process.wait().check(exit_code)
     assert bool(app.connections) == (exit_code == 0)
     assert containers_made_by(process.pid) == []
+
+
+@pytest.mark.docker
+def test_a_container_that_is_killed_while_the_input_is_read_is_not_blamed_on_the_engine(runner, site):
+    app = site()
+    process = runner.start_job("def run(page): pass", "--allow", app, "--state", "-")
+    wait_until(lambda: [one for one in containers_made_by(process.pid) if one["State"] == "running"], 60, interval=0.1)
+    engine().api.kill(containers_made_by(process.pid)[0]["Id"])
+    wait_until(lambda: not containers_made_by(process.pid), 60, interval=0.1)
+    process.send(json.dumps(storage_state(app, {"sid": "Zq8vK2mXw9Lr4Tn7"})))
+    process.close_input()
+    assert "The sandbox ended early" in process.wait().check(125).stderr

@@ -111,7 +111,8 @@ class DockerLaunch(BaseLaunch):
             with explained():
                 _ = self._engine.api  # Not under the lock: an engine that does not answer must not hold up `discard`.
                 sock = self._start_with_image()
-                sock.sendall(self._boot_config())
+                with suppress(ConnectionError):  # The container has been killed meanwhile, which the pipe reports.
+                    sock.sendall(self._boot_config())
         except Exception as error:
             self._started.set_exception(error)
             return
