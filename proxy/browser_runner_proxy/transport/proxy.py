@@ -152,7 +152,9 @@ class Proxy:
                 self._gate.refuse_malformed(Malformed(why, Reason.TOO_LARGE, origin))
             return
         self._clients.add(client)
-        client.task = asyncio.create_task(self._answer(client, origin, tls_name))
+        # Started at once: a task that is cancelled before its first step would leave no trace of its request.
+        answering = self._answer(client, origin, tls_name)
+        client.task = asyncio.Task(answering, loop=asyncio.get_running_loop(), eager_start=True)
         client.task.add_done_callback(partial(self._end, client))
 
     def _end(self, client: SandboxClient, task: asyncio.Task[None]) -> None:

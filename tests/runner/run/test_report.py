@@ -12,6 +12,7 @@ from browser_runner_proxy.policy.sites import Site
 from browser_runner_proxy.transport import limits
 from tests.support.gate import ScriptedPerson, eventually, live_gate, login_for
 from tests.support.site import Response
+from tests.support.wire import Http2
 
 pytestmark = pytest.mark.anyio
 
@@ -126,3 +127,17 @@ async def test_an_allowed_write_goes_although_its_page_leaves_before_the_site_is
         await gate.proxy.serve(Mock(read=reader.read, drain=AsyncMock()))
         await eventually(lambda: Stage.DONE in stages)
     assert (len(s.seen("/note")), report.outcome) == (1, "ok")
+
+
+@pytest.mark.parametrize("is_reset", [True, False])
+async def test_a_write_that_is_reset_in_the_read_that_brings_it_is_a_refused_write(site, ca_file, is_reset):
+    s = site(tls=True)
+    async with live_gate(s, ca_file=ca_file, rule=[{"match": f"POST {s}/note", "tier": "write"}]) as gate:
+        client = await Http2.through(gate, s)
+        stream = client.request(s, "/note", "POST")
+        if is_reset:
+            client.h2.reset_stream(stream)
+        client.flush()
+        await eventually(lambda: gate.problems or s.requests)
+    assert [(each.outcome, each.path) for each in gate.problems] == [("refused", "/note")] * is_reset
+    assert len(s.requests) == (not is_reset)
