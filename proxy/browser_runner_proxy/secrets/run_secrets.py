@@ -19,7 +19,7 @@ from browser_runner_proxy.secrets.cookies.swap import CookieSwap
 from browser_runner_proxy.secrets.libraries import ANY_ACCESS_TOKEN, library_places
 from browser_runner_proxy.secrets.login import Login
 from browser_runner_proxy.secrets.notices import Notices
-from browser_runner_proxy.secrets.oauth.grants import REFRESH, Grant
+from browser_runner_proxy.secrets.oauth.grants import FOUND_GRANT, REFRESH, Grant
 from browser_runner_proxy.secrets.oauth.token_jar import Token, TokenJar
 from browser_runner_proxy.secrets.places import Spot, field_spots, fields_of, header_spots
 from browser_runner_proxy.secrets.scrubbing.charsets import without_charset_wishes
@@ -216,6 +216,8 @@ class RunSecrets:
                 jar.watch(cookie, watchlist)
         for token_jar in (self.token_jar, self.own_token_jar):
             for name, grant in token_jar.grants().items():
+                if name.startswith(FOUND_GRANT):
+                    continue
                 endpoint = grant.endpoint or self.login.token_endpoint
                 is_issuer = endpoint is not None and parse_url(endpoint)[0] == origin
                 if is_issuer or self._takes_token(origin, token_jar, grant):

@@ -19,6 +19,7 @@ pytestmark = pytest.mark.anyio
 JSON = {"content-type": "application/json"}
 NEW = "N3wT0k/n9Xk2Lm7Qp5Rs8Tw="
 RENEWED, OF_ANOTHER_KIND = jwt(exp=2), jwt(room="a")
+UUID = "3f2b8c1e-7a4d-4e9b-a1c6-5d8e2f0b9a47"
 SIGN_IN = TokenEndpoint(f"{APP}/graphql", False, keys=("data.enter.pass",), binding="other")
 
 
@@ -39,13 +40,16 @@ async def ask(browser, path, reply, query=None):
         ("/api/me", "access_token", NEW, None),
         ("/api/me", "idToken", OF_ANOTHER_KIND, None),
         ("/api/auth/session", "token", NEW, None),
+        ("/api/v1/token/refresh/", "access", NEW, None),
+        ("/oauth2/token", "access_token", UUID, None),
+        ("/shop/sign_in.json", "authToken", NEW, None),
         ("/rpc", "result", RENEWED, None),
         ("/graphql", "x", NEW, "{ me { x: accessToken } }"),
         ("/graphql", "x" * 99, NEW, f"{{ me {{ ...f }} }} fragment f on Me {{ {'x' * 99} #a: b\n, : accessToken }}"),
         ("/graphql", "x", NEW, "mutation { y: tokenCreate { x: token } }"),
         ("/graphql", "x", NEW, "mutation { y: enter { x: pass } }"),
     ],
-    ids=range(8),
+    ids=range(11),
 )
 async def test_a_new_token_stays_outside_and_works(path, key, token, query):
     browser = signed_in(learned=Learned(token_endpoints=(SIGN_IN,)))
@@ -65,12 +69,45 @@ async def test_a_new_token_stays_outside_and_works(path, key, token, query):
         ("/api/session", {"csrfToken": NEW, "nextPageToken": NEW, "token_type": "bearer"}, None),
         ("/locales/de.json", {"refreshToken": "Aktualisierungstoken", "accessToken": "Jeton d'accès"}, None),
         ("/graphql", {"checkout": {"x": NEW, "pass": NEW}}, "{ checkout { x: token pass } }"),
+        ("/graphql", {"token": NEW}, "{ me { lastLogin { at } } createInviteToken { token } }"),
+        ("/api/files", [{"access_token": UUID}, {"accessToken": UUID.replace("-", "")}, {"access": NEW}], None),
+        ("/api/files/1", {"downloadAccessToken": NEW, "androidToken": NEW, "lastRefresh": NEW}, None),
+        ("/api/session", {"formToken": NEW, "uploadToken": NEW, "deltaToken": NEW, "skipToken": NEW}, None),
+        *(
+            (f"/api/{path}", {"token": NEW}, None)
+            for path in ("upload-token", "uploads/token", "createUploadSession", "feed/refresh", "renewals", "logins")
+        ),
     ],
-    ids=range(5),
+    ids=range(15),
 )
 async def test_other_data_is_left_as_it_is(path, reply, query):
     browser = signed_in(learned=Learned(token_endpoints=(SIGN_IN,)))
     assert (await ask(browser, path, reply, query), browser.problems) == (reply, [])
+
+
+@pytest.mark.parametrize(
+    ("path", "headers"),
+    [
+        ("/a.json", {"content-disposition": "attachment"}),
+        ("/a.json", {"content-disposition": "inline; filename=a.json"}),
+        ("/login?response_type=code", {"content-type": "text/html"}),
+    ],
+)
+async def test_a_file_or_a_sign_in_page_is_left_as_it_is(path, headers):
+    site = response({"access_token": NEW, "token": NEW}, headers=JSON | headers)
+    assert (await signed_in().go(APP + path, site=site)).body == site.body
+
+
+async def test_each_key_that_got_a_stand_in_is_named_once():
+    browser = signed_in()
+    await ask(browser, "/me", [{"accessToken": f"{NEW}{n}", "idToken": f"{n}{NEW}"} for n in range(3)])
+    assert [problem.fix.split()[-1] for problem in browser.problems] == ["reply.accessToken", "reply.idToken"]
+
+
+async def test_a_planted_token_hides_nothing_in_the_audit_log():
+    browser, path = signed_in(), f"projects/{UUID}/delete"
+    planted = (await ask(browser, "/echo", {"access_token": path}))["access_token"]
+    assert browser.injector.conceal(f"/{path}/{planted}", "*") == f"/{path}/*"
 
 
 async def test_the_operator_is_told_how_to_get_a_token_that_is_not_the_logins():
@@ -108,7 +145,7 @@ async def test_in_a_websocket_message():
 @pytest.mark.threat("refresh-as-post")
 async def test_a_url_that_showed_a_refresh_token_does_not_become_a_token_endpoint():
     browser = signed_in(token_endpoint=f"{APP}/token")
-    body = json.dumps(await ask(browser, "/notes", {"refresh_token": NEW}))
+    body = json.dumps(await ask(browser, "/notes", {"refresh_token": UUID}))
     notes, endpoint = (browser.request(APP + path, JSON, method="POST", body=body) for path in ("/notes", "/token"))
     assert not browser.injector.is_token_refresh(notes) and browser.injector.has_misplaced_stand_in(notes)
     assert browser.injector.is_token_refresh(endpoint)

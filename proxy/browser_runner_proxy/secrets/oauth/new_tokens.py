@@ -1,7 +1,9 @@
 """Give a stand-in to a token that one of the login's sites issues outside its known token endpoints.
 
 This is a guess, from traffic that a job can shape, so it may only hide things. Such a URL never becomes a token
-endpoint. Nor is such a token searched for later: a job could plant guesses at a part of a real secret that way.
+endpoint. Nor is such a token searched for later: a job could plant guesses at a part of a real secret that way, or
+text that it wants left out of the audit log. A page cannot send a stand-in back in a query or a body, so the names that
+count are few: tokens for uploads, invitations and paging must stay real.
 """
 
 import json
@@ -17,7 +19,7 @@ from browser_runner_proxy.secrets.oauth.token_requests import find_alike
 from browser_runner_proxy.secrets.places import fields_of
 from browser_runner_proxy.secrets.run_secrets import RunSecrets
 from browser_runner_proxy.secrets.scrubbing.codings import Withheld
-from browser_runner_proxy.secrets.values.guesses import JWT, claims_of, is_anti_csrf, is_opaque, role_of
+from browser_runner_proxy.secrets.values.guesses import JWT, claims_of, is_opaque, role_of
 from browser_runner_proxy.secrets.values.leaves import REPLY, Leaf
 
 MAX_IN_ONE_ANSWER = 500
@@ -31,7 +33,15 @@ _MEMBER = re.compile(rb'"\s{,32}+:\s{,32}+"(%s{16,16384}+(?=")|%s{,16384}+\Z)' %
 _HINTS = (b"token", b"access", b"refresh", b"jwt", b"bearer", b"authorization", b"eyj")
 _JSON_MESSAGE = re.compile(rb'\d{,3}[{\[]\s*["{]')
 _IN_FRAGMENT = re.compile(r"(?<![^&?/])((?:access|refresh|id)_token)=([^&]+)")
-_ISSUES = re.compile(r"token(?!s)|jwt|refresh|renew|session$|(log|sign)[_-]?in|auth(?!or)", re.I)
+_IMPLICIT_GRANT = re.compile(r"(^|&)response_type=[^&]*token")
+# For names as `_plain` gives them. `_FILLER` has the words that give a token no other purpose.
+_FILLER = r"get|create|generate|obtain|new|current|o?auth|users?|customer|account|me|access|api|rest|json|php|x|v?\d"
+_RENEWAL = "token|jwt|refresh|renew|session"
+_SIGNS_IN = re.compile(r"login(?!s)|signin(?!g)|auth(?!or)")
+_RENEWS = re.compile(rf"({_FILLER})*({_RENEWAL})({_FILLER}|{_RENEWAL})*")
+_OAUTH_KEY = re.compile(rf"({_FILLER})*(access|id)token|.*refreshtoken")
+_BARE_KEY = re.compile(rf"({_FILLER}|{_RENEWAL}|login|bearer)*(token|jwt|bearer|authorization|access|refresh)")
+_RECORD_KEY = re.compile(r"[0-9a-f]{8}(-?[0-9a-f]{4}){6}", re.I)
 _PARENT = '"'  # No key that is read has a quote in it.
 _GRAPHQL = re.compile(r"[\s,\ufeff]*+([{#\"]|query|mutation|fragment)")
 
@@ -43,11 +53,14 @@ class TokenFinder:
         self._secrets, self._request = secrets, request
         self._passed = self._held = b""
         self._found: set[str] = set()
+        self._named: set[str] = set()
 
     def reads(self, headers: Headers) -> bool:
-        """Whether the answer is JSON, or a page that hands an authorization server's tokens to the app."""
+        """Whether the answer is JSON, or a page that hands an authorization server's tokens to the app, and no file."""
+        if "filename" in (headers.get("content-disposition") or "").lower():
+            return False
         media_type = (headers.get("content-type") or "").partition(";")[0].lower()
-        return "json" in media_type or "event-stream" in media_type or "response_type=" in self._request.query
+        return "json" in media_type or "event-stream" in media_type or bool(_IMPLICIT_GRANT.search(self._request.query))
 
     def in_redirect(self, headers: Headers) -> Headers:
         """OAuth's implicit grant puts its tokens in the fragment of a redirect."""
@@ -86,29 +99,34 @@ class TokenFinder:
         secrets, is_jwt = self._secrets, text.startswith("eyJ") and JWT.fullmatch(text)
         is_like_login = bool(is_jwt) and _kind_of(text) in self._login_kinds
         names = (key, *self._graphql_names.get(key, ()))
-        name = next(filter(self._names_a_token, names), key if is_like_login else None)
+        name = next((name for name in names if self._names_a_token(name, text)), key if is_like_login else None)
         if name is None or not (is_jwt or _is_random(text)) or secrets.index.names_in(text.encode()):
             return None
         [value] = secrets.token_jar.classifier.values([Leaf(("", REPLY, REPLY, name), name, text)])
         if not value.shielded or text in secrets.token_jar.stored().readable:
             return None
         url, role = f"{self._request.origin}{self._request.path}", REFRESH if role_of(name) == REFRESH else "access"
-        if not self._found:
+        if value.name not in self._named:
+            self._named.add(value.name)
             secrets.notices.new_token(self._request, value.name, is_logins=is_like_login or role == REFRESH)
         self._found.add(text)
         if len(self._found) > MAX_IN_ONE_ANSWER:
             raise Withheld(f"the site's answer holds over {MAX_IN_ONE_ANSWER} tokens, too many to give stand-ins")
-        secrets.log_mask.add(text)
         return secrets.own_token_jar.shown(Slot(secrets.keep_own(url, {role: text}, FOUND_GRANT), role), text)
 
-    def _names_a_token(self, name: str) -> bool:
-        """A bare `token` may be that of an invitation or a cart, unless the request asks for one."""
-        return name in self._known_keys or (self._asks_for_one if (role := role_of(name)) == "other" else bool(role))
+    def _names_a_token(self, name: str, text: str) -> bool:
+        """Unless the request asks for a token, a bare `token` may be a cart's, and a UUID the key to one record."""
+        key = _plain(name)
+        if _OAUTH_KEY.fullmatch(key) and (role_of(name) == REFRESH or not _RECORD_KEY.fullmatch(text)):
+            return True
+        return name in self._known_keys or (self._asks_for_one and _BARE_KEY.fullmatch(key) is not None)
 
     @cached_property
     def _asks_for_one(self) -> bool:
-        calls = (self._request.path.rstrip("/").rpartition("/")[2], *self._graphql_names.get(_PARENT, ()))
-        return any(_ISSUES.search(call) and not is_anti_csrf(call) for call in calls)
+        """`/api/token` and `tokenCreate` do. `/uploads/token` and `createInviteToken` do not."""
+        *_, above, last = "", *self._request.path.rstrip("/").split("/")
+        calls = [(above, last), *(("", field) for field in self._graphql_names.get(_PARENT, ()))]
+        return any(_SIGNS_IN.match(_plain(call)) or _RENEWS.fullmatch(_plain(owner + call)) for owner, call in calls)
 
     @cached_property
     def _known_keys(self) -> set[str]:
@@ -136,6 +154,10 @@ class TokenFinder:
         tokens = (token for grant in self._secrets.token_jar.grants().values() for token in grant.tokens.values())
         cookies = (cookie.value for cookie in self._secrets.login.cookies if self._secrets.jar.shields(cookie))
         return {_kind_of(text) for text in (*tokens, *cookies) if claims_of(text)}
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[\W_]", "", name[:_CONTEXT]).lower()
 
 
 def _unescaped(raw: bytes) -> str:

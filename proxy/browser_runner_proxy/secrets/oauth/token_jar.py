@@ -80,10 +80,11 @@ class TokenJar:
             # A renewal is written through to storage, and a site can set a cookie: so what is stored is the newest.
             stored = self._stored.grants
             renewed = {
-                name: replace(grant, tokens={**grant.tokens, **stored.get(name, grant).tokens})
-                for name, grant in snapshot.grants.items()
+                name: replace(grant, tokens={**grant.tokens, **stored[name].tokens})
+                for name in stored
+                if (grant := snapshot.grants.get(name))
             }
-            self._snapshot, self._grants = snapshot, stored | renewed
+            self._snapshot, self._grants = snapshot, {**stored, **snapshot.grants, **renewed}
         return self._stored
 
     def _classify(self, login: Login) -> None:
