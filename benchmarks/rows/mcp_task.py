@@ -22,7 +22,7 @@ from tests.support.cli import Runner
 from tests.support.mcp import connect, ref_in
 
 THEIRS, OURS = "Playwright MCP", "`runner mcp`"
-ROUNDS = 3
+ROUNDS = 2  # One takes nearly 20 s on a heavy app, and they differ little.
 
 
 class Plain:
