@@ -135,14 +135,16 @@ class Service:
 
     async def _hand_over(self, command: RunCommand, offer: OfferedPolicy | None) -> tuple[Worker, Stream, Message]:
         """A worker that is lost before its run has started has done nothing, so the command goes to the next."""
+        preload = self._preloads.wanted_by(command, offer) if self._preloads else None
         for _ in range(len(self.pool) + 1):
             self._check_open()
-            worker = self.pool.take(self._preloads.wanted_by(command, offer) if self._preloads else None)
+            worker = self.pool.take(preload)
             try:
                 stream = await worker.open("run", command=command.model_dump(mode="json"), offer=pack(offer))
                 reply = await receive(stream, LARGE_MESSAGE)
             except ConnectionError:
                 await asyncio.wait([worker.gone])
+                preload = None  # A start page that hangs one browser would hang the next.
                 continue
             except asyncio.CancelledError:
                 worker.dismiss()

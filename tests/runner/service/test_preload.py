@@ -1,9 +1,13 @@
 """`runner serve --preload`."""
 
+import asyncio
 import json
+from unittest.mock import AsyncMock, MagicMock
 
 import pytest
 
+from browser_runner.errors import RunnerError
+from browser_runner.service.core import Service
 from tests.support.service import running_service
 from tests.support.state import storage_state
 from tests.support.waiting import wait_until
@@ -57,3 +61,16 @@ def test_a_waiting_sandbox_reads_its_start_page_and_keeps_only_the_cache(runner,
         assert loads(allow=[app.name]) == 1
         assert loads() == 0
         assert app.seen("/other")[-1].cookies == {"sid": "the-second-login-0123456789"}
+
+
+@pytest.mark.anyio
+async def test_a_run_whose_preloaded_sandbox_is_lost_asks_next_for_one_that_loads_nothing():
+    # With a real page that hangs the browser, this takes half a minute.
+    service = MagicMock()
+    service.pool.__len__.return_value = 1
+    service._preloads.wanted_by.return_value = "the start page"
+    lost = MagicMock(open=AsyncMock(side_effect=ConnectionError), gone=asyncio.create_task(asyncio.sleep(0)))
+    service.pool.take.return_value = lost
+    with pytest.raises(RunnerError):
+        await Service._hand_over(service, MagicMock(), None)
+    assert [call.args for call in service.pool.take.call_args_list] == [("the start page",), (None,)]
