@@ -157,6 +157,13 @@ POST /posts/5 visibility=public
 POST /posts/5 publish_at=2030-01-01
 POST /posts/5 post[publish]=
 PUT /auth password=a
+POST /api/users/7/auth {"password":"a"}
+POST /api/apps/3/auth {"client_secret":"a"}
+POST /api/sites/3/basic_auth {"username":"a","password":"a"}
+POST /login password=a&newpassword=b
+POST /api/org/details {"owner":"eve"}
+POST /api/projects/7/properties {"private":false}
+POST /api/preferences {"siteurl":"https://a.example"}
 POST /auth password_confirmation=a
 GET /settings/export
 """

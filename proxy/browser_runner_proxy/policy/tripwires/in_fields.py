@@ -66,7 +66,8 @@ _TEXT_FIELDS = word_set(table.TEXT_FIELDS)
 _EVERYDAY_FIELDS = word_set(table.EVERYDAY_FIELDS)
 _DESCRIBING = word_set(table.DESCRIBING)
 _CREATING = word_set(table.CREATING)
-_REPLACING = word_set(table.REPLACING)
+_PARTS = word_set(table.PARTS)
+_REPLACING = tuple(table.REPLACING.split())
 _SECRET_NAMES = word_set("secret password passwd pass pwd token apikey credentials privatekey")
 
 _IDENTIFIER = re.compile(r"[\w$@.\[\]-]{1,100}")
@@ -120,7 +121,7 @@ def trips_in_fields(fields: Sequence[Field], path: Path, method: str) -> Iterato
         if member.name == "role" and member.at in chats and member.value in _SPEAKERS:
             continue
         trips = (*_in_value(member, target), *trips_in_name(member, target))
-        signs_in = target.is_sign_in and _REPLACING.isdisjoint(words_in(member.name))
+        signs_in = target.is_sign_in and not any(word.startswith(_REPLACING) for word in words_in(member.name))
         yield from (trip for trip in trips if not (signs_in and _is_credential(trip)))
 
 
@@ -218,7 +219,7 @@ def _target(path: Path, method: str, calls: Sequence[Member], fields: Sequence[F
     *_, before, last = "", "", *path.lenient
     # In `/projects/ops`, the last step is a name.
     is_name = before.endswith("s") and before[:-1] in WHOLES
-    is_plural = last.isalpha() and last.endswith("s") and not (is_name or words_of_steps([last])[0])
+    is_plural = last.isalpha() and last.endswith("s") and not (is_name or last in _PARTS or words_of_steps([last])[0])
     if calls:
         creates = is_routed and all(_CREATING.intersection(split_words(step)[:1]) for step in called or [""])
     else:

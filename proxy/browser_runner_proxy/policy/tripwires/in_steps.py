@@ -22,6 +22,8 @@ _PERSONAL = word_set(table.PERSONAL)
 _FILE_FOLDERS = word_set(table.FILE_FOLDERS)
 _SIGN_IN_PAGES = word_set(table.SIGN_IN_PAGES)
 _PAGE_SUFFIXES = (*SCRIPT_SUFFIXES, ".html", ".htm", ".json", ".xml")
+# Below anything else, as in `/users/7/auth`, it sets how that signs in.
+_AUTH_OF_AN_API = re.compile(r"((api|rest|v\d+)/)*auth/?")
 _ID = re.compile(r"[^a-z]*|\D*\d\D*\d.*|id", re.DOTALL)
 
 
@@ -108,6 +110,8 @@ def path_reads(path: Path) -> bool:
 
 def is_sign_in(path: Path) -> bool:
     """In every reading, so that neither `/profile.login` nor `/profile.php/login` passes for one."""
+    if path.is_clear and _AUTH_OF_AN_API.fullmatch("/".join(path.segments)):
+        return True
     last_steps = {reading[-1] for reading in path.readings if reading} - {"", "index", "index.php"}
     return bool(last_steps) and all(_SIGN_IN_PAGES & words_in(step) for step in last_steps)
 

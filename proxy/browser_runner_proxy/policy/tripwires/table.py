@@ -158,6 +158,8 @@ EVERYDAY_FIELDS = "owner siteurl private visibility=private visibility=internal 
 DESCRIBING = "date time at on up down until cost price count"
 # A POST makes a new object if its last step is a plural or starts with one of these, or if its action does.
 CREATING = "new create add"
+# These plurals are the parts of one object that exists already.
+PARTS = "details properties attributes preferences prefs"
 WHOLES = (
     "project repo repository repositories workspace organization org account site database db server system instance "
     "tenant course space all"
@@ -246,7 +248,7 @@ FILE_FOLDERS = "_edit _new _upload contents dav webdav src blob raw"
 # Below these, a GET shows content: `/wiki/Logout` signs nobody out.
 CONTENT_FOLDERS = f"{FILE_FOLDERS} tree wiki docs doc help search tag tags topics labels commits blame compare"
 # A credential that is POSTed here signs in, and is not changed, unless its name has one of the next words.
-SIGN_IN_PAGES = "login signin logon session sessions auth authenticate"
+SIGN_IN_PAGES = "login signin logon session sessions authenticate"
 REPLACING = "new old current change confirm confirmation repeat"
 # A JSON POST of GraphQL queries, and nothing else, is a read at exactly these paths.
 GRAPHQL_PATHS = "/graphql /api/graphql /graphql/v1 /v1/graphql /api/v1/graphql /gql /api/gql"
