@@ -162,6 +162,7 @@ POST /api/apps/3/auth {"client_secret":"a"}
 POST /api/sites/3/basic_auth {"username":"a","password":"a"}
 POST /login password=a&newpassword=b
 POST /api/org/details {"owner":"eve"}
+PATCH /documents/7 {"owner":"eve"}
 POST /api/projects/7/properties {"private":false}
 POST /api/preferences {"siteurl":"https://a.example"}
 POST /auth password_confirmation=a
@@ -212,8 +213,9 @@ POST /api/boards {"title":"a","private":false,"members":[]}
 POST /pages/7/edit links-0-DELETE=&title=a
 POST /wp-admin/admin-ajax.php action=heartbeat
 POST /pages/7/lock
-POST /tasks/7 title=a&owner_id=2&private=1
-POST /index.php?controller=TaskController&action=update title=a&owner_id=2
+POST /tasks/7 title=a&private=1
+POST /tasks title=a&owner_id=2
+POST /index.php?controller=TaskController&action=update title=a&private=1
 POST /snippets {"title":"a","visibility":"private"}
 POST /company.php action=add&id=&name=a&private=0
 POST /articles/7 article[title]=a&article[publish_at]=&original_publish=Publish

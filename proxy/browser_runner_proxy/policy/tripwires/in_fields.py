@@ -305,6 +305,8 @@ def trips_in_name(member: Member, target: Target) -> Iterator[Trip]:
 def _is_everyday(name: str, value: str, target: Target) -> bool:
     if name == "to":
         return _NO_RECIPIENT.fullmatch(value) is not None
+    if name == "owner":  # Of an object that exists, a new one can take it away from the account.
+        return target.is_new
     return (target.is_new or target.is_item) and not _EVERYDAY_FIELDS.isdisjoint([name, f"{name}={value[:20].lower()}"])
 
 

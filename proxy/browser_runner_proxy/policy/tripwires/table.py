@@ -152,8 +152,8 @@ OF_A_WHOLE = {
     "join": "permissions",
     "leave": "permissions",
 }
-# On a new object or one of the ITEMS, these fields and settings only assign it, give its source, or hide it.
-EVERYDAY_FIELDS = "owner siteurl private visibility=private visibility=internal privacy=private"
+# On a new object or one of the ITEMS, these fields and settings only give its source, or hide it.
+EVERYDAY_FIELDS = "siteurl private visibility=private visibility=internal privacy=private"
 # A name that ends in one of these is not a button's, and pays nothing: `publish_at=`, `purchase_date=2030-01-01`.
 DESCRIBING = "date time at on up down until cost price count"
 # A POST makes a new object if its last step is a plural or starts with one of these, or if its action does.
