@@ -40,6 +40,9 @@ TARGETS = {
         "this._instrumentation = ",
         "this._artifact = ",
         "absolutePath",
+        # For the runner's mcp/playwright_server.js.
+        "async callOnSelector(",
+        ".ariaSnapshotJSON(",
     ],
 }
 
