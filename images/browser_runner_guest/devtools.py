@@ -12,9 +12,15 @@ from browser_runner_guest.protocol.messages import Message
 # Given an event's parameters, and the session that it came from: None for the browser's own.
 type Listener = Callable[[Message, str | None], object]
 
+_CRASHED = "Target crashed"  # As Chromium answers a command that comes after the crash.
+
 
 class DevToolsError(Exception):
     """Chromium refused a command, or a script that it ran threw."""
+
+
+class TabCrashed(DevToolsError):
+    """The tab's process ended before it answered."""
 
 
 class DevTools:
@@ -22,8 +28,8 @@ class DevTools:
         self._replies = replies
         self._commands = commands
         self._numbers = itertools.count(1)
-        self._waiting: dict[int, asyncio.Future[Message]] = {}
-        self._listeners: dict[str, list[Listener]] = {}
+        self._waiting: dict[int, tuple[str | None, asyncio.Future[Message]]] = {}
+        self._listeners: dict[str, list[Listener]] = {"Inspector.targetCrashed": [self._on_crash]}
         self._reading = asyncio.create_task(self._read())
 
     def on(self, event: str, listener: Listener) -> None:
@@ -33,13 +39,13 @@ class DevTools:
         """Send a command at once. Its reply, which may hold an error, can be ignored."""
         command = {"id": (number := next(self._numbers)), "method": method, "params": parameters}
         self._commands.write(json.dumps(command | ({"sessionId": session} if session else {})).encode() + b"\0")
-        reply = self._waiting[number] = asyncio.get_running_loop().create_future()
+        self._waiting[number] = session, (reply := asyncio.get_running_loop().create_future())
         return reply
 
     async def call(self, method: str, session: str | None = None, /, **parameters: Any) -> Message:
         message = await self.send(method, session, **parameters)
-        if "error" in message:
-            raise DevToolsError(f"{method}: {message['error']['message']}")
+        if error := message.get("error"):
+            raise (TabCrashed if error["message"] == _CRASHED else DevToolsError)(f"{method}: {error['message']}")
         return dict(message["result"])
 
     async def evaluate(self, session: str, script: str) -> Any:
@@ -57,5 +63,13 @@ class DevTools:
                 message = json.loads((await self._replies.readuntil(b"\0"))[:-1])
                 for listener in self._listeners.get(message.get("method"), ()):
                     listener(message["params"], message.get("sessionId"))
-                if (reply := self._waiting.pop(message.get("id"), None)) and not reply.done():
-                    reply.set_result(message)
+                self._answer(message)
+
+    def _answer(self, message: Message) -> None:
+        if (waiting := self._waiting.pop(message.get("id", 0), None)) and not waiting[1].done():
+            waiting[1].set_result(message)
+
+    def _on_crash(self, _: Message, session: str | None) -> None:
+        """Chromium keeps such a tab's commands until it is loaded again."""
+        for number in [number for number, (tab, _) in self._waiting.items() if tab == session]:
+            self._answer({"id": number, "error": {"message": _CRASHED}})

@@ -6,13 +6,13 @@ Playwright's own script reads and writes IndexedDB, so the records have its enco
 
 import asyncio
 import json
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from browser_runner_guest.devtools import DevTools, DevToolsError
+from browser_runner_guest.devtools import DevTools, DevToolsError, TabCrashed
 from browser_runner_guest.protocol import layout
 from browser_runner_guest.protocol.messages import MAX_STORAGE, Message, why_too_large
 
@@ -20,6 +20,7 @@ _COOKIE_FIELDS = ("name", "value", "domain", "path", "secure", "httpOnly", "same
 _BLANK_PAGE = {"responseCode": 200, "responseHeaders": [{"name": "Content-Type", "value": "text/html"}], "body": ""}
 _TAB_WAIT = 10.0
 _MOST_LEFT_OUT = 20
+_TAB_TRIES = 4
 
 _FILL_SESSION_STORAGE = """
 if (location.origin === %s && !sessionStorage.length)
@@ -63,13 +64,9 @@ class Storage:
     async def load(self, state: Message) -> list[str]:
         """Returns the names of the cookies that Chromium will not take."""
         self._given = {origin["origin"]: origin for origin in state["origins"]}
-        if origins := origins_to_fill(state):
-            async with self._own_tab() as tab:
-                for origin in origins:
-                    await self._open(tab, origin["origin"])
-                    text = json.dumps(json.dumps(origin))
-                    await self._devtools.evaluate(tab, f"script.restore(JSON.parse({text}), false)")
-        self._visited = {origin["origin"] for origin in origins}
+        origins = [origin["origin"] for origin in origins_to_fill(state)]
+        await self._at_each(origins, self._fill_origin)
+        self._visited = set(origins)
         return await self._add_cookies(state["cookies"])
 
     def prepare_tab(self, tab: str) -> None:
@@ -84,9 +81,8 @@ class Storage:
         """A storageState as JSON, and the stores that were left out. For those it has what was loaded."""
         cookies = [_stored_cookie(cookie) for cookie in (await self._devtools.call("Storage.getCookies"))["cookies"]]
         stores = await self._read_session_storage()
-        async with self._own_tab() as tab:
-            for origin in sorted(self._visited):
-                stores += await self._read_origin(tab, origin)
+        for found in await self._at_each(sorted(self._visited), self._read_origin):
+            stores += found
         largest_last = sorted(stores, key=lambda store: len(json.dumps(store.items)))
         while why := why_too_large(text := json.dumps({"cookies": cookies, "origins": _origins(stores)}), MAX_STORAGE):
             if not largest_last:
@@ -108,8 +104,30 @@ class Storage:
             return await self._add_cookies(cookies[:middle]) + await self._add_cookies(cookies[middle:])
         return []
 
+    async def _at_each[T](self, origins: list[str], work: Callable[[str, str], Awaitable[T]]) -> list[T]:
+        """Do the work in a tab at each origin.
+
+        Chromium's renderer can crash if Playwright sets a new tab up just as that navigates. Another tab then goes on.
+        """
+        results: list[T] = []
+        crashes = 0
+        while len(results) < len(origins):
+            try:
+                async with self._own_tab() as tab:
+                    for origin in origins[len(results) :]:
+                        await self._devtools.call("Page.navigate", tab, url=origin)
+                        await self._devtools.evaluate(tab, _storage_script())
+                        results.append(await work(tab, origin))
+            except TabCrashed:
+                if (crashes := crashes + 1) == _TAB_TRIES:
+                    raise
+        return results
+
+    async def _fill_origin(self, tab: str, origin: str) -> None:
+        text = json.dumps(json.dumps(self._given[origin]))
+        await self._devtools.evaluate(tab, f"script.restore(JSON.parse({text}), false)")
+
     async def _read_origin(self, tab: str, origin: str) -> list[_Store]:
-        await self._open(tab, origin)
         local = await self._devtools.evaluate(tab, "script.collect({})")
         stores = [_Store(origin, "localStorage", None, local["localStorage"])]
         for database in await self._devtools.evaluate(tab, "indexedDB.databases()"):
@@ -158,6 +176,7 @@ class Storage:
                 self._devtools.send("Network.enable", tab)
                 self._devtools.send("Network.setBypassServiceWorker", tab, bypass=True)
                 await self._devtools.call("Fetch.enable", tab)
+                await self._devtools.evaluate(tab, "0")  # Once the renderer answers, Playwright is nearly always done.
                 yield tab
         finally:
             closed = self._closing[created["targetId"]] = asyncio.Event()
@@ -171,10 +190,6 @@ class Storage:
             yield session
         finally:
             self._devtools.send("Target.detachFromTarget", sessionId=session)
-
-    async def _open(self, tab: str, origin: str) -> None:
-        await self._devtools.call("Page.navigate", tab, url=origin)
-        await self._devtools.evaluate(tab, _storage_script())
 
     def _on_request(self, event: Message, tab: str | None) -> None:
         self._devtools.send("Fetch.fulfillRequest", tab, requestId=event["requestId"], **_BLANK_PAGE)
