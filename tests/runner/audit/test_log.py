@@ -148,8 +148,8 @@ def test_show_defaults_to_the_latest_run_and_draws_redirects(sqlite_store, runne
     hops = [get("/new", redirected_from="app.test/old"), get("/\x1b[2J")]
     away = get("/", "other.test", decision="denied", tier="deny", redirected_from="https://app.test/new?secret")
     write_run(sqlite_store, "b2", [get("/old"), *hops, away])
-    record(sqlite_store, "admin", Event("app.test", "session.export", ""), "gitea")
     assert find_log(sqlite_store, "A") == "a1"
+    record(sqlite_store, "admin", Event("app.test", "session.export", ""), "gitea")  # Its log has a random id.
     table = runner("audit", "show", "--everything").check().stdout
     assert "-> app.test/new\n" in table
     assert "-> other.test/  (redirected from https://app.test/new, deny: " in table
