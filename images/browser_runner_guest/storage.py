@@ -134,7 +134,9 @@ class Storage:
             stores.append(store := _Store(origin, "indexedDB", database["name"], []))
             try:
                 text = await self._devtools.evaluate(tab, f"readDatabase({json.dumps(database)}, {MAX_STORAGE})")
-            except DevToolsError:
+            except DevToolsError as error:
+                if isinstance(error, TabCrashed):
+                    raise
                 self._leave_out(store, "it cannot be written as JSON")
                 continue
             if text is None:

@@ -64,3 +64,35 @@ async def test_after_a_crash_another_tab_fills_what_is_left(monkeypatch, crashes
 async def test_a_tab_that_always_crashes_is_an_error_and_no_wait(monkeypatch):
     with pytest.raises(TabCrashed):
         await load(CrashingBrowser(1000), monkeypatch)
+
+
+class CrashesInADatabase(CrashingBrowser):
+    """Each origin has one database, and the first tab to read one crashes."""
+
+    def write(self, data):
+        command = json.loads(data[:-1])
+        script = command["params"].get("expression", "")
+        if script.startswith("readDatabase") and self._crashes:
+            self._crashes -= 1
+            return self._say(method="Inspector.targetCrashed", params={}, sessionId=command["sessionId"])
+        values = {
+            "script.collect": {"localStorage": []},
+            "indexedDB.databases": [{"name": "notes"}],
+            "readDatabase": json.dumps({"name": "notes", "stores": []}),
+        }
+        results = {"Storage.getCookies": {"cookies": []}, "Target.getTargets": {"targetInfos": []}}
+        if value := values.get(script.partition("(")[0]):
+            return self._say(id=command["id"], result={"result": {"value": value}})
+        if result := results.get(command["method"]):
+            return self._say(id=command["id"], result=result)
+        return super().write(data)
+
+
+async def test_a_crash_while_a_database_is_read_loses_nothing(monkeypatch):
+    monkeypatch.setattr(storage, "_storage_script", lambda: "")
+    browser = CrashesInADatabase(1)
+    kept = storage.Storage(DevTools(browser.replies, browser))
+    await kept.load({"cookies": [], "origins": ORIGINS[:1]})
+    text, left_out = await kept.save()
+    browser.replies.feed_eof()
+    assert (json.loads(text)["origins"][0]["indexedDB"], left_out) == ([{"name": "notes", "stores": []}], [])
