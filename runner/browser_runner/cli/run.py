@@ -13,7 +13,6 @@ from browser_runner.cli.startup import starting_up
 from browser_runner.client.server import find_server
 from browser_runner.errors import InputError
 from browser_runner.run.result import failure_as_result
-from browser_runner.sandbox.emulation import choose_emulation
 from browser_runner.sandbox.job import Job, read_items
 from browser_runner.settings import Settings, load_settings
 from browser_runner_guest.protocol import layout
@@ -92,8 +91,7 @@ def _run_here(job: Job, options: dict[str, Any], settings: Settings, *, watch: b
 
         # The engine makes the empty container while the rest is imported and the input is checked.
         spec, began = spec_from(options, job=job), time.monotonic()
-        emulation = choose_emulation(spec.timezone, spec.locale, spec.device, spec.env)
-        pending = create_sandbox(settings, spec.image, job, harness=True, emulation=emulation)
+        pending = create_sandbox(settings, spec.image, job, harness=True, emulation=spec.emulation())
         cleanup.enter_context(pending)
 
         from browser_runner.cli.foreground import run_in_foreground

@@ -16,7 +16,6 @@ from browser_runner.run.own_files import key_files
 from browser_runner.run.result import EXIT_CODES, Result, failure_as_result
 from browser_runner.run.spec import FLAGS, RunSpec
 from browser_runner.sandbox.destinations import check_outputs
-from browser_runner.sandbox.emulation import choose_emulation
 from browser_runner.sandbox.host_files import (
     Input,
     NotSaved,
@@ -75,7 +74,7 @@ class RemoteRun:
         self._server, self._spec = server, spec
         self._request = _narrowing(server, spec, settings)
         self._request |= {"env": spec.env, "unattended": unattended}
-        self._request |= asdict(choose_emulation(spec.timezone, spec.locale, spec.device, spec.env))
+        self._request |= asdict(spec.emulation())
         if job := spec.job:
             program = {"source": job.source, "name": job.name, "args": job.args}
             self._request |= ({"command": job.args} if job.source is None else program) | {"trace": job.trace}

@@ -17,7 +17,7 @@ from browser_runner.run.login import PlannedLogin, find_sessions, plan_own_login
 from browser_runner.run.own_files import secret_files
 from browser_runner.run.spec import Approvals, RunSpec
 from browser_runner.sandbox.destinations import check_outputs
-from browser_runner.sandbox.emulation import Emulation, choose_emulation
+from browser_runner.sandbox.emulation import Emulation
 from browser_runner.sandbox.host_files import Input, collect_inputs, collect_modules
 from browser_runner.sessions.vault import Vault
 from browser_runner.store.database import Store
@@ -122,7 +122,7 @@ def make_plan(
     approvals = _approvals_mode(spec.approvals or settings.approvals, caller)
     api_keys = read_api_keys(spec)
     _check_environment(spec, api_keys)
-    emulation = choose_emulation(spec.timezone, spec.locale, spec.device, spec.env)
+    emulation = spec.emulation()
     check_outputs(spec.out, spec.audit, spec.result)
     inputs = collect_inputs(spec.inputs, secret_files(spec, store))
     if spec.job and spec.job.folder:

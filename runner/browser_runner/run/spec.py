@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from browser_runner.errors import InputError
+from browser_runner.sandbox.emulation import Emulation, choose_emulation
 from browser_runner.sandbox.job import Job
 
 MAX_SECONDS = 30 * 86400
@@ -89,6 +90,10 @@ class RunSpec:
         for name in ("timeout", "approval_timeout"):
             if (seconds := getattr(self, name)) is not None and not 0 < seconds <= MAX_SECONDS:
                 raise InputError(f"{FLAGS[name]}: give a number of seconds, above 0 and up to {MAX_SECONDS:,}.")
+
+    def emulation(self) -> Emulation:
+        """The browser's zone, language and device, checked, with this machine's for those not given."""
+        return choose_emulation(self.timezone, self.locale, self.device, self.env)
 
 
 OPTIONS: dict[str, Option] = {each.name: each.metadata["option"] for each in fields(RunSpec) if each.metadata}
