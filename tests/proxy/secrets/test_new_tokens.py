@@ -38,6 +38,8 @@ async def ask(browser, path, reply, query=None):
     ("path", "key", "token", "query"),
     [
         ("/api/me", "access_token", NEW, None),
+        ("/api/me", "githubAccessToken", NEW, None),
+        ("/api/integrations", "slack_bot_access_token", NEW, None),
         ("/api/me", "idToken", OF_ANOTHER_KIND, None),
         ("/api/auth/session", "token", NEW, None),
         ("/api/v1/token/refresh/", "access", NEW, None),
@@ -49,7 +51,7 @@ async def ask(browser, path, reply, query=None):
         ("/graphql", "x", NEW, "mutation { y: tokenCreate { x: token } }"),
         ("/graphql", "x", NEW, "mutation { y: enter { x: pass } }"),
     ],
-    ids=range(11),
+    ids=range(13),
 )
 async def test_a_new_token_stays_outside_and_works(path, key, token, query):
     browser = signed_in(learned=Learned(token_endpoints=(SIGN_IN,)))

@@ -39,7 +39,9 @@ _FILLER = r"get|create|generate|obtain|new|current|o?auth|users?|customer|accoun
 _RENEWAL = "token|jwt|refresh|renew|session"
 _SIGNS_IN = re.compile(r"login(?!s)|signin(?!g)|auth(?!or)")
 _RENEWS = re.compile(rf"({_FILLER})*({_RENEWAL})({_FILLER}|{_RENEWAL})*")
-_OAUTH_KEY = re.compile(rf"({_FILLER})*(access|id)token|.*refreshtoken")
+# Any other word before `accessToken` is taken for a service's name, as in `githubAccessToken`.
+_FOR_ONE_THING = "download|upload|attachment|share|sharing|invit|preview|embed"
+_OAUTH_KEY = re.compile(rf"({_FILLER})*idtoken|(?!.*({_FOR_ONE_THING})).*accesstoken|.*refreshtoken")
 _BARE_KEY = re.compile(rf"({_FILLER}|{_RENEWAL}|login|bearer)*(token|jwt|bearer|authorization|access|refresh)")
 _RECORD_KEY = re.compile(r"[0-9a-f]{8}(-?[0-9a-f]{4}){6}", re.I)
 _PARENT = '"'  # No key that is read has a quote in it.
