@@ -71,8 +71,9 @@ fuzz: install
 TESTS ?= tests/cluster tests/e2e tests/guard tests/runner/sandbox/test_jobs.py tests/runner/sandbox/test_isolation.py \
 	tests/runner/service tests/runner/store tests/runner/audit tests/runner/approvals tests/runner/sessions/vault
 
+# One test at a time: some hold eight Pods at once, which is all that a node with two cores has room for.
 test-cluster: test-setup
-	$(BIN)/pytest -p tests.support.cluster -m "not docker" --numprocesses $(WORKERS) --dist loadfile $(TESTS) $(ARGS)
+	$(BIN)/pytest -p tests.support.cluster -m "not docker" $(TESTS) $(ARGS)
 
 threats: install
 	@$(BIN)/python -m tests.threats

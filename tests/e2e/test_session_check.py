@@ -32,7 +32,7 @@ def test_yes_accepts_a_header_and_only_a_person_accepts_a_body(runner, site, sto
         await fetch("/lookup", {method: "POST", body: new URLSearchParams({id_token: localStorage.authToken})});
     })()</script>"""
     app = PasswordSite(site(), page)
-    app.server.route("/me", lambda request: Response({}, 200 if request.headers["x-inbox"] == TOKEN else 401))
+    app.server.route("/me", lambda request: Response({}, 200 if request.headers.get("x-inbox") == TOKEN else 401))
     store(app, app.new_session(), authToken=TOKEN)
 
     found = runner("session", "check", "work", "--json", "--yes").check(4).json
