@@ -26,6 +26,7 @@ class Request:
     query_string: str
     headers: Headers
     http_version: str
+    client_port: int
     body: bytes = b""
 
     @property
@@ -105,6 +106,7 @@ class Site(Server):
             scope["query_string"].decode("latin-1"),
             Headers(scope=scope),
             scope["http_version"],
+            scope["client"][1],
         )
         if request.method == "WS":
             self.requests.append(request)

@@ -44,7 +44,7 @@ class _OriginPool:
 
 class ConnectionPool:
     def __init__(self, dialer: Dialer, report: ReportProblem) -> None:
-        self._report = report
+        self.report = report  # A run that takes the pool over sets its own.
         self._dialer = dialer
         # A pool lasts as long as it has a connection or a request.
         self._pools: WeakValueDictionary[Origin, _OriginPool] = WeakValueDictionary()
@@ -150,7 +150,7 @@ class ConnectionPool:
                 stream, proxy = await self._dialer.connect(origin, http2=not upgrade and origin not in self._http1_only)
         finally:
             self._opening -= 1
-        connection = SiteConnection(stream, proxy, self._throttle, self._unread, self._report)
+        connection = SiteConnection(stream, proxy, self._throttle, self._unread, lambda problem: self.report(problem))
         self._open[connection] = into
         connection.task.add_done_callback(lambda _: self._open.pop(connection))
         if into:

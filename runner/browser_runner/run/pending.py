@@ -15,6 +15,7 @@ from browser_runner.settings import Settings
 from browser_runner.store.ids import new_id
 
 if TYPE_CHECKING:
+    from browser_runner.run.head_start import Connections
     from browser_runner.sandbox.sandbox import Sandbox
     from browser_runner_proxy.transport.authority import Authority
 
@@ -28,6 +29,8 @@ class PendingSandbox:
     # Set by a pool, which has connected to the sandbox to warm it, and which removes it.
     opened: "Sandbox | None" = None
     has_job_packages: bool = False
+    # Those that its preload has left open.
+    connections: "Connections | None" = None
 
     def ignores_header(self, job: Job) -> bool:
         """Whether the job's `# /// script` header asks for packages that were not added to this sandbox's image."""

@@ -133,11 +133,12 @@ class Run:
             logins=logins,
             person=self.person,
             facts=self.facts,
-            authority=self._pending.boot(),
+            pending=self._pending,
             make_waiter=lambda login, is_signed_in: SignInWaiter(self, login, is_signed_in, self._sign_in_by_script),
             stack=stack,
         )
         self._gate, self._proxy, self.injectors = parts.gate, parts.proxy, parts.injectors
+        self.connections = parts.connections
         self._gate.stopped.add_done_callback(lambda stopped: self.stop(_as_ending(stopped.result())))
         self.watch_requests(self.view.addresses.watch, self._late_downloads.watch)
         self.log.conceal_with(self.injectors.conceal)

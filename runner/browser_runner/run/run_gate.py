@@ -2,15 +2,14 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import AsyncExitStack
-from functools import partial
 from itertools import zip_longest
 from typing import Protocol
 
 from browser_runner.audit.log import Log
 from browser_runner.audit.views import RECORDED
-from browser_runner.run.head_start import early_origins, open_cache
+from browser_runner.run.head_start import Connections, early_origins, open_cache
 from browser_runner.run.journal import Journal
-from browser_runner.run.own_ports import is_ours
+from browser_runner.run.pending import PendingSandbox
 from browser_runner.run.person import Person, RunFacts
 from browser_runner.run.plan import Plan
 from browser_runner.run.report import Report
@@ -24,9 +23,6 @@ from browser_runner_proxy.policy.recording import recorded_fields
 from browser_runner_proxy.secrets.injector import CredentialInjector
 from browser_runner_proxy.secrets.injectors import Injectors
 from browser_runner_proxy.secrets.store import LoginStore
-from browser_runner_proxy.transport.authority import Authority
-from browser_runner_proxy.transport.dial import Dialer
-from browser_runner_proxy.transport.pool import ConnectionPool
 from browser_runner_proxy.transport.proxy import Proxy
 
 
@@ -47,14 +43,15 @@ class RunGate:
         logins: Sequence[LoginStore],
         person: Person | None,
         facts: RunFacts,
-        authority: Authority,
+        pending: PendingSandbox,
         make_waiter: Callable[[LoginStore | None, IsSignedIn], SignInWaiter],
         stack: AsyncExitStack,
     ) -> None:
         self._plan, self._store, self._log = plan, store, log
-        pool = ConnectionPool(_dialer(plan, store), report.add)
+        self.connections = Connections(plan, store, report.add, pending.connections)
         caches = {each.session: open_cache(store, plan, each.session) for each in plan.logins}
-        egress = Egress(plan.login.tapped(pool), log, logins, lambda origin: caches[plan.login_at(origin).session])
+        network = plan.login.tapped(self.connections.pool)
+        egress = Egress(network, log, logins, lambda origin: caches[plan.login_at(origin).session])
         self.waiters: dict[CredentialInjector, SignInWaiter] = {}
         for planned, login in zip_longest(plan.logins, logins):
             injector = CredentialInjector(
@@ -83,8 +80,8 @@ class RunGate:
             Journal(store, log.run_id, plan).watch,
             report.watch,
         ]
-        self.proxy = Proxy(self.gate, authority, store.settings.home)
-        closed_last_first: list[_Closable] = [pool, *self.injectors.all, *self.waiters.values(), self.proxy]
+        self.proxy = Proxy(self.gate, pending.boot(), store.settings.home)
+        closed_last_first: list[_Closable] = [self.connections, *self.injectors.all, *self.waiters.values(), self.proxy]
         for closable in closed_last_first:
             stack.push_async_callback(closable.aclose)
         egress.connect_early(origin for login in logins for origin in early_origins(plan, login))
@@ -103,15 +100,3 @@ class RunGate:
                 records.add(
                     self._store, self._log.run_id, RECORDED, {"seq": self._log.last_seq, "fields": list(fields)}
                 )
-
-
-def _dialer(plan: Plan, store: Store) -> Dialer:
-    dialer = Dialer(
-        plan.policy,
-        pins=plan.pins,
-        extra_ca=plan.extra_ca,
-        is_ours=partial(is_ours, store.settings.home),
-        client_certificates=plan.client_certificates,
-    )
-    dialer.prepare()
-    return dialer

@@ -2,12 +2,18 @@
 
 import asyncio
 import json
+from dataclasses import replace
 from unittest.mock import AsyncMock, MagicMock
 
 import pytest
 
 from browser_runner.errors import RunnerError
+from browser_runner.run.head_start import Connections
+from browser_runner.run.plan import make_plan
+from browser_runner.run.spec import RunSpec
 from browser_runner.service.core import Service
+from browser_runner.settings import load_settings
+from browser_runner.store.database import Store
 from tests.support.service import running_service
 from tests.support.state import storage_state
 from tests.support.waiting import wait_until
@@ -30,7 +36,7 @@ def run(page):
 
 @pytest.mark.container
 @pytest.mark.threat("preloaded-sandbox")
-def test_a_waiting_sandbox_reads_its_start_page_and_keeps_only_the_cache(runner, site):
+def test_a_waiting_sandbox_reads_its_start_page_and_keeps_only_caches_and_connections(runner, site):
     app = site()
     app.route("/", START_PAGE)
     app.route("/other", '<script src="/app.js"></script>')
@@ -53,13 +59,15 @@ def test_a_waiting_sandbox_reads_its_start_page_and_keeps_only_the_cache(runner,
         assert (preload["task"], refused, app.seen("/save")) == ("Preload: default", ["/save"], [])
 
         def loads(**narrowing):
-            """How often the job's own browser asks for the script."""
+            """How often the job's own browser asks for the script, and whether its page needs a new connection."""
+            ports = {seen.client_port for seen in app.requests}
             events = service.run(JOB, args=[app.url("/other")], **narrowing)
             assert events.value == [["about:blank", 1, ""], 1, ["", {"theme": "dark"}, 0]]
-            return sum(event["resource"] == "/app.js" for event in events.audit)
+            asked = sum(event["resource"] == "/app.js" for event in events.audit)
+            return asked, app.seen("/other")[-1].client_port not in ports
 
-        assert loads(allow=[app.name]) == 1
-        assert loads() == 0
+        assert loads(allow=[app.name]) == (1, True)
+        assert loads() == (0, False)
         assert app.seen("/other")[-1].cookies == {"sid": "the-second-login-0123456789"}
 
 
@@ -74,3 +82,19 @@ async def test_a_run_whose_preloaded_sandbox_is_lost_asks_next_for_one_that_load
     with pytest.raises(RunnerError):
         await Service._hand_over(service, MagicMock(), None)
     assert [call.args for call in service.pool.take.call_args_list] == [("the start page",), (None,)]
+
+
+@pytest.mark.anyio
+@pytest.mark.threat("preloaded-sandbox")
+async def test_a_preloads_connections_go_only_to_a_run_that_would_dial_alike(ca_file):
+    spec = RunSpec(allow=("app.localhost",), ca_file=ca_file)
+    with Store.open(load_settings()) as store:
+        preload = Connections(make_plan(spec, store), store, print, None).keep()
+
+        def takes_over(**changes):
+            return Connections(make_plan(replace(spec, **changes), store), store, print, preload).pool is preload.pool
+
+        assert takes_over(task="another")
+        assert not takes_over(ca_file=None)
+        assert not takes_over(resolve=("app.localhost=127.0.0.2",))
+        assert not takes_over(allow=("other.localhost",))

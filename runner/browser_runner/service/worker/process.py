@@ -15,6 +15,7 @@ from typing import Any
 
 from browser_runner.errors import RunnerError, SignInNeeded, as_runner_error
 from browser_runner.mcp.options import McpOptions
+from browser_runner.run.head_start import Connections
 from browser_runner.run.pending import PendingSandbox, prestart_sandbox
 from browser_runner.run.plan import Plan
 from browser_runner.sandbox.sandbox import Sandbox, SandboxLost
@@ -47,6 +48,7 @@ class _Process:
         self._may_rehearse = asyncio.Event()
         self._is_needed = asyncio.Event()
         self._to_preload: OfferedPolicy | None = None
+        self._connections: Connections | None = None
         self._is_leaving = False
         self._tasks: set[asyncio.Task[Any]] = set()
 
@@ -75,7 +77,7 @@ class _Process:
             store.keys = self._keys
             async with Sandbox.open(pending.launch) as sandbox:
                 if accepted := await self._wait_for_command(store, pending, sandbox):
-                    await self._serve(*accepted, store, replace(pending, opened=sandbox))
+                    await self._serve(*accepted, store, replace(pending, opened=sandbox, connections=self._connections))
             if self._served:
                 await self._served.finish_telling()
 
@@ -135,7 +137,7 @@ class _Process:
         try:
             await pending.opened.ready()
             if self._to_preload:
-                await load_start_page(self._to_preload, store, pending, self._is_needed)
+                self._connections = await load_start_page(self._to_preload, store, pending, self._is_needed)
             self._status.write(encode({"warm": True}))
         except Exception as error:
             self._is_leaving = True  # Half a preload may be left in it, so it serves no command.

@@ -11,6 +11,7 @@ from dataclasses import replace
 
 from browser_runner.errors import RunnerError
 from browser_runner.run.cdp import open_devtools
+from browser_runner.run.head_start import Connections
 from browser_runner.run.pending import PendingSandbox
 from browser_runner.run.plan import Caller, Plan, make_plan
 from browser_runner.run.start import start_run
@@ -34,14 +35,18 @@ _LOOK_AGAIN = 0.02
 
 async def load_start_page(
     offer: OfferedPolicy, store: Store, pending: PendingSandbox, is_needed: asyncio.Event
-) -> None:
-    """Load the page, until it is quiet or the sandbox is needed. Raises SandboxLost if the browser cannot be reset."""
+) -> Connections | None:
+    """Load the page, until it is quiet or the sandbox is needed, and return its connections for the job's run.
+
+    Raises SandboxLost if the browser cannot be reset.
+    """
     assert pending.opened
+    connections = None
     try:
         plan, url = await asyncio.to_thread(_plan, offer, store)
     except RunnerError as error:
         say(f"runner: policy {offer.name} is not preloaded: {error}")
-        return
+        return None
     origins: set[str] = set()
     last_request = time.monotonic()
 
@@ -71,6 +76,7 @@ async def load_start_page(
             origins |= {stored["origin"] for stored in run.injectors.storage_state()["origins"]}
             run.watch_requests(note)
             await first_of(load(devtools), give_up())
+            connections = run.connections.keep()
         if run.result.problem:
             say(f"runner: policy {offer.name} is not preloaded: {run.result.problem}")
         try:
@@ -78,6 +84,7 @@ async def load_start_page(
         except TimeoutError:
             raise SandboxLost("The browser did not answer after it had loaded the start page.") from None
     pending.opened.set_deadline(None)
+    return connections
 
 
 def _plan(offer: OfferedPolicy, store: Store) -> tuple[Plan, str]:
