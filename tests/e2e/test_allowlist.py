@@ -99,3 +99,20 @@ def test_a_job_that_prints_all_it_can_shows_no_login(run_job, site, state_file, 
     for secret in (first, rotated):
         assert secret not in result.stdout + result.stderr + json.dumps(result.events)
         assert secret.encode() not in stored
+
+
+def test_a_refusal_that_nobody_reads_lets_the_network_go_idle_and_is_never_reused(run_job, site):
+    app, tracker = site(), site()
+    app.route("/", f"<script>fetch('{tracker.url('/hit')}', {{mode: 'no-cors'}}); fetch('/account/delete')</script>")
+    job = """
+        import sys
+        def run(page):
+            page.goto(sys.argv[1], wait_until="networkidle", timeout=20_000)
+            page.evaluate("fetch('/account/delete', {cache: 'force-cache'}).then(reply => reply.text())")
+            page.goto(sys.argv[1] + "account/delete")
+            page.goto(sys.argv[1] + "next")
+            return page.go_back().status
+    """
+    ended = run_job(job, "--allow", app, args=[app.url("/")])
+    assert (ended.check(3).json, tracker.connections, app.seen("/account/delete"), len(app.seen("/next"))) == (403, 0, [], 1)
+    assert [event["decision"] for event in ended.requests if event["resource"] == "/account/delete"] == ["denied"] * 4

@@ -81,6 +81,8 @@ def _plain(status: int, text: str, *extra: tuple[str, str]) -> HttpResponse:
         ("Content-Type", "text/plain; charset=utf-8"),
         ("Content-Length", str(len(body))),
         ("X-Content-Type-Options", "nosniff"),
-        ("Cache-Control", "no-store"),
+        # Never used again, like `no-store`. With that, a fetch whose body the page does not read would never finish.
+        ("Cache-Control", "no-cache"),
+        ("Vary", "*"),
     ]
     return HttpResponse(status, Headers([*fields, *extra]), body)
