@@ -32,6 +32,8 @@ _ONE_PIECE = 8 * 1024
 # For this many seconds a read is seen through even if its site has never rotated the login. A long poll must not
 # keep every run from ending.
 ROTATION_WAIT = 5.0
+# A page that never pauses, such as a live log, is passed on after this many seconds.
+PAGE_WAIT = 1.0
 
 
 class SignedInAgain(Exception):
@@ -102,13 +104,14 @@ class Delivery:
     async def _stream(
         self, flow: Flow, exchange: Exchange, answer: HttpResponse, rest: Response, client: Client, started: float
     ) -> None:
-        """A page is read up to its first pause before it is passed on, since it may be a sign-in form."""
+        """A page may be a sign-in form, so it is held until its first pause. The rest is searched as it passes."""
         is_page, page, is_slow = exchange.opens_page and is_html(answer), bytearray(), False
         async with contextlib.aclosing(scrubbed(exchange, rest, tell_pauses=is_page)) as pieces:
             if is_page:
+                deadline = time.monotonic() + PAGE_WAIT
                 async for piece in pieces:
                     page += piece
-                    if (is_slow := not piece) or len(page) > MAX_PAGE:
+                    if (is_slow := not piece or time.monotonic() > deadline) or len(page) > MAX_PAGE:
                         break
             await self._begin(flow, exchange, replace(answer, body=bytes(page)), started)
             client.respond(answer.status, answer.headers)

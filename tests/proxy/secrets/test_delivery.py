@@ -5,6 +5,7 @@ import asyncio
 import httpx
 import pytest
 
+from browser_runner_proxy.gate import bodies, delivery
 from browser_runner_proxy.gate.flow import Stage
 from browser_runner_proxy.secrets.store import LoginEnded
 from tests.support.gate import eventually, live_gate, login_for
@@ -97,12 +98,20 @@ async def test_a_framed_message_arrives_before_the_next_is_sent_and_a_secret_bre
     assert heard == list(frame) and any("holds cookie sid" in failure for failure in filter(None, failures))
 
 
-@pytest.mark.parametrize("is_slow", [False, True])
-async def test_a_sign_in_form_in_place_of_a_page_is_confirmed_by_logged_probes_and_ends_the_run(site, is_slow):
-    app, begun = site(), [] if is_slow else [True]
+@pytest.mark.parametrize("pace", ["at once", "with a pause", "steadily"])
+async def test_a_sign_in_form_in_place_of_a_page_is_confirmed_by_logged_probes_and_ends_the_run(
+    site, monkeypatch, pace
+):
+    app, begun = site(), [True] if pace == "at once" else []
+    if pace == "steadily":
+        monkeypatch.setattr(bodies, "PAUSE", 60)
+        monkeypatch.setattr(delivery, "PAGE_WAIT", 0.05)
 
     async def page():
         yield "<h1>Welcome</h1>"
+        while pace == "steadily" and not begun:
+            yield "<p>Still working</p>"
+            await asyncio.sleep(0.01)
         await eventually(lambda: begun)
         yield "<input type=password>"
 
