@@ -183,6 +183,7 @@ class Agent:
         self._environment = request["env"] | {"TZ": config["timezone"]}
         boot.write_file(layout.STATE, json.dumps(request["state"]))
         if device:
+            await self._warm  # An idle harness that knew the device would put it on other clients' pages.
             boot.write_file(layout.DEVICE, json.dumps(device))
         if user_agent := device["user_agent"] if device else request["user_agent"]:
             with Path(layout.CHROMIUM_FLAGS).open("a") as flags:

@@ -46,6 +46,7 @@ def overrides(user_agent: str | None, device: Message | None) -> tuple[Message |
         platform = next((name for mark, name in _PLATFORMS.items() if re.search(mark, user_agent)), "Linux")
         hints |= {"platform": platform, "mobile": device["is_mobile"]}
         screen = device.get("screen") or device["viewport"]
+        is_upright = device["is_mobile"] and screen["width"] <= screen["height"]
         commands = {
             "Emulation.setDeviceMetricsOverride": {
                 **device["viewport"],
@@ -53,6 +54,10 @@ def overrides(user_agent: str | None, device: Message | None) -> tuple[Message |
                 "screenHeight": screen["height"],
                 "deviceScaleFactor": device["device_scale_factor"],
                 "mobile": device["is_mobile"],
+                "screenOrientation": {
+                    "type": "portraitPrimary" if is_upright else "landscapePrimary",
+                    "angle": 90 if device["is_mobile"] and not is_upright else 0,
+                },
             },
             "Emulation.setTouchEmulationEnabled": {"enabled": device["has_touch"]},
         }

@@ -20,6 +20,7 @@ async function main() {
     addresses.unshift(`http://127.0.0.1:${parseInt(fs.readFileSync(file, "utf8"))}`);
   process.env.NO_PROXY = process.env.no_proxy = "127.0.0.1";
   const { chromium } = require("playwright");
+  delete globalThis.describeSignedInBrowser; // Each page keeps the size that the job gave it.
   const pages = [];
   for (const address of addresses) {
     const browser = await chromium.connectOverCDP(address, { noDefaults: true, timeout: 2 * timeout }).catch(() => null);

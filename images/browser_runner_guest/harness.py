@@ -76,7 +76,8 @@ def serve(form: str, fds: InHarness) -> int:
             else:
                 break
             _reply(control, encode({}))
-        if request["form"] != form:
+        # Playwright learns of a device only as it connects.
+        if request["form"] != form or Path(layout.DEVICE).exists():
             client.wait(client.playwright.stop())
             client = PlaywrightClient(request["form"])
             client.connect()

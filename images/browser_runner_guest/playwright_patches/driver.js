@@ -48,6 +48,27 @@ if (process.env.SANDBOX_CDP_URL) {
   }
 }
 
+// Playwright did not launch the signed-in browser, and so knows nothing of its window, device and user agent.
+// install.py has it call this with the options of the default context.
+const DEVICE = "/tmp/sandbox/device.json";
+const CHROMIUM_FLAGS = "/tmp/sandbox/chromium-flags";
+const read = (file) => (fs.existsSync(file) ? fs.readFileSync(file, "utf8") : "");
+
+globalThis.describeSignedInBrowser = (options, endpoint) => {
+  if (!endpoint?.startsWith(`${process.env.SANDBOX_CDP_URL?.replace("http", "ws")}/`)) return;
+  const { viewport, screen, device_scale_factor, is_mobile, has_touch } = JSON.parse(read(DEVICE) || "{}");
+  Object.assign(options, {
+    viewport,
+    screen,
+    deviceScaleFactor: device_scale_factor,
+    isMobile: is_mobile,
+    hasTouch: has_touch,
+    windowSize: { width: 1280, height: 720 }, // As in chromium.py.
+    // Read late, since the harness connects before the run is known.
+    requestUserAgent: () => /^--user-agent=(.*)/m.exec(read(CHROMIUM_FLAGS))?.[1],
+  });
+};
+
 // Playwright's two bundles are compiled when the image is built. Node's own compile cache would not do:
 // it is kept by uid, which each run has afresh, and leaves out functions that were compiled lazily.
 const loadScript = Module._extensions[".js"];

@@ -15,6 +15,21 @@ HERE = Path(__file__).parent
 PLAYWRIGHT = Path(sysconfig.get_path("purelib"), "playwright")
 LIBRARY = PLAYWRIGHT / "driver/package/lib"
 
+# Pieces of the driver, and what is added after each so that it uses `describeSignedInBrowser` of driver.js.
+_ADDITIONS = {
+    "maxPageAttachTime: options.maxPageAttachTime\n          };\n"
+    "          validateBrowserContextOptions(persistent, browserOptions);": (
+        "globalThis.describeSignedInBrowser?.(persistent, transport.wsEndpoint);"
+    ),
+    "userAgent: this._context._options.userAgent ||": (
+        " this._context._browser.options.persistent?.requestUserAgent?.() ||"
+    ),
+    # A popup may have a window of another size.
+    "mainFrame,\n          viewportSize: page.emulatedSize()?.viewport": (
+        " ?? (page.opener() ? undefined : page.browserContext._options.windowSize)"
+    ),
+}
+
 # By file, the code that the modules beside this one replace, wrap or read.
 TARGETS = {
     "_impl/waiter.py": ["def wait_for_timeout("],
@@ -40,6 +55,7 @@ TARGETS = {
         "this._instrumentation = ",
         "this._artifact = ",
         "absolutePath",
+        *_ADDITIONS,
         # For the runner's mcp/playwright_server.js.
         "async callOnSelector(",
         ".ariaSnapshotJSON(",
@@ -88,6 +104,7 @@ def install() -> None:
     for form in ("sync_api", "async_api"):
         _append(PLAYWRIGHT / form / "_context_manager.py", _CONTEXT_HOOK)
     _extract_storage_script()
+    _add_to_driver()
     _tune_bundles()
     _install_browser()
 
@@ -103,6 +120,14 @@ def _extract_storage_script() -> None:
     if not literal:
         raise TargetMoved("coreBundle.js no longer has the source of StorageScript")
     Path(layout.STORAGE_SCRIPT).write_text(_STORAGE_SCRIPT % _node(f"process.stdout.write({literal[1]})"))
+
+
+def _add_to_driver() -> None:
+    path = LIBRARY / "coreBundle.js"
+    source = path.read_text()
+    for target, addition in _ADDITIONS.items():
+        source = source.replace(target, target + addition)
+    path.write_text(source)
 
 
 def _tune_bundles() -> None:

@@ -33,7 +33,7 @@ RUN = "/tmp/sandbox"
 STATE = "/tmp/sandbox/state.json"
 CA = "/tmp/sandbox/ca.pem"
 CHROMIUM_LOG = "/tmp/sandbox/chromium.log"
-CHROMIUM_FLAGS = "/tmp/sandbox/chromium-flags"  # Flags and variables. Also named in chromium.sh.
+CHROMIUM_FLAGS = "/tmp/sandbox/chromium-flags"  # Flags and variables. Also named in chromium.sh and driver.js.
 DEVICE = "/tmp/sandbox/device.json"  # Options for new_context(), if the run has a device.
 HOLD_CLOCK = "/tmp/sandbox/held"  # Also named in driver.js.
 # These are also named in the JavaScript that writes or reads them.

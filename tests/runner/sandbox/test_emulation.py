@@ -89,7 +89,11 @@ async def test_a_waiting_sandbox_takes_its_runs_zone_language_and_device_in_ever
     job = f"""{LOOK}
 def run(page):
     found = [look(page), look(page.context.new_page()), look(page.context.browser.new_page())]
-    page.screenshot(path="out/page.png")
+    page.screenshot(path="out/page.png", full_page=True)
+    page.tap("h1")
+    assert page.viewport_size["width"] == 412
+    shown = page.evaluate("[devicePixelRatio, navigator.maxTouchPoints, screen.orientation.type]")
+    assert shown == [2.625, 1, "portrait-primary"], shown
     return [*found, look(page)]
 """
     script = f"""{LOOK}
@@ -110,4 +114,4 @@ with sync_playwright() as p:
     here = ["2027-03-01T03:30:00.000Z", "de-DE", "1.234,5"]
     assert found == [["+0530", here, here, 412, [True] * 3]] * 5
     assert all("Accept-Language: de-DE,de" in head and "sec-ch-ua-mobile: ?1" in head for head in web.heads)
-    assert struct.unpack(">I", (tmp_path / "page.png").read_bytes()[16:20])[0] in (412, 1082)
+    assert struct.unpack(">I", (tmp_path / "page.png").read_bytes()[16:20])[0] == 1082

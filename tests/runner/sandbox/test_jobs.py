@@ -53,6 +53,7 @@ def run(page):
         "api": page.request.get("http://app.test/api").text(),
         "urllib": urllib.request.urlopen("http://localhost:8000/").read().decode(),
         "screen": page.evaluate("[innerWidth, innerHeight, !!document.createElement('canvas').getContext('webgl')]"),
+        "viewport": page.viewport_size,
         "text": "日本 \\x9b\\u202e",
     }}
     page.evaluate("localStorage.added = 'new'")
@@ -76,11 +77,13 @@ if __name__ == "__main__":
             "api": "ok",
             "urllib": "ok",
             "screen": [1280, 720, True],
+            "viewport": {"width": 1280, "height": 720},
             "text": "日本 \x9b\u202e",
             "agent": "Agent/1",
             "clipboard": "",
             "location": 1,
         }
+        assert "Agent/1" in next(head for head in web.heads if "/api" in head)
         assert '"日本 \\u009b\\u202e"' in ran.line
         assert (await run(sandbox, ["cat", "out/log.txt"])).stdout == "never closed"
         saved = await sandbox.storage_state(pytest.fail)
