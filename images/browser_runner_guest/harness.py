@@ -44,6 +44,13 @@ class PlaywrightClient:
         )
         self.context = self.wait(connecting).contexts[0]
         self.page = self.context.pages[0] if self.context.pages else self.wait(self.context.new_page())
+        # With no listener, Playwright dismisses each dialog, also those of a script or a client that has the browser.
+        self.context.on("dialog", _leave_open)
+
+    def take_over(self) -> None:
+        """From here on, dialogs are the job's."""
+        self.wait(self.context.cookies("http://rehearsal.invalid/"))  # Earlier events arrive before this answer.
+        self.context.remove_listener("dialog", _leave_open)
 
     def rehearse(self) -> None:
         """Load a page that is answered here, so that the job's first one finds all the code paged in and compiled."""
@@ -57,6 +64,10 @@ class PlaywrightClient:
 
     def wait(self, result: Any) -> Any:
         return self._runner.run(result) if self.form == "async" and inspect.iscoroutine(result) else result
+
+
+def _leave_open(dialog: object) -> None:
+    pass
 
 
 def serve(form: str, fds: InHarness) -> int:
@@ -81,6 +92,7 @@ def serve(form: str, fds: InHarness) -> int:
             client.wait(client.playwright.stop())
             client = PlaywrightClient(request["form"])
             client.connect()
+        client.take_over()
         gc.freeze()
         gc.enable()
         return _run_job(client, request, control)

@@ -33,6 +33,27 @@ def attachment(name, body):
     return f'content-disposition: attachment; filename="{name}"', body
 
 
+async def test_a_waiting_harness_leaves_dialogs_to_whoever_drives_the_browser():
+    script = """
+import os
+from playwright.sync_api import sync_playwright
+with sync_playwright() as p:
+    page = p.chromium.connect_over_cdp(os.environ["SANDBOX_CDP_URL"]).contexts[0].pages[0]
+    page.on("dialog", lambda dialog: (page.wait_for_timeout(200), dialog.accept()))
+    print(page.evaluate("confirm('Sure?')"))
+"""
+    job = """
+def run(page):
+    unheard = page.evaluate("confirm('Sure?')")
+    page.on("dialog", lambda dialog: dialog.accept())
+    return [unheard, page.evaluate("confirm('Sure?')")]
+"""
+    async with claimed() as sandbox:
+        await sandbox.ready()
+        first, second = await run(sandbox, script), await run(sandbox, job)
+    assert (first.stdout, second.value, second.stderr) == ("True\n", [False, True], "")
+
+
 async def test_a_sync_job_is_signed_in_and_only_its_own_requests_reach_the_proxy():
     web = Web()
     async with claimed(web, state=STATE, env={"GREETING": "hé"}, user_agent="Agent/1") as sandbox:
