@@ -70,7 +70,9 @@ class Delivery:
             except (OSError, Withheld) as error:
                 flow.failure = describe_failure(error) if isinstance(error, OSError) else str(error)
                 flow.reach(Stage.FAILED)
-                await send_whole(client, failure_page(flow.request.http, flow.failure, sent=flow.sent))
+                # Any answer but its stream ends an EventSource for good. With none, it tries again.
+                if not (isinstance(error, OSError) and flow.request.http.wants_events and _is_repeatable(flow)):
+                    await send_whole(client, failure_page(flow.request.http, flow.failure, sent=flow.sent))
                 return
             finally:
                 if flow.is_write:

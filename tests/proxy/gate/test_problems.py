@@ -46,6 +46,17 @@ async def test_a_head_that_ends_an_http2_connection_is_reported(site):
     assert [(p.kind, p.site, p.outcome) for p in gate.problems] == [("too_large", s.name, "refused")]
 
 
+async def test_an_event_stream_whose_site_is_down_gets_no_answer_so_that_it_is_tried_again(site):
+    s, events = site(), {"accept": "text/event-stream"}
+    s.close()
+    async with live_gate(s) as gate, gate.client() as client:
+        with pytest.raises(httpx.TransportError):
+            await client.get(s.url("/events"), headers=events)
+        assert (await client.get(s.url("/page"))).status_code == 502
+        assert (await client.post(s.url("/events"), headers=events)).status_code == 403
+    assert [event.action for event in gate.events].count("request.failed") == 2
+
+
 async def test_a_response_that_is_cut_short_is_a_failure(raw_site):
     s, failures = raw_site(b"HTTP/1.1 200 OK\r\nContent-Length: 100\r\n\r\nhalf"), []
     async with live_gate(s) as gate, gate.client() as client:
