@@ -114,5 +114,6 @@ def test_a_refusal_that_nobody_reads_lets_the_network_go_idle_and_is_never_reuse
             return page.go_back().status
     """
     ended = run_job(job, "--allow", app, args=[app.url("/")])
-    assert (ended.check(3).json, tracker.connections, app.seen("/account/delete"), len(app.seen("/next"))) == (403, 0, [], 1)
+    assert ended.check(3).json == 403
+    assert (tracker.connections, app.seen("/account/delete"), len(app.seen("/next"))) == (0, [], 1)
     assert [event["decision"] for event in ended.requests if event["resource"] == "/account/delete"] == ["denied"] * 4
