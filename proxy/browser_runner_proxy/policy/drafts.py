@@ -20,11 +20,17 @@ _READING = word_set(
     table.REPORTING,
     "refresh keepalive alive samples navigation tree unread recent version describe lint size sql",
 )
-_CHANGING = word_set(table.CHANGING, "state form")
+_CHANGING = word_set(table.CHANGING, "state form saved")
+# A POST to one of these may as well store one, so its fields must say that it asks for something.
+_STORABLE = word_set("data metadata info summary version samples tree size")
+_ASKING = word_set("q query queries search filter filters where sort limit offset page cursor")
 
 
-def suggested_tier(shape: Shape, tripwires: Collection[str]) -> Tier:
-    """READ if the shape's names say that it only reads, and otherwise WRITE."""
+def suggested_tier(shape: Shape, tripwires: Collection[str], field_names: Collection[str] | None = None) -> Tier:
+    """READ if the shape's names say that it only reads, and otherwise WRITE.
+
+    `field_names` are the request's own at the top level, or None if they are not known.
+    """
     if shape.roots:
         return Tier.READ if all(root.startswith("query") for root in shape.roots) else Tier.WRITE
     if not {"GET", "HEAD", "POST"}.issuperset(shape.methods) or {"upload", *ACTS, *SQL_WORDS}.intersection(tripwires):
@@ -33,9 +39,18 @@ def suggested_tier(shape: Shape, tripwires: Collection[str]) -> Tier:
     # What follows `count-by` only names a column.
     last_step = steps[-2:-1] if "".join(steps[-2:-1]).endswith(("-by", "_by")) else steps[-1:]
     words = [word for text in [*last_step, *(v for _, vs in shape.actions for v in vs)] for word in split_words(text)]
+    reading = _READING if _brings_no_data(shape, field_names) else _READING - _STORABLE
     # An anti-CSRF token alone does not show that a GET changes anything.
-    reads = not _READING.isdisjoint(words) if "POST" in shape.methods else {"csrf-token", "export"} >= set(tripwires)
+    reads = not reading.isdisjoint(words) if "POST" in shape.methods else {"csrf-token", "export"} >= set(tripwires)
     return Tier.READ if reads and _CHANGING.isdisjoint(words) else Tier.WRITE
+
+
+def _brings_no_data(shape: Shape, field_names: Collection[str] | None) -> bool:
+    """Whether the request has a field of a query, or none but those that pick its action."""
+    if field_names is None:
+        return False
+    others = set(field_names).difference(name for name, _ in shape.actions)
+    return not others or any("".join(split_words(name)) in _ASKING for name in others)
 
 
 def draft_rule(shape: Shape, tier: Tier, tripwires: Collection[str], *, exact: bool = False) -> dict[str, Any]:

@@ -97,6 +97,18 @@ def test_a_name_that_reads_is_offered_as_a_read():
     assert hint_for("GET /orders/7/cancel").startswith("--write ")
 
 
+@pytest.mark.parametrize("path", ["/api/metadata/", "/chart/data", "/docs/7/version", "/user-info", "/data_source"])
+def test_a_post_to_a_noun_is_offered_as_a_read_only_if_it_brings_no_data(path):
+    assert hint_for(f"POST {path}", json={"id": "scan", "title": "New"}).startswith("--write ")
+    assert hint_for(f"POST {path}", json={"id": "scan", "page_title": "New"}).startswith("--write ")
+    assert hint_for(f"POST {path}", json={"id": "scan", "queries": []}).startswith("--read ")
+    assert hint_for(f"POST {path}").startswith("--read ")
+
+
+def test_saving_a_search_is_not_offered_as_a_read():
+    assert hint_for("POST /api/saved_query/", json={"query": "a"}).startswith("--write ")
+
+
 @pytest.mark.threat("broad-hint")
 @pytest.mark.parametrize(
     ("line", "form"),
