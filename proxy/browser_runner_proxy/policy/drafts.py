@@ -24,6 +24,8 @@ _CHANGING = word_set(table.CHANGING, "state form saved")
 # A POST to one of these may as well store one, so its fields must say that it asks for something.
 _STORABLE = word_set("data metadata info summary version samples tree size")
 _ASKING = word_set("q query queries search filter filters where sort limit offset page cursor")
+# A time or a serial number that ends a name, as in `INC0012345`. Shorter ones are often part of it: `rfc3339`.
+_ESCAPE_OR_SERIAL = re.compile(r"(%[0-9A-F]{2})|(?<=[A-Za-z])[0-9]{6,}(?![A-Za-z0-9*])")
 
 
 def suggested_tier(shape: Shape, tripwires: Collection[str], field_names: Collection[str] | None = None) -> Tier:
@@ -54,11 +56,15 @@ def _brings_no_data(shape: Shape, field_names: Collection[str] | None) -> bool:
 
 
 def draft_rule(shape: Shape, tier: Tier, tripwires: Collection[str], *, exact: bool = False) -> dict[str, Any]:
-    """The table of a rule for a shape. Unless it is `exact`, it covers every GraphQL query where it covers one."""
+    """The table of a rule for a shape.
+
+    Unless it is `exact`, it covers every GraphQL query where it covers one, and any serial number after a name.
+    """
     methods = shape.methods
+    path = shape.path if exact else _ESCAPE_OR_SERIAL.sub(lambda found: found[1] or "*", shape.path)
     if shape.roots and not exact:
         methods = tuple(method for method in methods if method != "GET") or ("POST",)
-    rule: dict[str, Any] = {"match": f"{'|'.join(methods)} {shape.site}{shape.path}"}
+    rule: dict[str, Any] = {"match": f"{'|'.join(methods)} {shape.site}{path}"}
     if shape.actions:
         rule["fields"] = {name: list(values) for name, values in shape.actions}
     if shape.roots and "unknown" not in shape.roots:

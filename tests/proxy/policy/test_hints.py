@@ -91,6 +91,19 @@ def test_where_one_script_does_everything_a_hint_covers_one_thing(wanted, alike,
     assert [decide(followed, request(line)).verdict for line in (wanted, alike, other)] == ["allowed", "allowed", "ask"]
 
 
+@pytest.mark.parametrize(
+    ("path", "offered"),
+    [
+        ("/tickets/INC0012345/notes", "/tickets/INC*/notes"),
+        ("/arrays/scan1798921363.csv", "/arrays/scan*.csv"),
+        ("/v2/rfc3339/iso8601", "/v2/rfc3339/iso8601"),
+        ("/caf%C3%A9123456x", "/caf%C3%A9123456x"),
+    ],
+)
+def test_a_serial_number_after_a_name_is_left_open(path, offered):
+    assert hint_for(f"PUT {path}") == f"--write 'PUT app.example.com{offered}'"
+
+
 def test_a_name_that_reads_is_offered_as_a_read():
     assert hint_for("POST /api/flow_runs/filter") == "--read 'POST app.example.com/api/flow_runs/filter'"
     assert hint_for("POST /api/filter/save").startswith("--write ")
