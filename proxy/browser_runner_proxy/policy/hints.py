@@ -55,12 +55,13 @@ def _rule_hint(request: Request, near: Rule | None) -> str | None:
     shape, words = request.outline, {trip.word for trip in request.trips}
     is_covered = near and near.match_request(request) is Match.YES and not request.is_safe
     tier = near.tier if near and is_covered else suggested_tier(shape, words, request.top_level_names)
-    table = draft_rule(shape, tier, words)
+    table = draft = draft_rule(shape, tier, words)
     try:
         if rule_from_table(table).match_request(request) is not Match.YES:
             return None
         table = with_limits(table, limits_of(near, request)) if near else table
         rule = rule_from_table(table)
+        comment = f'with the limits of the rule "{near}"' if table != draft else ""
     except ValueError:
         return None
     trips = standing_trips(request, [rule])
@@ -79,7 +80,7 @@ def _rule_hint(request: Request, near: Rule | None) -> str | None:
         table["despite"] = despite
     if table.keys() == {"match", "tier"}:
         return f"--{rule.tier} {shlex.quote(str(table['match']))}"
-    return _toml(table, f'with the limits of the rule "{near}"' if near and near.has_limits else "")
+    return _toml(table, comment)
 
 
 def _toml(table: dict[str, Any], comment: str) -> str:

@@ -104,6 +104,13 @@ def test_a_serial_number_after_a_name_is_left_open(path, offered):
     assert hint_for(f"PUT {path}") == f"--write 'PUT app.example.com{offered}'"
 
 
+def test_a_hint_does_not_cite_a_rule_of_which_it_keeps_nothing():
+    other = rule("POST /json", "read", fields={"method": "web.list"})
+    call = {"json": {"method": "core.remove"}}
+    assert hint_for("POST /json", policy(other), **call) == hint_for("POST /json", **call)
+    assert "with the limits of" in hint_for("POST /json", policy(other | {"max": 3}), **call)
+
+
 def test_a_name_that_reads_is_offered_as_a_read():
     assert hint_for("POST /api/flow_runs/filter") == "--read 'POST app.example.com/api/flow_runs/filter'"
     assert hint_for("POST /api/filter/save").startswith("--write ")
