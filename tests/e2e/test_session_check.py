@@ -92,3 +92,32 @@ def test_what_the_app_sent_while_a_person_looked_is_read_unasked(runner, site, s
     """
     assert runner.run_job(job, "--session", "work").check(3).value == [200, 403, 403]
     assert [request.json for request in app.server.seen(method="POST")] == [{"limit": 9}]
+
+
+def test_a_refresh_that_the_check_saw_is_not_also_said_to_be_unseen(runner, site, tmp_path):
+    app, valid = site(), {f"Bearer {TOKEN}"}
+    page = """<h1>Inbox</h1><script>
+        const post = (path, body) => fetch(path, {method: "POST", body: new URLSearchParams(body)});
+        const me = () => fetch("/me", {headers: {Authorization: `Bearer ${localStorage.access_token}`}});
+        async function signIn() {
+            Object.assign(localStorage, await (await post("/token", {grant_type: "password"})).json());
+            await me();
+            document.querySelector("h1").id = "done";
+        }
+        const renew = () => post("/renew", {refresh_token: localStorage.refresh_token});
+        if (localStorage.access_token) me().then(reply => reply.ok || renew());
+    </script><button onclick="signIn()">Sign in</button>"""
+    app.route("/", page)
+    app.route("/token", lambda request: Response({"access_token": TOKEN, "refresh_token": TOKEN[::-1]}))
+    app.route("/me", lambda request: Response({}, 200 if request.headers.get("authorization") in valid else 401))
+    (tmp_path / "sign_in.py").write_text(
+        "def run(page):\n    page.click('button')\n    page.wait_for_selector('#done')\n"
+    )
+    script = ["--script", "sign_in.py", "--credentials", "echo USER_NAME=demo"]
+    assert "no token refresh was seen" in runner("session", "login", "work", app.url("/"), *script).check().stdout
+
+    valid.clear()
+    said = runner("session", "check", "work").check(4).stdout
+    assert f"Not confirmed: the page gets tokens from {app.url('/renew')}" in said
+    assert "no token refresh was seen" not in said
+    assert app.seen("/renew") == []

@@ -262,7 +262,7 @@ class _Visit:
         for each in run.result.problems:
             if each["kind"] in _KINDS_PASSED_ON:
                 yield Problem(**{key: value for key, value in each.items() if key != "count"})
-        if url := guessed_refresh_url(self._login):
+        if not run.injector.new_token_endpoints and (url := guessed_refresh_url(self._login)):
             message = f"no token refresh was seen. Runs expect it where the tokens came from: {url}"
             fix = f"If the app refreshes elsewhere: runner session set {self._name} --token-endpoint URL"
             yield Problem("refresh_not_seen", message, fix)
