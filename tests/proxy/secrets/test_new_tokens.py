@@ -40,6 +40,9 @@ async def ask(browser, path, reply, query=None):
         ("/api/me", "access_token", NEW, None),
         ("/api/me", "githubAccessToken", NEW, None),
         ("/api/integrations", "slack_bot_access_token", NEW, None),
+        ("/api/me", "sharepointAccessToken", NEW, None),
+        ("/api/me", "embeddings_access_token", NEW, None),
+        ("/api/me", "googleIdToken", OF_ANOTHER_KIND, None),
         ("/api/me", "idToken", OF_ANOTHER_KIND, None),
         ("/api/auth/session", "token", NEW, None),
         ("/api/v1/token/refresh/", "access", NEW, None),
@@ -51,7 +54,7 @@ async def ask(browser, path, reply, query=None):
         ("/graphql", "x", NEW, "mutation { y: tokenCreate { x: token } }"),
         ("/graphql", "x", NEW, "mutation { y: enter { x: pass } }"),
     ],
-    ids=range(13),
+    ids=range(16),
 )
 async def test_a_new_token_stays_outside_and_works(path, key, token, query):
     browser = signed_in(learned=Learned(token_endpoints=(SIGN_IN,)))
@@ -74,13 +77,14 @@ async def test_a_new_token_stays_outside_and_works(path, key, token, query):
         ("/graphql", {"token": NEW}, "{ me { lastLogin { at } } createInviteToken { token } }"),
         ("/api/files", [{"access_token": UUID}, {"accessToken": UUID.replace("-", "")}, {"access": NEW}], None),
         ("/api/files/1", {"downloadAccessToken": NEW, "androidToken": NEW, "lastRefresh": NEW}, None),
+        ("/api/files/1", {"shared_access_token": NEW, "deviceIdToken": NEW, "androidToken": OF_ANOTHER_KIND}, None),
         ("/api/session", {"formToken": NEW, "uploadToken": NEW, "deltaToken": NEW, "skipToken": NEW}, None),
         *(
             (f"/api/{path}", {"token": NEW}, None)
             for path in ("upload-token", "uploads/token", "createUploadSession", "feed/refresh", "renewals", "logins")
         ),
     ],
-    ids=range(15),
+    ids=range(16),
 )
 async def test_other_data_is_left_as_it_is(path, reply, query):
     browser = signed_in(learned=Learned(token_endpoints=(SIGN_IN,)))

@@ -13,6 +13,7 @@ from functools import cached_property, lru_cache
 from urllib.parse import unquote
 
 from browser_runner_proxy.http import Headers, HttpRequest
+from browser_runner_proxy.policy.tripwires.words import split_words
 from browser_runner_proxy.secrets.oauth.grants import FOUND_GRANT, REFRESH
 from browser_runner_proxy.secrets.oauth.token_jar import Slot
 from browser_runner_proxy.secrets.oauth.token_requests import find_alike
@@ -40,8 +41,8 @@ _RENEWAL = "token|jwt|refresh|renew|session"
 _SIGNS_IN = re.compile(r"login(?!s)|signin(?!g)|auth(?!or)")
 _RENEWS = re.compile(rf"({_FILLER})*({_RENEWAL})({_FILLER}|{_RENEWAL})*")
 # Any other word before `accessToken` is taken for a service's name, as in `githubAccessToken`.
-_FOR_ONE_THING = "download|upload|attachment|share|sharing|invit|preview|embed"
-_OAUTH_KEY = re.compile(rf"({_FILLER})*idtoken|(?!.*({_FOR_ONE_THING})).*accesstoken|.*refreshtoken")
+_FOR_ONE_THING = re.compile("(download|upload|attachment|share|invite|invitation|preview|embed)s?|shar(ed|ing)")
+_OAUTH_KEY = re.compile(rf"({_FILLER})*idtoken|.*refreshtoken")
 _BARE_KEY = re.compile(rf"({_FILLER}|{_RENEWAL}|login|bearer)*(token|jwt|bearer|authorization|access|refresh)")
 _RECORD_KEY = re.compile(r"[0-9a-f]{8}(-?[0-9a-f]{4}){6}", re.I)
 _PARENT = '"'  # No key that is read has a quote in it.
@@ -118,10 +119,9 @@ class TokenFinder:
 
     def _names_a_token(self, name: str, text: str) -> bool:
         """Unless the request asks for a token, a bare `token` may be a cart's, and a UUID the key to one record."""
-        key = _plain(name)
-        if _OAUTH_KEY.fullmatch(key) and (role_of(name) == REFRESH or not _RECORD_KEY.fullmatch(text)):
+        if _is_oauth_key(name, text) and (role_of(name) == REFRESH or not _RECORD_KEY.fullmatch(text)):
             return True
-        return name in self._known_keys or (self._asks_for_one and _BARE_KEY.fullmatch(key) is not None)
+        return name in self._known_keys or (self._asks_for_one and _BARE_KEY.fullmatch(_plain(name)) is not None)
 
     @cached_property
     def _asks_for_one(self) -> bool:
@@ -156,6 +156,14 @@ class TokenFinder:
         tokens = (token for grant in self._secrets.token_jar.grants().values() for token in grant.tokens.values())
         cookies = (cookie.value for cookie in self._secrets.login.cookies if self._secrets.jar.shields(cookie))
         return {_kind_of(text) for text in (*tokens, *cookies) if claims_of(text)}
+
+
+def _is_oauth_key(name: str, text: str) -> bool:
+    key, words = _plain(name), split_words(name[:_CONTEXT])
+    if key.endswith("accesstoken"):
+        return not any(map(_FOR_ONE_THING.fullmatch, words))
+    # An ID token is always a JWT, which tells `googleIdToken` from `deviceIdToken`.
+    return bool(_OAUTH_KEY.fullmatch(key) or (words[-2:] == ("id", "token") and JWT.fullmatch(text)))
 
 
 def _plain(name: str) -> str:
