@@ -66,10 +66,12 @@ class Misplaced:
                     self._notices.readable_credential(request.origin, value.name, spot.place.field)
 
     def report_sent(self, asked: HttpRequest, sent: Sent) -> None:
-        """Report what only the swap shows: stand-ins left in cookies, and what was taken out at a key's site."""
+        """Report what only the swap shows: stand-ins left in cookies, and the credentials that were taken out."""
         origin, headers = asked.origin, sent.request.headers
         for name in self._secrets.index.names_in((headers.get("cookie") or "").encode("latin-1")):
             self._notices.misplaced_in_cookie(origin, name)
+        for name in sent.cookies.dropped_rivals:
+            self._notices.rival_cookie(origin, name)
         if self._secrets.keys_for(origin):
             removed = [
                 f"the header {name}" for name in USUAL_HEADERS if asked.headers.get(name) and not headers.get(name)

@@ -73,6 +73,11 @@ class Notices:
             Problem("credential_removed", message, "If it is a key, give it with --secret too.", site=origin.site)
         )
 
+    def rival_cookie(self, origin: Origin, name: str) -> None:
+        message = f"the cookie {name[:_MAX_NAME]} was not sent: the site could take it for one of the login's"
+        fix = "To use another account, give it as a session."
+        self._once(Problem("credential_removed", message, fix, site=origin.site))
+
     def message_dropped(self, request: HttpRequest) -> None:
         message = "a WebSocket message was dropped: the site would have stored the stand-in in it"
         self._report(Problem("misplaced_stand_in", message, None, "refused", "WS", request.origin.site, request.path))

@@ -25,12 +25,14 @@ async def test_a_secrets_name_takes_no_value_that_the_job_made_up(rival, beside)
     real = f"; app.sid={browser.cookies['app.sid']}" * beside
     await browser.go(APP, {"cookie": f"{rival}; next=/?app.sid=1{real}"})
     assert browser.sent_cookies == "next=/?app.sid=1" + f"; app.sid={SECRET}" * beside
+    assert browser.said == ["credential_removed"]
 
 
 async def test_a_script_may_overwrite_a_cookie_that_is_not_httponly():
     browser = Browser(store_of(cookie(), cookie("token", OTHER, http_only=False)))
     await browser.go(APP, {"cookie": f"token=newer; sid={browser.cookies['sid']}"})
     assert browser.sent_cookies == f"token=newer; sid={SECRET}"
+    assert browser.said == []
 
 
 @pytest.mark.threat("secret-publish")

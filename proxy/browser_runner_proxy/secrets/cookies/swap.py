@@ -80,7 +80,7 @@ class CookieSwap:
             self.unknown = [name for name, value in self.pairs if (name, value) not in known]
             self.pairs = [pair for pair in self.pairs if pair in known]
         self._secrets = {key: c for key, c in self._fitting[login].items() if c.value and login.shields(c)}
-        self._drop_rivals()
+        self.dropped_rivals = self._drop_rivals()
         # Some servers read an open quote on through the cookies after it, and would take them for its value.
         swapped = _pairs(cookie for cookies in self._carried.values() for cookie in cookies.values())
         swapped |= {(name, cookie.value) for (name, _), cookie in rewritten.items()}
@@ -110,12 +110,16 @@ class CookieSwap:
         others = set(self.pairs) - _pairs(self._fitting[self._login].values()) - self._changed if names else set()
         return {pair for pair in others if names & {_as_read(pair[0]), *map(_as_read, _names_in(pair))}}
 
-    def _drop_rivals(self) -> None:
-        """Beside a secret, its name takes no other value. Nor does an HttpOnly one's, unless the site set that."""
+    def _drop_rivals(self) -> list[str]:
+        """Beside a secret, its name takes no other value. Nor does an HttpOnly one's, unless the site set that.
+
+        Returns the names of the cookies that were dropped.
+        """
         rivals = self._rivals(self._carried[self._login].values())
         made_up = self._rivals(c for c in self._secrets.values() if c.http_only)
         rivals |= made_up - _pairs(self._carried[self._own].values())
         self.pairs = [pair for pair in self.pairs if pair not in rivals]
+        return sorted(name for name, _ in rivals)
 
     def watch(self, watchlist: Watchlist) -> None:
         for jar, cookies in self._carried.items():
