@@ -54,12 +54,14 @@ class Browser:
         return any(target["type"] == "page" and target["url"] != "about:blank" for target in targets)
 
     async def sign_in_pages(self) -> list[str]:
-        """The URLs of the first tabs, where they show one password field and it is not for a new password."""
+        """The URLs of the signed-in context's first tabs, where they show one password field, not for a new one."""
         found = []
         with suppress(TimeoutError, DevToolsError):  # A tab that is busy or has a dialog open does not answer.
             async with asyncio.timeout(_TIME_TO_LOOK):
                 targets = (await self._devtools.call("Target.getTargets"))["targetInfos"]
-                for tab in [each for each in targets if each["type"] == "page" and each["url"].startswith("http")][:3]:
+                others = (await self._devtools.call("Target.getBrowserContexts"))["browserContextIds"]
+                tabs = [each for each in targets if each["type"] == "page" and each["browserContextId"] not in others]
+                for tab in [each for each in tabs if each["url"].startswith("http")][:3]:
                     attached = await self._devtools.call(
                         "Target.attachToTarget", targetId=tab["targetId"], flatten=True
                     )

@@ -83,3 +83,49 @@ def test_a_job_that_ends_at_a_sign_in_form_which_a_script_drew_is_told_so(run_jo
     options = ["--allow", app, "--state", state_file(app, cookies={"sid": "a-real-cookie-of-some-length"})]
     said = [run_job(SEND, *options, args=[app.url(path), "[]"]).check().stderr for path in ("/out", "/in")]
     assert ["ended at a sign-in form" in summary for summary in said] == [True, False]
+
+
+@pytest.fixture
+def drawing_app(site):
+    """A single-page app that draws its sign-in form, at a route of that name, unless `POST /me` says yes."""
+    app = site()
+    app.route(
+        "/list",
+        """<body><script>
+            fetch("/me", {method: "POST"}).then(reply => {
+                if (!reply.ok) history.replaceState(0, "", "/login");
+                document.body.innerHTML = reply.ok ? "<main>Mail</main>" : "<main><input type=pass" + "word></main>";
+            });
+        </script>""",
+    )
+    return app
+
+
+READ_LIST = """
+import sys
+def run(page):
+    for each in [page.context.browser.new_context(storage_state={}).new_page() for _ in sys.argv[2:]] + [page]:
+        each.goto(sys.argv[1])
+        each.wait_for_selector("main")
+"""
+
+
+def test_an_imported_login_that_has_ended_does_not_end_well(runner, drawing_app, state_file):
+    app, valid = drawing_app, {"a-real-cookie-of-some-length"}
+    app.route("/me", lambda request: Response({}, 200 if request.cookies.get("sid") in valid else 403))
+    state = state_file(app, cookies={"sid": "a-real-cookie-of-some-length"})
+    runner("session", "import", "work", state, "--site", app).check()
+    check = ["--read", f"POST {app}/me"]
+    runner.run_job(READ_LIST, "--session", "work", *check, args=[app.url("/list"), "and a fresh context"]).check()
+    assert [bool(request.cookies) for request in app.seen("/me")] == [False, True]
+
+    refused = runner.run_job(READ_LIST, "--session", "work", args=[app.url("/list")]).check(3)
+    assert "may have signed the login out" in refused.stderr and len(app.seen("/me")) == 2
+    assert "signed out" not in runner("session", "list").check().stdout
+
+    valid.clear()
+    for login in (["--session", "work"], ["--allow", app, "--state", state]):
+        assert (
+            "ended at a sign-in form"
+            in runner.run_job(READ_LIST, *login, *check, args=[app.url("/list")]).check(4).stderr
+        )

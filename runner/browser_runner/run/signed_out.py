@@ -17,6 +17,7 @@ from browser_runner.run.clock import Clock
 from browser_runner.run.person import Person
 from browser_runner.run.plan import Plan
 from browser_runner.run.report import Report
+from browser_runner.sessions.addresses import start_url
 from browser_runner.sessions.manage import Sessions
 from browser_runner.sessions.script import SignInScript
 from browser_runner.sessions.vault_lease import LeasedLogin
@@ -56,6 +57,7 @@ class SignInWaiter:
         self, run: _SignedOutRun, login: LoginStore | None, is_signed_in: IsSignedIn, sign_in_by_script: SignInByScript
     ) -> None:
         self._run = run
+        self._login = login
         self._session = login if isinstance(login, LeasedLogin) else None
         self._is_signed_in = is_signed_in
         self._sign_in_by_script = sign_in_by_script
@@ -102,7 +104,8 @@ class SignInWaiter:
         It is too late for this job, so nobody is asked. A script still signs in, for the next.
         """
         started, state = time.monotonic(), await self._is_signed_in(None)
-        if state is None and not self._shows_no_form_when_signed_in(url):
+        # An app also draws its form when its own check of the login is refused, and that run ends badly as it is.
+        if state is None and not (self._run.report.outcome == "ok" and self._shows_no_form_when_signed_in(url)):
             message = "the job ended at a sign-in form, so the site may have signed the login out"
             self._run.report.add(Problem("maybe_signed_out", message, "`runner session check` finds out.", site=site))
         elif not state:
@@ -114,12 +117,12 @@ class SignInWaiter:
             raise SignInNeeded(f"the job ended at a sign-in form of {site}: {advice}")
 
     def _shows_no_form_when_signed_in(self, url: str) -> bool:
-        """The page at which the sign-in ended, or a route that is named for signing in, such as `#/login`."""
-        start_url = self._session and self._session.read().login.start_url
-        if not start_url or self._run.plan.login.for_operator:
+        """The login's start page, or a route that is named for signing in, such as `#/login`."""
+        if not self._login or self._run.plan.login.for_operator:
             return False
         page = urlsplit(url)
-        return url == start_url or any(map(is_sign_in_path, (page.path, "/" + page.fragment.partition("?")[0])))
+        routes = (page.path, "/" + page.fragment.partition("?")[0])
+        return url == start_url(self._login.read().login) or any(map(is_sign_in_path, routes))
 
     @property
     def _person(self) -> Person | None:
