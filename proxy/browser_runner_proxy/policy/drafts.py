@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping
 from typing import Any
 
+from browser_runner_proxy.policy.request import Request
 from browser_runner_proxy.policy.rules import Tier
 from browser_runner_proxy.policy.shape import Shape
 from browser_runner_proxy.policy.tripwires import table
@@ -28,10 +29,10 @@ _ASKING = word_set("q query queries search filter filters where sort limit offse
 _ESCAPE_OR_SERIAL = re.compile(r"(%[0-9A-F]{2})|(?<=[A-Za-z])[0-9]{6,}(?![A-Za-z0-9*])")
 
 
-def suggested_tier(shape: Shape, tripwires: Collection[str], field_names: Collection[str] | None = None) -> Tier:
+def suggested_tier(shape: Shape, tripwires: Collection[str], request: Request | None = None) -> Tier:
     """READ if the shape's names say that it only reads, and otherwise WRITE.
 
-    `field_names` are the request's own at the top level, or None if they are not known.
+    `request` is one of that shape, if one is at hand.
     """
     if shape.roots:
         return Tier.READ if all(root.startswith("query") for root in shape.roots) else Tier.WRITE
@@ -41,17 +42,17 @@ def suggested_tier(shape: Shape, tripwires: Collection[str], field_names: Collec
     # What follows `count-by` only names a column.
     last_step = steps[-2:-1] if "".join(steps[-2:-1]).endswith(("-by", "_by")) else steps[-1:]
     words = [word for text in [*last_step, *(v for _, vs in shape.actions for v in vs)] for word in split_words(text)]
-    reading = _READING if _brings_no_data(shape, field_names) else _READING - _STORABLE
+    reading = _READING if request and _brings_no_data(shape, request) else _READING - _STORABLE
     # An anti-CSRF token alone does not show that a GET changes anything.
     reads = not reading.isdisjoint(words) if "POST" in shape.methods else {"csrf-token", "export"} >= set(tripwires)
     return Tier.READ if reads and _CHANGING.isdisjoint(words) else Tier.WRITE
 
 
-def _brings_no_data(shape: Shape, field_names: Collection[str] | None) -> bool:
+def _brings_no_data(shape: Shape, request: Request) -> bool:
     """Whether the request has a field of a query, or none but those that pick its action."""
-    if field_names is None:
+    if request.body.kind != "fields":
         return False
-    others = set(field_names).difference(name for name, _ in shape.actions)
+    others = request.top_level_names.difference(name for name, _ in shape.actions)
     return not others or any("".join(split_words(name)) in _ASKING for name in others)
 
 

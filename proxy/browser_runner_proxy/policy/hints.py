@@ -54,7 +54,7 @@ def _rule_hint(request: Request, near: Rule | None) -> str | None:
         return _toml(rule_to_table(near), f'the rule "{near}" as it is: only a wider {names} in it would admit this')
     shape, words = request.outline, {trip.word for trip in request.trips}
     is_covered = near and near.match_request(request) is Match.YES and not request.is_safe
-    tier = near.tier if near and is_covered else suggested_tier(shape, words, request.top_level_names)
+    tier = near.tier if near and is_covered else suggested_tier(shape, words, request)
     table = draft = draft_rule(shape, tier, words)
     try:
         if rule_from_table(table).match_request(request) is not Match.YES:

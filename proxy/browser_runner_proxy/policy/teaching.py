@@ -106,7 +106,7 @@ def make_offer(
         return rule if decision.verdict is wanted else decision.why
 
     choices = {tier: choice(tier) for tier in _ANSWERS}
-    suggested = suggested_tier(shape, {trip.word for trip in trips}, request.top_level_names)
+    suggested = suggested_tier(shape, {trip.word for trip in trips}, request)
     limited = dict.fromkeys((Tier.READ, Tier.WRITE), run_only) if run_only else {}
     # Some apps save a page's view with a PUT. But a lasting read has none of a lasting write's bounds.
     if not _READ_METHODS.issuperset(shape.methods) and messages is None:

@@ -123,6 +123,9 @@ def test_a_post_to_a_noun_is_offered_as_a_read_only_if_it_brings_no_data(path):
     assert hint_for(f"POST {path}", json={"id": "scan", "page_title": "New"}).startswith("--write ")
     assert hint_for(f"POST {path}", json={"id": "scan", "queries": []}).startswith("--read ")
     assert hint_for(f"POST {path}").startswith("--read ")
+    assert hint_for(f"POST {path}", body=b"id,title\nscan,New", headers={"content-type": "text/csv"}).startswith(
+        "--write "
+    )
 
 
 def test_saving_a_search_is_not_offered_as_a_read():

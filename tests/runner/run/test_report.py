@@ -45,7 +45,7 @@ async def test_only_a_write_that_lacked_a_rule_counts_for_the_exit_code(reported
     assert "PRIVATE" not in summary
 
 
-@pytest.mark.parametrize(("path", "body"), [("/metadata", {"id": "new"}), ("/rpc", {"method": "get_items"})])
+@pytest.mark.parametrize(("path", "body"), [("/metadata", {"limit": 5}), ("/rpc", {"method": "get_items"})])
 async def test_a_hint_to_allow_a_read_says_that_it_is_a_guess(reported, path, body):
     _, client, report = reported
     await client.post("/like")
