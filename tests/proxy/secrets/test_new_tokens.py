@@ -77,14 +77,15 @@ async def test_a_new_token_stays_outside_and_works(path, key, token, query):
         ("/graphql", {"token": NEW}, "{ me { lastLogin { at } } createInviteToken { token } }"),
         ("/api/files", [{"access_token": UUID}, {"accessToken": UUID.replace("-", "")}, {"access": NEW}], None),
         ("/api/files/1", {"downloadAccessToken": NEW, "androidToken": NEW, "lastRefresh": NEW}, None),
-        ("/api/files/1", {"shared_access_token": NEW, "deviceIdToken": NEW, "androidToken": OF_ANOTHER_KIND}, None),
+        ("/api/files/1", {"fileAccessToken": NEW, "deviceIdToken": NEW, "androidToken": OF_ANOTHER_KIND}, None),
+        ("/api/files", {"shared_access_token": NEW, "nextPageAccessToken": NEW}, None),
         ("/api/session", {"formToken": NEW, "uploadToken": NEW, "deltaToken": NEW, "skipToken": NEW}, None),
         *(
             (f"/api/{path}", {"token": NEW}, None)
             for path in ("upload-token", "uploads/token", "createUploadSession", "feed/refresh", "renewals", "logins")
         ),
     ],
-    ids=range(16),
+    ids=range(17),
 )
 async def test_other_data_is_left_as_it_is(path, reply, query):
     browser = signed_in(learned=Learned(token_endpoints=(SIGN_IN,)))

@@ -41,7 +41,10 @@ _RENEWAL = "token|jwt|refresh|renew|session"
 _SIGNS_IN = re.compile(r"login(?!s)|signin(?!g)|auth(?!or)")
 _RENEWS = re.compile(rf"({_FILLER})*({_RENEWAL})({_FILLER}|{_RENEWAL})*")
 # Any other word before `accessToken` is taken for a service's name, as in `githubAccessToken`.
-_FOR_ONE_THING = re.compile("(download|upload|attachment|share|invite|invitation|preview|embed)s?|shar(ed|ing)")
+_FOR_ONE_THING = re.compile(
+    "(download|upload|attachment|file|document|image|video|share|invite|invitation|preview|embed)s?"
+    "|shared|sharing|media|playback|public|next"
+)
 _OAUTH_KEY = re.compile(rf"({_FILLER})*idtoken|.*refreshtoken")
 _BARE_KEY = re.compile(rf"({_FILLER}|{_RENEWAL}|login|bearer)*(token|jwt|bearer|authorization|access|refresh)")
 _RECORD_KEY = re.compile(r"[0-9a-f]{8}(-?[0-9a-f]{4}){6}", re.I)
