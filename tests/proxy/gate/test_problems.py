@@ -48,8 +48,8 @@ async def test_a_head_that_ends_an_http2_connection_is_reported(site):
 
 async def test_an_event_stream_whose_site_is_down_gets_no_answer_so_that_it_is_tried_again(site):
     s, events = site(), {"accept": "text/event-stream"}
-    s.close()
     async with live_gate(s) as gate, gate.client() as client:
+        s.close()
         with pytest.raises(httpx.TransportError):
             await client.get(s.url("/events"), headers=events)
         assert (await client.get(s.url("/page"))).status_code == 502

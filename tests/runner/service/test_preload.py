@@ -21,7 +21,7 @@ from tests.support.waiting import wait_until
 START_PAGE = """<script src="/app.js"></script><script>
     localStorage.left = sessionStorage.left = "behind"; document.cookie = "left=behind";
     name = "left"; if (opener) opener.name = "reached";
-    fetch("/save", {method: "POST"})
+    fetch("/save", {method: "POST"}).then(() => alert("Not saved"))
 </script>"""
 JOB = """
 import sys
@@ -67,8 +67,9 @@ def test_a_waiting_sandbox_reads_its_start_page_and_keeps_only_caches_and_connec
             return asked, app.seen("/other")[-1].client_port not in ports
 
         assert loads(allow=[app.name]) == (1, True)
+        sign_in("the-third-login-0123456789")
         assert loads() == (0, False)
-        assert app.seen("/other")[-1].cookies == {"sid": "the-second-login-0123456789"}
+        assert app.seen("/other")[-1].cookies == {"sid": "the-third-login-0123456789"}
 
 
 @pytest.mark.anyio
