@@ -17,7 +17,7 @@ from browser_runner_guest.protocol.messages import MAX_STORAGE, Message
 from browser_runner_guest.storage import Storage
 
 _AUTO_ATTACH = {"autoAttach": True, "waitForDebuggerOnStart": True, "flatten": True}
-_TIME_TO_LOOK = 1.0
+_TIME_TO_LOOK = 5.0
 _SHOWS_SIGN_IN_FORM = """(fields => fields.length == 1 && fields[0].autocomplete != "new-password")(
     [...document.querySelectorAll("input[type=password]")]
         .filter(field => field.checkVisibility({visibilityProperty: true})))"""

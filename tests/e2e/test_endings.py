@@ -129,3 +129,22 @@ def test_an_imported_login_that_has_ended_does_not_end_well(runner, drawing_app,
             "ended at a sign-in form"
             in runner.run_job(READ_LIST, *login, *check, args=[app.url("/list")]).check(4).stderr
         )
+
+
+def test_a_401_shows_that_a_form_follows_a_sign_out_though_a_write_was_refused(run_job, drawing_app, state_file):
+    app = drawing_app
+    app.route("/me", Response({}, 401))
+    options = ["--allow", app, "--state", state_file(app, cookies={"sid": "a-real-cookie-of-some-length"})]
+    job = READ_LIST + """    page.request.post(sys.argv[1])\n"""
+    run_job(job, *options, "--read", f"POST {app}/me", args=[app.url("/list")]).check(4)
+    assert [request.method for request in app.seen("/list")] == ["GET"]
+
+
+def test_a_job_may_end_at_a_served_form_that_it_opened_itself(run_job, site, state_file):
+    app = site()
+    for path in ("/", "/login"):
+        app.route(path, "<input type=password>")
+    app.route("/mail", Response(status=302, headers={"location": "/login"}))
+    options = ["--allow", app, "--state", state_file(app, cookies={"sid": "a-real-cookie-of-some-length"})]
+    for path, code in (("/", 0), ("/login", 0), ("/mail", 4)):
+        run_job(SEND, *options, args=[app.url(path), "[]"]).check(code)

@@ -45,6 +45,10 @@ class Report:
         """How the run ends if nothing stops it and its job succeeds."""
         return next((outcome for outcome in _WORST_FIRST if self._problems[outcome]), "ok")
 
+    @property
+    def problems(self) -> list[Problem]:
+        return [problem for problem, _ in self._each_problem()]
+
     def add(self, problem: Problem, flow: Flow | None = None) -> None:
         if problem.path:
             problem = replace(problem, path=_shown(problem.path))
@@ -86,7 +90,7 @@ class Report:
         for label in ("lost", "refused", "failed", "note"):
             found = [(describe_problem(each), each.fix, n) for each, n in self._each_problem() if _label(each) == label]
             lines += _labelled(label, found)
-        if any(_OFFERS_A_READ.search(each.fix or "") for each, _ in self._each_problem()):
+        if any(_OFFERS_A_READ.search(each.fix or "") for each in self.problems):
             lines.append(f"  {'note':<8}`read` is a guess from a request's name. If it changes anything, use `write`.")
         return "\n".join(lines)
 

@@ -104,8 +104,7 @@ class SignInWaiter:
         It is too late for this job, so nobody is asked. A script still signs in, for the next.
         """
         started, state = time.monotonic(), await self._is_signed_in(None)
-        # An app also draws its form when its own check of the login is refused, and that run ends badly as it is.
-        if state is None and not (self._run.report.outcome == "ok" and self._shows_no_form_when_signed_in(url)):
+        if state is None and not self._form_shows_sign_out(url):
             message = "the job ended at a sign-in form, so the site may have signed the login out"
             self._run.report.add(Problem("maybe_signed_out", message, "`runner session check` finds out.", site=site))
         elif not state:
@@ -116,13 +115,18 @@ class SignInWaiter:
                 advice = str(error)
             raise SignInNeeded(f"the job ended at a sign-in form of {site}: {advice}")
 
-    def _shows_no_form_when_signed_in(self, url: str) -> bool:
-        """The login's start page, or a route that is named for signing in, such as `#/login`."""
+    def _form_shows_sign_out(self, url: str) -> bool:
+        """With no probe: whether a form is on the start page, or at a route such as `#/login`, for no other reason."""
         if not self._login or self._run.plan.login.for_operator:
             return False
-        page = urlsplit(url)
+        login, page, problems = self._login.read().login, urlsplit(url), self._run.report.problems
+        signs = {each.path for each in problems if each.kind == "maybe_signed_out"}
+        if not signs and any(each.method and each.outcome != "ok" for each in problems):
+            return False  # What did not get through may have been the app's own check of the login.
+        if not login.start_url and signs == {page.path}:
+            return False  # The site serves a form at an address that the job chose, and may always do so.
         routes = (page.path, "/" + page.fragment.partition("?")[0])
-        return url == start_url(self._login.read().login) or any(map(is_sign_in_path, routes))
+        return url == start_url(login) or any(map(is_sign_in_path, routes))
 
     @property
     def _person(self) -> Person | None:
