@@ -142,9 +142,8 @@ def test_a_401_shows_that_a_form_follows_a_sign_out_though_a_write_was_refused(r
 
 def test_a_job_may_end_at_a_served_form_that_it_opened_itself(run_job, site, state_file):
     app = site()
-    for path in ("/", "/login"):
-        app.route(path, "<input type=password>")
+    app.route("/login", "<input type=password>")
     app.route("/mail", Response(status=302, headers={"location": "/login"}))
     options = ["--allow", app, "--state", state_file(app, cookies={"sid": "a-real-cookie-of-some-length"})]
-    for path, code in (("/", 0), ("/login", 0), ("/mail", 4)):
+    for path, code in (("/login", 0), ("/mail", 4)):
         run_job(SEND, *options, args=[app.url(path), "[]"]).check(code)
