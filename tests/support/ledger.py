@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import re
 import threading
 from collections import Counter
 
@@ -68,5 +69,7 @@ class Ledger:
 
 
 def assert_plain(stderr):
+    """The job may have printed a traceback of its own, as its browser went. The runner must not."""
     assert "runner: " in stderr
-    assert "Traceback" not in stderr and "internal error" not in stderr, stderr
+    assert not re.search(r'Traceback(?!.*\n  File "/job/)', stderr), stderr
+    assert "internal error" not in stderr, stderr
