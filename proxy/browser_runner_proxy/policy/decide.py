@@ -1,7 +1,8 @@
 """The one decision that every request gets.
 
 Invariants:
-- Only a `read` or `write` rule that matches for certain can let through what the defaults would hold.
+- Only a `read` or `write` rule that matches for certain can let through what the defaults would hold, but for the
+  confirmation page of a POST that a `high` rule covers.
 - The order of the rules makes no difference. A taught rule is one of them, so `high` and `deny` rules beat it.
 - A request has a step for each method that it could be taken as and each GraphQL root field. The strictest step
   decides for the whole.

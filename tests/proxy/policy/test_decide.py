@@ -2,7 +2,7 @@ from collections import Counter
 from fnmatch import fnmatchcase
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from browser_runner_proxy.policy.decide import decide
@@ -213,6 +213,7 @@ claims = st.dictionaries(
 
 @quick
 @given(st.lists(rules, max_size=4), rules, lines, claims)
+@example([], rule("POST /delete"), "GET /delete", {})
 def test_invariants(some, another, line, headers):
     under, asked = policy(*some), request(line)
     decision = decide(under, asked)
@@ -222,4 +223,7 @@ def test_invariants(some, another, line, headers):
     near = set(under.index.near(asked))
     assert {r for r in under.rules if r.match_request(asked) and r.match_step(asked.method, None)} <= near
     for strict in ("high", "deny"):
-        assert decide(policy(*some, another | {"tier": strict}), asked).tier.strictness >= decision.tier.strictness
+        stricter = policy(*some, another | {"tier": strict})
+        # The one thing that a `high` rule lets through is the confirmation page of its POST.
+        is_confirmation = strict == "high" and asked.is_safe and stricter.rules[-1].is_posted_from(asked)
+        assert is_confirmation or decide(stricter, asked).tier.strictness >= decision.tier.strictness
