@@ -122,9 +122,10 @@ class TokenFinder:
 
     def _names_a_token(self, name: str, text: str) -> bool:
         """Unless the request asks for a token, a bare `token` may be a cart's, and a UUID the key to one record."""
-        if _is_oauth_key(name, text) and (role_of(name) == REFRESH or not _RECORD_KEY.fullmatch(text)):
+        key = _plain(name)
+        if _is_oauth_key(name, key, text) and (role_of(name) == REFRESH or not _RECORD_KEY.fullmatch(text)):
             return True
-        return name in self._known_keys or (self._asks_for_one and _BARE_KEY.fullmatch(_plain(name)) is not None)
+        return name in self._known_keys or (self._asks_for_one and _BARE_KEY.fullmatch(key) is not None)
 
     @cached_property
     def _asks_for_one(self) -> bool:
@@ -161,8 +162,11 @@ class TokenFinder:
         return {_kind_of(text) for text in (*tokens, *cookies) if claims_of(text)}
 
 
-def _is_oauth_key(name: str, text: str) -> bool:
-    key, words = _plain(name), split_words(name[:_CONTEXT])
+def _is_oauth_key(name: str, key: str, text: str) -> bool:
+    """`key` is the name as `_plain` gives it."""
+    if "token" not in key:
+        return False
+    words = split_words(name[:_CONTEXT])
     if key.endswith("accesstoken"):
         return not any(map(_FOR_ONE_THING.fullmatch, words))
     # An ID token is always a JWT, which tells `googleIdToken` from `deviceIdToken`.
